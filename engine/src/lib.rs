@@ -1,0 +1,1 @@
+//! Tagged messages that move while the application computes.
