@@ -5,5 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod handshake;
+
 /// A process's number in the whole job.
 pub type Rank = u32;
