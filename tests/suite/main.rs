@@ -1,0 +1,7 @@
+//! Tests with real processes and sockets, one module per topic. They share one binary because linking is slow.
+//!
+//! Run one topic with `cargo test --test suite TOPIC`. `harness` explains how to write a test.
+
+mod harness;
+
+mod harness_checks;
