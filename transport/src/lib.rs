@@ -2,6 +2,9 @@
 //!
 //! This crate serves the `ringway` crate, and its interface may change with any release.
 
+pub mod placement;
 mod route;
+pub mod tcp;
 
 pub use route::Route;
+pub use tcp::TcpOptions;

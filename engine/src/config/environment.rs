@@ -1,0 +1,59 @@
+//! Reads settings from `RINGWAY_*` variables.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::Path;
+
+use super::{ConfigError, Gathered, Given, Origin, Quoted, names};
+
+const PREFIX: &str = "RINGWAY_";
+const FILE_VARIABLE: &str = "RINGWAY_CONFIG";
+
+impl Gathered {
+    pub(crate) fn from_env() -> Self {
+        Self::from_variables(std::env::vars_os())
+    }
+
+    pub(super) fn from_variables(variables: impl IntoIterator<Item = (OsString, OsString)>) -> Self {
+        // An empty variable counts as unset, which is what `NAME=$UNSET` in a job script means.
+        let mut ours: BTreeMap<String, OsString> = variables
+            .into_iter()
+            .map(|(name, text)| (name.to_string_lossy().into_owned(), text))
+            .filter(|(name, text)| {
+                name.get(..PREFIX.len()).is_some_and(|start| start.eq_ignore_ascii_case(PREFIX))
+                    && !text.as_encoded_bytes().trim_ascii().is_empty()
+            })
+            .collect();
+        let mut gathered = Self::default();
+        if let Some(path) = ours.remove(FILE_VARIABLE) {
+            gathered.read_file(path.to_str().map_or(Path::new(&path), |path| Path::new(path.trim())));
+        }
+        for (variable, text) in ours {
+            if let Err(error) = gathered.read_variable(variable, text) {
+                gathered.errors.push(error);
+            }
+        }
+        gathered
+    }
+
+    fn read_variable(&mut self, variable: String, text: OsString) -> Result<(), ConfigError> {
+        // Kubernetes sets RINGWAY_PORT=tcp://... in every pod beside a service named `ringway`.
+        let service_link = variable.ends_with("_PORT") && text.as_encoded_bytes().starts_with(b"tcp://");
+        let meant = names::closest(&variable[PREFIX.len()..], names::all().chain(["config"]));
+        let Some(meant) = meant.filter(|_| !service_link) else {
+            // Scripts and module systems keep variables of their own under the same prefix.
+            self.ignored.push(Quoted::whole(&variable));
+            return Ok(());
+        };
+        let proper = format!("{PREFIX}{}", meant.to_ascii_uppercase());
+        match names::find(meant) {
+            Some(entry) if variable == proper => {
+                self.config.insert_checked(entry, Given { text, origin: Origin::Variable(variable) })
+            }
+            _ => Err(ConfigError::new(
+                format!("the variable {} is not a setting", Quoted::whole(&variable)),
+                format!("did you mean {proper}?"),
+            )),
+        }
+    }
+}

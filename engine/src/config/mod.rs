@@ -1,0 +1,272 @@
+//! Settings: gathered as text from a file, variables and code, then checked against one table.
+
+mod cores;
+mod environment;
+mod error;
+mod file;
+mod names;
+mod table;
+#[cfg(test)]
+mod tests;
+mod units;
+mod values;
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use ringway_transport::tcp::{self, RtoMin, TcpOptions};
+
+pub(crate) use cores::{Cores, Place};
+pub use error::ConfigError;
+use error::Quoted;
+pub(crate) use table::Settings;
+use table::{Entry, TABLE};
+pub(crate) use units::{format_duration, format_size};
+pub use values::{Backend, ZeroCopy};
+
+/// The settings that an engine starts with.
+///
+/// [`Config::from_env`] reads the user's file and variables; [`Config::default`] reads neither. Each
+/// setting has a method of its own name, which overrides both. Values given to those methods are
+/// checked when the engine starts.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let config = ringway::Config::from_env()?
+///     .memory_budget(64 << 20)
+///     .peer_timeout(Duration::from_secs(5))
+///     .set("spin", "20us")?;
+/// # Ok::<(), ringway::ConfigError>(())
+/// ```
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Config {
+    given: BTreeMap<&'static str, Given>,
+}
+
+/// One setting as it stands, from [`Config::settings`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Setting {
+    /// Its name in a file and in [`Config::set`].
+    pub name: &'static str,
+    /// Its value as it was given, with control characters escaped. A secret reads `(hidden)`.
+    pub value: String,
+    /// Where the value came from.
+    pub origin: Origin,
+}
+
+/// Where a setting's value came from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Origin {
+    /// Nothing set it.
+    Default,
+    /// A configuration file.
+    File {
+        /// The file, as it was named.
+        path: PathBuf,
+        /// The line, counted from 1.
+        line: usize,
+    },
+    /// The environment variable of this name.
+    Variable(String),
+    /// The program, through [`Config`].
+    Code,
+}
+
+impl Config {
+    /// Reads the file that `RINGWAY_CONFIG` names, if any, and then the `RINGWAY_*` variables.
+    ///
+    /// # Errors
+    ///
+    /// If the file cannot be read, a value is not allowed, or a name looks mistyped.
+    pub fn from_env() -> Result<Self, ConfigError> {
+        Gathered::from_env().into_result()
+    }
+
+    /// Reads a TOML file of settings, and no variables.
+    ///
+    /// # Errors
+    ///
+    /// If the file cannot be read, a value is not allowed, or a name is unknown.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
+        let mut gathered = Gathered::default();
+        gathered.read_file(path.as_ref());
+        gathered.into_result()
+    }
+
+    /// Sets a setting by name, from the text that its variable would hold.
+    ///
+    /// # Errors
+    ///
+    /// If there is no such setting, or the value is not allowed.
+    pub fn set(mut self, name: &str, text: &str) -> Result<Self, ConfigError> {
+        let entry = names::find(name).ok_or_else(|| ConfigError::unknown_name(name, &Origin::Code))?;
+        self.insert_checked(entry, Given { text: text.into(), origin: Origin::Code })?;
+        Ok(self)
+    }
+
+    /// Every setting, with its value and where that came from.
+    pub fn settings(&self) -> Vec<Setting> {
+        let describe = |entry: &Entry| {
+            let given = self.given(entry);
+            Setting { name: entry.name, value: Quoted::whole(&given.shown(entry)), origin: given.origin }
+        };
+        TABLE.iter().map(describe).collect()
+    }
+
+    /// Parses every value, and checks them against each other and against this machine's kernel.
+    pub(crate) fn resolve(&self) -> Result<Settings, ConfigError> {
+        let settings = Settings::parse(self)?;
+        settings.check_ranks()?;
+        settings.check_tcp()?;
+        Ok(settings)
+    }
+
+    fn given(&self, entry: &Entry) -> Given {
+        let default = || Given { text: entry.default.into(), origin: Origin::Default };
+        self.given.get(entry.name).cloned().unwrap_or_else(default)
+    }
+
+    fn insert_checked(&mut self, entry: &'static Entry, given: Given) -> Result<(), ConfigError> {
+        given.parse(entry, entry.check)?;
+        self.given.insert(entry.name, given);
+        Ok(())
+    }
+
+    fn with(mut self, name: &'static str, text: impl Into<OsString>) -> Self {
+        self.given.insert(name, Given { text: text.into(), origin: Origin::Code });
+        self
+    }
+}
+
+impl fmt::Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Config");
+        for setting in self.settings().iter().filter(|setting| setting.origin != Origin::Default) {
+            fields.field(setting.name, &format_args!("{}", setting.value));
+        }
+        fields.finish_non_exhaustive()
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Default => f.write_str("default"),
+            Self::File { path, line } => write!(f, "{}, line {line}", Quoted::whole(&path.to_string_lossy())),
+            Self::Variable(name) => f.write_str(&Quoted::whole(name)),
+            Self::Code => f.write_str("the program"),
+        }
+    }
+}
+
+impl Settings {
+    pub(crate) fn tcp(&self) -> TcpOptions {
+        TcpOptions {
+            nagle: self.nagle,
+            send_buffer: self.send_buffer,
+            receive_buffer: self.receive_buffer,
+            congestion: self.congestion.clone(),
+            rto_min: self.rto_min,
+        }
+    }
+
+    /// An error that names a setting, its value and its origin, for a value that proves unusable.
+    pub(crate) fn refuse(&self, name: &str, reason: impl fmt::Display) -> ConfigError {
+        let entry = names::find(name).expect("the caller names a setting of the table");
+        ConfigError::bad_value(entry, &self.config.given(entry), reason)
+    }
+
+    fn check_ranks(&self) -> Result<(), ConfigError> {
+        let pairs = [
+            ("rank", self.rank, "size", self.size),
+            ("local_rank", self.local_rank, "local_size", self.local_size),
+        ];
+        for (name, rank, size_name, size) in pairs {
+            if let (Some(rank), Some(size)) = (rank, size)
+                && rank >= size
+            {
+                let last = size - 1;
+                return Err(
+                    self.refuse(name, format!("{size_name} is {size}, so it must be from 0 to {last}"))
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// A failure to make the socket that asks is left for the real sockets to report.
+    fn check_tcp(&self) -> Result<(), ConfigError> {
+        if let Some(name) = &self.congestion
+            && let Ok(false) = tcp::may_use_congestion(name)
+        {
+            let usable = tcp::usable_congestion_controls().join(", ");
+            let reason = format!(
+                "this process may only use {usable}; an administrator can load others and add them to \
+                 the sysctl net.ipv4.tcp_allowed_congestion_control"
+            );
+            return Err(self.refuse("congestion", reason));
+        }
+        if let RtoMin::Fixed(floor) = self.rto_min
+            && let Ok(Some(lowest)) = tcp::lowest_rto_min()
+            && floor < lowest
+        {
+            let lowest = format_duration(lowest);
+            return Err(self.refuse("rto_min", format!("this kernel allows from {lowest} to 200ms")));
+        }
+        Ok(())
+    }
+}
+
+/// What a file and the variables hold, read to the end past any errors.
+#[derive(Default)]
+pub(crate) struct Gathered {
+    /// The values that are allowed.
+    pub(crate) config: Config,
+    pub(crate) errors: Vec<ConfigError>,
+    /// `RINGWAY_*` variables that resemble no setting.
+    pub(crate) ignored: Vec<String>,
+}
+
+impl Gathered {
+    fn into_result(self) -> Result<Config, ConfigError> {
+        for variable in &self.ignored {
+            tracing::info!(variable, "ignoring a variable that is not a setting");
+        }
+        self.errors.into_iter().next().map_or(Ok(self.config), Err)
+    }
+}
+
+/// A value before it is parsed. It may be the secret, so it has no `Debug`.
+#[derive(Clone)]
+struct Given {
+    text: OsString,
+    origin: Origin,
+}
+
+impl Given {
+    const MAX_BYTES: usize = 16 << 10;
+
+    fn parse<T>(&self, entry: &Entry, parser: fn(&str) -> values::Parsed<T>) -> Result<T, ConfigError> {
+        let parsed = match self.text.to_str().map(str::trim) {
+            None => Err("it is not UTF-8 text".to_owned()),
+            Some(text) if text.len() > Self::MAX_BYTES => {
+                Err(format!("a value may be {} long at most", format_size(Self::MAX_BYTES as u64)))
+            }
+            Some(text) => parser(text),
+        };
+        parsed.map_err(|reason| ConfigError::bad_value(entry, self, reason))
+    }
+
+    /// The only way from a value to anything that is displayed.
+    fn shown(&self, entry: &Entry) -> String {
+        let hidden = entry.name == "secret" && self.origin != Origin::Default;
+        let text = if hidden { OsStr::new("(hidden)") } else { &self.text };
+        text.to_string_lossy().trim().to_owned()
+    }
+}

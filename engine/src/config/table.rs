@@ -1,0 +1,221 @@
+//! The one table of settings. The builder, the file, the variables, the listing and the reference page
+//! all come from it.
+
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use ringway_transport::tcp::RtoMin;
+
+use super::values::{self, Backend, Parsed, Secret, ZeroCopy, unless};
+use super::{Config, ConfigError, Cores, cores, format_duration, format_size};
+
+pub(super) struct Entry {
+    pub(super) name: &'static str,
+    pub(super) default: &'static str,
+    #[cfg(test)]
+    pub(super) help: &'static str,
+    pub(super) check: fn(&str) -> Parsed<()>,
+}
+
+/// Each row is the help; `name: parsed type = default`; the parser; and the builder method's argument,
+/// with the text that it stands for.
+macro_rules! settings {
+    ($(
+        $(#[doc = $help:literal])+
+        $name:ident: $parsed:ty = $default:literal,
+        parse: $parser:expr,
+        build($argument:ident: $accepted:ty): $text:expr;
+    )+) => {
+        pub(super) static TABLE: &[Entry] = &[$(Entry {
+            name: stringify!($name),
+            default: $default,
+            #[cfg(test)]
+            help: concat!($($help),+),
+            check: |text| {
+                let parser: fn(&str) -> Parsed<$parsed> = $parser;
+                parser(text).map(drop)
+            },
+        }),+];
+
+        /// Every setting, parsed and checked.
+        #[derive(Clone, Debug)]
+        pub(crate) struct Settings {
+            $($(#[doc = $help])+ pub(crate) $name: $parsed,)+
+            /// The values as they were given, for errors that quote them.
+            pub(super) config: Config,
+        }
+
+        impl Settings {
+            pub(super) fn parse(config: &Config) -> Result<Self, ConfigError> {
+                let mut entries = TABLE.iter();
+                Ok(Self {
+                    $($name: {
+                        let entry = entries.next().expect("fields and entries come from the same rows");
+                        config.given(entry).parse(entry, $parser)?
+                    },)+
+                    config: config.clone(),
+                })
+            }
+        }
+
+        impl Config {
+            $(
+                $(#[doc = $help])+
+                #[doc = concat!("\n\nThe default is `", $default, "`.")]
+                pub fn $name(self, $argument: $accepted) -> Self {
+                    self.with(stringify!($name), $text)
+                }
+            )+
+        }
+    };
+}
+
+const MAX_RANKS: usize = 1 << 24;
+
+settings! {
+    /// This process's number in the job, from 0. `auto` takes it from the launcher.
+    rank: Option<usize> = "auto",
+    parse: |text| unless("auto", text, |text| values::whole(text, 0..=MAX_RANKS - 1)),
+    build(rank: usize): rank.to_string();
+
+    /// The number of ranks in the job. `auto` takes it from the launcher, and is 1 without one.
+    size: Option<usize> = "auto",
+    parse: |text| unless("auto", text, |text| values::whole(text, 1..=MAX_RANKS)),
+    build(ranks: usize): ranks.to_string();
+
+    /// Where rank 0 listens for the others at start-up, as `host:port`.
+    root: Option<String> = "auto",
+    parse: |text| unless("auto", text, values::host_and_port),
+    build(address: impl AsRef<str>): address.as_ref();
+
+    /// Text that only the job's ranks know, and that lets them in. `auto` uses one that the launcher
+    /// passes round, or else the user's key file.
+    secret: Option<Secret> = "auto",
+    parse: |text| unless("auto", text, values::secret),
+    build(secret: impl AsRef<str>): secret.as_ref();
+
+    /// A name that tells this job from others with the same secret. `auto` takes it from the launcher.
+    job: Option<String> = "auto",
+    parse: |text| unless("auto", text, values::line),
+    build(name: impl AsRef<str>): name.as_ref();
+
+    /// This rank's number among those on its machine, which `cores` goes by.
+    local_rank: Option<usize> = "auto",
+    parse: |text| unless("auto", text, |text| values::whole(text, 0..=MAX_RANKS - 1)),
+    build(rank: usize): rank.to_string();
+
+    /// The number of the job's ranks on this machine.
+    local_size: Option<usize> = "auto",
+    parse: |text| unless("auto", text, |text| values::whole(text, 1..=MAX_RANKS)),
+    build(ranks: usize): ranks.to_string();
+
+    /// The progress threads' CPUs: `auto`, `none`, a list such as `2,3` or `4-7`, or a list per local
+    /// rank such as `2;6`. With the `hwloc` feature also `numa:1`, `l3:0` or `nic:eth0`.
+    cores: Cores = "auto",
+    parse: cores::parse,
+    build(cores: impl AsRef<str>): cores.as_ref();
+
+    /// Threads that move data, each with a ring of its own, from 1 to 64. Peers are spread over them.
+    progress_threads: usize = "1",
+    parse: |text| values::whole(text, 1..=64),
+    build(threads: usize): threads.to_string();
+
+    /// Connections that carry large messages to each peer, from 1 to 16. One transfer is striped over
+    /// them, and over several network cards when `interface` lists them.
+    bulk_lanes: usize = "1",
+    parse: |text| values::whole(text, 1..=16),
+    build(lanes: usize): lanes.to_string();
+
+    /// `uring` or `epoll`; naming one that is unavailable is an error. `auto` uses io_uring where the
+    /// kernel allows it.
+    backend: Backend = "auto",
+    parse: values::backend,
+    build(backend: Backend): format!("{backend:?}").to_lowercase();
+
+    /// `auto` picks a way to send large messages for each connection. `always` uses the ring's
+    /// zero-copy send even where the kernel copies. `never` copies.
+    zero_copy: ZeroCopy = "auto",
+    parse: values::zero_copy,
+    build(when: ZeroCopy): format!("{when:?}").to_lowercase();
+
+    /// The longest that a waiting caller spins before it sleeps, up to `1s`. `0` never spins.
+    spin: Duration = "50us",
+    parse: |text| values::duration(text, Duration::ZERO..=Duration::from_secs(1)),
+    build(longest: Duration): format_duration(longest);
+
+    /// The ceiling on messages that arrived before their receive, and their entries, over all peers.
+    /// With `0` every message waits at its sender.
+    memory_budget: u64 = "16MiB",
+    parse: |text| values::size(text, 0..=1 << 40),
+    build(bytes: u64): format_size(bytes);
+
+    /// The largest message that is sent before its receive is posted, up to `16MiB`.
+    eager_limit: u64 = "128KiB",
+    parse: |text| values::size(text, 0..=16 << 20),
+    build(bytes: u64): format_size(bytes);
+
+    /// How long a peer may be silent before it counts as lost. Use `off` under a debugger.
+    peer_timeout: Option<Duration> = "30s",
+    parse: |text| unless("off", text, values::timeout),
+    build(silence: impl Into<Option<Duration>>): silence.into().map_or("off".to_owned(), format_duration);
+
+    /// How long start-up waits for all ranks.
+    start_timeout: Duration = "120s",
+    parse: values::timeout,
+    build(longest: Duration): format_duration(longest);
+
+    /// The network to use: interface names or subnets, such as `eth0,eth1` or `10.1.0.0/16`.
+    interface: Vec<String> = "auto",
+    parse: |text| unless("auto", text, values::interfaces).map(Option::unwrap_or_default),
+    build(names: impl AsRef<str>): names.as_ref();
+
+    /// The ports that ranks listen on, such as `7400-7499`, for firewalls. `auto` takes any free one.
+    ports: Option<RangeInclusive<u16>> = "auto",
+    parse: |text| unless("auto", text, values::ports),
+    build(ports: RangeInclusive<u16>): format!("{}-{}", ports.start(), ports.end());
+
+    /// Whether TCP may hold a small write back until earlier ones are acknowledged: `on` or `off`.
+    nagle: bool = "off",
+    parse: values::switch,
+    build(on: bool): if on { "on" } else { "off" };
+
+    /// A fixed size for each socket's send buffer. It turns the kernel's autotuning off, and
+    /// `net.core.wmem_max` caps it.
+    send_buffer: Option<usize> = "kernel",
+    parse: |text| unless("kernel", text, values::socket_buffer),
+    build(bytes: u64): format_size(bytes);
+
+    /// A fixed size for each socket's receive buffer. It turns the kernel's autotuning off, and
+    /// `net.core.rmem_max` caps it.
+    receive_buffer: Option<usize> = "kernel",
+    parse: |text| unless("kernel", text, values::socket_buffer),
+    build(bytes: u64): format_size(bytes);
+
+    /// TCP's congestion control, such as `cubic` or `bbr`.
+    congestion: Option<String> = "kernel",
+    parse: |text| unless("kernel", text, values::congestion),
+    build(name: impl AsRef<str>): name.as_ref();
+
+    /// The least that TCP waits before it sends a lost packet again: the `lowest` that the kernel
+    /// allows, a duration up to `200ms`, or `kernel` to leave it alone.
+    rto_min: RtoMin = "lowest",
+    parse: values::rto_min,
+    build(floor: Duration): format_duration(floor);
+
+    /// A folder that each rank writes a trace of its messages into.
+    trace: Option<PathBuf> = "off",
+    parse: |text| unless("off", text, values::folder),
+    build(folder: impl AsRef<Path>): folder.as_ref();
+
+    /// A signal, such as `USR1`, that makes the rank print its statistics.
+    dump_signal: Option<i32> = "off",
+    parse: |text| unless("off", text, values::signal),
+    build(signal: i32): signal.to_string();
+
+    /// Writes the engine's log to standard error, from this level up: `error`, `warn`, `info`, `debug`
+    /// or `trace`. A Rust program can install a `tracing` subscriber instead.
+    log: Option<tracing::Level> = "off",
+    parse: |text| unless("off", text, values::level),
+    build(level: impl AsRef<str>): level.as_ref();
+}
