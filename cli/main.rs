@@ -1,3 +1,5 @@
 //! The `ringway` command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    ringway_cli::main(std::env::args_os()).into()
+}

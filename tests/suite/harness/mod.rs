@@ -16,6 +16,7 @@
 //! A rank is this test binary, started again for the one test. So whatever a test does before a job, each
 //! rank of that job does too, earlier jobs excepted: keep it cheap, and the same every time.
 
+mod command;
 mod job;
 mod network;
 mod rank;
@@ -26,6 +27,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use std::{env, io, thread};
 
+pub use command::{finish, ringway};
 pub use job::Job;
 pub use network::in_namespace;
 pub use rank::{announce, pid_of, signal, wait_for};

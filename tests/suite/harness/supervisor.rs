@@ -12,6 +12,7 @@ use std::{env, thread};
 use socket2::{Domain, Socket, Type};
 
 use super::SCRATCH_VARIABLE;
+use super::command::without_settings;
 use super::job::{Fate, Job};
 use super::rank::{FOLDER_VARIABLE, RANK_VARIABLE, log_path, pid_path, read_log};
 
@@ -49,10 +50,7 @@ fn reserve_port() -> (Socket, SocketAddr) {
 }
 
 fn command(job: &Job, test: &str, folder: &Path, rank: usize, root: SocketAddr) -> Command {
-    let mut command = Command::new(env::current_exe().expect("the test binary's path"));
-    for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"RINGWAY_")) {
-        command.env_remove(name);
-    }
+    let mut command = without_settings(Command::new(env::current_exe().expect("the test binary's path")));
     command
         .args([test, "--exact", "--nocapture"])
         .env(SCRATCH_VARIABLE, folder.parent().expect("jobs lie in the scratch folder"))

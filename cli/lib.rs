@@ -1,0 +1,51 @@
+//! The `ringway` command: launches, benchmarks and diagnoses Ringway jobs.
+//!
+//! This is a library only so that the Python package can offer the same command. It has no stable interface;
+//! programs use the `ringway` crate.
+
+mod run;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+
+use clap::Parser;
+
+/// Runs a command line, whose first word is the program's name, and gives the exit code.
+///
+/// It must be all that the process does: it forks, takes over signals, and may start the process's own
+/// command line again as the ranks of a job.
+#[doc(hidden)]
+pub fn main(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
+    let code = match Command::try_parse_from(args) {
+        Ok(command) => command.execute().unwrap_or_else(|error| {
+            // A reader such as `head` has seen enough, which is no news to the user.
+            if error.downcast_ref::<io::Error>().is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe)
+            {
+                let _ = writeln!(io::stderr(), "ringway: {error:#}");
+            }
+            1
+        }),
+        Err(usage) => {
+            let _ = usage.print();
+            if usage.use_stderr() { 2 } else { 0 }
+        }
+    };
+    // Under Python, nothing else flushes Rust's buffer.
+    let _ = io::stdout().flush();
+    code
+}
+
+/// Launch, benchmark and diagnose Ringway jobs
+#[derive(Parser)]
+#[command(name = "ringway", bin_name = "ringway", version)]
+enum Command {
+    Run(run::Args),
+}
+
+impl Command {
+    fn execute(self) -> anyhow::Result<u8> {
+        match self {
+            Self::Run(args) => run::main(args),
+        }
+    }
+}

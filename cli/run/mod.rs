@@ -1,0 +1,137 @@
+//! `ringway run`: starts the ranks of a job on this machine, and leaves no process behind.
+//!
+//! A process cannot tidy up after its own SIGKILL, so there are two. The launcher, which the user started,
+//! forks a keeper and passes signals to it. The keeper is the ranks' parent, and adopts their orphans.
+//! Whichever of the two dies, the other ends the job.
+
+mod binding;
+mod keeper;
+mod orphans;
+mod ranks;
+mod signals;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::time::Duration;
+use std::{fmt, panic};
+
+use anyhow::{Context, Result, bail};
+use clap::builder::RangedU64ValueParser;
+use rustix::process::{self, Pid, WaitOptions};
+
+pub(crate) use binding::Binding;
+use signals::Inbox;
+
+/// Far more than one machine can usefully run, and few enough that a slip of the finger does no harm.
+const MOST_RANKS: u64 = 4096;
+
+/// Start the ranks of a job on this machine
+///
+/// The ranks meet over loopback. Rank 0 reads standard input, and all share standard output and error.
+/// When a rank fails the others are ended, and the exit status is that rank's (128 + N for signal N).
+/// Signals such as Ctrl-C are passed on. No process of the job outlives this command.
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// How many ranks to start
+    #[arg(short = 'n', long, value_name = "N", value_parser = rank_count())]
+    ranks: usize,
+    /// Let the other ranks outlive one that fails
+    #[arg(long)]
+    keep_going: bool,
+    /// Which CPUs each rank gets. With more ranks than CPUs, none is bound
+    #[arg(long, value_enum, default_value = "share")]
+    bind: Binding,
+    /// How long a process that was asked to end has before it is killed
+    #[arg(long, value_name = "SECONDS", default_value_t = Launch::GRACE_S)]
+    grace: u32,
+    /// The program and its arguments
+    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+pub(crate) fn main(args: Args) -> Result<u8> {
+    let launch = Launch {
+        keep_going: args.keep_going,
+        grace: Duration::from_secs(args.grace.into()),
+        ..Launch::new(args.command[0].clone(), args.command, args.ranks)
+    };
+    launch.bind(args.bind, args.ranks)?.run()
+}
+
+pub(crate) fn rank_count() -> RangedU64ValueParser<usize> {
+    (1..=MOST_RANKS).into()
+}
+
+/// A job to start on this machine.
+pub(crate) struct Launch {
+    program: OsString,
+    /// The first is the name that the program sees as its own.
+    arguments: Vec<OsString>,
+    ranks: usize,
+    /// The CPUs of the first ranks. The rest are not bound.
+    cpus: Vec<Vec<usize>>,
+    keep_going: bool,
+    grace: Duration,
+}
+
+impl Launch {
+    const GRACE_S: u32 = 5;
+
+    pub(crate) fn new(program: OsString, arguments: Vec<OsString>, ranks: usize) -> Self {
+        let grace = Duration::from_secs(Self::GRACE_S.into());
+        Self { program, arguments, ranks, cpus: Vec::new(), keep_going: false, grace }
+    }
+
+    /// Divides the CPUs among the first `ranks` ranks.
+    pub(crate) fn bind(self, binding: Binding, ranks: usize) -> Result<Self> {
+        Ok(Self { cpus: binding.plan(ranks).context("cannot read this process's CPUs")?, ..self })
+    }
+
+    /// Runs the job to its end, and gives its exit code.
+    pub(crate) fn run(&self) -> Result<u8> {
+        let inbox = Inbox::open();
+        let launcher = process::getpid();
+        // A shell that ran `exec` may have left children here, which are no part of the job.
+        let bystanders = orphans::children();
+        orphans::adopt()?;
+        // SAFETY: the process has no other threads (see `crate::main`), so the child may do anything.
+        let forked = unsafe { libc::fork() };
+        if forked < 0 {
+            return Err(io::Error::last_os_error()).context("cannot fork");
+        }
+        let Some(keeper) = Pid::from_raw(forked) else { self.become_keeper(launcher, &inbox) };
+
+        let status = loop {
+            if let Some((_, status)) = process::waitpid(Some(keeper), WaitOptions::NOHANG)? {
+                break status;
+            }
+            if let Some(delivery) = inbox.next(Some(Duration::from_secs(1))) {
+                delivery.relay(keeper);
+            }
+        };
+        match status.exit_status() {
+            Some(code) => Ok(code as u8),
+            None => {
+                orphans::end(&bystanders, Duration::ZERO);
+                bail!("the process that supervised the ranks was killed, so the job was ended")
+            }
+        }
+    }
+
+    fn become_keeper(&self, launcher: Pid, inbox: &Inbox) -> ! {
+        let keep = || {
+            keeper::keep(self, launcher, inbox).unwrap_or_else(|error| {
+                say(format_args!("{error:#}"));
+                1
+            })
+        };
+        let code = panic::catch_unwind(keep).unwrap_or(101);
+        // SAFETY: always sound. Returning instead would run the caller's remaining code a second time.
+        unsafe { libc::_exit(code.into()) }
+    }
+}
+
+/// Writes a line in one piece, so that the ranks' output cannot split it. Nobody may be listening any more.
+fn say(message: fmt::Arguments) {
+    let _ = io::stderr().write_all(format!("ringway: {message}\n").as_bytes());
+}

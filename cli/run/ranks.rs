@@ -1,0 +1,74 @@
+//! Starts one rank's process, and tells it who it is and where to meet the others.
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result};
+use rustix::process::{self, Pid, Signal};
+use rustix::rand::{GetRandomFlags, getrandom};
+use rustix::thread::{CpuSet, sched_setaffinity};
+use socket2::{Domain, Socket, Type};
+
+use super::Launch;
+use super::signals::Mask;
+
+/// What all ranks of a job are started with. It must outlive their start-up.
+pub(super) struct Starter<'a> {
+    launch: &'a Launch,
+    /// Bound but not listening: that keeps the port from other programs, yet lets rank 0 listen on it.
+    _reservation: Socket,
+    root: SocketAddr,
+    secret: String,
+    mask: Mask,
+}
+
+impl<'a> Starter<'a> {
+    pub(super) fn new(launch: &'a Launch, mask: Mask) -> Result<Self> {
+        let (_reservation, root) = reserve_port().context("cannot reserve a port on 127.0.0.1")?;
+        let mut random = [0u8; 32];
+        getrandom(&mut random, GetRandomFlags::empty()).context("cannot draw a secret for the job")?;
+        let secret = random.iter().map(|byte| format!("{byte:02x}")).collect();
+        Ok(Self { launch, _reservation, root, secret, mask })
+    }
+
+    pub(super) fn start(&self, rank: usize) -> io::Result<Pid> {
+        let launch = self.launch;
+        let mut command = Command::new(&launch.program);
+        command
+            .arg0(&launch.arguments[0])
+            .args(&launch.arguments[1..])
+            .envs(["RINGWAY_RANK", "RINGWAY_LOCAL_RANK"].map(|name| (name, rank.to_string())))
+            .envs(["RINGWAY_SIZE", "RINGWAY_LOCAL_SIZE"].map(|name| (name, launch.ranks.to_string())))
+            .env("RINGWAY_ROOT", self.root.to_string())
+            .env("RINGWAY_SECRET", &self.secret)
+            .stdin(if rank == 0 { Stdio::inherit() } else { Stdio::null() });
+
+        let cpus = launch.cpus.get(rank).map(|cpus| {
+            let mut set = CpuSet::new();
+            cpus.iter().for_each(|&cpu| set.set(cpu));
+            set
+        });
+        let mask = self.mask;
+        let prepare = move || {
+            process::set_parent_process_death_signal(Some(Signal::KILL))?;
+            if let Some(cpus) = &cpus {
+                sched_setaffinity(None, cpus)?;
+            }
+            mask.install();
+            Ok(())
+        };
+        // SAFETY: `prepare` only makes system calls; it takes no lock and allocates nothing.
+        unsafe { command.pre_exec(prepare) };
+        command.spawn().map(|child| Pid::from_child(&child))
+    }
+}
+
+fn reserve_port() -> io::Result<(Socket, SocketAddr)> {
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+    socket.set_reuse_address(true)?;
+    socket.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into())?;
+    let address = socket.local_addr()?.as_socket().expect("an IPv4 socket has an IP address");
+    Ok((socket, address))
+}
