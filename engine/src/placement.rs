@@ -2,8 +2,12 @@
 
 use std::ops::RangeInclusive;
 
+#[cfg(feature = "hwloc")]
+use ringway_transport::placement::Topology;
 use ringway_transport::placement::{Machine, Seat, Share};
 
+#[cfg(feature = "hwloc")]
+use crate::config::Part;
 use crate::config::{ConfigError, Cores, Place, Settings};
 
 /// One seat for each progress thread of the rank that is `local_rank` of `local_size` on this machine.
@@ -51,8 +55,14 @@ fn seats(machine: &Machine, place: &Place, share: Share) -> Result<Vec<Seat>, St
         Place::Unpinned => return Ok(vec![Seat::default(); share.threads]),
         Place::Auto => machine.spread(&machine.allocation, share),
         Place::Cpus(ranges) => deal(machine, ranges, share)?,
-        Place::Numa(_) | Place::L3(_) | Place::Nic(_) => {
-            return Err("this build lacks the hwloc feature; list the CPUs, or rebuild with it".to_owned());
+        #[cfg(feature = "hwloc")]
+        Place::Near(part) => {
+            let topology = Topology::load(matches!(part, Part::Nic(_))).map_err(|error| error.to_string())?;
+            return seats_near(machine, &topology, part, share);
+        }
+        #[cfg(not(feature = "hwloc"))]
+        Place::Near(_) => {
+            return Err("this build has no hwloc; list the CPUs, or rebuild with --features hwloc".to_owned());
         }
     };
     Ok(cpus.into_iter().map(|cpu| Seat { cpu: Some(cpu), numa_node: None }).collect())
@@ -71,7 +81,138 @@ fn deal(machine: &Machine, ranges: &[RangeInclusive<usize>], share: Share) -> Re
     Err(only_allowed(machine))
 }
 
+/// Seats in one part of the machine: inside the rank's allocation if that reaches into the part.
+#[cfg(feature = "hwloc")]
+fn seats_near(
+    machine: &Machine,
+    topology: &Topology,
+    part: &Part,
+    share: Share,
+) -> Result<Vec<Seat>, String> {
+    let near = match part {
+        Part::Numa(node) => topology.numa(*node),
+        Part::L3(index) => topology.l3(*index),
+        Part::Nic(name) => topology.nic(name),
+    };
+    let near = near.map_err(|error| error.to_string())?;
+    let limit = near.cpus.intersection(&machine.limit);
+    if limit.is_empty() {
+        return Err(format!("its CPUs are {}, and {}", near.cpus, only_allowed(machine)));
+    }
+    let allocated = limit.intersection(&machine.allocation);
+    let candidates = if allocated.is_empty() { limit.clone() } else { allocated };
+    // Every rank that names this part comes to it, so it is all the machine that there is to divide.
+    let cpus = Machine { limit, ..machine.clone() }.spread(&candidates, share);
+    let seat = |cpu| Seat { cpu: Some(cpu), numa_node: near.numa_node.or_else(|| topology.node_of(cpu)) };
+    Ok(cpus.into_iter().map(seat).collect())
+}
+
 fn only_allowed(machine: &Machine) -> String {
     let plural = if machine.limit.len() == 1 { "" } else { "s" };
     format!("this process may only use CPU{plural} {}", machine.limit)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Config;
+
+    fn machine(allocation: RangeInclusive<usize>, limit: RangeInclusive<usize>) -> Machine {
+        Machine { allocation: allocation.collect(), limit: limit.collect(), ..Machine::default() }
+    }
+
+    /// The seats of all of a machine's ranks, in order.
+    fn job(
+        cores: &str,
+        (processes, threads): (usize, usize),
+        seats: impl Fn(&Place, Share) -> Result<Vec<Seat>, String>,
+    ) -> Result<Vec<Seat>, String> {
+        let cores = Config::default().cores(cores).resolve().unwrap().cores;
+        let mut all = Vec::new();
+        for process in 0..processes {
+            let (place, share) = own_place(&cores, Share { process, processes, threads })?;
+            all.extend(seats(place, share)?);
+        }
+        Ok(all)
+    }
+
+    fn cpus(machine: &Machine, cores: &str, shape: (usize, usize)) -> Result<Vec<usize>, String> {
+        let seats = job(cores, shape, |place, share| seats(machine, place, share))?;
+        Ok(seats.iter().filter_map(|seat| seat.cpu).collect())
+    }
+
+    #[test]
+    fn one_list_is_dealt_out_to_the_local_ranks_in_the_order_written() {
+        let machine = machine(0..=7, 0..=7);
+        assert_eq!(cpus(&machine, "7,2-4", (2, 2)).unwrap(), [7, 2, 3, 4]);
+        assert_eq!(cpus(&machine, "2,3", (3, 1)).unwrap(), [2, 3, 2]);
+    }
+
+    #[test]
+    fn each_local_rank_may_have_its_own_place() {
+        let machine = machine(0..=7, 0..=7);
+        assert_eq!(cpus(&machine, "1,2;none;6", (3, 2)).unwrap(), [1, 2, 6, 6]);
+        assert_eq!(cpus(&machine, "0-1;4-5;0-1;4-5", (4, 1)).unwrap(), [0, 4, 1, 5]);
+        assert_eq!(cpus(&machine, "auto;0", (2, 1)).unwrap(), [3, 0]);
+        let error = cpus(&machine, "0;1", (3, 1)).unwrap_err();
+        assert_eq!(error, "this machine runs 3 ranks, but there are lists for 2");
+    }
+
+    #[test]
+    fn a_list_may_leave_the_launchers_binding_but_not_the_cpuset() {
+        let machine = machine(0..=0, 0..=3);
+        assert_eq!(cpus(&machine, "auto", (1, 1)).unwrap(), [0]);
+        assert_eq!(cpus(&machine, "3", (1, 1)).unwrap(), [3]);
+        assert_eq!(cpus(&machine, "6", (1, 1)).unwrap_err(), "this process may only use CPUs 0-3");
+    }
+
+    #[test]
+    fn none_gives_every_thread_an_unpinned_seat() {
+        let settings = Config::default().cores("none").progress_threads(3).resolve().unwrap();
+        assert_eq!(plan(&settings, 0, 1).unwrap(), vec![Seat::default(); 3]);
+    }
+
+    #[cfg(not(feature = "hwloc"))]
+    #[test]
+    fn a_part_of_the_machine_asks_for_the_feature() {
+        assert!(cpus(&machine(0..=1, 0..=1), "numa:0", (1, 1)).unwrap_err().contains("--features hwloc"));
+    }
+
+    /// Each thread's CPU and node, on two nodes of two caches of four CPUs.
+    #[cfg(feature = "hwloc")]
+    fn near(machine: &Machine, cores: &str, shape: (usize, usize)) -> Result<Vec<(usize, usize)>, String> {
+        let topology = Topology::synthetic("pack:2 [numa] l3:2 core:4 pu:1").unwrap();
+        let seats = job(cores, shape, |place, share| match place {
+            Place::Near(part) => seats_near(machine, &topology, part, share),
+            other => panic!("{other:?} is no part of the machine"),
+        })?;
+        Ok(seats.iter().map(|seat| (seat.cpu.unwrap(), seat.numa_node.unwrap())).collect())
+    }
+
+    #[cfg(feature = "hwloc")]
+    #[test]
+    fn ranks_divide_the_node_or_cache_that_they_name() {
+        let machine = machine(0..=15, 0..=15);
+        assert_eq!(near(&machine, "numa:1", (2, 1)).unwrap(), [(11, 1), (15, 1)]);
+        assert_eq!(near(&machine, "l3:1", (1, 2)).unwrap(), [(7, 0), (6, 0)]);
+        assert_eq!(near(&machine, "numa:0;l3:2;numa:0", (3, 1)).unwrap(), [(3, 0), (11, 1), (7, 0)]);
+    }
+
+    #[cfg(feature = "hwloc")]
+    #[test]
+    fn a_node_is_narrowed_to_the_allocation_and_then_to_the_cpuset() {
+        assert_eq!(near(&machine(8..=9, 0..=15), "numa:1", (1, 1)).unwrap(), [(9, 1)]);
+        assert_eq!(near(&machine(0..=1, 0..=11), "numa:1", (1, 1)).unwrap(), [(11, 1)]);
+        let error = near(&machine(0..=1, 0..=3), "numa:1", (1, 1)).unwrap_err();
+        assert_eq!(error, "its CPUs are 8-15, and this process may only use CPUs 0-3");
+    }
+
+    #[cfg(feature = "hwloc")]
+    #[test]
+    fn a_part_that_does_not_exist_lists_those_that_do() {
+        let refusal = |cores| near(&machine(0..=15, 0..=15), cores, (1, 1)).unwrap_err();
+        assert_eq!(refusal("numa:2"), "this machine's NUMA nodes are 0-1");
+        assert_eq!(refusal("l3:4"), "this machine's L3 caches are 0-3");
+        assert_eq!(refusal("nic:eth0"), "hwloc finds no network cards on this machine");
+    }
 }

@@ -24,6 +24,12 @@ pub(crate) enum Place {
     Unpinned,
     /// These CPUs, in the order written.
     Cpus(Vec<RangeInclusive<usize>>),
+    /// In one part of the machine, with memory to match.
+    Near(Part),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Part {
     /// The CPUs of a NUMA node.
     Numa(usize),
     /// The CPUs that share a level 3 cache.
@@ -53,11 +59,11 @@ fn place(text: &str) -> Option<Place> {
     match (kind.trim().to_ascii_lowercase().as_str(), argument) {
         ("auto", None) => Some(Place::Auto),
         ("none" | "off", None) => Some(Place::Unpinned),
-        ("numa", Some(node)) => parse_whole(node).map(Place::Numa),
-        ("l3", Some(cache)) => parse_whole(cache).map(Place::L3),
+        ("numa", Some(node)) => parse_whole(node).map(Part::Numa).map(Place::Near),
+        ("l3", Some(cache)) => parse_whole(cache).map(Part::L3).map(Place::Near),
         ("nic", Some(name)) => {
             let plain = !name.is_empty() && name.chars().all(|c| c.is_ascii_graphic() && c != ',');
-            plain.then(|| Place::Nic(name.to_owned()))
+            plain.then(|| Place::Near(Part::Nic(name.to_owned())))
         }
         (list, None) if !list.is_empty() => {
             list.split_terminator(',').map(cpu_range).collect::<Option<_>>().map(Place::Cpus)

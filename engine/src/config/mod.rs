@@ -18,6 +18,8 @@ use std::path::{Path, PathBuf};
 
 use ringway_transport::tcp::{self, RtoMin, TcpOptions};
 
+#[cfg(feature = "hwloc")]
+pub(crate) use cores::Part;
 pub(crate) use cores::{Cores, Place};
 pub use error::ConfigError;
 use error::Quoted;

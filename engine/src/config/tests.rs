@@ -3,6 +3,7 @@ use std::time::Duration;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::cores::Part;
 use super::*;
 
 const SECRET: &str = "open-sesame";
@@ -102,7 +103,7 @@ fn values_may_be_written_as_people_write_them() {
     assert_eq!(with("root", "[::1]:7400").root.unwrap(), "[::1]:7400");
     assert_eq!(with("ports", "7400").ports, Some(7400..=7400));
     assert_eq!(with("cores", "4 - 7, 2").cores, Cores::Shared(Place::Cpus(vec![4..=7, 2..=2])));
-    let places = vec![Place::Numa(1), Place::Nic("enP1".to_owned()), Place::Unpinned];
+    let places = vec![Place::Near(Part::Numa(1)), Place::Near(Part::Nic("enP1".to_owned())), Place::Unpinned];
     assert_eq!(with("cores", "NUMA:1; nic:enP1; none").cores, Cores::PerLocalRank(places));
 }
 

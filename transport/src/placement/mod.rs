@@ -2,11 +2,15 @@
 
 mod cpus;
 mod spread;
+#[cfg(feature = "hwloc")]
+mod topology;
 
 use std::io;
 
 pub use cpus::{CpuList, Machine};
 pub use spread::Share;
+#[cfg(feature = "hwloc")]
+pub use topology::{Locality, Topology, TopologyError};
 
 /// Where one thread runs. The default leaves it to the scheduler.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
