@@ -2,5 +2,7 @@
 
 mod config;
 mod placement;
+mod startup;
 
 pub use config::{Backend, Config, ConfigError, Origin, Setting, ZeroCopy};
+pub use startup::StartupError;

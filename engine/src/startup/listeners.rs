@@ -1,0 +1,122 @@
+//! Opens the sockets on which a rank takes its peers' connections.
+//!
+//! They listen before the addresses are exchanged, so a peer that knows an address can always connect.
+
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+
+use ringway_transport::TcpOptions;
+use rustix::io::Errno;
+use socket2::{Domain, Socket, Type};
+
+use super::StartupError;
+use super::card::{Address, Card, Host, HostId};
+use super::interfaces::Interfaces;
+use crate::config::Settings;
+
+/// The kernel lowers this to `net.core.somaxconn`.
+const BACKLOG: i32 = 65_535;
+/// How often to ask the kernel for a port, which may be free on one address and taken on another.
+const AUTOMATIC_PORT_TRIES: usize = 64;
+
+/// One listener for each address, all on one port.
+#[derive(Default)]
+pub(super) struct Listeners {
+    bound: Vec<(TcpListener, Address)>,
+    port: u16,
+}
+
+impl Listeners {
+    /// Listens on loopback and the chosen interfaces, on another port than `root_port`.
+    pub(super) fn open(
+        settings: &Settings,
+        interfaces: &Interfaces,
+        root_port: Option<u16>,
+    ) -> Result<Self, StartupError> {
+        // The rendezvous takes its port from the bottom of the range.
+        let ports: Vec<_> = match settings.ports.clone() {
+            Some(range) => range.rev().collect(),
+            None => vec![0; AUTOMATIC_PORT_TRIES],
+        };
+        let tcp = settings.tcp();
+        for port in ports.into_iter().filter(|&port| Some(port) != root_port) {
+            match Self::open_on(port, interfaces, &tcp) {
+                Ok(listeners) if Some(listeners.port) == root_port => {}
+                Ok(listeners) => return Ok(listeners),
+                Err(error) if error.kind() == ErrorKind::AddrInUse => {}
+                Err(error) if port == 0 => return Err(StartupError::system("listen for peers", error)),
+                Err(error) => return Err(StartupError::system(format!("listen on port {port}"), error)),
+            }
+        }
+        Err(StartupError::Network(match &settings.ports {
+            Some(range) => format!(
+                "ports = \"{}-{}\" has no free port: a host needs one for each of its ranks, and rank 0's \
+                 host one more",
+                range.start(),
+                range.end()
+            ),
+            None => "the kernel has no free port to listen on".to_owned(),
+        }))
+    }
+
+    pub(super) fn card(&self) -> Card {
+        let addresses = self.bound.iter().map(|&(_, address)| address).collect();
+        Card { host: Host { id: HostId::of_this_thread(), addresses }, port: self.port }
+    }
+
+    /// Closes all but loopback if the job is on `one_host`, and gives the rest.
+    pub(super) fn finish(self, one_host: bool) -> Vec<TcpListener> {
+        let needed = self.bound.into_iter().filter(|(_, address)| !one_host || address.ip.is_loopback());
+        needed.map(|(listener, _)| listener).collect()
+    }
+
+    fn open_on(port: u16, interfaces: &Interfaces, tcp: &TcpOptions) -> io::Result<Self> {
+        let mut listeners = Self { bound: Vec::new(), port };
+        if !listeners.add(Ipv4Addr::LOCALHOST.into(), 0, tcp)? {
+            listeners.add(Ipv6Addr::LOCALHOST.into(), 0, tcp)?;
+        }
+        for (link, nic) in &interfaces.chosen {
+            listeners.add(link.subnet.addr(), *nic, tcp)?;
+        }
+        if listeners.bound.is_empty() {
+            return Err(io::Error::other("no interface is up, not even loopback: `ip link set lo up`"));
+        }
+        Ok(listeners)
+    }
+
+    /// Gives `false` for an address that cannot be used now, such as one still checked for duplicates.
+    fn add(&mut self, ip: IpAddr, nic: u8, tcp: &TcpOptions) -> io::Result<bool> {
+        // An address that is on two interfaces would collide with itself.
+        if self.bound.iter().any(|(_, address)| address.ip == ip) {
+            return Ok(true);
+        }
+        match listen(SocketAddr::new(ip, self.port), tcp) {
+            Ok(listener) => {
+                self.port = listener.local_addr()?.port();
+                self.bound.push((listener, Address { ip, nic, proven: false }));
+                Ok(true)
+            }
+            Err(error) if is_unavailable(&error) => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+/// Opens a non-blocking listener. The unspecified IPv6 address takes IPv4 connections too.
+pub(super) fn listen(address: SocketAddr, tcp: &TcpOptions) -> io::Result<TcpListener> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+    // A fixed port may have an earlier run's closed connections on it, or a launcher's reservation.
+    socket.set_reuse_address(address.port() != 0)?;
+    if address.is_ipv6() && address.ip().is_unspecified() {
+        socket.set_only_v6(false)?;
+    }
+    tcp.apply(&socket)?;
+    socket.bind(&address.into())?;
+    socket.listen(BACKLOG)?;
+    Ok(socket.into())
+}
+
+/// Whether [`listen`] failed because this host lacks the address or its IP version.
+pub(super) fn is_unavailable(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::ADDRNOTAVAIL | Errno::AFNOSUPPORT))
+}

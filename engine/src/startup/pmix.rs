@@ -1,0 +1,252 @@
+//! A client of PMIx, which Open MPI's `mpirun` and `srun --mpi=pmix` serve, through a library loaded at run time.
+//!
+//! The layouts are those of `pmix_common.h`, which `libpmix.so.2` keeps stable.
+
+use std::ffi::{CString, c_char, c_int, c_void};
+use std::path::PathBuf;
+use std::ptr;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::mpsc;
+
+use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
+use ringway_protocol::Rank;
+
+use super::StartupError;
+use super::deadline::Deadline;
+use super::store::Store;
+
+const LIBRARY: &str = "libpmix.so.2";
+const SUCCESS: Status = 0;
+/// A non-blocking call has finished at once, and will not call back.
+const OPERATION_SUCCEEDED: Status = -157;
+const SCOPE_GLOBAL: u8 = 3;
+const TYPE_BOOL: u16 = 1;
+const TYPE_BYTES: u16 = 27;
+
+/// The library may read a fence's options until it calls back, which can be after we have given up.
+static COLLECT_DATA: Info = Info::flag(b"pmix.collect");
+static IMMEDIATE: Info = Info::flag(b"pmix.immediate");
+/// Counts this process's exchanges, since a key may be put only once.
+static EXCHANGES: AtomicU32 = AtomicU32::new(0);
+
+type Status = c_int;
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Process {
+    namespace: [c_char; 256],
+    rank: Rank,
+}
+
+#[repr(C)]
+struct Value {
+    kind: u16,
+    data: Data,
+}
+
+#[repr(C)]
+union Data {
+    flag: bool,
+    bytes: Bytes,
+    /// Stands for the members that give the union its size and alignment.
+    widest: [usize; 3],
+    aligned: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Bytes {
+    start: *mut u8,
+    len: usize,
+}
+
+#[repr(C)]
+struct Info {
+    key: [u8; 512],
+    flags: u32,
+    value: Value,
+}
+
+// SAFETY: the only values are the statics above, which hold no pointer and are never written.
+unsafe impl Sync for Info {}
+
+impl Info {
+    const fn flag(name: &[u8]) -> Self {
+        let mut key = [0; 512];
+        key.split_at_mut(name.len()).0.copy_from_slice(name);
+        let mut data = Data { widest: [0; 3] };
+        data.flag = true;
+        Self { key, flags: 0, value: Value { kind: TYPE_BOOL, data } }
+    }
+}
+
+type Callback = unsafe extern "C" fn(Status, *mut c_void);
+
+struct Functions {
+    init: unsafe extern "C" fn(*mut Process, *mut Info, usize) -> Status,
+    put: unsafe extern "C" fn(u8, *const c_char, *mut Value) -> Status,
+    commit: unsafe extern "C" fn() -> Status,
+    fence_nb:
+        unsafe extern "C" fn(*const Process, usize, *const Info, usize, Callback, *mut c_void) -> Status,
+    get: unsafe extern "C" fn(*const Process, *const c_char, *const Info, usize, *mut *mut Value) -> Status,
+    finalize: unsafe extern "C" fn(*const Info, usize) -> Status,
+}
+
+/// One reference to the initialised library, which counts them, so MPI may hold another.
+pub(super) struct Pmix {
+    functions: Functions,
+    own: Process,
+    exchange: u32,
+    deadline: Deadline,
+    /// The job's size if it has a single node, whose server then knows who is missing.
+    size_on_one_node: Option<u32>,
+    first_key: String,
+}
+
+impl Pmix {
+    pub(super) fn connect(size_on_one_node: Option<u32>, deadline: Deadline) -> Result<Self, StartupError> {
+        let functions = load().map_err(|error| {
+            StartupError::Exchange(format!(
+                "the launcher speaks PMIx, but its library cannot be loaded ({error}): add the folder of its \
+                 {LIBRARY} to LD_LIBRARY_PATH, or set RINGWAY_ROOT to do without"
+            ))
+        })?;
+        let mut own = Process { namespace: [0; 256], rank: 0 };
+        // SAFETY: `own` has the layout that the call fills in, and there are no options.
+        check("Init", unsafe { (functions.init)(&mut own, ptr::null_mut(), 0) })?;
+        let exchange = EXCHANGES.fetch_add(1, Ordering::Relaxed);
+        Ok(Self { functions, own, exchange, deadline, size_on_one_node, first_key: String::new() })
+    }
+
+    /// Takes leave. After a failure we do not, so that the launcher ends the job when this rank exits.
+    pub(super) fn finalize(self) -> Result<(), StartupError> {
+        // SAFETY: it pairs with the `init` in `connect`, and there are no options.
+        check("Finalize", unsafe { (self.functions.finalize)(ptr::null(), 0) })
+    }
+
+    fn key(&self, key: &str) -> CString {
+        CString::new(format!("ringway.{}.{key}", self.exchange)).expect("keys hold no NUL")
+    }
+
+    fn fetch(
+        &self,
+        owner: Rank,
+        key: &str,
+        max_bytes: usize,
+        option: Option<&Info>,
+    ) -> Result<Vec<u8>, StartupError> {
+        let (process, name) = (Process { rank: owner, ..self.own }, self.key(key));
+        let (options, count) = option.map_or((ptr::null(), 0), |option| (ptr::from_ref(option), 1));
+        let mut value = ptr::null_mut();
+        // SAFETY: every pointer is valid until the call returns, which is when it is done with them.
+        check("Get", unsafe { (self.functions.get)(&process, name.as_ptr(), options, count, &mut value) })?;
+        let mut copy = None;
+        // SAFETY: a successful call hands over a value from `malloc`. If its kind is bytes, that member is
+        // the one in use, and its `len` bytes are from `malloc` and ours too.
+        unsafe {
+            if !value.is_null() && (*value).kind == TYPE_BYTES {
+                let Bytes { start, len } = (*value).data.bytes;
+                if !start.is_null() && len <= max_bytes {
+                    copy = Some(std::slice::from_raw_parts(start, len).to_vec());
+                }
+                libc::free(start.cast());
+            }
+            libc::free(value.cast());
+        }
+        copy.ok_or_else(|| StartupError::Exchange(format!("PMIx gave a malformed {key} for rank {owner}")))
+    }
+
+    fn timed_out(&self) -> StartupError {
+        let waited = self.deadline.elapsed();
+        let is_absent =
+            |&rank: &Rank| self.fetch(rank, &self.first_key, usize::MAX, Some(&IMMEDIATE)).is_err();
+        let ranks: Vec<_> =
+            (0..self.size_on_one_node.unwrap_or(0)).filter(is_absent).map(|rank| rank as usize).collect();
+        match ranks.len() {
+            0 => StartupError::Exchange(format!(
+                "some rank did not join within {waited:.1?} (start_timeout); PMIx does not say which"
+            )),
+            count => StartupError::Missing { ranks, count, waited, detail: String::new() },
+        }
+    }
+}
+
+impl Store for Pmix {
+    fn put(&mut self, key: &str, value: &[u8]) -> Result<(), StartupError> {
+        let bytes = Bytes { start: value.as_ptr().cast_mut(), len: value.len() };
+        let mut value = Value { kind: TYPE_BYTES, data: Data { bytes } };
+        // SAFETY: the call only reads the key and the bytes, and copies them before it returns.
+        check("Put", unsafe { (self.functions.put)(SCOPE_GLOBAL, self.key(key).as_ptr(), &mut value) })?;
+        if self.first_key.is_empty() {
+            self.first_key = key.to_owned();
+        }
+        // SAFETY: the library is initialised.
+        check("Commit", unsafe { (self.functions.commit)() })
+    }
+
+    fn fence(&mut self) -> Result<(), StartupError> {
+        unsafe extern "C" fn finished(status: Status, sender: *mut c_void) {
+            // SAFETY: this is the box that `fence` gave away, and the library calls back once.
+            let _ = unsafe { Box::from_raw(sender.cast::<mpsc::Sender<Status>>()) }.send(status);
+        }
+        let (sender, receiver) = mpsc::channel::<Status>();
+        let sender = Box::into_raw(Box::new(sender)).cast();
+        // SAFETY: no processes means the whole job, the option is static, and `finished` owns the box.
+        let status = unsafe { (self.functions.fence_nb)(ptr::null(), 0, &COLLECT_DATA, 1, finished, sender) };
+        if status != SUCCESS {
+            // SAFETY: the library calls back only after `SUCCESS`, so the box is still ours.
+            unsafe { finished(if status == OPERATION_SUCCEEDED { SUCCESS } else { status }, sender) };
+        }
+        check("Fence", receiver.recv_timeout(self.deadline.remaining()).map_err(|_| self.timed_out())?)
+    }
+
+    fn get(&mut self, owner: Rank, key: &str, max_bytes: usize) -> Result<Vec<u8>, StartupError> {
+        self.fetch(owner, key, max_bytes, None)
+    }
+}
+
+fn load() -> Result<Functions, libloading::Error> {
+    // SAFETY: loading runs the initialisers of the launcher's own library, as any MPI program does.
+    let open = |path: PathBuf, flags| unsafe { Library::open(Some(path), RTLD_NOW | RTLD_GLOBAL | flags) };
+    // A process must have one copy, so one that MPI has loaded comes first.
+    let library = open(LIBRARY.into(), libc::RTLD_NOLOAD)
+        .or_else(|error| launchers_copies().find_map(|path| open(path, 0).ok()).ok_or(error))
+        .or_else(|_| open(LIBRARY.into(), 0))?;
+    // SAFETY: the types are those of `pmix.h`, and the library is never unloaded.
+    let functions = unsafe {
+        Functions {
+            init: *library.get(b"PMIx_Init")?,
+            put: *library.get(b"PMIx_Put")?,
+            commit: *library.get(b"PMIx_Commit")?,
+            fence_nb: *library.get(b"PMIx_Fence_nb")?,
+            get: *library.get(b"PMIx_Get")?,
+            finalize: *library.get(b"PMIx_Finalize")?,
+        }
+    };
+    std::mem::forget(library);
+    Ok(functions)
+}
+
+/// Where a launcher with a prefix of its own keeps the library: by its variables, or as our parent maps it.
+fn launchers_copies() -> impl Iterator<Item = PathBuf> {
+    let folders = [("OMPI_LIBDIR_LOC", ""), ("PMIX_PREFIX", "lib"), ("OPAL_PREFIX", "lib")];
+    let named = folders.into_iter().filter_map(|(variable, folder)| {
+        Some(PathBuf::from(std::env::var_os(variable)?).join(folder).join(LIBRARY))
+    });
+    let maps = std::fs::read_to_string(format!("/proc/{}/maps", std::os::unix::process::parent_id()));
+    let mapped = maps.ok().and_then(|maps| {
+        let line = maps.lines().find(|line| line.contains(LIBRARY))?;
+        Some(PathBuf::from(&line[line.find('/')?..]))
+    });
+    named.chain(mapped).filter(|path| path.is_absolute())
+}
+
+fn check(function: &str, status: Status) -> Result<(), StartupError> {
+    if status == SUCCESS {
+        return Ok(());
+    }
+    Err(StartupError::Exchange(format!(
+        "PMIx_{function} failed with status {status}: the launcher that set PMIX_NAMESPACE cannot be reached, \
+         or has lost a rank"
+    )))
+}

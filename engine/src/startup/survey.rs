@@ -1,0 +1,37 @@
+//! What start-up would do in this environment, found without opening a socket or contacting anyone.
+
+use super::StartupError;
+use super::interfaces::Interfaces;
+use super::launcher::{Exchange, Launcher};
+use crate::config::Settings;
+
+/// The launcher that started this process.
+#[derive(Clone, Debug)]
+pub(crate) struct Launch {
+    /// `none`, `manual`, `Kubernetes`, `torchrun`, `Open MPI`, `Hydra` or `Slurm`.
+    pub(crate) launcher: &'static str,
+    pub(crate) rank: usize,
+    pub(crate) size: usize,
+    /// The local rank and the local size, unless they are known only after the exchange.
+    pub(crate) local: Option<(usize, usize)>,
+    /// How addresses would be exchanged, in words.
+    pub(crate) exchange: String,
+}
+
+pub(crate) fn launch(settings: &Settings) -> Result<Launch, StartupError> {
+    let Launcher { name, rank, size, local, exchange } = Launcher::detect(settings)?;
+    let exchange = match exchange {
+        Exchange::Alone => "none: the only rank".to_owned(),
+        Exchange::Rendezvous { root, .. } => format!("rendezvous at {root}"),
+        Exchange::Pmi(fd) => format!("PMI-1 on descriptor {fd}"),
+        Exchange::Pmix => "PMIx".to_owned(),
+    };
+    let local = settings.local_rank.zip(settings.local_size).or(local);
+    Ok(Launch { launcher: name, rank: rank as usize, size: size as usize, local, exchange })
+}
+
+/// The names and addresses, as in `("eth0", "10.0.0.1/24")`, offered to other hosts, best first.
+pub(crate) fn interfaces(settings: &Settings) -> Result<Vec<(String, String)>, StartupError> {
+    let chosen = Interfaces::discover(&settings.interface)?.chosen;
+    Ok(chosen.into_iter().map(|(link, _)| (link.name, link.subnet.to_string())).collect())
+}
