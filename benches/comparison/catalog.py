@@ -1,0 +1,169 @@
+"""What is measured, on whom, and what Ringway must reach."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+KIB, MIB = 1 << 10, 1 << 20
+
+RINGWAY = "ringway"
+#: A target is a ratio to the best of these, all over TCP.
+PEERS = ("ompi", "ompi-thread", "ofi", "ucx")
+#: Ringway with one setting changed.
+SETTINGS = {
+    "ringway-copy": {"RINGWAY_ZERO_COPY": "never"},
+    "ringway-zc": {"RINGWAY_ZERO_COPY": "always"},
+    "ringway-nospin": {"RINGWAY_SPIN": "0"},
+    "ringway-epoll": {"RINGWAY_BACKEND": "epoll"},
+}
+POOL, SHARED_MEMORY = "ringway-pool", "ompi-shm"
+CONTENDERS = (RINGWAY, *SETTINGS, POOL, *PEERS, "ofi-thread", SHARED_MEMORY)
+
+SWEEP_SIZES = tuple(1 << power for power in range(27))
+DEPTHS = (100, 1000, 10_000, 100_000)
+HIGHER_IS_BETTER = {"mb_per_s", "msgs_per_s", "overlap_pct"}
+
+
+@dataclass(frozen=True)
+class Row:
+    """One workload with its arguments, as scenarios.c names them."""
+
+    name: str
+    scenario: str
+    size: int | None
+    #: The figures that matter.
+    keys: tuple[str, ...]
+    #: None is as many as take about half a second.
+    count: int | None = None
+    ranks: int = 2
+    #: Options for on-link.
+    link: str = ""
+    depth: int | None = None
+    peers: tuple[str, ...] = PEERS
+    #: Contenders that run only on request.
+    variants: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Target:
+    """A bound on a median: on its ratio to the best peer's, to that of a base row, or on the value itself."""
+
+    row: str
+    key: str
+    bound: float
+    absolute: bool = False
+    base_row: str | None = None
+    contender: str = RINGWAY
+
+    def holds(self, value: float) -> bool:
+        return value >= self.bound if self.key in HIGHER_IS_BETTER else value <= self.bound
+
+
+def size_name(size: int) -> str:
+    units = ((MIB, "MiB"), (10**6, "MB"), (KIB, "KiB"), (1, "B"))
+    return next(f"{size // factor}{unit}" for factor, unit in units if size % factor == 0)
+
+
+def latency(size: int) -> Row:
+    variants = ("ringway-nospin", "ringway-epoll", SHARED_MEMORY)
+    return Row(f"latency-{size_name(size)}", "latency", size, ("p50_us", "p99_us"), variants=variants)
+
+
+def stream(size: int, scenario: str = "stream") -> Row:
+    name = f"{scenario}-{size_name(size)}"
+    if size < 64 * KIB:
+        return Row(name, scenario, size, ("msgs_per_s",), variants=latency(size).variants)
+    variants = (*SETTINGS, SHARED_MEMORY) if scenario == "fresh" else (*SETTINGS, POOL, SHARED_MEMORY)
+    return Row(name, scenario, size, ("mb_per_s", "cpu_s_per_gb"), variants=variants)
+
+
+def overlap(size: int, rate: str | None) -> Row:
+    name = "-".join(filter(None, ("overlap", size_name(size), rate)))
+    link = f"--rate {rate}" if rate else ""
+    keys = ("overlap_pct", "transfer_ms")
+    return Row(name, "overlap", size, keys, count=9, link=link, variants=("ringway-copy", "ringway-epoll"))
+
+
+Entry = tuple[Row, list[Target]]
+FLOOD = Row("flood", "flood", 2500, ("receiver_growth_mib", "sender_growth_mib"), count=400_000)
+
+
+def _ratios(row: Row, **bounds: float) -> Entry:
+    return row, [Target(row.name, key, bound) for key, bound in bounds.items()]
+
+
+def _ceiling(row: Row, bound: float) -> Entry:
+    return row, [Target(row.name, key, bound, absolute=True) for key in row.keys]
+
+
+def _headline(one_host: bool) -> Iterator[Entry]:
+    yield _ratios(latency(8), p50_us=1.0, p99_us=1.0)
+    yield _ratios(stream(25), msgs_per_s=10)
+    yield _ratios(stream(2500), msgs_per_s=3)
+    for row, targets in (
+        _ratios(stream(64 * KIB), mb_per_s=1.2),
+        _ratios(stream(MIB), mb_per_s=1.4),
+        _ratios(stream(8 * MIB), mb_per_s=1.4, cpu_s_per_gb=0.5),
+    ):
+        yield row, [*targets, Target(row.name, "mb_per_s", 0.95, contender="ringway-copy")]
+
+    overlaps = [(overlap(size, "1gbit" if one_host else None), 90) for size in (10**6, 10**7)]
+    for row, percent in [*overlaps, (overlap(10**7, "10gbit"), 50)] if one_host else overlaps:
+        hidden = Target(row.name, "overlap_pct", percent, absolute=True)
+        yield row, [hidden, Target(row.name, "transfer_ms", 1.05)]
+    yield _ceiling(Row("idle", "idle", None, ("cpu_pct",), count=2, variants=("ringway-epoll",)), 0.1)
+    yield _ceiling(FLOOD, 32)
+
+    if one_host:
+        # Above two ranks the other libraries are no better than Open MPI.
+        render = Row("render", "render", KIB, ("p99_ms", "p50_ms"), count=300, ranks=37, peers=("ompi",))
+        yield _ratios(replace(render, link="--rate 1gbit --loss 5"), p99_ms=0.15)
+        gather = replace(render, name="gather", scenario="gather", size=16 * KIB, count=400, ranks=22)
+        row, targets = _ratios(replace(gather, link="--rate 1gbit --switch-queue 128kb"), p99_ms=0.4)
+        yield row, [*targets, Target(row.name, "p99_ms", 20, absolute=True)]
+
+
+def _habits() -> Iterator[Entry]:
+    for scenario in ("fresh", "both"):
+        for size in (25, 2500, 64 * KIB, MIB, 8 * MIB):
+            yield stream(size, scenario), []
+
+
+def _scaling() -> Iterator[Entry]:
+    def flat(row: Row, base: Row, key: str) -> Target:
+        return Target(row.name, key, 1 / 1.5 if key in HIGHER_IS_BETTER else 1.5, base_row=base.name)
+
+    keys = ("posted_ns", "unexpected_ns")
+    shallow, *deeper = (Row(f"depth-{depth}", "depth", 25, keys, depth=depth, peers=()) for depth in DEPTHS)
+    yield shallow, []
+    for row in deeper:
+        yield row, [flat(row, shallow, key) for key in keys]
+    for alone in (latency(8), stream(25)):
+        row = replace(alone, name=f"{alone.name}-200idle", ranks=202, peers=(), variants=())
+        yield alone, []
+        yield row, [flat(row, alone, row.keys[0])]
+    yield _ceiling(replace(FLOOD, name="flood-tenfold", count=4_000_000, peers=()), 32)
+
+
+def _sweep() -> Iterator[Entry]:
+    for size in SWEEP_SIZES:
+        yield _ratios(latency(size), p50_us=1 / 0.9)
+        yield _ratios(stream(size), **{stream(size).keys[0]: 0.9})
+
+
+@dataclass(frozen=True)
+class Catalog:
+    rows: dict[str, Row]
+    groups: dict[str, list[str]]
+    targets: list[Target]
+
+
+def catalog(one_host: bool) -> Catalog:
+    """Between hosts the link is real, so rows with an emulated one are left out or run without it."""
+    entries = {"headline": _headline(one_host), "habits": _habits(), "scaling": _scaling(), "sweep": _sweep()}
+    found = Catalog({}, {}, [])
+    for group, members in entries.items():
+        for row, targets in members:
+            found.rows.setdefault(row.name, row)
+            found.groups.setdefault(group, []).append(row.name)
+            found.targets.extend(targets)
+    return found
