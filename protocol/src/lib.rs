@@ -5,6 +5,8 @@
 
 #![forbid(unsafe_code)]
 
+pub mod collective;
+
 pub mod handshake;
 
 /// A process's number in the whole job.

@@ -1,0 +1,153 @@
+//! What a collective's buffers hold, and how a reduction combines two of those values.
+
+use std::any::TypeId;
+use std::fmt;
+
+/// The type of a buffer's elements. All ranks of a collective must use the same one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ElementType {
+    /// `u8`, and untyped bytes.
+    U8,
+    /// `u16`.
+    U16,
+    /// `u32`.
+    U32,
+    /// `u64`.
+    U64,
+    /// `u128`.
+    U128,
+    /// `i8`.
+    I8,
+    /// `i16`.
+    I16,
+    /// `i32`.
+    I32,
+    /// `i64`.
+    I64,
+    /// `i128`.
+    I128,
+    /// `f32`.
+    F32,
+    /// `f64`.
+    F64,
+    /// Other plain data, of this many bytes each. It travels as bytes, and cannot be reduced.
+    Other(usize),
+}
+
+/// How a reduction combines the ranks' elements.
+///
+/// Integer arithmetic wraps. With floats, a NaN on any rank gives NaN, and `-0.0` is less than `0.0`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Op {
+    /// Addition.
+    Sum,
+    /// Multiplication.
+    Product,
+    /// The least value.
+    Min,
+    /// The greatest value.
+    Max,
+    /// Bitwise and, for integers.
+    BitAnd,
+    /// Bitwise or, for integers.
+    BitOr,
+    /// Bitwise exclusive or, for integers.
+    BitXor,
+}
+
+impl ElementType {
+    /// The numeric types. A type's place in this list is its code on the wire.
+    pub(super) const NUMBERS: [Self; 12] = [
+        Self::U8,
+        Self::U16,
+        Self::U32,
+        Self::U64,
+        Self::U128,
+        Self::I8,
+        Self::I16,
+        Self::I32,
+        Self::I64,
+        Self::I128,
+        Self::F32,
+        Self::F64,
+    ];
+
+    /// The element type of a `[T]`. `usize` and `isize` count as the integers of their width.
+    pub fn of<T: 'static>() -> Self {
+        let is = |other: TypeId| TypeId::of::<T>() == other;
+        let wide = size_of::<usize>() == 8;
+        [
+            (TypeId::of::<u8>(), Self::U8),
+            (TypeId::of::<u16>(), Self::U16),
+            (TypeId::of::<u32>(), Self::U32),
+            (TypeId::of::<u64>(), Self::U64),
+            (TypeId::of::<u128>(), Self::U128),
+            (TypeId::of::<usize>(), if wide { Self::U64 } else { Self::U32 }),
+            (TypeId::of::<i8>(), Self::I8),
+            (TypeId::of::<i16>(), Self::I16),
+            (TypeId::of::<i32>(), Self::I32),
+            (TypeId::of::<i64>(), Self::I64),
+            (TypeId::of::<i128>(), Self::I128),
+            (TypeId::of::<isize>(), if wide { Self::I64 } else { Self::I32 }),
+            (TypeId::of::<f32>(), Self::F32),
+            (TypeId::of::<f64>(), Self::F64),
+        ]
+        .into_iter()
+        .find_map(|(id, element)| is(id).then_some(element))
+        .unwrap_or(Self::Other(size_of::<T>()))
+    }
+
+    /// The size of one element.
+    pub fn size_bytes(self) -> usize {
+        match self {
+            Self::U8 | Self::I8 => 1,
+            Self::U16 | Self::I16 => 2,
+            Self::U32 | Self::I32 | Self::F32 => 4,
+            Self::U64 | Self::I64 | Self::F64 => 8,
+            Self::U128 | Self::I128 => 16,
+            Self::Other(size_bytes) => size_bytes,
+        }
+    }
+}
+
+impl Op {
+    /// Every operation. An operation's place in this list is its code on the wire.
+    pub(super) const ALL: [Self; 7] =
+        [Self::Sum, Self::Product, Self::Min, Self::Max, Self::BitAnd, Self::BitOr, Self::BitXor];
+
+    pub(super) fn applies_to(self, element: ElementType) -> bool {
+        match element {
+            ElementType::Other(_) => false,
+            ElementType::F32 | ElementType::F64 => !matches!(self, Self::BitAnd | Self::BitOr | Self::BitXor),
+            _ => true,
+        }
+    }
+}
+
+impl fmt::Display for ElementType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let bits = self.size_bytes().saturating_mul(8);
+        match self {
+            Self::U8 | Self::U16 | Self::U32 | Self::U64 | Self::U128 => write!(f, "u{bits}"),
+            Self::I8 | Self::I16 | Self::I32 | Self::I64 | Self::I128 => write!(f, "i{bits}"),
+            Self::F32 | Self::F64 => write!(f, "f{bits}"),
+            Self::Other(size_bytes) => write!(f, "{size_bytes}-byte records"),
+        }
+    }
+}
+
+impl fmt::Display for Op {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Sum => "sum",
+            Self::Product => "product",
+            Self::Min => "min",
+            Self::Max => "max",
+            Self::BitAnd => "bitwise and",
+            Self::BitOr => "bitwise or",
+            Self::BitXor => "bitwise xor",
+        })
+    }
+}

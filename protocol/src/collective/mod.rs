@@ -1,0 +1,25 @@
+//! Collectives as data. [`Call::plan`] turns one rank's call into a [`Schedule`], a list of sends,
+//! receives and local steps, and a [`Cursor`] says which of them may start.
+//!
+//! Ranks here are numbers within a communicator. `docs/collectives.md` describes each algorithm.
+
+mod call;
+mod cursor;
+mod direct;
+mod doubling;
+mod element;
+mod layout;
+mod plan;
+mod ring;
+mod schedule;
+mod signature;
+#[cfg(test)]
+mod tests;
+mod tree;
+
+pub use call::{Call, CallError, Pattern};
+pub use cursor::{Cursor, StepId};
+pub use element::{ElementType, Op};
+pub use plan::Tuning;
+pub use schedule::{Region, Schedule, Span, Step};
+pub use signature::Signature;

@@ -1,0 +1,182 @@
+//! What one rank does in a collective: a list of steps over three regions of memory.
+
+use std::ops::Range;
+
+/// The most sends, and the most receives, that a schedule has in flight unless it asks for fewer.
+const WIDEST_WINDOW: usize = 64;
+
+/// The longest local step. It bounds how long a progress thread is away from its sockets.
+const LOCAL_STEP_BYTES: usize = 512 << 10;
+
+/// One rank's part in a collective.
+///
+/// Steps start in order, and one that touches the memory of an unfinished step waits for it (see
+/// [`Cursor`](super::Cursor)). So the list reads as a sequential program, and overlaps by itself. The
+/// messages between two ranks are sent and received in the same order, and need only one tag.
+#[derive(Clone, Debug)]
+pub struct Schedule {
+    pub(super) steps: Vec<Step>,
+    pub(super) window: usize,
+    scratch_bytes: usize,
+}
+
+/// One action of a schedule.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// Sends one message.
+    Send {
+        /// The receiver.
+        to: usize,
+        /// The payload.
+        span: Span,
+    },
+    /// Receives one message of exactly the span's length.
+    Receive {
+        /// The sender.
+        from: usize,
+        /// Where the payload lands.
+        span: Span,
+    },
+    /// Overwrites `target` with `source`. They are of one length and do not overlap.
+    Copy {
+        /// What is read.
+        source: Span,
+        /// What is written.
+        target: Span,
+    },
+    /// Reduces `source` into `target`, element by element. They are of one length and do not overlap.
+    Combine {
+        /// The operand that is only read.
+        source: Span,
+        /// The operand that takes the result.
+        target: Span,
+    },
+    /// Holds later steps back until every earlier receive has finished.
+    AwaitReceives,
+}
+
+/// The memory that a schedule works on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Region {
+    /// The caller's buffer that is only read.
+    Input,
+    /// The caller's buffer that takes the result.
+    Output,
+    /// Memory of the executor's, [`Schedule::scratch_bytes`] long, with any contents at the start.
+    Scratch,
+}
+
+/// A range of bytes in a region.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    /// The region.
+    pub region: Region,
+    /// The offset of the first byte.
+    pub start: usize,
+    /// The number of bytes.
+    pub len: usize,
+}
+
+impl Schedule {
+    /// How much scratch memory the steps use. It has a bound that does not depend on the data's size.
+    pub fn scratch_bytes(&self) -> usize {
+        self.scratch_bytes
+    }
+
+    pub(super) fn new() -> Self {
+        Self { steps: Vec::with_capacity(12), window: WIDEST_WINDOW, scratch_bytes: 0 }
+    }
+
+    pub(super) fn scratch(&mut self, len: usize) -> Span {
+        let start = self.scratch_bytes;
+        self.scratch_bytes += len;
+        Span { region: Region::Scratch, start, len }
+    }
+
+    pub(super) fn send(&mut self, to: usize, span: Span) {
+        self.steps.push(Step::Send { to, span });
+    }
+
+    pub(super) fn receive(&mut self, from: usize, span: Span) {
+        assert_ne!(span.region, Region::Input);
+        self.steps.push(Step::Receive { from, span });
+    }
+
+    pub(super) fn copy(&mut self, source: Span, target: Span) {
+        self.steps.extend(local_pieces(source, target).map(|(source, target)| Step::Copy { source, target }));
+    }
+
+    pub(super) fn combine(&mut self, source: Span, target: Span) {
+        self.steps
+            .extend(local_pieces(source, target).map(|(source, target)| Step::Combine { source, target }));
+    }
+}
+
+fn local_pieces(source: Span, target: Span) -> impl Iterator<Item = (Span, Span)> {
+    assert!(source.len == target.len && target.region != Region::Input && !source.overlaps(target));
+    (0..source.len).step_by(LOCAL_STEP_BYTES).map(move |start| {
+        let piece = start..source.len.min(start + LOCAL_STEP_BYTES);
+        (source.slice(piece.clone()), target.slice(piece))
+    })
+}
+
+impl Step {
+    /// The rank at the other end of a send or a receive.
+    pub fn peer(&self) -> Option<usize> {
+        match *self {
+            Self::Send { to: peer, .. } | Self::Receive { from: peer, .. } => Some(peer),
+            _ => None,
+        }
+    }
+
+    /// Whether one of the two steps writes memory that the other uses.
+    pub(super) fn conflicts_with(&self, other: &Self) -> bool {
+        let disturbs = |writer: &Self, user: &Self| {
+            let used = [user.read(), user.written()];
+            writer
+                .written()
+                .is_some_and(|written| used.into_iter().flatten().any(|span| span.overlaps(written)))
+        };
+        disturbs(self, other) || disturbs(other, self)
+    }
+
+    fn read(&self) -> Option<Span> {
+        match *self {
+            Self::Send { span, .. } => Some(span),
+            Self::Copy { source, .. } | Self::Combine { source, .. } => Some(source),
+            Self::Receive { .. } | Self::AwaitReceives => None,
+        }
+    }
+
+    fn written(&self) -> Option<Span> {
+        match *self {
+            Self::Receive { span, .. } => Some(span),
+            Self::Copy { target, .. } | Self::Combine { target, .. } => Some(target),
+            Self::Send { .. } | Self::AwaitReceives => None,
+        }
+    }
+}
+
+impl Span {
+    /// The span's offsets in its region.
+    pub fn range(self) -> Range<usize> {
+        self.start..self.start + self.len
+    }
+
+    /// The part at these offsets from the span's own start.
+    pub(super) fn slice(self, range: Range<usize>) -> Self {
+        assert!(range.start <= range.end && range.end <= self.len);
+        Self { region: self.region, start: self.start + range.start, len: range.len() }
+    }
+
+    /// Part `index` of `parts` nearly equal ones, each made of whole units.
+    pub(super) fn part(self, index: usize, parts: usize, unit_bytes: usize) -> Self {
+        let units = self.len / unit_bytes;
+        let edge = |index: usize| (index * (units / parts) + index.min(units % parts)) * unit_bytes;
+        self.slice(edge(index)..edge(index + 1))
+    }
+
+    fn overlaps(self, other: Self) -> bool {
+        self.region == other.region && self.start.max(other.start) < self.range().end.min(other.range().end)
+    }
+}
