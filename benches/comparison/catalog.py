@@ -116,10 +116,22 @@ def _headline(one_host: bool) -> Iterator[Entry]:
     if one_host:
         # Above two ranks the other libraries are no better than Open MPI.
         render = Row("render", "render", KIB, ("p99_ms", "p50_ms"), count=300, ranks=37, peers=("ompi",))
-        yield _ratios(replace(render, link="--rate 1gbit --loss 5"), p99_ms=0.15)
+        yield _ratios(replace(render, link="--rate 1gbit --loss 5"), p99_ms=0.15, p50_ms=1.2)
         gather = replace(render, name="gather", scenario="gather", size=16 * KIB, count=400, ranks=22)
         row, targets = _ratios(replace(gather, link="--rate 1gbit --switch-queue 128kb"), p99_ms=0.4)
         yield row, [*targets, Target(row.name, "p99_ms", 20, absolute=True)]
+
+
+def _collectives(one_host: bool) -> Iterator[Entry]:
+    for scenario in ("allreduce", "broadcast"):
+        for ranks in (2, 8):
+            for size, count in ((8, 20_000 if ranks == 2 else 3000), (16 * MIB, 16)):
+                name = f"{scenario}-{size_name(size)}-{ranks}ranks"
+                row = Row(name, scenario, size, ("mean_us",), count=count, ranks=ranks, peers=("ompi",))
+                yield _ratios(row, mean_us=1.0)
+    row = overlap(10**7, "1gbit" if one_host else None)
+    row = replace(row, name=f"broadcast-{row.name}", scenario="broadcast-overlap", peers=("ompi",))
+    yield row, [Target(row.name, "overlap_pct", 90, absolute=True)]
 
 
 def _habits() -> Iterator[Entry]:
@@ -159,7 +171,13 @@ class Catalog:
 
 def catalog(one_host: bool) -> Catalog:
     """Between hosts the link is real, so rows with an emulated one are left out or run without it."""
-    entries = {"headline": _headline(one_host), "habits": _habits(), "scaling": _scaling(), "sweep": _sweep()}
+    entries = {
+        "headline": _headline(one_host),
+        "collectives": _collectives(one_host),
+        "habits": _habits(),
+        "scaling": _scaling(),
+        "sweep": _sweep(),
+    }
     found = Catalog({}, {}, [])
     for group, members in entries.items():
         for row, targets in members:

@@ -143,6 +143,7 @@ def _publish(known: Catalog, rows: list[Row], results: Results) -> None:
     files = {
         "report.md": tables.report(known, results),
         "headline.svg": plots.bars(_select_rows(known, "headline"), results),
+        "collectives.svg": plots.bars(_select_rows(known, "collectives"), results),
         "habits.svg": plots.bars(_select_rows(known, "habits"), results),
         "sweep.svg": plots.curves(results),
     }
