@@ -5,6 +5,8 @@ use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use ringway_protocol::Rank;
+use rustix::net::sockopt::socket_domain;
+use rustix::net::{AddressFamily, getpeername};
 
 use super::StartupError;
 use super::deadline::{Deadline, Timed};
@@ -34,8 +36,8 @@ impl Pmi {
         if USED.swap(true, Ordering::Relaxed) {
             return Err(unusable("has already started an engine, and serves only one: set RINGWAY_ROOT"));
         }
-        let socket = duplicate(fd).filter(|socket| rustix::net::getpeername(socket).is_ok()).ok_or_else(|| {
-            unusable("is not a connected socket: a program between the launcher and this one may have closed it")
+        let socket = duplicate(fd).filter(is_local_connection).ok_or_else(|| {
+            unusable("is not the launcher's socket: a program between the launcher and this one may have closed it")
         })?;
         Self::greet(socket, rank, deadline)
     }
@@ -145,6 +147,11 @@ fn duplicate(fd: RawFd) -> Option<OwnedFd> {
     let copy = unsafe { libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, 0) };
     // SAFETY: the copy is new, so nothing else owns it.
     (copy >= 0).then(|| unsafe { OwnedFd::from_raw_fd(copy) })
+}
+
+/// An inherited `PMI_FD` may outlive its socket, and then name one of the application's.
+fn is_local_connection(socket: &OwnedFd) -> bool {
+    socket_domain(socket) == Ok(AddressFamily::UNIX) && getpeername(socket).is_ok()
 }
 
 fn word<'a>(line: &'a str, key: &str) -> Option<&'a str> {

@@ -95,7 +95,7 @@ mod tests {
     fn card(rank: Rank) -> Card {
         let host = rank / 64;
         let ips = [Ipv4Addr::LOCALHOST.into(), Ipv4Addr::from(host).into(), Ipv6Addr::from(1 << 100).into()];
-        let addresses = ips.map(|ip| Address { ip, nic: 1, proven: host % 2 == 0 }).to_vec();
+        let addresses = ips.map(|ip| Address { ip, nic: 1, proven: host < 9 }).to_vec();
         let id = HostId { kernel: host.into(), network_namespace: 7 };
         Card { host: Host { id, addresses }, port: rank as u16 }
     }

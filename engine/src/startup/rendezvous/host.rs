@@ -66,8 +66,8 @@ struct Host<'a> {
     last_id: VisitId,
     /// When each visit that has not registered arrived.
     unregistered: BTreeMap<VisitId, Instant>,
-    /// The visits that wait for the roster, or are being sent it.
-    waiting: HashSet<VisitId>,
+    /// The visits that wait for the roster, or are being sent it: each rank's latest.
+    waiting: HashMap<Rank, VisitId>,
     /// The most visits at a time.
     room: usize,
     cards: BTreeMap<Rank, Card>,
@@ -92,7 +92,7 @@ impl<'a> Host<'a> {
             visits: HashMap::new(),
             last_id: LISTENER,
             unregistered: BTreeMap::new(),
-            waiting: HashSet::new(),
+            waiting: HashMap::new(),
             room: room_for_visits(),
             cards: BTreeMap::from([(0, rendezvous.card.clone())]),
             proven: HashSet::new(),
@@ -157,7 +157,7 @@ impl<'a> Host<'a> {
             && let Some(event) = visit.advance(&self.rendezvous.credentials)
         {
             let rank = visit.rank();
-            let waiter = rank.filter(|_| self.waiting.contains(&id));
+            let waiter = rank.filter(|rank| self.waiting.get(rank) == Some(&id));
             match (event, waiter, &mut self.outcome) {
                 (Event::Registered(rank, registration), ..) => {
                     self.register(id, rank, registration);
@@ -185,8 +185,11 @@ impl<'a> Host<'a> {
         let reply = if size != own_size || rank >= own_size {
             self.turn_away(format!("rank {rank} was given size {size} and rank 0 size {own_size}"));
             Reply::OtherSize(own_size).encode().into()
-        } else if let Some((outcome, _)) = self.outcome.as_ref().filter(|_| !is_other_process) {
-            self.waiting.insert(id);
+        } else if let Some((outcome, unserved)) = &self.outcome
+            && unserved.contains(&rank)
+            && !is_other_process
+        {
+            self.waiting.insert(rank, id);
             outcome.clone()
         } else if self.outcome.is_some() {
             // A quick rank may be starting its next engine already.
@@ -203,7 +206,7 @@ impl<'a> Host<'a> {
             self.cards.insert(rank, card);
             self.deadline.shorten(patience);
             if self.waiting.len() < self.room / 2 {
-                self.waiting.insert(id);
+                self.waiting.insert(rank, id);
                 return;
             }
             Reply::Later(self.absent()).encode().into()
@@ -229,7 +232,6 @@ impl<'a> Host<'a> {
         {
             self.turn()?;
         }
-        self.turned_away += self.unregistered.len() as u64;
         Ok(())
     }
 
@@ -244,7 +246,7 @@ impl<'a> Host<'a> {
     }
 
     fn reply_to_waiting(&mut self, reply: &Bytes) {
-        for id in self.waiting.clone() {
+        for id in self.waiting.clone().into_values() {
             self.visits.entry(id).and_modify(|visit| visit.reply(reply.clone()));
             self.advance(id);
         }
@@ -266,9 +268,12 @@ impl<'a> Host<'a> {
     }
 
     fn remove(&mut self, id: VisitId) {
-        self.visits.remove(&id);
         self.unregistered.remove(&id);
-        self.waiting.remove(&id);
+        if let Some(rank) = self.visits.remove(&id).and_then(|visit| visit.rank())
+            && self.waiting.get(&rank) == Some(&id)
+        {
+            self.waiting.remove(&rank);
+        }
     }
 }
 
