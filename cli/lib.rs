@@ -3,6 +3,7 @@
 //! This is a library only so that the Python package can offer the same command. It has no stable interface;
 //! programs use the `ringway` crate.
 
+mod doctor;
 mod run;
 
 use std::ffi::OsString;
@@ -40,12 +41,14 @@ pub fn main(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
 #[command(name = "ringway", bin_name = "ringway", version)]
 enum Command {
     Run(run::Args),
+    Doctor(doctor::Args),
 }
 
 impl Command {
     fn execute(self) -> anyhow::Result<u8> {
         match self {
             Self::Run(args) => run::main(args),
+            Self::Doctor(args) => doctor::main(args),
         }
     }
 }

@@ -4,5 +4,6 @@
 
 mod harness;
 
+mod doctor;
 mod harness_checks;
 mod run;

@@ -3,6 +3,7 @@
 //! This crate serves the `ringway` crate, and its interface may change with any release.
 
 pub mod placement;
+pub mod probe;
 mod route;
 pub mod tcp;
 

@@ -30,8 +30,8 @@ impl Gathered {
             Err(error) => {
                 let line = line_at(error.span().map_or(0, |span| span.start));
                 let what = format!("{} is not valid TOML", origin(line));
-                let example = example_for(text.lines().nth(line - 1).unwrap_or_default());
-                return self.errors.push(ConfigError::new(what, format!("{}; {example}", error.message())));
+                let advice = advice_for(text.lines().nth(line - 1).unwrap_or_default());
+                return self.errors.push(ConfigError::new(what, format!("{}; {advice}", error.message())));
             }
         };
         let mut pairs: Vec<_> = table.iter().collect();
@@ -82,8 +82,12 @@ fn read_text(path: &Path) -> Result<String, String> {
     text.ok_or_else(|| "it is not UTF-8 text, which TOML requires; save it as UTF-8".to_owned())
 }
 
-/// Missing quotes are the usual fault, so this shows a well-formed line for the same setting.
-fn example_for(line: &str) -> String {
+/// Names a fault that cannot be seen. Otherwise missing quotes are the usual one, so it shows a
+/// well-formed line for the same setting.
+fn advice_for(line: &str) -> String {
+    if line.contains(|c: char| c.is_whitespace() && !c.is_ascii()) {
+        return "the line has a no-break space or the like; retype its spaces".to_owned();
+    }
     let name = line.trim_start_matches('\u{feff}').split(['=', ':']).next().unwrap_or_default();
     let (name, value) = names::find(name).map_or(("spin", "50us"), |entry| (entry.name, entry.default));
     format!("write each setting once, with plain quotes around text and units, as in {name} = \"{value}\"")

@@ -129,6 +129,11 @@ impl Config {
         Ok(settings)
     }
 
+    /// Puts the setting that `error` refuses back to its default, and says whether that changed anything.
+    pub(crate) fn forget(&mut self, error: &ConfigError) -> bool {
+        error.setting().and_then(|name| self.given.remove(name)).is_some()
+    }
+
     fn given(&self, entry: &Entry) -> Given {
         let default = || Given { text: entry.default.into(), origin: Origin::Default };
         self.given.get(entry.name).cloned().unwrap_or_else(default)

@@ -198,6 +198,7 @@ fn a_file_saved_on_windows_reads_like_a_clean_one() {
 #[test]
 fn a_faulty_file_is_refused_with_the_cause() {
     assert_says(toml("\nmemory_budget = 1MiB").unwrap_err(), &["line 2", "memory_budget = \"16MiB\""]);
+    assert_says(toml("spin\u{a0}= 0").unwrap_err(), &["no-break space"]);
     assert_says(toml("[ringway]\nspin = 0").unwrap_err(), &["no sections"]);
     assert_says(toml("spin = 0\nSPIN = 0").unwrap_err(), &["already set at job.toml, line 1"]);
     assert_says(toml("cores = [[[1]]]").unwrap_err(), &["no deeper"]);

@@ -1,0 +1,72 @@
+//! Examines this process's place in its job, and its threads' places on the machine.
+
+use std::os::unix::fs::MetadataExt;
+
+use ringway_transport::placement::{Machine, Seat};
+
+use super::{Diagnosis, Origin, Reading, Settings};
+use crate::placement;
+use crate::startup::survey::{self, Launch};
+
+impl Diagnosis {
+    pub(super) fn examine_launcher(&mut self, settings: &Settings) -> Option<Launch> {
+        self.examine_secret_file();
+        let remedy =
+            "correct or unset that variable, or start the program with a launcher such as `ringway run`";
+        let launch = survey::launch(settings).map_err(|error| self.fail(error, remedy)).ok()?;
+        self.note("launcher", "name", Reading::text(launch.launcher));
+        self.note("launcher", "rank", Reading::number(launch.rank));
+        self.note("launcher", "size", Reading::number(launch.size));
+        if let Some((rank, size)) = launch.local {
+            self.note("launcher", "local_rank", Reading::number(rank));
+            self.note("launcher", "local_size", Reading::number(size));
+        }
+        self.note("launcher", "exchange", Reading::text(&launch.exchange));
+        Some(launch)
+    }
+
+    /// `local` is the local rank and size, where they are known before the ranks have met.
+    pub(super) fn examine_placement(&mut self, settings: &Settings, local: Option<(usize, usize)>) {
+        if let Ok(machine) = Machine::detect() {
+            self.note("placement", "allocation", Reading::text(&machine.allocation));
+            self.note("placement", "cpuset", Reading::text(&machine.limit));
+        }
+        self.note("placement", "hwloc", Reading::Flag(cfg!(feature = "hwloc")));
+        let rank = settings.local_rank.or(local.map(|(rank, _)| rank)).unwrap_or(0);
+        let size = settings.local_size.or(local.map(|(_, size)| size)).unwrap_or(0).max(rank + 1);
+        self.note("placement", "planned_for", Reading::Text(format!("local rank {rank} of {size}")));
+        match placement::plan(settings, rank, size) {
+            Ok(seats) => self.examine_seats(&seats),
+            Err(error) => self.refuse(error),
+        }
+    }
+
+    fn examine_seats(&mut self, seats: &[Seat]) {
+        let mut cpus: Vec<usize> = seats.iter().filter_map(|seat| seat.cpu).collect();
+        let nodes = seats.iter().filter_map(|seat| seat.numa_node).map(Reading::number);
+        self.note(
+            "placement",
+            "pinned_cpus",
+            Reading::List(cpus.iter().copied().map(Reading::number).collect()),
+        );
+        self.note("placement", "buffer_nodes", Reading::List(nodes.collect()));
+        let threads = cpus.len();
+        cpus.sort_unstable();
+        cpus.dedup();
+        if cpus.len() < threads {
+            self.warn(
+                format!("{threads} progress threads would take turns on fewer CPUs"),
+                format!("set progress_threads to {}, or give the rank more CPUs", cpus.len()),
+            );
+        }
+    }
+
+    fn examine_secret_file(&mut self) {
+        let origin = self.settings.iter().find(|setting| setting.name == "secret").map(|s| s.origin.clone());
+        if let Some(origin @ Origin::File { path, .. }) = &origin
+            && std::fs::metadata(path).is_ok_and(|file| file.mode() & 0o004 != 0)
+        {
+            self.warn(format!("every user may read the secret at {origin}"), "`chmod 600` that file");
+        }
+    }
+}

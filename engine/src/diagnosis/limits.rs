@@ -1,0 +1,45 @@
+//! Examines the process's limits on descriptors and locked memory.
+
+use rustix::process::{Resource, getrlimit};
+
+use super::{Diagnosis, Reading, Settings};
+
+/// Room for the rings, listeners and pipes, and for the application's own files.
+const SPARE_DESCRIPTORS: u64 = 64;
+
+impl Diagnosis {
+    pub(super) fn examine_limits(&mut self, settings: &Settings, ranks: usize) {
+        let unlimited = || Reading::text("unlimited");
+        let descriptors = getrlimit(Resource::Nofile);
+        self.note(
+            "limits",
+            "memlock",
+            getrlimit(Resource::Memlock).current.map_or_else(unlimited, Reading::Bytes),
+        );
+        self.note("limits", "descriptors", descriptors.current.map_or_else(unlimited, Reading::Number));
+        self.note("limits", "descriptors_hard", descriptors.maximum.map_or_else(unlimited, Reading::Number));
+
+        let needed = descriptors_per_peer(settings) * (ranks as u64 - 1) + SPARE_DESCRIPTORS;
+        if let Some(limit) = descriptors.current.filter(|&limit| limit < needed) {
+            let by_whom = match descriptors.maximum {
+                Some(hard) if hard < needed => {
+                    "have an administrator raise the hard limit (nofile in limits.conf, or LimitNOFILE \
+                     of the service), then "
+                }
+                _ => "",
+            };
+            self.warn(
+                format!(
+                    "this process may open {limit} descriptors, and needs about {needed} to exchange large \
+                     messages with every rank of {ranks}"
+                ),
+                format!("{by_whom}run `ulimit -n {needed}` before the program"),
+            );
+        }
+    }
+}
+
+/// A control connection, and bulk connections in each direction.
+fn descriptors_per_peer(settings: &Settings) -> u64 {
+    1 + 2 * settings.bulk_lanes as u64
+}
