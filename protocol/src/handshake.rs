@@ -104,6 +104,8 @@ pub enum Verdict {
     RankTaken = 3,
     /// This port does not serve that rank or that purpose. The dialer sees [`Refusal::Unwelcome`].
     Unwelcome = 4,
+    /// The listener may open no more descriptors. The dialer sees [`Refusal::Crowded`].
+    Crowded = 5,
 }
 
 /// Why a handshake failed.
@@ -144,6 +146,9 @@ pub enum Refusal {
     /// The other end is in the job, but will not take this connection.
     #[error("the other end takes no such connection from this rank")]
     Unwelcome,
+    /// The other end answered [`Verdict::Crowded`].
+    #[error("the other end has reached its limit of open descriptors")]
+    Crowded,
 }
 
 /// Whether `bytes` could be the beginning of a hello, so that a stranger need not be heard out.
@@ -196,15 +201,17 @@ impl Dialing {
     /// Ends the handshake with [`Verdict::Accepted`] or [`Verdict::Crossed`], from a genuine answerer.
     pub fn handle_verdict(&self, message: &[u8; VERDICT_BYTES]) -> Result<Verdict, Refusal> {
         let [code, mac @ ..] = message;
-        let verdict = [Verdict::Accepted, Verdict::Crossed, Verdict::RankTaken, Verdict::Unwelcome]
-            .into_iter()
-            .find(|&verdict| verdict as u8 == *code)
-            .filter(|&verdict| self.transcript.sign(Statement::Verdict(verdict)) == *mac)
-            .ok_or(Refusal::Secret)?;
+        let verdict =
+            [Verdict::Accepted, Verdict::Crossed, Verdict::RankTaken, Verdict::Unwelcome, Verdict::Crowded]
+                .into_iter()
+                .find(|&verdict| verdict as u8 == *code)
+                .filter(|&verdict| self.transcript.sign(Statement::Verdict(verdict)) == *mac)
+                .ok_or(Refusal::Secret)?;
         match verdict {
             Verdict::Accepted | Verdict::Crossed => Ok(verdict),
             Verdict::RankTaken => Err(Refusal::RankTwice { rank: self.own_rank }),
             Verdict::Unwelcome => Err(Refusal::Unwelcome),
+            Verdict::Crowded => Err(Refusal::Crowded),
         }
     }
 }

@@ -5,9 +5,36 @@
 
 #![forbid(unsafe_code)]
 
+mod action;
+mod backlog;
+mod chains;
+mod credit;
+mod endpoint;
+mod envelope;
+mod frame;
+mod groups;
+mod incoming;
+mod ledger;
+mod matching;
+mod outgoing;
+mod peer;
+mod seek;
+
 pub mod collective;
 
 pub mod handshake;
 
+pub use action::{Action, Failure, Violation};
+pub use credit::Credit;
+pub use endpoint::{Admission, ClaimId, DialFailure, Endpoint, Landing, Limits, TICKS_PER_TIMEOUT, Ticket};
+pub use envelope::{Arrival, Class, Context, Envelope, Pattern, RequestId, Subject};
+pub use frame::{CHUNK_HEADER_BYTES, Chunk, Frame, MAX_FRAME_BYTES};
+pub use ledger::ENTRY_BYTES;
+pub use matching::Intent;
+
 /// A process's number in the whole job.
 pub type Rank = u32;
+
+/// Hashing is unseeded, so that a simulation replays exactly. Only holders of the secret choose keys.
+pub type Map<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;
+type Set<K> = std::collections::HashSet<K, foldhash::fast::FixedState>;

@@ -1,0 +1,94 @@
+//! What an endpoint asks of the engine that drives it.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use crate::{Arrival, ClaimId, Frame, Rank, RequestId};
+
+/// One thing for the engine to do. Actions must be carried out in the order given.
+#[derive(Debug, PartialEq)]
+pub enum Action {
+    /// Open the control lane to this peer.
+    Connect(Rank),
+    /// Queue a frame that has no payload on the peer's control lane.
+    Transmit(Rank, Frame),
+    /// Queue a send's last frame, with whatever payload it declares taken from the send's buffer.
+    /// The send succeeds once the kernel has it, and fails if the lane breaks first.
+    TransmitLast(Rank, Frame, RequestId),
+    /// `poll_chunk` has work from this send for the peer's bulk lanes.
+    Stream(Rank, RequestId),
+    /// This receive's payload will come on bulk lanes.
+    Expect(RequestId),
+    /// Both sides have said their last word: end the control lane once it is flushed.
+    HangUp(Rank),
+    /// Drop every lane of the peer now. What was still on its way fails with this.
+    Disconnect(Rank, Failure),
+    /// Copy a buffered payload into a receive's buffer. The receive then succeeds.
+    Deliver(RequestId, Arrival, Vec<u8>),
+    /// Copy a message that this rank sent to itself. Both requests then succeed.
+    CopyLocal {
+        /// The request to copy from.
+        send: RequestId,
+        /// The request to copy to.
+        receive: RequestId,
+        /// The message.
+        arrival: Arrival,
+    },
+    /// A matched probe has taken a message out of matching.
+    Claimed(RequestId, Arrival, ClaimId),
+    /// A receive or a probe has succeeded.
+    Received(RequestId, Arrival),
+    /// A send has succeeded.
+    Sent(RequestId),
+    /// A request has failed.
+    Failed(RequestId, Failure),
+}
+
+/// Why a request failed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Failure {
+    /// The peer went away without closing, for this reason.
+    PeerLost(Rank, Arc<str>),
+    /// The peer closed.
+    PeerClosed(Rank),
+    /// No lane to the peer could be made for lack of some resource. A later request tries again.
+    NoLane(Rank, Arc<str>),
+    /// The receive takes any source, and every other rank is gone.
+    NoPeers,
+    /// This message was longer than the receive's buffer.
+    Truncated(Arrival),
+    /// The engine could not allocate a buffer for this message.
+    NoMemory(Arrival),
+    /// The request was cancelled, or the sender cancelled a claimed message.
+    Cancelled,
+    /// This endpoint closed.
+    Closed,
+}
+
+/// A peer broke the protocol in this way. Its lanes must end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("it broke the protocol: {0}")]
+pub struct Violation(pub &'static str);
+
+/// The actions that the engine has not taken yet.
+#[derive(Debug, Default)]
+pub(crate) struct Actions(VecDeque<Action>);
+
+impl Actions {
+    pub(crate) fn push(&mut self, action: Action) {
+        self.0.push_back(action);
+    }
+
+    pub(crate) fn transmit(&mut self, peer: Rank, frame: Frame) {
+        self.push(Action::Transmit(peer, frame));
+    }
+
+    pub(crate) fn fail(&mut self, request: RequestId, failure: Failure) {
+        self.push(Action::Failed(request, failure));
+    }
+
+    #[inline]
+    pub(crate) fn pop(&mut self) -> Option<Action> {
+        self.0.pop_front()
+    }
+}

@@ -1,0 +1,240 @@
+//! The sends to one peer, in one class, that have not left: they go in order as credit allows, or out of
+//! order when the receiver seeks them.
+
+use std::collections::BTreeSet;
+
+use crate::action::Actions;
+use crate::chains::{Chains, Keyed};
+use crate::credit::{Departure, Purse};
+use crate::outgoing::Outgoing;
+use crate::{Action, Class, Envelope, Failure, Frame, Map, Rank, RequestId, Subject, Violation};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Send {
+    pub(crate) request: RequestId,
+    pub(crate) envelope: Envelope,
+    /// It may leave with its payload before it is matched.
+    pub(crate) eager: bool,
+}
+
+pub(crate) struct Backlog {
+    peer: Rank,
+    class: Class,
+    pub(crate) purse: Purse,
+    held: Chains<Held, 3>,
+    next_number: u64,
+    phase: Phase,
+    /// The receiver's subjects, each with the number of the earliest held message that fits it.
+    sought: Map<Subject, Option<u64>>,
+    /// The subjects that have such a message, earliest first.
+    hits: BTreeSet<(u64, Subject)>,
+    /// How many `Seek` frames have come.
+    epoch: u64,
+}
+
+struct Held {
+    send: Send,
+    number: u64,
+}
+
+impl Keyed<3> for Held {
+    /// `None` is the queue of all held messages.
+    type Key = Option<Subject>;
+    fn keys(&self) -> [Option<Subject>; 3] {
+        let [tagged, any_tag] = self.send.envelope.subjects();
+        [None, Some(tagged), Some(any_tag)]
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Flowing,
+    /// The receiver has been told that messages are held.
+    Holding,
+    /// Nothing leaves until this offer is answered, since it might overtake the offered message.
+    Offering {
+        index: usize,
+        cancelled: bool,
+    },
+}
+
+impl Backlog {
+    pub(crate) fn new(peer: Rank, class: Class) -> Backlog {
+        Backlog {
+            peer,
+            class,
+            purse: Purse::default(),
+            held: Chains::default(),
+            next_number: 0,
+            phase: Phase::Flowing,
+            sought: Map::default(),
+            hits: BTreeSet::new(),
+            epoch: 0,
+        }
+    }
+
+    /// Sends a message, or keeps it under the returned index.
+    pub(crate) fn push(
+        &mut self,
+        send: Send,
+        outgoing: &mut Outgoing,
+        actions: &mut Actions,
+    ) -> Option<usize> {
+        if self.held.is_empty() {
+            self.purse.forget_refusal();
+            if let Departure::Eager | Departure::Announce = self.depart(send, outgoing, actions) {
+                return None;
+            }
+        }
+        self.next_number += 1;
+        let index = self.held.push(Held { send, number: self.next_number });
+        self.refresh_hits(&send.envelope);
+        self.advance(outgoing, actions);
+        Some(index)
+    }
+
+    /// Sends what credit allows, and then offers what the receiver seeks.
+    pub(crate) fn advance(&mut self, outgoing: &mut Outgoing, actions: &mut Actions) {
+        if let Phase::Offering { .. } = self.phase {
+            return;
+        }
+        while let Some((index, &Held { send, .. })) = self.held.first(&None) {
+            match self.depart(send, outgoing, actions) {
+                Departure::Eager | Departure::Announce => self.remove(index),
+                Departure::Ask(_) | Departure::Wait => return,
+                Departure::Hold => return self.hold(actions),
+            };
+        }
+        if self.phase == Phase::Holding {
+            self.phase = Phase::Flowing;
+            actions.transmit(self.peer, Frame::Drained { class: self.class });
+        }
+    }
+
+    /// Cancels a send, and returns false if it is no longer here.
+    pub(crate) fn cancel(&mut self, index: usize, request: RequestId, actions: &mut Actions) -> bool {
+        if self.held.get(index).is_none_or(|held| held.send.request != request) {
+            return false;
+        }
+        match &mut self.phase {
+            Phase::Offering { index: offered, cancelled } if *offered == index => *cancelled = true,
+            _ => self.withdraw(index, actions),
+        }
+        true
+    }
+
+    pub(crate) fn handle_seek(&mut self, subject: Subject) {
+        self.epoch += 1;
+        self.sought.entry(subject).or_default();
+        self.refresh_hit(subject);
+    }
+
+    pub(crate) fn handle_forget(&mut self, subject: Subject) {
+        if let Some(Some(number)) = self.sought.remove(&subject) {
+            self.hits.remove(&(number, subject));
+        }
+    }
+
+    pub(crate) fn handle_forget_all(&mut self) {
+        self.sought = Map::default();
+        self.hits.clear();
+    }
+
+    pub(crate) fn handle_answer(
+        &mut self,
+        accepted: bool,
+        outgoing: &mut Outgoing,
+        actions: &mut Actions,
+    ) -> Result<(), Violation> {
+        let Phase::Offering { index, cancelled } = self.phase else {
+            return Err(Violation("an answer to no offer"));
+        };
+        self.phase = Phase::Holding;
+        if accepted {
+            let send = self.remove(index);
+            outgoing.insert(send.request, send.envelope.len_bytes);
+            if cancelled {
+                outgoing.revoke(send.request, actions);
+            }
+        } else if cancelled {
+            self.withdraw(index, actions);
+        }
+        Ok(())
+    }
+
+    /// Fails everything here, and starts afresh.
+    pub(crate) fn fail(&mut self, failure: &Failure, actions: &mut Actions) {
+        for (_, held) in self.held.iter() {
+            actions.fail(held.send.request, failure.clone());
+        }
+        *self = Backlog::new(self.peer, self.class);
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.held.is_empty()
+    }
+
+    fn depart(&mut self, send: Send, outgoing: &mut Outgoing, actions: &mut Actions) -> Departure {
+        let Send { request, envelope, eager } = send;
+        let departure = self.purse.spend(eager.then_some(envelope.len_bytes));
+        match departure {
+            Departure::Eager => {
+                actions.push(Action::TransmitLast(self.peer, Frame::Eager { envelope }, request))
+            }
+            Departure::Announce => {
+                outgoing.insert(request, envelope.len_bytes);
+                actions.transmit(self.peer, Frame::Announce { id: request, envelope });
+            }
+            Departure::Ask(payload_bytes) => {
+                actions.transmit(self.peer, Frame::Want { class: self.class, payload_bytes });
+            }
+            Departure::Wait | Departure::Hold => {}
+        }
+        departure
+    }
+
+    fn hold(&mut self, actions: &mut Actions) {
+        if self.phase == Phase::Flowing {
+            self.phase = Phase::Holding;
+            actions.transmit(self.peer, Frame::Held { class: self.class });
+        }
+        let Some(&(_, subject)) = self.hits.first() else { return };
+        let (index, &Held { send, .. }) =
+            self.held.first(&Some(subject)).expect("a hit names a held message");
+        self.phase = Phase::Offering { index, cancelled: false };
+        actions.transmit(
+            self.peer,
+            Frame::Offer { id: send.request, envelope: send.envelope, epoch: self.epoch },
+        );
+    }
+
+    fn withdraw(&mut self, index: usize, actions: &mut Actions) {
+        let send = self.remove(index);
+        actions.fail(send.request, Failure::Cancelled);
+        if self.phase != Phase::Flowing {
+            // A probe may have seen the message in an offer.
+            actions.transmit(self.peer, Frame::Held { class: self.class });
+        }
+    }
+
+    fn remove(&mut self, index: usize) -> Send {
+        let send = self.held.remove(index).send;
+        self.refresh_hits(&send.envelope);
+        send
+    }
+
+    fn refresh_hits(&mut self, envelope: &Envelope) {
+        for subject in envelope.subjects() {
+            self.refresh_hit(subject);
+        }
+    }
+
+    fn refresh_hit(&mut self, subject: Subject) {
+        let Some(hit) = self.sought.get_mut(&subject) else { return };
+        let earliest = self.held.first(&Some(subject)).map(|(_, held)| held.number);
+        if let Some(number) = std::mem::replace(hit, earliest) {
+            self.hits.remove(&(number, subject));
+        }
+        self.hits.extend(earliest.map(|number| (number, subject)));
+    }
+}

@@ -1,0 +1,101 @@
+//! A table whose entries each stand in several first-in, first-out queues, found by hash.
+//!
+//! Adding an entry, finding the oldest under a key and removing any entry all take constant time.
+
+use std::collections::hash_map::Entry;
+use std::hash::Hash;
+
+use slab::Slab;
+
+use crate::Map;
+
+/// An entry that stands in `N` queues.
+pub(crate) trait Keyed<const N: usize> {
+    type Key: Copy + Eq + Hash;
+
+    /// Its queues. A key must always come at the same position, whichever entry gives it.
+    fn keys(&self) -> [Self::Key; N];
+}
+
+pub(crate) struct Chains<T: Keyed<N>, const N: usize> {
+    nodes: Slab<Node<T, N>>,
+    heads: Map<T::Key, u32>,
+}
+
+struct Node<T, const N: usize> {
+    value: T,
+    links: [Link; N],
+}
+
+/// Queues are circular, so the head also finds the tail.
+#[derive(Clone, Copy)]
+struct Link {
+    previous: u32,
+    next: u32,
+}
+
+impl<T: Keyed<N>, const N: usize> Default for Chains<T, N> {
+    fn default() -> Self {
+        Chains { nodes: Slab::new(), heads: Map::default() }
+    }
+}
+
+impl<T: Keyed<N>, const N: usize> Chains<T, N> {
+    /// Adds an entry at the back of its queues. Its index is reused after its removal.
+    pub(crate) fn push(&mut self, value: T) -> usize {
+        let index = u32::try_from(self.nodes.vacant_key()).expect("fewer than 2^32 entries");
+        let mut links = [Link { previous: index, next: index }; N];
+        for (queue, key) in value.keys().into_iter().enumerate() {
+            let head = *self.heads.entry(key).or_insert(index);
+            if head != index {
+                let tail = std::mem::replace(&mut self.link(head, queue).previous, index);
+                self.link(tail, queue).next = index;
+                links[queue] = Link { previous: tail, next: head };
+            }
+        }
+        self.nodes.insert(Node { value, links })
+    }
+
+    pub(crate) fn remove(&mut self, index: usize) -> T {
+        let Node { value, links } = self.nodes.remove(index);
+        for (queue, key) in value.keys().into_iter().enumerate() {
+            let Link { previous, next } = links[queue];
+            let Entry::Occupied(mut head) = self.heads.entry(key) else {
+                unreachable!("an entry's queues exist");
+            };
+            if next as usize == index {
+                head.remove();
+                continue;
+            }
+            if *head.get() as usize == index {
+                head.insert(next);
+            }
+            self.link(previous, queue).next = next;
+            self.link(next, queue).previous = previous;
+        }
+        value
+    }
+
+    /// The oldest entry under a key, with its index.
+    pub(crate) fn first(&self, key: &T::Key) -> Option<(usize, &T)> {
+        let index = *self.heads.get(key)? as usize;
+        Some((index, &self.nodes[index].value))
+    }
+
+    pub(crate) fn get(&self, index: usize) -> Option<&T> {
+        self.nodes.get(index).map(|node| &node.value)
+    }
+
+    /// Every entry with its index, in no particular order.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (usize, &T)> {
+        self.nodes.iter().map(|(index, node)| (index, &node.value))
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.nodes.is_empty()
+    }
+
+    fn link(&mut self, index: u32, queue: usize) -> &mut Link {
+        &mut self.nodes[index as usize].links[queue]
+    }
+}

@@ -1,0 +1,89 @@
+//! Closing: `Closing` ends matching, `Closed` ends a link once nothing is on its way over it.
+//!
+//! `Closing` fails the peer's unmatched sends, so two ranks that close at once never wait for each other.
+//! A link is dropped only after both have said `Closed`, so nothing sent is still in a socket by then.
+
+use super::Endpoint;
+use crate::matching::Unexpected;
+use crate::peer::{Farewell, Standing, Voice};
+use crate::{Action, Failure, Frame, Rank};
+
+impl Endpoint {
+    /// Withdraws every receive, refuses new requests, and lets the sends finish.
+    pub fn close(&mut self) {
+        if std::mem::replace(&mut self.closing, true) {
+            return;
+        }
+        let peers: Vec<Rank> = self.active.iter().copied().collect();
+        for &peer in &peers {
+            self.stop_listening(peer, &Failure::Closed);
+        }
+        for send in self.unshelve_all(self.rank, &Failure::Closed) {
+            self.actions.fail(send, Failure::Closed);
+        }
+        self.unexpected = Unexpected::default();
+        self.fail_postings(|_| true, &Failure::Closed);
+        for peer in peers {
+            if self.peers[peer as usize].is_speaking() {
+                self.actions.transmit(peer, Frame::Closing);
+                self.advance_farewell(peer);
+            }
+        }
+    }
+
+    /// Closes without waiting: every request fails, and peers see this rank as lost.
+    pub fn abort(&mut self) {
+        for peer in self.active.iter().copied().collect::<Vec<_>>() {
+            self.drop_link(peer, Standing::Untouched, &Failure::Closed);
+        }
+        self.close();
+    }
+
+    /// Whether it has begun to close.
+    pub fn is_closing(&self) -> bool {
+        self.closing
+    }
+
+    /// Whether it has closed, and no link is left.
+    pub fn is_finished(&self) -> bool {
+        self.closing && self.active.is_empty()
+    }
+
+    /// Whether the link to a peer has nothing more to carry, so that its bulk lanes may end.
+    pub fn is_done_with(&self, peer: Rank) -> bool {
+        !self.peers[peer as usize].is_speaking()
+    }
+
+    /// The failure for what was on its way over a link that has been dropped.
+    pub fn failure_of(&self, peer: Rank) -> Failure {
+        match &self.peers[peer as usize] {
+            Standing::Gone(exit) => exit.failure(peer),
+            _ => Failure::Closed,
+        }
+    }
+
+    pub(super) fn handle_farewell(&mut self, peer: Rank, farewell: Farewell) {
+        if let Some(link) = self.peers[peer as usize].active() {
+            link.farewell = farewell;
+            link.fail_unmatched_sends(&Failure::PeerClosed(peer), &mut self.actions);
+        }
+    }
+
+    /// Says `Closed`, and then hangs up, as soon as each is due.
+    pub(super) fn advance_farewell(&mut self, peer: Rank) {
+        let Some(link) = self.peers[peer as usize].active() else { return };
+        let heard_closed = link.farewell == Farewell::Closed;
+        let says_closed = link.voice == Voice::Speaking && (self.closing || heard_closed) && link.is_quiet();
+        if says_closed {
+            link.voice = Voice::SaidClosed;
+            self.actions.transmit(peer, Frame::Closed);
+        }
+        if link.voice == Voice::SaidClosed && heard_closed {
+            link.voice = Voice::HungUp;
+            self.actions.push(Action::HangUp(peer));
+        }
+        if says_closed {
+            self.stop_listening(peer, &Failure::PeerClosed(peer));
+        }
+    }
+}

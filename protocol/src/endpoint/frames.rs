@@ -1,0 +1,174 @@
+//! Checking what a peer sends, and passing it to the part that it concerns.
+
+use super::Endpoint;
+use crate::matching::{Body, Message};
+use crate::peer::{Farewell, Voice};
+use crate::{Arrival, Chunk, Class, Credit, Failure, Frame, Pattern, Rank, RequestId, Violation};
+
+/// Where the payload that follows a frame belongs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Landing {
+    /// In this receive's buffer, which has room. The receive succeeds once the payload is there, and fails
+    /// if the lane breaks first.
+    Request(RequestId, Arrival),
+    /// In a new buffer, for [`Endpoint::handle_buffered`]. The budget covers it.
+    Buffer(Arrival),
+    /// Nowhere: skip it.
+    Discard,
+}
+
+impl Endpoint {
+    /// Handles a frame from the peer's control lane. After a violation, call `handle_broken`.
+    pub fn handle_frame(&mut self, peer: Rank, frame: Frame) -> Result<Landing, Violation> {
+        let Some(link) = self.peers[peer as usize].active() else { return Ok(Landing::Discard) };
+        if link.farewell == Farewell::Closed {
+            return Err(Violation("a frame after its last"));
+        }
+        if link.voice != Voice::Speaking && frame != Frame::Closed {
+            return Ok(Landing::Discard);
+        }
+        let landing = match frame {
+            Frame::Eager { envelope } => return self.handle_eager(Arrival { source: peer, envelope }),
+            Frame::Data { id, len_bytes } => {
+                let (request, arrival) = link.incoming.handle_data(id, len_bytes)?;
+                Landing::Request(request, arrival)
+            }
+            _ => {
+                self.handle_as_sender(peer, frame)?;
+                self.handle_as_receiver(peer, frame)?;
+                self.handle_as_neighbour(peer, frame)?;
+                Landing::Discard
+            }
+        };
+        self.advance_farewell(peer);
+        Ok(landing)
+    }
+
+    /// Takes the whole payload of a [`Landing::Buffer`], before the next frame of its lane.
+    pub fn handle_buffered(&mut self, arrival: Arrival, payload: Vec<u8>) {
+        let cost = Credit::of_message(arrival.envelope.len_bytes);
+        // It was checked with its frame, so this fails only if either side has closed since.
+        if self.ledgers[arrival.envelope.context.class() as usize].charge(arrival.source, cost).is_ok() {
+            self.arrive(Message { arrival, body: Body::Buffered(payload), cost });
+        }
+    }
+
+    /// Checks the header of a chunk from a bulk lane, and returns the receive whose buffer it lies in.
+    pub fn handle_chunk_header(&mut self, peer: Rank, chunk: &Chunk) -> Result<RequestId, Violation> {
+        let link = self.peers[peer as usize].active().ok_or(Violation("a chunk after it had gone"))?;
+        link.incoming.handle_chunk_header(chunk)
+    }
+
+    /// The whole of a chunk is in its receive's buffer.
+    pub fn handle_chunk_received(&mut self, peer: Rank, chunk: &Chunk) {
+        if let Some(link) = self.peers[peer as usize].active() {
+            link.incoming.handle_chunk_received(chunk, &mut self.actions);
+            self.advance_farewell(peer);
+        }
+    }
+
+    fn handle_eager(&mut self, arrival: Arrival) -> Result<Landing, Violation> {
+        if self.closing {
+            return Ok(Landing::Discard);
+        }
+        let (peer, envelope) = (arrival.source, arrival.envelope);
+        let (class, cost) = (envelope.context.class() as usize, Credit::of_message(envelope.len_bytes));
+        let Some((index, _)) = self.receives.find(&arrival).filter(|(_, posting)| posting.takes(&envelope))
+        else {
+            return self.ledgers[class].check(peer, cost).map(|()| Landing::Buffer(arrival));
+        };
+        self.ledgers[class].charge(peer, cost)?;
+        self.ledgers[class].release(peer, cost, &mut self.actions);
+        self.seeks[class].drop_sightings(&arrival);
+        Ok(Landing::Request(self.take_receive(index).request, arrival))
+    }
+
+    /// Frames about the messages that we send to the peer.
+    fn handle_as_sender(&mut self, peer: Rank, frame: Frame) -> Result<(), Violation> {
+        let Some(link) = self.peers[peer as usize].active() else { return Ok(()) };
+        let (backlogs, outgoing, actions) = (&mut link.backlogs, &mut link.outgoing, &mut self.actions);
+        let class = match frame {
+            Frame::Clear { id, up_to_bytes } => return outgoing.handle_clear(id, up_to_bytes, actions),
+            Frame::Skip { id } => return outgoing.handle_skip(id, actions),
+            Frame::Read { id } => return outgoing.handle_read(id, actions),
+            Frame::Revoked { id } => return outgoing.handle_revoked(id, actions),
+            Frame::Grant { class, .. }
+            | Frame::Supply { class, .. }
+            | Frame::Recall { class, .. }
+            | Frame::ForgetAll { class }
+            | Frame::Answer { class, .. } => class,
+            Frame::Seek { subject } | Frame::Forget { subject } => subject.context.class(),
+            _ => return Ok(()),
+        };
+        let backlog = &mut backlogs[class as usize];
+        match frame {
+            Frame::Grant { credit, .. } => backlog.purse.handle_grant(credit),
+            Frame::Supply { credit, enough, .. } => backlog.purse.handle_supply(credit, enough),
+            Frame::Recall { keep, .. } => {
+                actions.transmit(peer, Frame::Return { class, credit: backlog.purse.surrender(keep) });
+            }
+            Frame::Seek { subject } => backlog.handle_seek(subject),
+            Frame::Forget { subject } => backlog.handle_forget(subject),
+            Frame::Answer { accepted, .. } => backlog.handle_answer(accepted, outgoing, actions)?,
+            _ => backlog.handle_forget_all(),
+        }
+        backlog.advance(outgoing, actions);
+        Ok(())
+    }
+
+    /// Frames about the messages that the peer sends to us.
+    fn handle_as_receiver(&mut self, peer: Rank, frame: Frame) -> Result<(), Violation> {
+        let Some(link) = self.peers[peer as usize].active() else { return Ok(()) };
+        let shelved = |id| self.shelved.get(&peer).is_some_and(|shelved| shelved.contains_key(&id));
+        match frame {
+            Frame::Confirm { id } => link.incoming.handle_confirm(id, &mut self.actions)?,
+            // Our `Closing` is on its way, and answers all of the following.
+            _ if self.closing => {}
+            Frame::Announce { id, .. } | Frame::Offer { id, .. }
+                if link.incoming.contains(id) || shelved(id) =>
+            {
+                return Err(Violation("it used one name for two messages"));
+            }
+            Frame::Announce { id, envelope } => {
+                let cost = Credit::of_message(0);
+                self.ledgers[envelope.context.class() as usize].charge(peer, cost)?;
+                self.arrive(Message {
+                    arrival: Arrival { source: peer, envelope },
+                    body: Body::AtSender(id),
+                    cost,
+                });
+            }
+            Frame::Offer { id, envelope, epoch } => {
+                self.consider_offer(id, Arrival { source: peer, envelope }, epoch)
+            }
+            Frame::Revoke { id } if shelved(id) => {
+                self.unshelve(peer, id, &Failure::Cancelled);
+                self.actions.transmit(peer, Frame::Revoked { id });
+            }
+            Frame::Want { class, payload_bytes } => {
+                self.ledgers[class as usize].handle_want(peer, payload_bytes, &mut self.actions);
+            }
+            Frame::Return { class, credit } => self.ledgers[class as usize].handle_return(peer, credit)?,
+            Frame::Held { class } => self.handle_held(peer, class),
+            Frame::Drained { class } => {
+                self.seeks[class as usize].handle_drained(peer, class, &mut self.actions)
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Tells a peer that has begun to hold messages everything that is wanted from it.
+    fn handle_held(&mut self, peer: Rank, class: Class) {
+        let seeks = &mut self.seeks[class as usize];
+        if !seeks.handle_held(peer) {
+            return;
+        }
+        let posted = self.receives.iter().chain(self.probes.iter()).map(|(_, posting)| posting.pattern);
+        for pattern in posted.chain(seeks.scouts().collect::<Vec<_>>()) {
+            if pattern.admits(peer) && pattern.subject.context.class() == class {
+                seeks.seek(Pattern { source: Some(peer), ..pattern }, &mut self.actions);
+            }
+        }
+    }
+}

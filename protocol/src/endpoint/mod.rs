@@ -1,0 +1,155 @@
+//! One rank's whole protocol state. The engine feeds it requests, frames and ticks, and carries out the
+//! actions that come back. Each submodule handles one kind of event.
+
+mod arrive;
+mod close;
+mod frames;
+mod liveness;
+mod receive;
+mod send;
+
+use slab::Slab;
+
+pub use self::frames::Landing;
+pub use self::liveness::{Admission, DialFailure, TICKS_PER_TIMEOUT};
+pub use self::receive::ClaimId;
+use crate::action::Actions;
+use crate::groups::Groups;
+use crate::ledger::Ledger;
+use crate::matching::{Message, Posted, Unexpected};
+use crate::peer::{Peer, Standing};
+use crate::seek::Seeks;
+use crate::{Action, Class, Context, Failure, Map, Rank, RequestId, Set};
+
+/// The settings that the protocol needs.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// The ceiling on buffered messages and their entries, over all peers.
+    pub memory_budget_bytes: u64,
+    /// The largest message that is sent before it is matched.
+    pub eager_limit_bytes: u64,
+}
+
+/// Finds a request again, to cancel it. It may outlive the request.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Ticket(Place);
+
+#[derive(Clone, Copy, Debug, Default)]
+enum Place {
+    #[default]
+    Nowhere,
+    Receive(usize),
+    Probe(usize),
+    Send {
+        peer: Rank,
+        class: Class,
+        held: Option<usize>,
+    },
+}
+
+/// Where a message whose payload is still at its sender waits for a buffer.
+#[derive(Clone, Copy)]
+enum Shelf {
+    Unexpected(usize),
+    Claimed(usize),
+}
+
+/// One rank's protocol state.
+pub struct Endpoint {
+    rank: Rank,
+    eager_limit_bytes: u64,
+    peers: Vec<Standing>,
+    /// The ranks that are `Standing::Active`.
+    active: Set<Rank>,
+    watch: liveness::Watch,
+    groups: Groups,
+    receives: Posted,
+    probes: Posted,
+    unexpected: Unexpected,
+    /// Messages taken by matched probes. One that its sender can no longer supply leaves the reason.
+    claimed: Slab<Result<Message, Failure>>,
+    /// Finds a message by its sender and send, when the sender revokes it or goes away.
+    shelved: Map<Rank, Map<RequestId, Shelf>>,
+    ledgers: [Ledger; 2],
+    seeks: [Seeks; 2],
+    closing: bool,
+    actions: Actions,
+}
+
+impl Endpoint {
+    /// The endpoint of `rank` in a job of `size`. Its first actions connect to its two neighbours.
+    pub fn new(rank: Rank, size: u32, limits: Limits) -> Endpoint {
+        assert!(rank < size, "rank {rank} is outside a job of {size}");
+        let mut endpoint = Endpoint {
+            rank,
+            eager_limit_bytes: limits.eager_limit_bytes,
+            peers: (0..size).map(|_| Standing::Untouched).collect(),
+            active: Set::default(),
+            watch: liveness::Watch::new(rank, size),
+            groups: Groups::default(),
+            receives: Posted::default(),
+            probes: Posted::default(),
+            unexpected: Unexpected::default(),
+            claimed: Slab::new(),
+            shelved: Map::default(),
+            ledgers: Class::ALL.map(|class| Ledger::new(class, limits.memory_budget_bytes, size)),
+            seeks: Default::default(),
+            closing: false,
+            actions: Actions::default(),
+        };
+        endpoint.groups.insert(Context::WORLD, None, size, 0);
+        for neighbour in endpoint.neighbours() {
+            endpoint.connect(neighbour);
+        }
+        endpoint
+    }
+
+    /// The next thing for the engine to do.
+    #[inline]
+    pub fn poll_action(&mut self) -> Option<Action> {
+        self.actions.pop()
+    }
+
+    /// Names the members of a context, this rank among them, for its receives from any source.
+    pub fn add_group(&mut self, context: Context, members: &[Rank]) {
+        let gone = members.iter().filter(|&&member| self.peers[member as usize].is_gone()).count();
+        self.groups.insert(context, Some(members.into()), members.len() as u32, gone as u32);
+        for (rank, failure) in self.losses() {
+            if members.contains(&rank) {
+                self.groups.push_notice(context, rank, failure);
+            }
+        }
+    }
+
+    /// Undoes [`add_group`](Self::add_group).
+    pub fn remove_group(&mut self, context: Context) {
+        self.groups.remove(context);
+    }
+
+    /// Tries to end a request early. Its outcome comes as an action, now or later, and says who won.
+    pub fn cancel(&mut self, request: RequestId, ticket: Ticket) {
+        match ticket.0 {
+            Place::Nowhere => {}
+            Place::Receive(_) | Place::Probe(_) => self.withdraw(request, ticket),
+            Place::Send { peer, .. } if peer == self.rank => self.cancel_local(request),
+            Place::Send { peer, class, held } => self.cancel_send(request, peer, class, held),
+        }
+    }
+
+    /// Starts opening the control lane to a rank that has not been in contact.
+    fn connect(&mut self, peer: Rank) {
+        if peer != self.rank && matches!(self.peers[peer as usize], Standing::Untouched) {
+            self.activate(peer);
+            self.actions.push(Action::Connect(peer));
+        }
+    }
+
+    fn activate(&mut self, peer: Rank) {
+        self.peers[peer as usize] = Standing::Active(Peer::new(peer));
+        self.active.insert(peer);
+    }
+
+    fn size(&self) -> u32 {
+        self.peers.len() as u32
+    }
+}

@@ -1,0 +1,89 @@
+//! Posting and cancelling sends, and dealing their chunks to bulk lanes.
+
+use super::{Endpoint, Place, Ticket};
+use crate::backlog::Send;
+use crate::matching::{Body, Message};
+use crate::peer::{Farewell, Standing};
+use crate::{Action, Arrival, Chunk, Class, Credit, Envelope, Failure, Rank, RequestId};
+
+impl Endpoint {
+    /// Posts a send. A `synchronous` one succeeds only once it is matched.
+    ///
+    /// `copy` gives the payload, and is called only to buffer a message to this rank itself.
+    pub fn send(
+        &mut self,
+        request: RequestId,
+        peer: Rank,
+        envelope: Envelope,
+        synchronous: bool,
+        copy: impl FnOnce() -> Vec<u8>,
+    ) -> Ticket {
+        if self.closing {
+            self.actions.fail(request, Failure::Closed);
+            return Ticket::default();
+        }
+        let class = envelope.context.class();
+        let eager = !synchronous && envelope.len_bytes <= self.eager_limit_bytes;
+        let send = Send { request, envelope, eager };
+        let mut held = None;
+        self.connect(peer);
+        match &mut self.peers[peer as usize] {
+            // Only this rank itself is left untouched by `connect`.
+            Standing::Untouched => self.send_local(send, copy),
+            Standing::Active(link) if link.farewell == Farewell::None => {
+                held = link.backlogs[class as usize].push(send, &mut link.outgoing, &mut self.actions);
+            }
+            Standing::Active(_) => self.actions.fail(request, Failure::PeerClosed(peer)),
+            Standing::Gone(exit) => self.actions.fail(request, exit.failure(peer)),
+        }
+        Ticket(Place::Send { peer, class, held })
+    }
+
+    /// The next chunk for a free bulk lane to `peer`. `lend` says whether the lane will lend its pages.
+    pub fn poll_chunk(
+        &mut self,
+        peer: Rank,
+        max_bytes: u32,
+        lend: impl FnOnce(&Chunk) -> bool,
+    ) -> Option<Chunk> {
+        self.peers[peer as usize].active()?.outgoing.poll_chunk(max_bytes, lend)
+    }
+
+    /// The kernel has taken the whole of a chunk.
+    pub fn handle_chunk_sent(&mut self, peer: Rank, chunk: &Chunk) {
+        if let Some(link) = self.peers[peer as usize].active() {
+            link.outgoing.handle_chunk_sent(chunk, &mut self.actions);
+            self.advance_farewell(peer);
+        }
+    }
+
+    pub(super) fn cancel_send(&mut self, request: RequestId, peer: Rank, class: Class, held: Option<usize>) {
+        let Some(link) = self.peers[peer as usize].active() else { return };
+        let backlog = &mut link.backlogs[class as usize];
+        if held.is_some_and(|index| backlog.cancel(index, request, &mut self.actions)) {
+            backlog.advance(&mut link.outgoing, &mut self.actions);
+        } else {
+            link.outgoing.revoke(request, &mut self.actions);
+        }
+        self.advance_farewell(peer);
+    }
+
+    pub(super) fn cancel_local(&mut self, request: RequestId) {
+        if self.unshelve(self.rank, request, &Failure::Cancelled) {
+            self.actions.fail(request, Failure::Cancelled);
+        }
+    }
+
+    /// Buffers the message if the budget allows. Otherwise its entry belongs to the send, which waits.
+    fn send_local(&mut self, Send { request, envelope, eager }: Send, copy: impl FnOnce() -> Vec<u8>) {
+        let arrival = Arrival { source: self.rank, envelope };
+        let cost = Credit::of_message(envelope.len_bytes);
+        let has_buffer = self.receives.find(&arrival).is_some_and(|(_, posting)| posting.takes(&envelope));
+        if eager && !has_buffer && self.ledgers[envelope.context.class() as usize].charge_local(cost) {
+            self.arrive(Message { arrival, body: Body::Buffered(copy()), cost });
+            self.actions.push(Action::Sent(request));
+        } else {
+            self.arrive(Message { arrival, body: Body::AtSender(request), cost: Credit::ZERO });
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! What a message says about itself, and what a receive asks for.
+
+use crate::Rank;
+
+/// Names a request to the endpoint. A send's id also names its message on the wire.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct RequestId(pub u64);
+
+/// Kinds of traffic with separate credits, so that a flood of one cannot slow the other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    /// The application's own messages.
+    User = 0,
+    /// The steps of collectives.
+    Collective = 1,
+}
+
+impl Class {
+    /// Both classes, in the order of their indices.
+    pub const ALL: [Class; 2] = [Class::User, Class::Collective];
+}
+
+/// A space in which messages match. The lowest bit is its [`Class`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Context(pub u64);
+
+impl Context {
+    /// The context of the communicator that holds every rank.
+    pub const WORLD: Context = Context(0);
+
+    /// The class of this context's messages.
+    pub fn class(self) -> Class {
+        if self.0 & 1 == 0 { Class::User } else { Class::Collective }
+    }
+}
+
+/// Everything about a message but its payload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Envelope {
+    /// Where it matches.
+    pub context: Context,
+    /// The sender's tag.
+    pub tag: u64,
+    /// The payload's length.
+    pub len_bytes: u64,
+    /// Describes the collective call that sent it. Zero, and not transmitted, in [`Class::User`].
+    pub signature: u128,
+}
+
+/// An envelope with the rank that sent it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Arrival {
+    /// The sender.
+    pub source: Rank,
+    /// What it sent.
+    pub envelope: Envelope,
+}
+
+/// The part of a [`Pattern`] that a sender can test.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Subject {
+    /// The context, which has no wildcard.
+    pub context: Context,
+    /// The tag, or any.
+    pub tag: Option<u64>,
+}
+
+/// The messages that a receive or a probe accepts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Pattern {
+    /// The sender, or any.
+    pub source: Option<Rank>,
+    /// The context and tag.
+    pub subject: Subject,
+}
+
+impl Envelope {
+    /// The two subjects that this message fits: with its tag, then with any.
+    pub(crate) fn subjects(&self) -> [Subject; 2] {
+        [Some(self.tag), None].map(|tag| Subject { context: self.context, tag })
+    }
+}
+
+impl Arrival {
+    /// The four patterns that this message fits, in the order of [`Pattern::kind`].
+    pub(crate) fn patterns(&self) -> [Pattern; 4] {
+        let [tagged, any_tag] = self.envelope.subjects();
+        let source = Some(self.source);
+        [(source, tagged), (source, any_tag), (None, tagged), (None, any_tag)]
+            .map(|(source, subject)| Pattern { source, subject })
+    }
+}
+
+impl Pattern {
+    /// Which of the four combinations of wildcards this is.
+    pub(crate) fn kind(&self) -> usize {
+        2 * usize::from(self.source.is_none()) + usize::from(self.subject.tag.is_none())
+    }
+
+    pub(crate) fn admits(&self, peer: Rank) -> bool {
+        self.source.is_none_or(|source| source == peer)
+    }
+}

@@ -1,0 +1,274 @@
+//! The bytes on a lane: frames on the control lane, and chunk headers on bulk lanes.
+//!
+//! A frame is one byte for its kind, then its fields in order, little-endian.
+
+use bytes::{Buf, BufMut};
+
+use crate::{Class, Context, Credit, Envelope, Rank, RequestId, Subject, Violation};
+
+/// No frame is longer than this, its payload aside.
+pub const MAX_FRAME_BYTES: usize = 64;
+
+/// The length of an encoded [`Chunk`].
+pub const CHUNK_HEADER_BYTES: usize = 21;
+
+/// Declares each frame's kind and fields once, for the type, the encoder and the decoder.
+macro_rules! frames {
+    ($($(#[$doc:meta])* $kind:literal $name:ident $({ $($field:ident: $type:ty),* })?,)*) => {
+        /// One unit on the control lane.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[allow(missing_docs, reason = "each frame's text covers its fields")]
+        pub enum Frame {
+            $($(#[$doc])* $name $({ $($field: $type),* })?,)*
+        }
+
+        impl Frame {
+            /// Appends the frame, without its payload.
+            pub fn encode(&self, out: &mut Vec<u8>) {
+                match self {
+                    $(Frame::$name $({ $($field),* })? => {
+                        out.push($kind);
+                        $($($field.put(out);)*)?
+                    })*
+                }
+            }
+
+            fn get(input: &mut &[u8]) -> Result<Frame, Stop> {
+                match input.try_get_u8()? {
+                    $($kind => Ok(Frame::$name $({ $($field: Field::get(input)?),* })?),)*
+                    _ => Err(Stop::Invalid("a frame of unknown kind")),
+                }
+            }
+        }
+    };
+}
+
+frames! {
+    /// A whole message. Its payload follows.
+    1 Eager { envelope: Envelope },
+    /// A message whose payload waits at the sender.
+    2 Announce { id: RequestId, envelope: Envelope },
+    /// The message is matched, and its payload may be sent as far as this offset.
+    3 Clear { id: RequestId, up_to_bytes: u64 },
+    /// The message is matched, but its payload is not wanted.
+    4 Skip { id: RequestId },
+    /// The payload of a cleared message that is too short to be worth a bulk lane follows.
+    5 Data { id: RequestId, len_bytes: u32 },
+    /// The receiver has read the whole of a payload that came in lent pages.
+    6 Read { id: RequestId },
+    /// The send had not ended when `Read` came, so the pages held the right bytes.
+    7 Confirm { id: RequestId },
+    /// The sender would like to take back an announced message.
+    8 Revoke { id: RequestId },
+    /// It had no buffer yet, and is forgotten.
+    9 Revoked { id: RequestId },
+    /// More credit, unasked.
+    10 Grant { class: Class, credit: Credit },
+    /// The next message needs an envelope and this much payload credit.
+    11 Want { class: Class, payload_bytes: u64 },
+    /// Answers `Want` with more credit, and says whether that is now enough.
+    12 Supply { class: Class, credit: Credit, enough: bool },
+    /// Asks for all unspent credit beyond this.
+    13 Recall { class: Class, keep: Credit },
+    /// Answers `Recall`.
+    14 Return { class: Class, credit: Credit },
+    /// The sender holds messages for lack of credit. Repeated when it cancels one of them.
+    15 Held { class: Class },
+    /// It holds none any more.
+    16 Drained { class: Class },
+    /// The receiver wants a held message that fits this subject.
+    17 Seek { subject: Subject },
+    /// It no longer does.
+    18 Forget { subject: Subject },
+    /// It wants none of the subjects that it has named.
+    19 ForgetAll { class: Class },
+    /// The earliest held message that fits a sought subject, after `epoch` frames of `Seek`.
+    20 Offer { id: RequestId, envelope: Envelope, epoch: u64 },
+    /// Answers `Offer`. An accepted message goes on as if it had been announced.
+    21 Answer { class: Class, accepted: bool },
+    /// Asks for a sign of life.
+    22 Ping,
+    /// A sign of life.
+    23 Pong,
+    /// This rank went away without closing.
+    24 Lost { rank: Rank },
+    /// Every rank after the sender and before this one, counting round the ring, is gone.
+    25 Watching { rank: Rank },
+    /// The sender matches no more messages.
+    26 Closing,
+    /// The sender's last frame.
+    27 Closed,
+}
+
+impl Frame {
+    /// Takes one frame from the front of `input`, or nothing if it ends too soon.
+    pub fn decode(input: &mut &[u8]) -> Result<Option<Frame>, Violation> {
+        let mut rest = *input;
+        match Frame::get(&mut rest) {
+            Ok(frame) => {
+                *input = rest;
+                Ok(Some(frame))
+            }
+            Err(Stop::Short) => Ok(None),
+            Err(Stop::Invalid(what)) => Err(Violation(what)),
+        }
+    }
+
+    /// How many bytes of payload follow the frame.
+    pub fn payload_bytes(&self) -> u64 {
+        match self {
+            Frame::Eager { envelope } => envelope.len_bytes,
+            Frame::Data { len_bytes, .. } => u64::from(*len_bytes),
+            _ => 0,
+        }
+    }
+}
+
+/// The header of one piece of a cleared payload on a bulk lane.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Chunk {
+    /// The send that it belongs to.
+    pub id: RequestId,
+    /// Where it starts in the payload.
+    pub offset_bytes: u64,
+    /// How many bytes follow.
+    pub len_bytes: u32,
+    /// The lane may read the sender's buffer until the receiver has these bytes.
+    pub lent: bool,
+}
+
+impl Chunk {
+    /// The header's bytes.
+    pub fn encode(&self) -> [u8; CHUNK_HEADER_BYTES] {
+        let mut header = [0; CHUNK_HEADER_BYTES];
+        let out = &mut &mut header[..];
+        self.id.put(out);
+        self.offset_bytes.put(out);
+        self.len_bytes.put(out);
+        self.lent.put(out);
+        header
+    }
+
+    /// Reads a header. The endpoint checks its range.
+    pub fn decode(header: &[u8; CHUNK_HEADER_BYTES]) -> Result<Chunk, Violation> {
+        fn get(input: &mut &[u8]) -> Result<Chunk, Stop> {
+            Ok(Chunk {
+                id: Field::get(input)?,
+                offset_bytes: Field::get(input)?,
+                len_bytes: Field::get(input)?,
+                lent: Field::get(input)?,
+            })
+        }
+        get(&mut &header[..]).map_err(|_| Violation("a malformed chunk header"))
+    }
+}
+
+enum Stop {
+    Short,
+    Invalid(&'static str),
+}
+
+impl From<bytes::TryGetError> for Stop {
+    fn from(_: bytes::TryGetError) -> Stop {
+        Stop::Short
+    }
+}
+
+trait Field: Sized {
+    fn put(&self, out: &mut impl BufMut);
+    fn get(input: &mut &[u8]) -> Result<Self, Stop>;
+}
+
+impl Field for u32 {
+    fn put(&self, out: &mut impl BufMut) {
+        out.put_u32_le(*self);
+    }
+    fn get(input: &mut &[u8]) -> Result<Self, Stop> {
+        Ok(input.try_get_u32_le()?)
+    }
+}
+
+impl Field for u64 {
+    fn put(&self, out: &mut impl BufMut) {
+        out.put_u64_le(*self);
+    }
+    fn get(input: &mut &[u8]) -> Result<Self, Stop> {
+        Ok(input.try_get_u64_le()?)
+    }
+}
+
+impl Field for bool {
+    fn put(&self, out: &mut impl BufMut) {
+        out.put_u8(u8::from(*self));
+    }
+    fn get(input: &mut &[u8]) -> Result<Self, Stop> {
+        match input.try_get_u8()? {
+            0 => Ok(false),
+            1 => Ok(true),
+            _ => Err(Stop::Invalid("a flag that is neither 0 nor 1")),
+        }
+    }
+}
+
+impl Field for Class {
+    fn put(&self, out: &mut impl BufMut) {
+        (*self == Class::Collective).put(out);
+    }
+    fn get(input: &mut &[u8]) -> Result<Self, Stop> {
+        Ok(Class::ALL[usize::from(bool::get(input)?)])
+    }
+}
+
+impl Field for RequestId {
+    fn put(&self, out: &mut impl BufMut) {
+        self.0.put(out);
+    }
+    fn get(input: &mut &[u8]) -> Result<Self, Stop> {
+        u64::get(input).map(RequestId)
+    }
+}
+
+impl Field for Credit {
+    fn put(&self, out: &mut impl BufMut) {
+        self.payload_bytes.put(out);
+        self.envelopes.put(out);
+    }
+    fn get(input: &mut &[u8]) -> Result<Self, Stop> {
+        Ok(Credit { payload_bytes: Field::get(input)?, envelopes: Field::get(input)? })
+    }
+}
+
+impl Field for Subject {
+    fn put(&self, out: &mut impl BufMut) {
+        self.context.0.put(out);
+        self.tag.is_some().put(out);
+        if let Some(tag) = self.tag {
+            tag.put(out);
+        }
+    }
+    fn get(input: &mut &[u8]) -> Result<Self, Stop> {
+        let context = Context(Field::get(input)?);
+        let tag = if bool::get(input)? { Some(Field::get(input)?) } else { None };
+        Ok(Subject { context, tag })
+    }
+}
+
+impl Field for Envelope {
+    fn put(&self, out: &mut impl BufMut) {
+        self.context.0.put(out);
+        self.tag.put(out);
+        self.len_bytes.put(out);
+        if self.context.class() == Class::Collective {
+            out.put_u128_le(self.signature);
+        }
+    }
+    fn get(input: &mut &[u8]) -> Result<Self, Stop> {
+        let context = Context(Field::get(input)?);
+        let (tag, len_bytes) = (Field::get(input)?, Field::get(input)?);
+        let signature = match context.class() {
+            Class::User => 0,
+            Class::Collective => input.try_get_u128_le()?,
+        };
+        Ok(Envelope { context, tag, len_bytes, signature })
+    }
+}

@@ -1,0 +1,118 @@
+//! The matched receives from one peer whose payloads are still to come.
+
+use crate::action::Actions;
+use crate::outgoing::INLINE_BYTES;
+use crate::{Action, Arrival, Chunk, Failure, Frame, Map, RequestId, Violation};
+
+/// Transfers are named by the sender's request.
+#[derive(Default)]
+pub(crate) struct Incoming {
+    transfers: Map<RequestId, Transfer>,
+}
+
+struct Transfer {
+    receive: RequestId,
+    arrival: Arrival,
+    cleared_bytes: u64,
+    /// The sum of the chunks whose headers have come.
+    begun_bytes: u64,
+    received_bytes: u64,
+    lent: bool,
+}
+
+impl Incoming {
+    pub(crate) fn start(
+        &mut self,
+        id: RequestId,
+        receive: RequestId,
+        arrival: Arrival,
+        actions: &mut Actions,
+    ) {
+        let cleared_bytes = arrival.envelope.len_bytes;
+        let transfer =
+            Transfer { receive, arrival, cleared_bytes, begun_bytes: 0, received_bytes: 0, lent: false };
+        self.transfers.insert(id, transfer);
+        if arrival.envelope.len_bytes > INLINE_BYTES {
+            actions.push(Action::Expect(receive));
+        }
+        actions.transmit(arrival.source, Frame::Clear { id, up_to_bytes: cleared_bytes });
+    }
+
+    /// Ends a transfer whose payload comes on the control lane, and says whose it is.
+    pub(crate) fn handle_data(
+        &mut self,
+        id: RequestId,
+        len_bytes: u32,
+    ) -> Result<(RequestId, Arrival), Violation> {
+        let len_bytes = u64::from(len_bytes);
+        let whole = |transfer: &Transfer| {
+            transfer.arrival.envelope.len_bytes == len_bytes && len_bytes <= INLINE_BYTES
+        };
+        self.take_if(id, whole).ok_or(Violation("it sent a payload that was not cleared"))
+    }
+
+    /// Checks a chunk's range, and returns the receive that it is for.
+    pub(crate) fn handle_chunk_header(&mut self, chunk: &Chunk) -> Result<RequestId, Violation> {
+        let len_bytes = u64::from(chunk.len_bytes);
+        let fits = |transfer: &&mut Transfer| {
+            len_bytes > 0
+                && transfer.arrival.envelope.len_bytes > INLINE_BYTES
+                && chunk.offset_bytes.max(transfer.begun_bytes).saturating_add(len_bytes)
+                    <= transfer.cleared_bytes
+        };
+        let transfer = self.transfers.get_mut(&chunk.id).filter(fits);
+        let transfer = transfer.ok_or(Violation("it sent a chunk that was not cleared"))?;
+        transfer.begun_bytes += len_bytes;
+        transfer.lent |= chunk.lent;
+        Ok(transfer.receive)
+    }
+
+    pub(crate) fn handle_chunk_received(&mut self, chunk: &Chunk, actions: &mut Actions) {
+        let transfer = self.transfers.get_mut(&chunk.id).expect("a transfer outlives its chunks");
+        transfer.received_bytes += u64::from(chunk.len_bytes);
+        if !transfer.is_whole() {
+            return;
+        }
+        if transfer.lent {
+            // Had the send failed meanwhile, its pages might have been overwritten before we read them.
+            actions.transmit(transfer.arrival.source, Frame::Read { id: chunk.id });
+        } else {
+            actions.push(Action::Received(transfer.receive, transfer.arrival));
+            self.transfers.remove(&chunk.id);
+        }
+    }
+
+    pub(crate) fn handle_confirm(&mut self, id: RequestId, actions: &mut Actions) -> Result<(), Violation> {
+        let read = self.take_if(id, |transfer| transfer.lent && transfer.is_whole());
+        let (receive, arrival) = read.ok_or(Violation("it confirmed pages that were not read"))?;
+        actions.push(Action::Received(receive, arrival));
+        Ok(())
+    }
+
+    pub(crate) fn fail_all(self, failure: &Failure, actions: &mut Actions) {
+        self.transfers.into_values().for_each(|transfer| actions.fail(transfer.receive, failure.clone()));
+    }
+
+    pub(crate) fn contains(&self, id: RequestId) -> bool {
+        self.transfers.contains_key(&id)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.transfers.is_empty()
+    }
+
+    fn take_if(
+        &mut self,
+        id: RequestId,
+        allowed: impl FnOnce(&Transfer) -> bool,
+    ) -> Option<(RequestId, Arrival)> {
+        self.transfers.get(&id).filter(|transfer| allowed(transfer))?;
+        self.transfers.remove(&id).map(|transfer| (transfer.receive, transfer.arrival))
+    }
+}
+
+impl Transfer {
+    fn is_whole(&self) -> bool {
+        self.received_bytes == self.arrival.envelope.len_bytes
+    }
+}

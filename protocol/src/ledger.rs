@@ -1,0 +1,155 @@
+//! The receiver's side of flow control: one pool of credit per class, lent out to peers.
+//!
+//! Every unit is free, unspent at a peer, or paying for a buffered message, so buffered messages never
+//! exceed the pool. The rest is policy, which only affects speed: a peer with no credit is served by seek.
+
+use crate::action::Actions;
+use crate::{Class, Credit, Frame, Map, Rank, Violation};
+
+/// What the budget is charged for one unexpected message, its payload aside: the entry, its share of the
+/// hash tables at their emptiest, and the allocator's header.
+pub const ENTRY_BYTES: u64 = 512;
+
+/// The most that a peer starts with. Its window grows when it asks.
+const FIRST_WINDOW: Credit = Credit { payload_bytes: 512 << 10, envelopes: 512 };
+
+pub(crate) struct Ledger {
+    class: Class,
+    total: Credit,
+    free: Credit,
+    first_window: Credit,
+    accounts: Map<Rank, Account>,
+}
+
+#[derive(Default)]
+struct Account {
+    /// Granted and not seen spent: at the peer, or on the way in either direction.
+    unspent: Credit,
+    buffered: Credit,
+    /// What `unspent` and `buffered` are topped up to.
+    window: Credit,
+    recalled: bool,
+}
+
+impl Ledger {
+    /// Collectives get a quarter of the budget, and within a class entries get a quarter.
+    pub(crate) fn new(class: Class, budget_bytes: u64, ranks: u32) -> Ledger {
+        let share_bytes = match class {
+            Class::User => budget_bytes - budget_bytes / 4,
+            Class::Collective => budget_bytes / 4,
+        };
+        let envelopes = share_bytes / 4 / ENTRY_BYTES;
+        let total = Credit { payload_bytes: share_bytes - envelopes * ENTRY_BYTES, envelopes };
+        // Half the pool stays free even if every rank connects and never sends.
+        let first_window = total.map(|all| all / (2 * u64::from(ranks))).min(FIRST_WINDOW);
+        Ledger { class, total, free: total, first_window, accounts: Map::default() }
+    }
+
+    pub(crate) fn open(&mut self, peer: Rank, actions: &mut Actions) {
+        let account = self.accounts.entry(peer).or_default();
+        account.window = self.first_window;
+        let credit = account.top_up(&mut self.free);
+        actions.transmit(peer, Frame::Grant { class: self.class, credit });
+    }
+
+    /// Takes back the peer's unspent credit. Its buffered messages go on paying until they are released.
+    pub(crate) fn close(&mut self, peer: Rank) {
+        if let Some(account) = self.accounts.remove(&peer) {
+            self.free += account.unspent;
+        }
+    }
+
+    pub(crate) fn check(&mut self, peer: Rank, cost: Credit) -> Result<(), Violation> {
+        self.paying(peer, cost).map(drop)
+    }
+
+    /// Books a message that has arrived.
+    pub(crate) fn charge(&mut self, peer: Rank, cost: Credit) -> Result<(), Violation> {
+        let account = self.paying(peer, cost)?;
+        account.unspent -= cost;
+        account.buffered += cost;
+        Ok(())
+    }
+
+    /// Books a message that this rank sends to itself, if that leaves half the pool to others.
+    pub(crate) fn charge_local(&mut self, cost: Credit) -> bool {
+        let affordable = self.free.covers(cost + self.total.map(|all| all / 2));
+        if affordable {
+            self.free -= cost;
+        }
+        affordable
+    }
+
+    /// Frees what a message cost, and tops its sender up once that is worth a frame.
+    pub(crate) fn release(&mut self, peer: Rank, cost: Credit, actions: &mut Actions) {
+        self.free += cost;
+        let Some(account) = self.accounts.get_mut(&peer) else { return };
+        account.buffered -= cost;
+        let room = account.room(self.free);
+        let worthwhile = account.window.min(account.ceiling(self.free)).map(|window| (window / 4).max(1));
+        if room.payload_bytes >= worthwhile.payload_bytes || room.envelopes >= worthwhile.envelopes {
+            let credit = account.top_up(&mut self.free);
+            actions.transmit(peer, Frame::Grant { class: self.class, credit });
+        }
+    }
+
+    /// Widens the window of a peer that has run short, and answers it.
+    pub(crate) fn handle_want(&mut self, peer: Rank, payload_bytes: u64, actions: &mut Actions) {
+        let Some(account) = self.accounts.get_mut(&peer) else { return };
+        let need = Credit::of_message(payload_bytes);
+        let widen = |window: u64, short: u64| if short == 0 { window } else { window.saturating_mul(4) };
+        let lacking = need - account.unspent;
+        account.window = (account.window.zip(lacking, widen) + lacking).min(account.ceiling(self.free));
+        let credit = account.top_up(&mut self.free);
+        let (enough, buffered) = (account.unspent.covers(need), account.buffered);
+        actions.transmit(peer, Frame::Supply { class: self.class, credit, enough });
+
+        // If its own backlog is not what fills the pool, idle credit elsewhere may be.
+        let fair = self.total.map(|all| all / (2 * self.accounts.len() as u64));
+        if !enough && fair.covers(buffered) {
+            self.recall_beyond(fair, peer, actions);
+        }
+    }
+
+    pub(crate) fn handle_return(&mut self, peer: Rank, credit: Credit) -> Result<(), Violation> {
+        let account = self.paying(peer, credit)?;
+        account.unspent -= credit;
+        account.recalled = false;
+        self.free += credit;
+        Ok(())
+    }
+
+    fn recall_beyond(&mut self, keep: Credit, needy: Rank, actions: &mut Actions) {
+        for (&peer, account) in &mut self.accounts {
+            if peer != needy && !account.recalled && !keep.covers(account.unspent) {
+                account.recalled = true;
+                account.window = account.window.min(keep);
+                actions.transmit(peer, Frame::Recall { class: self.class, keep });
+            }
+        }
+    }
+
+    fn paying(&mut self, peer: Rank, cost: Credit) -> Result<&mut Account, Violation> {
+        let account = self.accounts.get_mut(&peer).filter(|account| account.unspent.covers(cost));
+        account.ok_or(Violation("it used credit that it did not have"))
+    }
+}
+
+impl Account {
+    /// The most that it may hold: two thirds of what the others do not. However many peers are greedy, they
+    /// settle at equal shares, and one more finds something free.
+    fn ceiling(&self, free: Credit) -> Credit {
+        (self.unspent + self.buffered + free).map(|available| available - available / 3)
+    }
+
+    fn room(&self, free: Credit) -> Credit {
+        self.window.min(self.ceiling(free)) - self.unspent - self.buffered
+    }
+
+    fn top_up(&mut self, free: &mut Credit) -> Credit {
+        let credit = self.room(*free);
+        *free -= credit;
+        self.unspent += credit;
+        credit
+    }
+}

@@ -1,0 +1,122 @@
+//! The two sides of MPI's matching rule: requests that wait for a message, and messages that wait for a
+//! request. Neither costs more for the unrelated entries that it holds.
+
+use crate::chains::{Chains, Keyed};
+use crate::{Arrival, Credit, Envelope, Pattern, RequestId};
+
+/// What a request does with the message that fits it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Intent {
+    /// Takes it into a buffer of this many bytes.
+    Receive(u64),
+    /// Takes it out of matching, for a buffer that is named later.
+    Claim,
+    /// Reports it, and leaves it.
+    Probe,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Posting {
+    pub(crate) request: RequestId,
+    pub(crate) pattern: Pattern,
+    pub(crate) intent: Intent,
+    /// Decides between postings of different patterns that fit one message.
+    pub(crate) number: u64,
+}
+
+impl Posting {
+    /// Whether it has a buffer with room for the message.
+    pub(crate) fn takes(&self, envelope: &Envelope) -> bool {
+        matches!(self.intent, Intent::Receive(capacity_bytes) if capacity_bytes >= envelope.len_bytes)
+    }
+}
+
+impl Keyed<1> for Posting {
+    type Key = Pattern;
+    fn keys(&self) -> [Pattern; 1] {
+        [self.pattern]
+    }
+}
+
+/// Requests that wait for a message.
+#[derive(Default)]
+pub(crate) struct Posted {
+    postings: Chains<Posting, 1>,
+    /// Spares the look-ups for kinds of pattern that the program does not use.
+    count_by_kind: [usize; 4],
+    next_number: u64,
+}
+
+impl Posted {
+    pub(crate) fn push(&mut self, request: RequestId, pattern: Pattern, intent: Intent) -> usize {
+        self.count_by_kind[pattern.kind()] += 1;
+        self.next_number += 1;
+        self.postings.push(Posting { request, pattern, intent, number: self.next_number })
+    }
+
+    /// The oldest posting that the message fits.
+    pub(crate) fn find(&self, arrival: &Arrival) -> Option<(usize, &Posting)> {
+        let patterns = arrival.patterns();
+        (0..4)
+            .filter(|&kind| self.count_by_kind[kind] > 0)
+            .filter_map(|kind| self.postings.first(&patterns[kind]))
+            .min_by_key(|(_, posting)| posting.number)
+    }
+
+    pub(crate) fn remove(&mut self, index: usize) -> Posting {
+        let posting = self.postings.remove(index);
+        self.count_by_kind[posting.pattern.kind()] -= 1;
+        posting
+    }
+
+    pub(crate) fn holds(&self, index: usize, request: RequestId) -> bool {
+        self.postings.get(index).is_some_and(|posting| posting.request == request)
+    }
+
+    /// The oldest posting with exactly this pattern.
+    pub(crate) fn first(&self, pattern: &Pattern) -> Option<usize> {
+        self.postings.first(pattern).map(|(index, _)| index)
+    }
+
+    pub(crate) fn has(&self, pattern: &Pattern) -> bool {
+        self.first(pattern).is_some()
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (usize, &Posting)> {
+        self.postings.iter()
+    }
+}
+
+/// A message that has no buffer yet.
+pub(crate) struct Message {
+    pub(crate) arrival: Arrival,
+    pub(crate) body: Body,
+    /// What it takes from the memory budget while it waits.
+    pub(crate) cost: Credit,
+}
+
+pub(crate) enum Body {
+    Buffered(Vec<u8>),
+    /// Still in the buffer of this send, which may be one of our own.
+    AtSender(RequestId),
+}
+
+impl Message {
+    /// The send that still has the payload.
+    pub(crate) fn send(&self) -> Option<RequestId> {
+        match self.body {
+            Body::Buffered(_) => None,
+            Body::AtSender(send) => Some(send),
+        }
+    }
+}
+
+impl Keyed<4> for Message {
+    type Key = Pattern;
+    fn keys(&self) -> [Pattern; 4] {
+        self.arrival.patterns()
+    }
+}
+
+/// Messages that wait for a request, each under the four patterns that it fits.
+pub(crate) type Unexpected = Chains<Message, 4>;

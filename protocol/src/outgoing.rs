@@ -1,0 +1,152 @@
+//! The announced sends to one peer, from the announcement to the last chunk.
+
+use std::collections::VecDeque;
+
+use crate::action::Actions;
+use crate::{Action, Chunk, Failure, Frame, Map, Rank, RequestId, Violation};
+
+/// A cleared payload up to this length stays on the control lane, where no other thread has to wake for it.
+pub(crate) const INLINE_BYTES: u64 = 16 << 10;
+
+pub(crate) struct Outgoing {
+    peer: Rank,
+    transfers: Map<RequestId, Transfer>,
+    /// Transfers with cleared bytes left. They take turns, so a short one never waits for a long one.
+    turns: VecDeque<RequestId>,
+}
+
+#[derive(Default)]
+struct Transfer {
+    len_bytes: u64,
+    stage: Stage,
+    cleared_bytes: u64,
+    dispatched_bytes: u64,
+    sent_bytes: u64,
+    lent: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Stage {
+    #[default]
+    Announced,
+    Revoking,
+    Matched,
+}
+
+impl Outgoing {
+    pub(crate) fn new(peer: Rank) -> Outgoing {
+        Outgoing { peer, transfers: Map::default(), turns: VecDeque::new() }
+    }
+
+    pub(crate) fn insert(&mut self, id: RequestId, len_bytes: u64) {
+        self.transfers.insert(id, Transfer { len_bytes, ..Transfer::default() });
+    }
+
+    /// Asks the receiver to forget a message, unless it is known to be matched.
+    pub(crate) fn revoke(&mut self, id: RequestId, actions: &mut Actions) {
+        if let Some(transfer) = self.transfers.get_mut(&id)
+            && transfer.stage == Stage::Announced
+        {
+            transfer.stage = Stage::Revoking;
+            actions.transmit(self.peer, Frame::Revoke { id });
+        }
+    }
+
+    pub(crate) fn handle_revoked(&mut self, id: RequestId, actions: &mut Actions) -> Result<(), Violation> {
+        self.take_if(id, |transfer| transfer.stage == Stage::Revoking, "it revoked a message unasked")?;
+        actions.fail(id, Failure::Cancelled);
+        Ok(())
+    }
+
+    pub(crate) fn handle_skip(&mut self, id: RequestId, actions: &mut Actions) -> Result<(), Violation> {
+        self.take_if(id, |transfer| transfer.stage != Stage::Matched, "it skipped no waiting message")?;
+        actions.push(Action::Sent(id));
+        Ok(())
+    }
+
+    pub(crate) fn handle_clear(
+        &mut self,
+        id: RequestId,
+        up_to_bytes: u64,
+        actions: &mut Actions,
+    ) -> Result<(), Violation> {
+        let transfer = self.transfers.get_mut(&id);
+        let transfer = transfer
+            .filter(|transfer| (transfer.cleared_bytes..=transfer.len_bytes).contains(&up_to_bytes))
+            .ok_or(Violation("it cleared bytes that were not announced"))?;
+        let had_turn = transfer.dispatched_bytes < transfer.cleared_bytes;
+        transfer.stage = Stage::Matched;
+        transfer.cleared_bytes = up_to_bytes;
+        if transfer.len_bytes <= INLINE_BYTES {
+            if up_to_bytes == transfer.len_bytes {
+                self.transfers.remove(&id);
+                let data = Frame::Data { id, len_bytes: up_to_bytes as u32 };
+                actions.push(Action::TransmitLast(self.peer, data, id));
+            }
+        } else if !had_turn && transfer.dispatched_bytes < up_to_bytes {
+            self.turns.push_back(id);
+            actions.push(Action::Stream(self.peer, id));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn poll_chunk(&mut self, max_bytes: u32, lend: impl FnOnce(&Chunk) -> bool) -> Option<Chunk> {
+        let id = self.turns.pop_front()?;
+        let transfer = self.transfers.get_mut(&id).expect("a transfer with a turn has not ended");
+        let offset_bytes = transfer.dispatched_bytes;
+        let len_bytes = (transfer.cleared_bytes - offset_bytes).min(u64::from(max_bytes));
+        let mut chunk = Chunk { id, offset_bytes, len_bytes: len_bytes as u32, lent: false };
+        chunk.lent = lend(&chunk);
+        transfer.lent |= chunk.lent;
+        transfer.dispatched_bytes += len_bytes;
+        if transfer.dispatched_bytes < transfer.cleared_bytes {
+            self.turns.push_back(id);
+        }
+        Some(chunk)
+    }
+
+    pub(crate) fn handle_chunk_sent(&mut self, chunk: &Chunk, actions: &mut Actions) {
+        // `Read` can overtake this report, and end the transfer first.
+        let Some(transfer) = self.transfers.get_mut(&chunk.id) else { return };
+        transfer.sent_bytes += u64::from(chunk.len_bytes);
+        if transfer.sent_bytes == transfer.len_bytes && !transfer.lent {
+            self.transfers.remove(&chunk.id);
+            actions.push(Action::Sent(chunk.id));
+        }
+    }
+
+    pub(crate) fn handle_read(&mut self, id: RequestId, actions: &mut Actions) -> Result<(), Violation> {
+        let all_lent_out =
+            |transfer: &Transfer| transfer.lent && transfer.dispatched_bytes == transfer.len_bytes;
+        self.take_if(id, all_lent_out, "it acknowledged pages that were not lent")?;
+        actions.push(Action::TransmitLast(self.peer, Frame::Confirm { id }, id));
+        Ok(())
+    }
+
+    pub(crate) fn fail_unmatched(&mut self, failure: &Failure, actions: &mut Actions) {
+        for (id, _) in self.transfers.extract_if(|_, transfer| transfer.stage != Stage::Matched) {
+            actions.fail(id, failure.clone());
+        }
+    }
+
+    pub(crate) fn fail_all(self, failure: &Failure, actions: &mut Actions) {
+        self.transfers.into_keys().for_each(|id| actions.fail(id, failure.clone()));
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.transfers.is_empty()
+    }
+
+    fn take_if(
+        &mut self,
+        id: RequestId,
+        allowed: impl FnOnce(&Transfer) -> bool,
+        otherwise: &'static str,
+    ) -> Result<(), Violation> {
+        if !self.transfers.get(&id).is_some_and(allowed) {
+            return Err(Violation(otherwise));
+        }
+        self.transfers.remove(&id);
+        Ok(())
+    }
+}

@@ -1,0 +1,112 @@
+//! What an endpoint knows of each other rank.
+
+use std::sync::Arc;
+
+use crate::action::Actions;
+use crate::backlog::Backlog;
+use crate::incoming::Incoming;
+use crate::outgoing::Outgoing;
+use crate::{Class, Failure, Rank};
+
+/// Small, because there is one for every rank of the job.
+#[derive(Default)]
+pub(crate) enum Standing {
+    #[default]
+    Untouched,
+    Active(Box<Peer>),
+    Gone(Exit),
+}
+
+/// How a rank went away.
+#[derive(Clone)]
+pub(crate) enum Exit {
+    Closed,
+    /// It was gone before first contact, and may well have closed properly.
+    Unwitnessed(Arc<str>),
+    Lost(Arc<str>),
+}
+
+/// A rank to which a control lane is open, or being opened.
+pub(crate) struct Peer {
+    pub(crate) voice: Voice,
+    pub(crate) farewell: Farewell,
+    pub(crate) backlogs: [Backlog; 2],
+    pub(crate) outgoing: Outgoing,
+    pub(crate) incoming: Incoming,
+    /// Ticks since its last byte.
+    pub(crate) silent_ticks: u32,
+}
+
+/// Our side of the conversation.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Voice {
+    Dialing,
+    Speaking,
+    SaidClosed,
+    HungUp,
+}
+
+/// How far the peer has come in closing.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Farewell {
+    None,
+    Closing,
+    Closed,
+}
+
+impl Standing {
+    pub(crate) fn active(&mut self) -> Option<&mut Peer> {
+        match self {
+            Standing::Active(peer) => Some(peer),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn is_gone(&self) -> bool {
+        matches!(self, Standing::Gone(_))
+    }
+
+    pub(crate) fn is_speaking(&self) -> bool {
+        matches!(self, Standing::Active(peer) if peer.voice == Voice::Speaking)
+    }
+}
+
+impl Exit {
+    pub(crate) fn failure(&self, rank: Rank) -> Failure {
+        match self {
+            Exit::Closed => Failure::PeerClosed(rank),
+            Exit::Unwitnessed(reason) | Exit::Lost(reason) => Failure::PeerLost(rank, reason.clone()),
+        }
+    }
+}
+
+impl Peer {
+    pub(crate) fn new(rank: Rank) -> Box<Peer> {
+        Box::new(Peer {
+            voice: Voice::Dialing,
+            farewell: Farewell::None,
+            backlogs: Class::ALL.map(|class| Backlog::new(rank, class)),
+            outgoing: Outgoing::new(rank),
+            incoming: Incoming::default(),
+            silent_ticks: 0,
+        })
+    }
+
+    pub(crate) fn fail_unmatched_sends(&mut self, failure: &Failure, actions: &mut Actions) {
+        for backlog in &mut self.backlogs {
+            backlog.fail(failure, actions);
+        }
+        self.outgoing.fail_unmatched(failure, actions);
+    }
+
+    pub(crate) fn fail_everything(mut self, failure: &Failure, actions: &mut Actions) {
+        self.fail_unmatched_sends(failure, actions);
+        self.outgoing.fail_all(failure, actions);
+        self.incoming.fail_all(failure, actions);
+    }
+
+    /// Whether nothing is on its way in either direction.
+    pub(crate) fn is_quiet(&self) -> bool {
+        self.backlogs.iter().all(Backlog::is_empty) && self.outgoing.is_empty() && self.incoming.is_empty()
+    }
+}

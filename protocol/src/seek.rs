@@ -1,0 +1,158 @@
+//! The receiver's side of seek: telling peers that hold messages which of them are wanted.
+//!
+//! A sender offers the earliest held message that fits any subject it has been told. So if a receive's
+//! subject was known to it then, no earlier held message fits that receive, and taking the offer keeps the
+//! order of an unbounded matcher. Epochs, which count `Seek` frames, say what it had been told.
+
+use std::collections::VecDeque;
+
+use crate::action::Actions;
+use crate::{Arrival, Class, Envelope, Frame, Map, Pattern, Rank, Set, Subject};
+
+/// How many patterns of unsuccessful non-blocking probes are remembered, and as many answers per peer.
+const MAX_SCOUTS: usize = 1024;
+
+/// The seeks of one class.
+#[derive(Default)]
+pub(crate) struct Seeks {
+    holders: Map<Rank, Holder>,
+    /// `Seek` frames sent to each peer, over all the times that it has held messages.
+    epochs: Map<Rank, u64>,
+    /// A non-blocking probe leaves its pattern here, so that a later one can succeed.
+    scouts: Set<Pattern>,
+    scouts_by_age: VecDeque<Pattern>,
+}
+
+#[derive(Default)]
+struct Holder {
+    /// The subjects that it has been told, each with the epoch that told it.
+    told: Map<Subject, u64>,
+    /// Held messages that were offered and left: the earliest for each subject.
+    sightings: Map<Subject, Envelope>,
+}
+
+impl Seeks {
+    pub(crate) fn is_idle(&self) -> bool {
+        self.holders.is_empty()
+    }
+
+    /// Notes that a peer holds messages, and returns whether that is news.
+    pub(crate) fn handle_held(&mut self, peer: Rank) -> bool {
+        let news = !self.holders.contains_key(&peer);
+        self.holders.entry(peer).or_default().sightings.clear();
+        news
+    }
+
+    pub(crate) fn handle_drained(&mut self, peer: Rank, class: Class, actions: &mut Actions) {
+        if self.holders.remove(&peer).is_some() {
+            actions.transmit(peer, Frame::ForgetAll { class });
+        }
+    }
+
+    pub(crate) fn remove(&mut self, peer: Rank) {
+        self.holders.remove(&peer);
+        self.epochs.remove(&peer);
+    }
+
+    /// Tells every holder that the pattern admits.
+    pub(crate) fn seek(&mut self, pattern: Pattern, actions: &mut Actions) {
+        let subject = pattern.subject;
+        let epochs = &mut self.epochs;
+        for_each_holder(&mut self.holders, pattern, |peer, holder| {
+            holder.told.entry(subject).or_insert_with(|| {
+                actions.transmit(peer, Frame::Seek { subject });
+                let epoch = epochs.entry(peer).or_default();
+                *epoch += 1;
+                *epoch
+            });
+        });
+    }
+
+    /// Takes a pattern back, from the holders for which no scout and nothing `posted` has its subject.
+    pub(crate) fn forget(
+        &mut self,
+        pattern: Pattern,
+        posted: impl Fn(&Pattern) -> bool,
+        actions: &mut Actions,
+    ) {
+        let subject = pattern.subject;
+        let wanted = |source| {
+            let pattern = Pattern { source, subject };
+            posted(&pattern) || self.scouts.contains(&pattern)
+        };
+        for_each_holder(&mut self.holders, pattern, |peer, holder| {
+            if !wanted(Some(peer)) && !wanted(None) && holder.told.remove(&subject).is_some() {
+                actions.transmit(peer, Frame::Forget { subject });
+            }
+        });
+    }
+
+    /// Whether the peer knew of a subject, without a break since, when it made an offer in `epoch`.
+    pub(crate) fn knew(&self, peer: Rank, subject: &Subject, epoch: u64) -> bool {
+        self.holders.get(&peer).and_then(|holder| holder.told.get(subject)).is_some_and(|&told| told <= epoch)
+    }
+
+    /// Keeps seeking a pattern until a message fits it. Returns the scout that had to make room.
+    pub(crate) fn scout(&mut self, pattern: Pattern, actions: &mut Actions) -> Option<Pattern> {
+        if !self.scouts.insert(pattern) {
+            return None;
+        }
+        self.scouts_by_age.push_back(pattern);
+        self.seek(pattern, actions);
+        if self.scouts_by_age.len() <= MAX_SCOUTS {
+            return None;
+        }
+        self.scouts_by_age.pop_front().filter(|oldest| self.scouts.remove(oldest))
+    }
+
+    pub(crate) fn dismiss_scout(&mut self, pattern: &Pattern) {
+        self.scouts.remove(pattern);
+    }
+
+    pub(crate) fn scouts(&self) -> impl Iterator<Item = Pattern> {
+        self.scouts.iter().copied()
+    }
+
+    pub(crate) fn record_sighting(&mut self, arrival: &Arrival, subject: Subject) {
+        let Some(holder) = self.holders.get_mut(&arrival.source) else { return };
+        if holder.sightings.len() >= MAX_SCOUTS {
+            holder.sightings.clear();
+        }
+        holder.sightings.insert(subject, arrival.envelope);
+    }
+
+    /// Drops the sightings that a message may have been, now that it has left its sender.
+    pub(crate) fn drop_sightings(&mut self, arrival: &Arrival) {
+        let Some(holder) = self.holders.get_mut(&arrival.source) else { return };
+        for subject in arrival.envelope.subjects() {
+            if holder.sightings.get(&subject).is_some_and(|seen| seen.tag == arrival.envelope.tag) {
+                holder.sightings.remove(&subject);
+            }
+        }
+    }
+
+    /// A held message that fits the pattern and is still `available`.
+    pub(crate) fn sighting(
+        &mut self,
+        pattern: Pattern,
+        available: impl Fn(&Arrival) -> bool,
+    ) -> Option<Arrival> {
+        let mut found = None;
+        for_each_holder(&mut self.holders, pattern, |source, holder| {
+            let seen = holder.sightings.get(&pattern.subject).map(|&envelope| Arrival { source, envelope });
+            found = found.or(seen.filter(&available));
+        });
+        found
+    }
+}
+
+fn for_each_holder(
+    holders: &mut Map<Rank, Holder>,
+    pattern: Pattern,
+    mut visit: impl FnMut(Rank, &mut Holder),
+) {
+    match pattern.source {
+        Some(peer) => holders.get_mut(&peer).into_iter().for_each(|holder| visit(peer, holder)),
+        None => holders.iter_mut().for_each(|(&peer, holder)| visit(peer, holder)),
+    }
+}
