@@ -2,10 +2,26 @@
 //!
 //! This crate serves the `ringway` crate, and its interface may change with any release.
 
+mod backend;
+mod bulk;
+mod fork;
+mod network;
 pub mod placement;
-pub mod probe;
+mod pool;
+mod region;
 mod route;
+mod sys;
+mod system;
 pub mod tcp;
+pub mod thread;
 
+pub use backend::{Backend, Completion, Epoll, Event, Operation, RingFeatures, Token, Uring};
+pub use bulk::{BulkReceiver, BulkSender, Departed, Reception, Way, WayPolicy};
+pub use fork::{Lineage, Unshared};
+pub use network::{Bell, Handle, Health, Listener, Network, Poller, Ready, Socket};
+pub use pool::{Pool, PoolBuffer};
+pub use region::Region;
 pub use route::Route;
+pub use system::{EventBell, SystemNetwork, is_out_of_descriptors};
 pub use tcp::TcpOptions;
+pub mod probe;

@@ -1,0 +1,10 @@
+//! Bulk lanes: one-way streams of chunks, each a short header and a payload that is never staged.
+//!
+//! Both ends carry a `C` of the caller's with each chunk, and give it back once the kernel is done with the
+//! chunk's memory.
+
+mod receiver;
+mod sender;
+
+pub use self::receiver::{BulkReceiver, Reception};
+pub use self::sender::{BulkSender, Departed, Way, WayPolicy};

@@ -1,0 +1,268 @@
+//! The sending end of a bulk lane, and its choice between the three ways to send.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+
+use slab::Slab;
+
+use crate::{Backend, Event, Operation, Region, Socket, Token};
+
+/// Below this, pinning pages costs more than copying them.
+const MIN_ZERO_COPY_BYTES: usize = 32 << 10;
+
+/// Below this, the two extra frames that end a lent transfer cost more than the copy.
+const MIN_LEND_BYTES: usize = 64 << 10;
+
+/// How bytes get from the sender's buffer to the kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Way {
+    /// The ring's zero-copy send.
+    ZeroCopy,
+    /// The same, from a registered buffer.
+    Registered,
+    /// Lent pages.
+    Lent,
+    /// A copying send.
+    Copied,
+}
+
+/// Which ways a lane may use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WayPolicy {
+    /// The ring's zero-copy send where it spares a copy, else lent pages.
+    Auto,
+    /// The ring's zero-copy send even where the kernel copies.
+    Always,
+    /// Copying alone.
+    Never,
+}
+
+impl WayPolicy {
+    /// The way that a new lane starts with.
+    pub fn first_way(self, has_zero_copy: bool, same_host: bool) -> Way {
+        match self {
+            WayPolicy::Never => Way::Copied,
+            WayPolicy::Always if has_zero_copy => Way::ZeroCopy,
+            WayPolicy::Auto if has_zero_copy && !same_host => Way::ZeroCopy,
+            _ => Way::Lent,
+        }
+    }
+}
+
+/// A chunk whose memory the lane no longer uses.
+pub struct Departed<C> {
+    /// What was passed with it.
+    pub cookie: C,
+    /// How it went, or `None` if the lane broke before all of it had gone.
+    pub way: Option<Way>,
+}
+
+/// The sending end of a bulk lane whose chunks have headers of `HEADER` bytes.
+pub struct BulkSender<C, const HEADER: usize> {
+    socket: Arc<dyn Socket>,
+    owner: u32,
+    policy: WayPolicy,
+    preferred: Way,
+    current: Option<Current<HEADER>>,
+    /// The current chunk, and earlier ones that await the kernel's release. Keys are token details.
+    chunks: Slab<InFlight<C>>,
+    departed: VecDeque<Departed<C>>,
+    error: Option<io::Error>,
+}
+
+struct Current<const HEADER: usize> {
+    key: usize,
+    header: [u8; HEADER],
+    header_sent: usize,
+    rest: Region,
+    way: Way,
+    awaiting: Awaiting,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Awaiting {
+    Room,
+    Transfer,
+    /// Locked memory has run out, and an earlier send will give some back.
+    Release,
+}
+
+struct InFlight<C> {
+    departed: Departed<C>,
+    releases_due: u32,
+}
+
+impl<C, const HEADER: usize> BulkSender<C, HEADER> {
+    /// An idle lane whose operations carry `owner` in their tokens.
+    pub fn new(socket: Arc<dyn Socket>, owner: u32, policy: WayPolicy, preferred: Way) -> Self {
+        let (chunks, departed) = Default::default();
+        BulkSender { socket, owner, policy, preferred, current: None, chunks, departed, error: None }
+    }
+
+    /// Whether it can start a chunk.
+    pub fn is_free(&self) -> bool {
+        self.current.is_none() && self.error.is_none()
+    }
+
+    /// The way that it would send a payload of this length.
+    pub fn way_for(&self, len_bytes: usize) -> Way {
+        match self.preferred {
+            Way::ZeroCopy if len_bytes >= MIN_ZERO_COPY_BYTES || self.policy == WayPolicy::Always => {
+                Way::ZeroCopy
+            }
+            Way::Lent if len_bytes >= MIN_LEND_BYTES => Way::Lent,
+            _ => Way::Copied,
+        }
+    }
+
+    /// Starts a chunk on a free lane, in the way that `way_for` gives or else by copying.
+    ///
+    /// # Safety
+    /// The payload must stay readable until the cookie comes back from `poll_departed`.
+    pub unsafe fn start(
+        &mut self,
+        backend: &mut dyn Backend,
+        header: [u8; HEADER],
+        payload: Region,
+        cookie: C,
+    ) {
+        assert!(self.is_free(), "one chunk at a time");
+        let key = self.chunks.insert(InFlight { departed: Departed { cookie, way: None }, releases_due: 0 });
+        let way = self.way_for(payload.len());
+        self.current =
+            Some(Current { key, header, header_sent: 0, rest: payload, way, awaiting: Awaiting::Room });
+        self.advance(backend);
+    }
+
+    /// Handles a completion whose token has this lane as its owner.
+    pub fn handle(&mut self, backend: &mut dyn Backend, token: Token, event: Event) {
+        let key = token.detail as usize;
+        match event {
+            Event::Done { result, release_follows } => {
+                self.chunks[key].releases_due += u32::from(release_follows);
+                self.handle_done(backend, result);
+            }
+            Event::Released { copied } => {
+                self.chunks[key].releases_due -= 1;
+                if copied && self.policy == WayPolicy::Auto && self.preferred == Way::ZeroCopy {
+                    self.preferred = Way::Lent;
+                }
+                self.retire(key);
+                // A refused send has a release of its own, which gives nothing back.
+                let unblocks =
+                    |current: &Current<HEADER>| current.awaiting == Awaiting::Release && current.key != key;
+                if self.current.as_ref().is_some_and(unblocks) {
+                    self.advance(backend);
+                }
+            }
+        }
+    }
+
+    /// The next chunk whose memory is the caller's again.
+    pub fn poll_departed(&mut self) -> Option<Departed<C>> {
+        self.departed.pop_front()
+    }
+
+    /// Why the lane broke, if it has.
+    pub fn error(&self) -> Option<&io::Error> {
+        self.error.as_ref()
+    }
+
+    /// Breaks the lane. Completions must still be passed in until `is_drained`.
+    pub fn abort(&mut self) {
+        self.error.get_or_insert_with(|| ErrorKind::ConnectionAborted.into());
+        self.socket.reset();
+    }
+
+    /// Whether it holds no chunk, and so has no operation.
+    pub fn is_drained(&self) -> bool {
+        self.chunks.is_empty() && self.departed.is_empty()
+    }
+
+    fn handle_done(&mut self, backend: &mut dyn Backend, result: io::Result<usize>) {
+        let current = self.current.as_mut().expect("an operation belongs to the current chunk");
+        let zero_copy = matches!(current.way, Way::ZeroCopy | Way::Registered);
+        match result {
+            Ok(sent_bytes) if current.awaiting == Awaiting::Transfer => {
+                current.rest = current.rest.after(sent_bytes)
+            }
+            Ok(_) => {}
+            Err(error) if error.kind() == ErrorKind::WouldBlock => return self.await_room(backend),
+            Err(error) if zero_copy && matches!(error.raw_os_error(), Some(libc::ENOMEM | libc::ENOBUFS)) => {
+                if self.chunks.len() > 1 {
+                    current.awaiting = Awaiting::Release;
+                    return;
+                }
+                current.way = Way::Copied;
+                if self.policy == WayPolicy::Auto {
+                    self.preferred = Way::Lent;
+                }
+            }
+            Err(error)
+                if zero_copy && matches!(error.raw_os_error(), Some(libc::EINVAL | libc::EOPNOTSUPP)) =>
+            {
+                (current.way, self.preferred) = (Way::Copied, Way::Lent);
+            }
+            Err(error) => self.error = self.error.take().or(Some(error)),
+        }
+        self.advance(backend);
+    }
+
+    /// Works on the current chunk until it has gone, has an operation, or has failed.
+    fn advance(&mut self, backend: &mut dyn Backend) {
+        while let Some(current) = &mut self.current {
+            let (key, socket) = (current.key, self.socket.handle());
+            let sent = current.header_sent == HEADER && current.rest.is_empty();
+            if sent || self.error.is_some() {
+                self.chunks[key].departed.way = sent.then_some(current.way);
+                self.current = None;
+                return self.retire(key);
+            }
+            let step = if current.header_sent < HEADER {
+                let sent = self.socket.write(&current.header[current.header_sent..], true);
+                sent.map(|sent_bytes| current.header_sent += sent_bytes)
+            } else if current.way == Way::Lent {
+                // SAFETY: `start`'s caller vouches for the payload until its cookie is given back.
+                unsafe { self.socket.lend(current.rest) }
+                    .map(|sent_bytes| current.rest = current.rest.after(sent_bytes))
+            } else if current.way == Way::Copied {
+                let operation = Operation::Send(socket, current.rest);
+                return self.submit(backend, operation, Awaiting::Transfer);
+            } else {
+                let index = backend.registered_index(current.rest);
+                current.way = if index.is_some() { Way::Registered } else { Way::ZeroCopy };
+                let operation = Operation::SendZeroCopy(socket, current.rest, index);
+                return self.submit(backend, operation, Awaiting::Transfer);
+            };
+            match step {
+                Ok(()) => {}
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return self.await_room(backend),
+                Err(error) if error.kind() == ErrorKind::Unsupported && current.way == Way::Lent => {
+                    tracing::info!(%error, "pages cannot be lent, so this lane copies");
+                    (current.way, self.preferred) = (Way::Copied, Way::Copied);
+                }
+                Err(error) => self.error = Some(error),
+            }
+        }
+    }
+
+    fn await_room(&mut self, backend: &mut dyn Backend) {
+        self.submit(backend, Operation::Writable(self.socket.handle()), Awaiting::Room);
+    }
+
+    fn submit(&mut self, backend: &mut dyn Backend, operation: Operation, awaiting: Awaiting) {
+        let current = self.current.as_mut().expect("operations are for the current chunk");
+        current.awaiting = awaiting;
+        // SAFETY: the chunk, which keeps the socket and the payload, stays until its last completion.
+        unsafe { backend.submit(Token { owner: self.owner, detail: current.key as u32 }, operation) };
+    }
+
+    fn retire(&mut self, key: usize) {
+        if self.chunks[key].releases_due == 0
+            && self.current.as_ref().is_none_or(|current| current.key != key)
+        {
+            self.departed.push_back(self.chunks.remove(key).departed);
+        }
+    }
+}

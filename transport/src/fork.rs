@@ -1,0 +1,113 @@
+//! Closes our descriptors in a forked child. A copy left open there would keep a dead rank's connections
+//! alive, so that its peers would not notice its death.
+
+use std::cell::Cell;
+use std::collections::BTreeSet;
+use std::io;
+use std::mem::ManuallyDrop;
+use std::ops::{Deref, DerefMut};
+use std::os::fd::{AsRawFd, RawFd};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+
+type Registry = MutexGuard<'static, BTreeSet<RawFd>>;
+
+static OPEN: Mutex<BTreeSet<RawFd>> = Mutex::new(BTreeSet::new());
+static FORKS: AtomicU64 = AtomicU64::new(0);
+
+thread_local! {
+    /// The registry's lock, held across a fork by the thread that forks.
+    static HELD: Cell<Option<ManuallyDrop<Registry>>> = const { Cell::new(None) };
+}
+
+/// Tells the process in which it was made from that process's forked children.
+#[derive(Clone, Copy, Debug)]
+pub struct Lineage(u64);
+
+impl Lineage {
+    /// This process.
+    pub fn current() -> Lineage {
+        static HANDLERS: Once = Once::new();
+        HANDLERS.call_once(|| {
+            // SAFETY: the handlers live as long as this library, and the child's neither blocks nor allocates.
+            unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
+        });
+        Lineage(FORKS.load(Ordering::Relaxed))
+    }
+
+    /// Whether the caller is in a forked child.
+    #[inline]
+    pub fn is_forked(self) -> bool {
+        FORKS.load(Ordering::Relaxed) != self.0
+    }
+}
+
+/// The owner of a descriptor that a forked child closes at the fork, and not again when dropping this.
+#[derive(Debug)]
+pub struct Unshared<T: AsRawFd> {
+    owner: ManuallyDrop<T>,
+    lineage: Lineage,
+}
+
+impl<T: AsRawFd> Unshared<T> {
+    /// Opens a descriptor with no fork in between. `open` must not open or drop another `Unshared`.
+    pub fn open<E: Into<io::Error>>(open: impl FnOnce() -> Result<T, E>) -> io::Result<Unshared<T>> {
+        let lineage = Lineage::current();
+        let mut registry = registry();
+        let owner = open().map_err(Into::into)?;
+        registry.insert(owner.as_raw_fd());
+        Ok(Unshared { owner: ManuallyDrop::new(owner), lineage })
+    }
+
+    /// Takes over a descriptor that is already open.
+    pub fn adopt(owner: T) -> Unshared<T> {
+        Unshared::open(|| io::Result::Ok(owner)).expect("nothing is opened")
+    }
+}
+
+impl<T: AsRawFd> Deref for Unshared<T> {
+    type Target = T;
+    fn deref(&self) -> &T {
+        &self.owner
+    }
+}
+
+impl<T: AsRawFd> DerefMut for Unshared<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.owner
+    }
+}
+
+impl<T: AsRawFd> Drop for Unshared<T> {
+    fn drop(&mut self) {
+        if !self.lineage.is_forked() {
+            let mut registry = registry();
+            registry.remove(&self.owner.as_raw_fd());
+            // SAFETY: this is the only place that drops the owner.
+            unsafe { ManuallyDrop::drop(&mut self.owner) };
+        }
+    }
+}
+
+fn registry() -> Registry {
+    OPEN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+extern "C" fn before_fork() {
+    HELD.set(Some(ManuallyDrop::new(registry())));
+}
+
+extern "C" fn in_parent() {
+    drop(HELD.take().map(ManuallyDrop::into_inner));
+}
+
+extern "C" fn in_child() {
+    FORKS.fetch_add(1, Ordering::Relaxed);
+    let Some(mut registry) = HELD.take().map(ManuallyDrop::into_inner) else { return };
+    for &descriptor in registry.iter() {
+        // SAFETY: its owner sees the fork, and never closes it again.
+        unsafe { libc::close(descriptor) };
+    }
+    // Freeing is left out: the allocator may not be ready for use in the child yet.
+    std::mem::forget(std::mem::take(&mut *registry));
+}

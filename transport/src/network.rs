@@ -1,0 +1,146 @@
+//! The calls that any thread may make and that never wait for a peer. With [`Backend`](crate::Backend) they
+//! are all that the engine knows of the outside world, so a simulator can stand in for both.
+
+use std::io;
+use std::net::Shutdown;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::{Region, Route};
+
+/// Names something that a backend can wait for: on a real network, a descriptor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Handle(pub i32);
+
+/// One rank's view of the network.
+pub trait Network: Send + Sync {
+    /// The time.
+    fn now(&self) -> Instant;
+    /// Unpredictable bytes.
+    fn random(&self) -> io::Result<[u8; 16]>;
+    /// Starts to connect. The socket becomes writable when that ends, and a send then reports any failure.
+    fn connect(&self, route: &Route) -> io::Result<Arc<dyn Socket>>;
+    /// Fails if keeping the connections accepted so far would leave no descriptor for answering another.
+    fn check_room(&self) -> io::Result<()>;
+    /// A new bell.
+    fn bell(&self) -> io::Result<Box<dyn Bell>>;
+    /// The one set of control sockets.
+    fn poller(&self) -> &dyn Poller;
+}
+
+/// A listening socket.
+pub trait Listener: Send {
+    /// Readable when a connection waits.
+    fn handle(&self) -> Handle;
+    /// Takes a connection.
+    fn accept(&self) -> io::Result<Arc<dyn Socket>>;
+}
+
+/// A connected byte stream. No call blocks; one that would gives `WouldBlock`.
+pub trait Socket: Send + Sync {
+    /// For a backend or the poller. It is valid while the socket lives.
+    fn handle(&self) -> Handle;
+
+    /// Copies a prefix of the regions to the kernel. With `more`, it waits for the next send to fill a packet.
+    ///
+    /// # Safety
+    /// The regions must be readable during the call.
+    unsafe fn send(&self, regions: &[Region], more: bool) -> io::Result<usize>;
+
+    /// Fills a prefix of the regions. Zero is the end of the stream.
+    ///
+    /// # Safety
+    /// The regions must be writable during the call.
+    unsafe fn recv(&self, regions: &[Region]) -> io::Result<usize>;
+
+    /// Sends a prefix of the region by lending its pages: the peer gets what they hold when it reads them.
+    /// Until all of it has gone, the next call must be for the rest. `Unsupported` leaves the stream sound.
+    ///
+    /// # Safety
+    /// The region must be readable during the call.
+    unsafe fn lend(&self, region: Region) -> io::Result<usize>;
+
+    /// Makes it count as readable only when this many bytes wait. No more than are sure to come may be asked.
+    fn set_wake_threshold(&self, bytes: usize);
+    /// Acknowledges what has arrived without the usual delay.
+    fn acknowledge(&self);
+    /// Breaks the connection if what was sent stays unacknowledged for this long.
+    fn set_send_deadline(&self, limit: Duration);
+    /// Ends one or both directions. What has already arrived can still be read.
+    fn shutdown(&self, how: Shutdown);
+    /// Breaks the connection now, drops what is queued, and so ends every operation on it.
+    fn reset(&self);
+    /// What the kernel has measured of the connection.
+    fn health(&self) -> Health;
+}
+
+impl dyn Socket {
+    /// [`send`](Socket::send) for a slice.
+    pub fn write(&self, bytes: &[u8], more: bool) -> io::Result<usize> {
+        // SAFETY: the slice is borrowed for the call.
+        unsafe { self.send(&[Region::reading(bytes)], more) }
+    }
+
+    /// [`recv`](Socket::recv) for a slice.
+    pub fn read(&self, bytes: &mut [u8]) -> io::Result<usize> {
+        // SAFETY: the slice is borrowed mutably for the call.
+        unsafe { self.recv(&[Region::writing(bytes)]) }
+    }
+}
+
+/// A connection's counters.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Health {
+    /// Segments sent again.
+    pub retransmits: u64,
+    /// Packets that arrived behind a gap.
+    pub out_of_order: u64,
+    /// The smoothed round-trip time.
+    pub rtt: Duration,
+}
+
+/// Wakes a thread that sleeps in a backend.
+pub trait Bell: Send + Sync {
+    /// Readable from `ring` until `silence`.
+    fn handle(&self) -> Handle;
+    /// Makes it readable.
+    fn ring(&self);
+    /// Makes it unreadable.
+    fn silence(&self);
+}
+
+/// A set of sockets that either a calling thread or a backend may wait for.
+///
+/// A caller waits in [`poll`](Poller::poll). A backend waits for [`handle`](Poller::handle), which sees the
+/// sockets through a gate, so that a caller can take them over and give them back without waking its thread.
+pub trait Poller: Send + Sync {
+    /// Reports the socket under `key` whenever it is readable, until it is removed.
+    fn add(&self, socket: &dyn Socket, key: u32) -> io::Result<()>;
+    /// Also reports it when it is writable, or stops that. Does nothing once it is removed.
+    fn set_write_interest(&self, socket: &dyn Socket, key: u32, interested: bool);
+    /// Undoes `add`.
+    fn remove(&self, socket: &dyn Socket);
+    /// Appends the ready sockets, waiting up to `timeout` for one or for an interrupt.
+    fn poll(&self, timeout: Option<Duration>, ready: &mut Vec<Ready>);
+    /// Keeps `poll` from waiting, and counts as a ready socket for `handle`, until it is cleared.
+    fn interrupt(&self);
+    /// Undoes `interrupt`.
+    fn clear_interrupt(&self);
+    /// Readable while the gate is open and a socket is ready, or once the alarm has gone off.
+    fn handle(&self) -> Handle;
+    /// Opens or shuts the gate. It starts open.
+    fn set_gate(&self, open: bool);
+    /// Replaces the alarm, whether it has gone off or not.
+    fn set_alarm(&self, after: Option<Duration>);
+}
+
+/// A socket that the poller found ready.
+#[derive(Clone, Copy, Debug)]
+pub struct Ready {
+    /// The key that it was added under.
+    pub key: u32,
+    /// A receive would not block.
+    pub readable: bool,
+    /// A send would not block.
+    pub writable: bool,
+}

@@ -1,0 +1,76 @@
+//! The socket calls that no safe wrapper offers: transfers by address, and two socket options.
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::time::Duration;
+
+use crate::{Handle, Health, Region};
+
+/// # Safety
+/// The regions must be readable during the call.
+pub(crate) unsafe fn send(socket: Handle, regions: &[Region], more: bool) -> io::Result<usize> {
+    let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL | if more { libc::MSG_MORE } else { 0 };
+    // SAFETY: the caller vouches for the memory, and the header outlives the call.
+    count(unsafe {
+        match regions {
+            [one] => libc::send(socket.0, one.address().cast(), one.len(), flags),
+            _ => libc::sendmsg(socket.0, &message(regions), flags),
+        }
+    })
+}
+
+/// # Safety
+/// The regions must be writable during the call.
+pub(crate) unsafe fn recv(socket: Handle, regions: &[Region]) -> io::Result<usize> {
+    // SAFETY: the caller vouches for the memory, and the header outlives the call.
+    count(unsafe {
+        match regions {
+            [one] => libc::recv(socket.0, one.address().cast(), one.len(), libc::MSG_DONTWAIT),
+            _ => libc::recvmsg(socket.0, &mut message(regions), libc::MSG_DONTWAIT),
+        }
+    })
+}
+
+/// A message header that points at `regions`.
+pub(crate) fn message(regions: &[Region]) -> libc::msghdr {
+    // SAFETY: all zeroes is an empty header.
+    let mut header: libc::msghdr = unsafe { std::mem::zeroed() };
+    header.msg_iov = regions.as_ptr().cast_mut().cast();
+    header.msg_iovlen = regions.len() as _;
+    header
+}
+
+pub(crate) fn set_receive_low_water(socket: BorrowedFd, bytes: usize) {
+    let value = libc::c_int::try_from(bytes).unwrap_or(1);
+    let (pointer, len) = ((&raw const value).cast(), size_of_val(&value) as libc::socklen_t);
+    // SAFETY: the pointer and length describe `value`.
+    unsafe { libc::setsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_RCVLOWAT, pointer, len) };
+}
+
+pub(crate) fn health(socket: BorrowedFd) -> Health {
+    // Positions in the kernel's `tcp_info`, in 32-bit words. It only grows, and what is missing stays zero.
+    const RTT_US: usize = 17;
+    const TOTAL_RETRANS: usize = 25;
+    const RCV_OOOPACK: usize = 56;
+    let mut info = [0u32; 58];
+    let mut len = size_of_val(&info) as libc::socklen_t;
+    // SAFETY: the pointer and length describe `info`.
+    unsafe {
+        libc::getsockopt(
+            socket.as_raw_fd(),
+            libc::SOL_TCP,
+            libc::TCP_INFO,
+            info.as_mut_ptr().cast(),
+            &mut len,
+        )
+    };
+    Health {
+        retransmits: info[TOTAL_RETRANS].into(),
+        out_of_order: info[RCV_OOOPACK].into(),
+        rtt: Duration::from_micros(info[RTT_US].into()),
+    }
+}
+
+fn count(result: isize) -> io::Result<usize> {
+    usize::try_from(result).map_err(|_| io::Error::last_os_error())
+}

@@ -1,0 +1,87 @@
+//! Sending without a copy where the ring's zero-copy send would make one: `vmsplice` puts references to the
+//! pages into a pipe, and `splice` moves them on to the socket.
+//!
+//! `splice` can raise SIGPIPE, so only threads that block it may lend.
+
+use std::io;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use rustix::pipe::{IoSliceRaw, PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice, vmsplice};
+
+use crate::{Region, Unshared};
+
+/// With a pipe smaller than the last of these, copying is faster.
+const PIPE_SIZES_BYTES: [usize; 2] = [1 << 20, 256 << 10];
+
+/// Pipes count against a quota per user, so sockets share them.
+const MAX_SPARE_PIPES: usize = 2;
+
+/// Empty pipes.
+#[derive(Default)]
+pub(super) struct Pipes(Mutex<Vec<Pipe>>);
+
+struct Pipe {
+    output: Unshared<OwnedFd>,
+    input: Unshared<OwnedFd>,
+}
+
+/// One socket's lending. It has a pipe only while the socket has not taken all that is in it.
+pub(super) struct Lender {
+    pipes: Arc<Pipes>,
+    loaded: Option<(Pipe, usize)>,
+}
+
+impl Lender {
+    pub(super) fn new(pipes: Arc<Pipes>) -> Lender {
+        Lender { pipes, loaded: None }
+    }
+
+    /// # Safety
+    /// The region must be readable during the call.
+    pub(super) unsafe fn lend(&mut self, socket: BorrowedFd, region: Region) -> io::Result<usize> {
+        let unsupported = |cause| io::Error::new(io::ErrorKind::Unsupported, cause);
+        let (pipe, loaded_bytes) = match self.loaded.take() {
+            Some(loaded) => loaded,
+            None => {
+                let pipe = self.pipes.take().map_err(unsupported)?;
+                // SAFETY: the caller vouches for the region, and the write end of a pipe only reads it.
+                let loaded_bytes = unsafe {
+                    let pages =
+                        IoSliceRaw::from_slice(std::slice::from_raw_parts(region.address(), region.len()));
+                    vmsplice(&*pipe.input, &[pages], SpliceFlags::NONBLOCK)
+                };
+                (pipe, loaded_bytes.map_err(|errno| unsupported(errno.into()))?)
+            }
+        };
+        let more = if loaded_bytes < region.len() { SpliceFlags::MORE } else { SpliceFlags::empty() };
+        let moved = splice(&*pipe.output, None, socket, None, loaded_bytes, SpliceFlags::NONBLOCK | more);
+        match moved {
+            Err(errno @ (rustix::io::Errno::NOSYS | rustix::io::Errno::PERM | rustix::io::Errno::INVAL)) => {
+                return Err(unsupported(errno.into()));
+            }
+            Ok(moved_bytes) if moved_bytes == loaded_bytes => self.pipes.put(pipe),
+            _ => self.loaded = Some((pipe, loaded_bytes - moved.unwrap_or(0))),
+        }
+        Ok(moved?)
+    }
+}
+
+impl Pipes {
+    fn take(&self) -> io::Result<Pipe> {
+        if let Some(pipe) = self.0.lock().unwrap_or_else(PoisonError::into_inner).pop() {
+            return Ok(pipe);
+        }
+        let (output, input) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
+        let [large, small] = PIPE_SIZES_BYTES;
+        fcntl_setpipe_size(&input, large).or_else(|_| fcntl_setpipe_size(&input, small))?;
+        Ok(Pipe { output: Unshared::adopt(output), input: Unshared::adopt(input) })
+    }
+
+    fn put(&self, pipe: Pipe) {
+        let mut spare = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if spare.len() < MAX_SPARE_PIPES {
+            spare.push(pipe);
+        }
+    }
+}

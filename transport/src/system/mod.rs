@@ -1,0 +1,147 @@
+//! The real network: TCP sockets, epoll and event descriptors.
+
+mod lend;
+mod poller;
+mod socket;
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Instant;
+
+use rustix::event::{EventfdFlags, eventfd};
+use socket2::{Domain, Type};
+
+use self::lend::Pipes;
+use self::poller::GatedEpoll;
+use self::socket::TcpSocket;
+use crate::{Bell, Handle, Listener, Network, Poller, Route, Socket, TcpOptions, Unshared};
+
+/// The host's own network.
+pub struct SystemNetwork {
+    host: Arc<Host>,
+    poller: GatedEpoll,
+}
+
+/// What the network and its listeners share.
+struct Host {
+    options: TcpOptions,
+    pipes: Arc<Pipes>,
+    /// Given up at the descriptor limit, so that a caller can still be told why it is turned away.
+    reserve: Mutex<Option<EventBell>>,
+}
+
+impl SystemNetwork {
+    /// A network whose every socket gets these options.
+    pub fn new(options: TcpOptions) -> io::Result<SystemNetwork> {
+        let host = Host { options, pipes: Arc::default(), reserve: Mutex::new(Some(EventBell::new()?)) };
+        Ok(SystemNetwork { host: Arc::new(host), poller: GatedEpoll::new()? })
+    }
+
+    /// Takes over a listening socket.
+    pub fn adopt(&self, listener: std::net::TcpListener) -> io::Result<Box<dyn Listener>> {
+        listener.set_nonblocking(true)?;
+        Ok(Box::new(TcpListener { socket: Unshared::adopt(listener.into()), host: self.host.clone() }))
+    }
+}
+
+impl Network for SystemNetwork {
+    fn now(&self) -> Instant {
+        Instant::now()
+    }
+
+    fn random(&self) -> io::Result<[u8; 16]> {
+        let mut bytes = [0; 16];
+        // Requests of up to 256 bytes are never cut short.
+        rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
+        Ok(bytes)
+    }
+
+    fn connect(&self, route: &Route) -> io::Result<Arc<dyn Socket>> {
+        let domain = Domain::for_address(route.remote);
+        let socket = Unshared::open(|| socket2::Socket::new(domain, Type::STREAM.nonblocking(), None))?;
+        self.host.options.apply(&socket)?;
+        if let Some(local) = route.local {
+            socket.bind(&std::net::SocketAddr::new(local, 0).into())?;
+        }
+        match socket.connect(&route.remote.into()) {
+            Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
+            _ => Ok(Arc::new(TcpSocket::new(socket, self.host.pipes.clone()))),
+        }
+    }
+
+    fn check_room(&self) -> io::Result<()> {
+        let mut reserve = self.host.reserve.lock().unwrap_or_else(PoisonError::into_inner);
+        if reserve.is_none() {
+            *reserve = Some(EventBell::new()?);
+        }
+        Ok(())
+    }
+
+    fn bell(&self) -> io::Result<Box<dyn Bell>> {
+        Ok(Box::new(EventBell::new()?))
+    }
+
+    fn poller(&self) -> &dyn Poller {
+        &self.poller
+    }
+}
+
+/// Whether an error means that the process or the system may open no more descriptors.
+pub fn is_out_of_descriptors(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
+}
+
+struct TcpListener {
+    socket: Unshared<socket2::Socket>,
+    host: Arc<Host>,
+}
+
+impl Listener for TcpListener {
+    fn handle(&self) -> Handle {
+        Handle(self.socket.as_raw_fd())
+    }
+
+    fn accept(&self) -> io::Result<Arc<dyn Socket>> {
+        let flags = libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
+        let accept = || Unshared::open(|| self.socket.accept4(flags).map(|(socket, _)| socket));
+        let socket = accept().or_else(|error| {
+            let mut reserve = self.host.reserve.lock().unwrap_or_else(PoisonError::into_inner);
+            if is_out_of_descriptors(&error) && reserve.take().is_some() { accept() } else { Err(error) }
+        })?;
+        self.host.options.apply(&socket)?;
+        Ok(Arc::new(TcpSocket::new(socket, self.host.pipes.clone())))
+    }
+}
+
+/// A bell made of an event descriptor.
+#[derive(Debug)]
+pub struct EventBell(Unshared<OwnedFd>);
+
+impl EventBell {
+    /// A silent bell.
+    pub fn new() -> io::Result<EventBell> {
+        Unshared::open(|| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)).map(EventBell)
+    }
+}
+
+impl AsFd for EventBell {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+// Either call fails only when the bell is already as wanted.
+impl Bell for EventBell {
+    fn handle(&self) -> Handle {
+        Handle(self.0.as_raw_fd())
+    }
+
+    fn ring(&self) {
+        let _ = rustix::io::write(self, &1u64.to_ne_bytes());
+    }
+
+    fn silence(&self) {
+        let _ = rustix::io::read(self, &mut [0; 8]);
+    }
+}
