@@ -1,10 +1,43 @@
 //! Tagged messages that move while the application computes.
+//!
+//! Pinned progress threads drive io_uring, so a transfer that has been posted advances with no further call,
+//! and a wait sleeps. Start one process for each rank with any cluster launcher, or with `ringway run`.
+//!
+//! ```
+//! use ringway::{Config, Engine, Source};
+//!
+//! const FRAME: u64 = 1;
+//! let engine = Engine::start(Config::from_env()?)?; // Alone, it is rank 0 of 1.
+//! let world = engine.world();
+//! let next = (world.rank() + 1) % world.size();
+//!
+//! let outgoing = world.isend(next, FRAME, vec![1.0f32; 1 << 20]);
+//! let incoming = world.irecv(Source::Any, FRAME, vec![0.0f32; 1 << 20]);
+//! // Compute here: both transfers advance meanwhile.
+//! assert_eq!(incoming.wait()?.buffer[0], 1.0);
+//! outgoing.wait()?;
+//! engine.close()?;
+//! # Ok::<(), ringway::Error>(())
+//! ```
+//!
+//! A [`Request`] owns its buffer while it is in flight, and gives it back however it ends. Borrowed slices
+//! work in the blocking calls and in a [`Comm::scope`].
 
+mod api;
 mod config;
 mod diagnosis;
+mod error;
 mod placement;
+mod runtime;
 mod startup;
+mod stats;
 
+pub use api::{
+    Comm, Completed, CompletionQueue, Engine, Failed, Message, Outcome, PoolBuffer, RecvBuffer, Request,
+    Scope, SendBuffer, Source, Status, Tag, wait_all, wait_any, wait_any_timeout,
+};
 pub use config::{Backend, Config, ConfigError, Origin, Setting, ZeroCopy};
 pub use diagnosis::{Diagnosis, Finding, Problem, Reading};
+pub use error::{Error, Result, Undelivered};
 pub use startup::StartupError;
+pub use stats::Stats;

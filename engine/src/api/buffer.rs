@@ -1,0 +1,103 @@
+//! The kinds of memory that a request can own.
+
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+use std::ptr::{from_mut, from_ref, slice_from_raw_parts, slice_from_raw_parts_mut};
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use bytes::{Bytes, BytesMut};
+use ringway_transport::Region;
+
+/// Memory that a send can own while it is in flight.
+///
+/// A value may be dropped on a progress thread, if its request was dropped first.
+///
+/// # Safety
+/// The bytes that [`memory`](Self::memory) names must be initialised. They must stay readable at that
+/// address, even if the value is moved or leaked, until it is dropped or used through `&mut`.
+pub unsafe trait SendBuffer: Send + 'static {
+    /// The bytes to send.
+    fn memory(&self) -> *const [u8];
+}
+
+/// Memory that a receive can own while it is in flight.
+///
+/// A value may be dropped on a progress thread, if its request was dropped first.
+///
+/// # Safety
+/// Any bytes must be valid in the memory that [`memory_mut`](Self::memory_mut) names. It must stay writable
+/// at that address, even if the value is moved or leaked, until the value is dropped or used again, and no
+/// reference to it may exist meanwhile. Several receives may name the same memory.
+pub unsafe trait RecvBuffer: Send + 'static {
+    /// The bytes that a message may fill.
+    fn memory_mut(&mut self) -> *mut [u8];
+}
+
+/// Bytes from [`Engine::buffer`](crate::Engine::buffer). They go back to the engine's pool when dropped.
+pub struct PoolBuffer(pub(super) ringway_transport::PoolBuffer);
+
+/// For types that dereference to a slice on the heap or in static memory.
+macro_rules! buffers {
+    ($($access:ident $(<$element:ident>)?: $type:ty;)*) => {$(buffers!(@$access [$($element)?] $type);)*};
+    (@read [$($element:ident)?] $type:ty) => {
+        // SAFETY: the slice is plain data, and does not lie inside the value.
+        unsafe impl<$($element: Pod + Send + Sync)?> SendBuffer for $type {
+            fn memory(&self) -> *const [u8] {
+                slice_from_raw_parts(from_ref(&**self).cast(), size_of_val(&**self))
+            }
+        }
+    };
+    (@write [$($element:ident)?] $type:ty) => {
+        buffers!(@read [$($element)?] $type);
+        // SAFETY: the slice is plain data, does not lie inside the value, and belongs to the value alone.
+        unsafe impl<$($element: Pod + Send)?> RecvBuffer for $type {
+            fn memory_mut(&mut self) -> *mut [u8] {
+                let len_bytes = size_of_val(&**self);
+                slice_from_raw_parts_mut(from_mut(&mut **self).cast(), len_bytes)
+            }
+        }
+    };
+}
+
+buffers! {
+    write<T>: Vec<T>;
+    write<T>: Box<[T]>;
+    write: BytesMut;
+    write: PoolBuffer;
+    read<T>: Arc<[T]>;
+    read<T>: &'static [T];
+    read: Bytes;
+}
+
+pub(crate) fn region(memory: *const [u8]) -> Region {
+    Region::new(memory.cast::<u8>().cast_mut(), memory.len())
+}
+
+pub(crate) fn region_of<T: Pod>(slice: &[T]) -> Region {
+    Region::new(slice.as_ptr().cast::<u8>().cast_mut(), size_of_val(slice))
+}
+
+pub(crate) fn region_of_mut<T: Pod>(slice: &mut [T]) -> Region {
+    let len_bytes = size_of_val(slice);
+    Region::new(slice.as_mut_ptr().cast(), len_bytes)
+}
+
+impl Deref for PoolBuffer {
+    type Target = [u8];
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl DerefMut for PoolBuffer {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.0
+    }
+}
+
+impl fmt::Debug for PoolBuffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PoolBuffer").field("len", &self.len()).finish()
+    }
+}

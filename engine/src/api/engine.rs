@@ -1,0 +1,136 @@
+//! Joining a job, and leaving it.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ringway_protocol::Endpoint;
+
+use super::buffer::PoolBuffer;
+use super::group::Group;
+use super::launch::{Launched, launch};
+use crate::config::Settings;
+use crate::startup::{self, Job};
+use crate::{Comm, Config, Error, Result, Stats, Undelivered};
+
+/// One rank of a job: its progress threads and its connections.
+///
+/// Dropping it does what [`close`](Self::close) does, without the report. During a panic it does not wait, and
+/// its peers see this rank as lost.
+pub struct Engine {
+    world: Comm,
+    /// Taken when it closes.
+    launched: Option<Launched>,
+}
+
+impl Engine {
+    /// Joins the job that the launcher or the settings describe, and waits for all of its ranks. With neither,
+    /// this is rank 0 of 1.
+    pub fn start(config: Config) -> Result<Engine> {
+        let settings = config.resolve()?;
+        Engine::run(&settings, startup::join(&settings)?)
+    }
+
+    /// The communicator of all ranks.
+    pub fn world(&self) -> Comm {
+        self.world.clone()
+    }
+
+    /// A buffer that is cheaper to send from than other memory: it lies in huge pages where it can, near the
+    /// progress thread, and is registered with the ring once instead of being pinned for every send.
+    ///
+    /// It holds zeroes, or what an earlier buffer of this engine held.
+    pub fn buffer(&self, len_bytes: usize) -> Result<PoolBuffer> {
+        self.world.group.core()?;
+        let pool = &self.launched.as_ref().ok_or(Error::Closed)?.pool;
+        pool.take(len_bytes)
+            .map(PoolBuffer)
+            .map_err(|error| Error::system(format!("map {len_bytes} bytes"), error))
+    }
+
+    /// What the engine has done so far.
+    pub fn stats(&self) -> Stats {
+        self.world.stats()
+    }
+
+    /// Leaves the job.
+    ///
+    /// It withdraws this rank's receives and tells its peers, whose unmatched sends to it fail. It then waits
+    /// for its own sends for as long as their peers live. If any send failed whose request was dropped or has
+    /// not been waited for, it returns [`Error::Undelivered`].
+    pub fn close(mut self) -> Result<()> {
+        self.shut_down(None)
+    }
+
+    /// Like [`close`](Self::close), but once the time is up it fails what is left. Peers that it had not
+    /// finished with see this rank as lost.
+    pub fn close_timeout(mut self, timeout: Duration) -> Result<()> {
+        self.shut_down(super::deadline_after(timeout))
+    }
+
+    fn run(settings: &Settings, job: Job) -> Result<Engine> {
+        let launched = launch(settings, job)?;
+        let world = Comm { group: Arc::new(Group::world(launched.core.clone())) };
+        let engine = Engine { world, launched: Some(launched) };
+        engine.await_links(super::deadline_after(settings.start_timeout), Endpoint::is_introduced)?;
+        Ok(engine)
+    }
+
+    fn await_links(&self, deadline: Option<Instant>, reached: fn(&Endpoint) -> bool) -> Result<()> {
+        let core = self.world.group.core()?;
+        core.block_on(deadline, |waker| {
+            core.with(|state| {
+                state.link_watcher = waker.cloned();
+                reached(&state.endpoint).then_some(())
+            })
+        });
+        Ok(())
+    }
+
+    fn shut_down(&mut self, deadline: Option<Instant>) -> Result<()> {
+        let Some(mut launched) = self.launched.take() else { return Ok(()) };
+        if let Err(forked) = self.world.group.core() {
+            // The threads are the parent's.
+            std::mem::forget(launched);
+            return Err(forked);
+        }
+        if launched.threads.iter().any(|thread| thread.thread().id() == std::thread::current().id()) {
+            // A waker or a dropped buffer owned the engine. A progress thread cannot wait for itself.
+            let engine = Engine { world: self.world(), launched: Some(launched) };
+            let closing = std::thread::Builder::new().spawn(move || drop(engine));
+            return closing.map(drop).map_err(|error| Error::system("start a thread to close on", error));
+        }
+        launched.core.with(|state| state.endpoint.close());
+        self.await_links(deadline, Endpoint::is_finished)?;
+        launched.stop();
+        let undelivered = launched.core.with(|state| state.requests.take_undelivered());
+        if undelivered.count == 0 {
+            return Ok(());
+        }
+        let messages = undelivered.listed.into_iter().map(|(dest, envelope, failure)| Undelivered {
+            dest: dest as usize,
+            tag: envelope.tag,
+            bytes: envelope.len_bytes,
+            error: self.world.group.error(failure, 0),
+        });
+        Err(Error::Undelivered { count: undelivered.count, messages: messages.collect() })
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        // A rank that panics has not finished its work, and must not look as if it had.
+        if let (true, Ok(core)) = (std::thread::panicking(), self.world.group.core()) {
+            core.with(|state| state.endpoint.abort());
+        }
+        if let Err(error @ Error::Undelivered { .. }) = self.shut_down(None) {
+            tracing::warn!("{error}");
+        }
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Engine").field("world", &self.world).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,28 @@
+//! The public interface: safe handles on the runtime.
+
+mod buffer;
+mod comm;
+mod engine;
+mod envelope;
+mod group;
+mod launch;
+mod many;
+mod probe;
+mod queue;
+mod request;
+mod scope;
+
+pub use self::buffer::{PoolBuffer, RecvBuffer, SendBuffer};
+pub use self::comm::Comm;
+pub use self::engine::Engine;
+pub use self::envelope::{Source, Status, Tag};
+pub use self::many::{wait_all, wait_any, wait_any_timeout};
+pub use self::probe::Message;
+pub use self::queue::CompletionQueue;
+pub use self::request::{Completed, Failed, Outcome, Request};
+pub use self::scope::Scope;
+
+/// The time by which a timeout ends, or none if that is beyond the clock's range.
+fn deadline_after(timeout: std::time::Duration) -> Option<std::time::Instant> {
+    std::time::Instant::now().checked_add(timeout)
+}

@@ -1,0 +1,231 @@
+//! The handle of an operation in flight, which holds its buffer.
+
+use std::fmt;
+use std::mem::MaybeUninit;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+
+use ringway_protocol::RequestId;
+
+use super::group::Group;
+use crate::runtime::{Core, Ended, Gain, Manner, Posting};
+use crate::{Error, Result, Status};
+
+/// An operation in flight. It advances whether or not anyone waits for it, and ends exactly once.
+///
+/// Dropping it never blocks: a send carries on, and a receive that is still unmatched is withdrawn. It is
+/// also a [`Future`] that any executor can run.
+#[must_use = "a dropped receive is withdrawn, and a dropped send's outcome is seen only at close"]
+pub struct Request<B> {
+    pub(super) group: Arc<Group>,
+    stage: Stage,
+    /// Initialised unless the stage is `Spent`. The wrapper keeps the compiler from assuming, when the request
+    /// moves, that nothing else points into the buffer.
+    buffer: MaybeUninit<B>,
+    custody: Custody<B>,
+}
+
+/// How a request ended. Either way the buffer is the caller's again.
+pub type Outcome<B> = Result<Completed<B>, Failed<B>>;
+
+/// A request that succeeded.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Completed<B> {
+    /// The buffer, at the length that it had.
+    pub buffer: B,
+    /// The message.
+    pub status: Status,
+}
+
+/// A request that failed. `?` turns it into its [`Error`].
+#[non_exhaustive]
+pub struct Failed<B> {
+    /// The buffer. After a lost peer, a receive's may hold part of a message.
+    pub buffer: B,
+    /// What went wrong.
+    pub error: Error,
+}
+
+enum Stage {
+    Posted(RequestId),
+    Refused(Box<Error>),
+    Spent,
+}
+
+/// What a request does with its kind of buffer.
+pub(crate) struct Custody<B> {
+    /// Gives the buffer to the engine when the request is dropped. Without it, a scope waits for the request.
+    pub(crate) bequeath: Option<fn(B) -> Box<dyn Send>>,
+    /// Puts what the request yielded into the buffer.
+    pub(crate) absorb: fn(&mut B, Gain, Status, &Arc<Group>),
+}
+
+impl<B> Custody<B> {
+    pub(crate) fn borrowed() -> Custody<B> {
+        Custody { bequeath: None, absorb: |_, _, _, _| {} }
+    }
+
+    pub(crate) fn owned() -> Custody<B>
+    where
+        B: Send + 'static,
+    {
+        Custody { bequeath: Some(|buffer| Box::new(buffer)), ..Custody::borrowed() }
+    }
+}
+
+impl<B> Request<B> {
+    /// Posts what `describe` makes of the buffer.
+    ///
+    /// # Safety
+    /// The posting's memory must stay valid until the request is done. Either it lives as long as the buffer,
+    /// wherever that moves, and the custody bequeaths the buffer, or the caller waits for the request.
+    pub(crate) unsafe fn post(
+        group: &Arc<Group>,
+        buffer: B,
+        custody: Custody<B>,
+        describe: impl FnOnce(&mut B) -> Result<Posting>,
+    ) -> Request<B> {
+        let mut buffer = MaybeUninit::new(buffer);
+        // SAFETY: the buffer was just put there, and the caller vouches for the posting's memory.
+        let posted = group
+            .core()
+            .and_then(|core| unsafe { Ok(core.post(describe(buffer.assume_init_mut())?, Manner::Leaves)) });
+        let stage = posted.map_or_else(|error| Stage::Refused(Box::new(error)), Stage::Posted);
+        Request { group: group.clone(), stage, buffer, custody }
+    }
+
+    /// Whether it has ended, so that [`wait`](Self::wait) would return at once.
+    pub fn is_done(&self) -> bool {
+        self.watch_in_background(None)
+    }
+
+    /// Waits for it to end.
+    pub fn wait(mut self) -> Outcome<B> {
+        self.wait_until(None).expect("a wait with no deadline ends the request")
+    }
+
+    /// Waits for it to end, or gives it back, unharmed and still in flight, once the time is up.
+    pub fn wait_timeout(mut self, timeout: Duration) -> Result<Outcome<B>, Request<B>> {
+        self.wait_until(super::deadline_after(timeout)).ok_or(self)
+    }
+
+    /// Tries to end it early, and returns at once. Its outcome says who won: [`Error::Cancelled`] or another.
+    ///
+    /// The cancel wins for a receive that is unmatched, and for a send whose payload has neither left nor been
+    /// given a buffer by its receiver. It never waits for the peer's application.
+    pub fn cancel(&self) {
+        if let Some((core, id)) = self.live() {
+            core.with(|state| state.cancel(id));
+        }
+    }
+
+    /// The core and the id of a request that is in the table.
+    pub(super) fn live(&self) -> Option<(&Core, RequestId)> {
+        match self.stage {
+            Stage::Posted(id) => Some((self.group.core().ok()?, id)),
+            _ => None,
+        }
+    }
+
+    /// Its place in its engine's order of completion. If it has none yet, `waker` is woken when it does.
+    pub(super) fn watch(&self, waker: Option<&Waker>) -> Option<u64> {
+        let waker = waker.cloned();
+        self.live().map_or(Some(0), |(core, id)| core.with(|state| state.watch(id, waker)))
+    }
+
+    /// Whether it is done, for a caller that will not wait in the engine if it is not.
+    fn watch_in_background(&self, waker: Option<Waker>) -> bool {
+        let Some((core, id)) = self.live() else { return true };
+        core.with(|state| {
+            let done = state.watch(id, waker).is_some();
+            if !done {
+                state.hand_over();
+            }
+            done
+        })
+    }
+
+    fn wait_until(&mut self, deadline: Option<Instant>) -> Option<Outcome<B>> {
+        let ended = match self.live() {
+            Some((core, id)) => Some(core.wait(id, deadline)?),
+            None => None,
+        };
+        let stage = std::mem::replace(&mut self.stage, Stage::Spent);
+        assert!(!matches!(stage, Stage::Spent), "a request was polled after it gave its outcome");
+        // SAFETY: it was not spent and now is. The engine is done with the buffer, or never had it, or runs in
+        // another process.
+        let mut buffer = unsafe { self.buffer.assume_init_read() };
+        Some(match (ended, stage) {
+            (Some(Ended { outcome: Ok(arrival), gain, .. }), _) => {
+                let status = self.group.status(arrival);
+                (self.custody.absorb)(&mut buffer, gain, status, &self.group);
+                Ok(Completed { buffer, status })
+            }
+            (Some(Ended { outcome: Err(failure), capacity_bytes, .. }), _) => {
+                Err(Failed { buffer, error: self.group.error(failure, capacity_bytes) })
+            }
+            (None, Stage::Refused(error)) => Err(Failed { buffer, error: *error }),
+            (None, _) => Err(Failed { buffer, error: Error::Forked }),
+        })
+    }
+}
+
+impl<B> Future for Request<B> {
+    type Output = Outcome<B>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Outcome<B>> {
+        if !self.watch_in_background(Some(context.waker().clone())) {
+            return Poll::Pending;
+        }
+        self.get_mut().wait_until(None).map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+impl<B> Unpin for Request<B> {}
+
+impl<B> Drop for Request<B> {
+    fn drop(&mut self) {
+        match (self.live(), self.custody.bequeath) {
+            _ if matches!(self.stage, Stage::Spent) => {}
+            (Some((core, id)), Some(bequeath)) => {
+                // SAFETY: it is not spent, and is not used again.
+                let buffer = bequeath(unsafe { self.buffer.assume_init_read() });
+                core.with(|state| state.abandon(id, buffer));
+            }
+            // A borrow needs no dropping, and its scope will wait.
+            (Some(_), None) => {}
+            // SAFETY: it is not spent, and no engine in this process has it.
+            (None, _) => unsafe { self.buffer.assume_init_drop() },
+        }
+    }
+}
+
+impl<B> fmt::Debug for Request<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Request").field("done", &self.watch(None).is_some()).finish_non_exhaustive()
+    }
+}
+
+impl<B> From<Failed<B>> for Error {
+    fn from(failed: Failed<B>) -> Error {
+        failed.error
+    }
+}
+
+/// Leaves out the buffer, which may be gigabytes.
+impl<B> fmt::Debug for Failed<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Failed").field("error", &self.error).finish_non_exhaustive()
+    }
+}
+
+impl<B> fmt::Display for Failed<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.error.fmt(f)
+    }
+}
+
+impl<B> std::error::Error for Failed<B> {}

@@ -1,0 +1,158 @@
+//! Requests on borrowed slices. A borrow guarded only by a handle's `Drop` could be leaked, so the borrow is
+//! tied to a closure instead, as in `std::thread::scope`.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::{Mutex, PoisonError};
+
+use bytemuck::Pod;
+use ringway_protocol::{Failure, RequestId};
+
+use super::buffer::{region_of, region_of_mut};
+use super::request::Custody;
+use crate::runtime::{Ended, NoUnwind, Posting};
+use crate::{Comm, Request, Result, Source, Tag};
+
+/// Posts requests on slices that outlive it. See [`Comm::scope`].
+pub struct Scope<'scope, 'env: 'scope> {
+    comm: Comm,
+    /// Every request that may still be in the table.
+    posted: Mutex<Vec<RequestId>>,
+    /// Both lifetimes are invariant, so that neither can be shrunk to fit a shorter borrow.
+    lifetimes: PhantomData<(&'scope mut &'scope (), &'env mut &'env ())>,
+}
+
+impl Comm {
+    /// Runs `body`, in which requests may borrow slices, and then waits for those that it did not wait for.
+    ///
+    /// It returns the first failure among those, cancels aside. If `body` panics, the scope cancels them first,
+    /// and so never waits for a peer's application.
+    ///
+    /// ```
+    /// # let engine = ringway::Engine::start(ringway::Config::default())?;
+    /// # let world = engine.world();
+    /// let (edge, mut halo) = ([1u32, 2, 3], [0u32; 3]);
+    /// world.scope(|scope| {
+    ///     let _ = scope.irecv(0, 1, &mut halo);
+    ///     let _ = scope.isend(0, 1, &edge);
+    ///     // Compute here, while both advance.
+    /// })?;
+    /// assert_eq!(halo, edge);
+    /// # Ok::<(), ringway::Error>(())
+    /// ```
+    ///
+    /// A slice cannot be shorter-lived than the scope:
+    ///
+    /// ```compile_fail,E0597
+    /// # let engine = ringway::Engine::start(ringway::Config::default()).unwrap();
+    /// engine.world().scope(|scope| {
+    ///     let mut data = [0u8; 8];
+    ///     std::mem::forget(scope.irecv(0, 1, &mut data));
+    /// });
+    /// ```
+    ///
+    /// It stays borrowed to the end of the scope, even if its request is forgotten:
+    ///
+    /// ```compile_fail,E0506
+    /// # let engine = ringway::Engine::start(ringway::Config::default()).unwrap();
+    /// let mut data = [0u8; 8];
+    /// engine.world().scope(|scope| {
+    ///     std::mem::forget(scope.isend(0, 1, &data));
+    ///     data[0] = 1;
+    /// });
+    /// ```
+    ///
+    /// A request cannot leave it:
+    ///
+    /// ```compile_fail,E0521
+    /// # let engine = ringway::Engine::start(ringway::Config::default()).unwrap();
+    /// let (data, mut escaped) = ([0u8; 8], Vec::new());
+    /// engine.world().scope(|scope| escaped.push(scope.isend(0, 1, &data)));
+    /// ```
+    ///
+    /// And the scope itself cannot get out, to post after its end:
+    ///
+    /// ```compile_fail,E0521
+    /// # let engine = ringway::Engine::start(ringway::Config::default()).unwrap();
+    /// let mut escaped = Vec::new();
+    /// engine.world().scope(|scope| escaped.push(scope));
+    /// ```
+    pub fn scope<'env, T>(
+        &self,
+        body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> T,
+    ) -> Result<T> {
+        let scope = Scope { comm: self.clone(), posted: Mutex::default(), lifetimes: PhantomData };
+        let result = catch_unwind(AssertUnwindSafe(|| body(&scope)));
+        let finished = scope.finish(result.is_err());
+        let value = result.unwrap_or_else(|panic| resume_unwind(panic));
+        finished.map(|()| value)
+    }
+}
+
+impl<'scope> Scope<'scope, '_> {
+    /// Like [`Comm::isend`]. A dropped request is left to the scope.
+    pub fn isend<T: Pod>(&'scope self, dest: usize, tag: u64, data: &'scope [T]) -> Request<&'scope [T]> {
+        self.post(data, |data| self.comm.group.send(dest, tag, false, region_of(data)))
+    }
+
+    /// Like [`Comm::issend`]. A dropped request is left to the scope.
+    pub fn issend<T: Pod>(&'scope self, dest: usize, tag: u64, data: &'scope [T]) -> Request<&'scope [T]> {
+        self.post(data, |data| self.comm.group.send(dest, tag, true, region_of(data)))
+    }
+
+    /// Like [`Comm::irecv`]. A dropped request is not withdrawn, but left to the scope.
+    pub fn irecv<T: Pod>(
+        &'scope self,
+        source: impl Into<Source>,
+        tag: impl Into<Tag>,
+        data: &'scope mut [T],
+    ) -> Request<&'scope mut [T]> {
+        let (source, tag) = (source.into(), tag.into());
+        self.post(data, |data| self.comm.group.receive(source, tag, region_of_mut(data)))
+    }
+
+    /// `describe` may name only memory that is borrowed for `'scope`.
+    fn post<B>(&self, slice: B, describe: impl FnOnce(&mut B) -> Result<Posting>) -> Request<B> {
+        let _guard = NoUnwind::new();
+        // SAFETY: the request is noted below, so `finish` waits for it before `'scope` ends.
+        let request = unsafe { Request::post(&self.comm.group, slice, Custody::borrowed(), describe) };
+        if let Some((core, id)) = request.live() {
+            let mut posted = self.posted.lock().unwrap_or_else(PoisonError::into_inner);
+            // A scope around a long loop must not grow with the requests that have come and gone.
+            if posted.len() == posted.capacity() && !posted.is_empty() {
+                core.inspect(|state| posted.retain(|&id| state.requests.contains(id)));
+                let len = posted.len();
+                posted.reserve(len);
+            }
+            posted.push(id);
+        }
+        request
+    }
+
+    fn finish(&self, cancel: bool) -> Result<()> {
+        let core = self.comm.group.core()?;
+        let _guard = NoUnwind::new();
+        let mut posted = std::mem::take(&mut *self.posted.lock().unwrap_or_else(PoisonError::into_inner));
+        core.with(|state| {
+            posted.retain(|&id| state.requests.contains(id));
+            posted.iter().filter(|_| cancel).for_each(|&id| state.cancel(id));
+        });
+        let mut result = Ok(());
+        for id in posted {
+            let Ended { outcome, capacity_bytes, .. } = core.wait(id, None).expect("there is no deadline");
+            if let (Ok(()), Err(failure)) = (&result, outcome)
+                && failure != Failure::Cancelled
+            {
+                result = Err(self.comm.group.error(failure, capacity_bytes));
+            }
+        }
+        result
+    }
+}
+
+impl fmt::Debug for Scope<'_, '_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Scope").field(&self.comm).finish()
+    }
+}

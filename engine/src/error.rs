@@ -1,0 +1,139 @@
+//! What can go wrong, in words that name the cause.
+
+use std::fmt;
+
+use crate::{ConfigError, StartupError};
+
+/// A result whose error is Ringway's.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call or a request failed. Ranks are those of the communicator that was used.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A setting is wrong.
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+
+    /// The job could not be joined.
+    #[error(transparent)]
+    Startup(#[from] StartupError),
+
+    /// An argument is wrong. Nothing was sent or received.
+    #[error("{0}")]
+    InvalidArgument(String),
+
+    /// A peer went away without closing. Other peers are not affected.
+    #[error("rank {rank} is lost: {reason}")]
+    #[non_exhaustive]
+    PeerLost {
+        /// The peer.
+        rank: usize,
+        /// How that was found out.
+        reason: String,
+    },
+
+    /// A peer has closed, so it takes and sends no more messages.
+    #[error("rank {rank} has closed")]
+    #[non_exhaustive]
+    PeerClosed {
+        /// The peer.
+        rank: usize,
+    },
+
+    /// One side lacks the resources for a connection. A later request tries again.
+    #[error("no connection with rank {rank}: {reason}")]
+    #[non_exhaustive]
+    NoConnection {
+        /// The peer.
+        rank: usize,
+        /// What is lacking, and the remedy.
+        reason: String,
+    },
+
+    /// A receive or probe takes any source, and every other rank is gone.
+    #[error("no message can come: every other rank has closed or is lost")]
+    NoPeers,
+
+    /// A message was longer than its receive's buffer. It is consumed, and the buffer is unchanged.
+    #[error(
+        "the message from rank {rank} with tag {tag} has {length} bytes, but the buffer has {capacity}{}",
+        if *.capacity == 0 { ": a receive fills a Vec up to its length, not its capacity" } else { "" }
+    )]
+    #[non_exhaustive]
+    Truncated {
+        /// The sender.
+        rank: usize,
+        /// The message's tag.
+        tag: u64,
+        /// The message's true length in bytes.
+        length: u64,
+        /// The buffer's length in bytes.
+        capacity: u64,
+    },
+
+    /// A cancel won. For a claimed [`Message`](crate::Message), its sender's did.
+    #[error("the request was cancelled")]
+    Cancelled,
+
+    /// This rank's engine has closed.
+    #[error("the engine is closed")]
+    Closed,
+
+    /// The handle was inherited through `fork`.
+    #[error("this handle belongs to the parent process: a forked child must start an engine of its own")]
+    Forked,
+
+    /// [`Engine::close`](crate::Engine::close) found sends that had failed with nobody told.
+    #[error("{count} message(s) not delivered: {}", Examples(.messages))]
+    #[non_exhaustive]
+    Undelivered {
+        /// How many there were.
+        count: u64,
+        /// The first hundred.
+        messages: Vec<Undelivered>,
+    },
+
+    /// The operating system refused something that the engine needs.
+    #[error("cannot {action}: {reason}")]
+    #[non_exhaustive]
+    System {
+        /// What was tried.
+        action: String,
+        /// The system's answer.
+        reason: String,
+    },
+}
+
+/// A message that did not reach its receiver.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Undelivered {
+    /// The receiver's rank in the whole job.
+    pub dest: usize,
+    /// The message's tag.
+    pub tag: u64,
+    /// The message's length.
+    pub bytes: u64,
+    /// Why its send failed.
+    pub error: Error,
+}
+
+impl Error {
+    pub(crate) fn system(action: impl Into<String>, reason: impl fmt::Display) -> Error {
+        Error::System { action: action.into(), reason: reason.to_string() }
+    }
+}
+
+struct Examples<'a>(&'a [Undelivered]);
+
+impl fmt::Display for Examples<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN: usize = 3;
+        for (index, Undelivered { dest, tag, bytes, error }) in self.0.iter().take(SHOWN).enumerate() {
+            let separator = if index == 0 { "" } else { "; " };
+            write!(f, "{separator}{bytes} bytes with tag {tag} to rank {dest} ({error})")?;
+        }
+        if self.0.len() > SHOWN { f.write_str("; ...") } else { Ok(()) }
+    }
+}

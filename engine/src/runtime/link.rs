@@ -1,0 +1,205 @@
+//! Writing to control lanes: who writes, and when.
+//!
+//! A lane has one writer at a time, which takes its batch out of the state and writes with the lock free. The
+//! first send of a burst is written at once. The rest wait for the next wait, a full batch or the alarm.
+
+use std::io::{self, ErrorKind};
+use std::net::Shutdown;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ringway_protocol::{Failure, Frame, Rank};
+use ringway_transport::Socket;
+
+use super::State;
+use super::outbox::Batch;
+use super::requests::Pin;
+
+/// A send this soon after a write, with no wait between them, is taken for part of a burst.
+const BURST_GAP: Duration = Duration::from_micros(20);
+
+/// A batch this large gains nothing by waiting.
+const FULL_BATCH_BYTES: usize = 64 << 10;
+
+/// The sending side of one control lane.
+pub(super) struct Link {
+    pub(super) socket: Arc<dyn Socket>,
+    /// The batch being written, which is away while a thread writes it.
+    front: Option<Batch>,
+    back: Batch,
+    schedule: Schedule,
+    /// When the last write ended, and in which burst.
+    last_write: Option<(Instant, u64)>,
+    hang_up: bool,
+    /// What went wrong, if we ended the lane ourselves.
+    pub(super) trouble: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Schedule {
+    Idle,
+    Deferred,
+    Due,
+    /// The socket is full, and the poller will say when it is not.
+    Blocked,
+}
+
+/// Whether frames may wait for more of their burst.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Urgency {
+    Now,
+    Burst,
+}
+
+/// A write that its thread is to perform.
+pub(super) struct Write {
+    peer: Rank,
+    socket: Arc<dyn Socket>,
+    batch: Batch,
+}
+
+impl Write {
+    pub(super) fn perform(&mut self) -> io::Result<usize> {
+        // SAFETY: the batch owns its bytes and pins its payloads.
+        unsafe { self.socket.send(&self.batch.regions(), false) }
+    }
+}
+
+impl State {
+    /// Adds a link whose first bytes are `greeting`.
+    pub(super) fn open_link(&mut self, peer: Rank, socket: Arc<dyn Socket>, greeting: &[u8]) {
+        let link = Link {
+            socket,
+            front: Some(Batch::default()),
+            back: Batch::starting_with(greeting),
+            schedule: Schedule::Due,
+            last_write: None,
+            hang_up: false,
+            trouble: None,
+        };
+        self.links.insert(peer, link);
+        self.due.push(peer);
+    }
+
+    pub(super) fn transmit(&mut self, peer: Rank, frame: &Frame, send: Option<Pin>, urgency: Urgency) {
+        let link = self.links.get_mut(&peer).expect("the endpoint only speaks over open links");
+        link.back.push(frame, send);
+        let may_wait = urgency == Urgency::Burst && link.back.len_bytes() < FULL_BATCH_BYTES;
+        match (link.schedule, link.last_write) {
+            (Schedule::Due | Schedule::Blocked, _) => return,
+            (Schedule::Deferred, _) if may_wait => return,
+            (Schedule::Idle, Some((written_at, burst))) if may_wait && burst == self.burst => {
+                let now = self.network.now();
+                if now < written_at + BURST_GAP {
+                    link.schedule = Schedule::Deferred;
+                    self.deferred.push(peer);
+                    return self.lease.ensure_alarm(now, self.network.poller());
+                }
+            }
+            _ => {}
+        }
+        link.schedule = Schedule::Due;
+        self.due.push(peer);
+    }
+
+    /// Makes all deferred frames due, and lets the next send leave at once.
+    pub(super) fn end_burst(&mut self) {
+        self.burst += 1;
+        while let Some(peer) = self.deferred.pop() {
+            self.reschedule(peer, Schedule::Deferred);
+        }
+    }
+
+    pub(super) fn handle_writable(&mut self, peer: Rank) {
+        if let Some(link) = self.links.get(&peer).filter(|link| link.schedule == Schedule::Blocked) {
+            self.network.poller().set_write_interest(&*link.socket, peer, false);
+            self.reschedule(peer, Schedule::Blocked);
+        }
+    }
+
+    pub(super) fn hang_up(&mut self, peer: Rank) {
+        self.links.get_mut(&peer).expect("the endpoint hangs up on open links").hang_up = true;
+        self.reschedule(peer, Schedule::Idle);
+        self.reschedule(peer, Schedule::Deferred);
+    }
+
+    /// Ends a link that has trouble. The reader still takes what has arrived, and then reports the loss.
+    pub(super) fn sever(&mut self, peer: Rank, trouble: String) {
+        if let Some(link) = self.links.get_mut(&peer).filter(|link| link.trouble.is_none()) {
+            link.trouble = Some(trouble);
+            link.socket.shutdown(Shutdown::Both);
+        }
+    }
+
+    /// Removes a link. The reset makes the reader, and a thread that is writing, let go of it too.
+    pub(super) fn close_link(&mut self, peer: Rank, failure: &Failure) {
+        let Some(link) = self.links.remove(&peer) else { return };
+        link.socket.reset();
+        for batch in link.front.into_iter().chain([link.back]) {
+            self.fail_batch(batch, failure);
+        }
+    }
+
+    /// Claims the next lane that is due and that no other thread is writing.
+    pub(super) fn begin_write(&mut self) -> Option<Write> {
+        while let Some(peer) = self.due.pop() {
+            let Some(link) = self.links.get_mut(&peer).filter(|link| link.schedule == Schedule::Due) else {
+                continue;
+            };
+            // A thread that is writing sees the schedule when it comes back.
+            let Some(mut batch) = link.front.take_if(|_| link.trouble.is_none()) else { continue };
+            if batch.len_bytes() == 0 {
+                std::mem::swap(&mut batch, &mut link.back);
+            }
+            if link.back.len_bytes() == 0 {
+                link.schedule = Schedule::Idle;
+            }
+            if batch.len_bytes() > 0 {
+                return Some(Write { peer, socket: link.socket.clone(), batch });
+            }
+            link.front = Some(batch);
+            if link.hang_up {
+                link.socket.shutdown(Shutdown::Write);
+            }
+        }
+        None
+    }
+
+    pub(super) fn end_write(&mut self, Write { peer, mut batch, .. }: Write, result: io::Result<usize>) {
+        batch.advance(*result.as_ref().unwrap_or(&0), |pin| {
+            self.requests.conclude_send(pin.id(), Ok(()), &mut self.chores);
+            self.requests.unpin(pin, &mut self.chores);
+        });
+        let Some(link) = self.links.get_mut(&peer) else {
+            return self.fail_batch(batch, &self.endpoint.failure_of(peer));
+        };
+        let unfinished = batch.len_bytes() > 0;
+        link.front = Some(batch);
+        link.last_write = Some((self.network.now(), self.burst));
+        match result {
+            Ok(_) if unfinished || link.hang_up || link.schedule == Schedule::Due => {
+                link.schedule = Schedule::Due;
+                self.due.push(peer);
+            }
+            Ok(_) => {}
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                link.schedule = Schedule::Blocked;
+                self.network.poller().set_write_interest(&*link.socket, peer, true);
+            }
+            Err(error) => self.sever(peer, format!("its connection broke: {error}")),
+        }
+    }
+
+    fn reschedule(&mut self, peer: Rank, from: Schedule) {
+        if let Some(link) = self.links.get_mut(&peer).filter(|link| link.schedule == from) {
+            link.schedule = Schedule::Due;
+            self.due.push(peer);
+        }
+    }
+
+    fn fail_batch(&mut self, batch: Batch, failure: &Failure) {
+        for pin in batch.into_pins() {
+            self.finish_pinned(pin, Err(failure.clone()));
+        }
+    }
+}

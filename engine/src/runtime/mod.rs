@@ -1,0 +1,186 @@
+//! Joins the protocol to the transport.
+//!
+//! One lock guards the [`State`]. Callers and progress threads alike take it, feed the endpoint, and then
+//! [settle](Core::settle): transfers, wake-ups and drops that the change made due happen with the lock free.
+
+mod connector;
+mod lanes;
+mod lease;
+mod link;
+mod mail;
+mod outbox;
+mod post;
+mod progress;
+mod reader;
+mod requests;
+mod signal;
+mod state;
+mod sync;
+mod wait;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use ringway_protocol::{Arrival, Endpoint, Limits, Rank};
+use ringway_transport::{Bell, Lineage, Network, Region, WayPolicy};
+
+pub(crate) use self::connector::Doorway;
+pub(crate) use self::post::{Manner, Posting};
+pub(crate) use self::progress::Progress;
+use self::reader::Reader;
+use self::requests::Pin;
+pub(crate) use self::requests::{Ended, Gain};
+use self::signal::Signal;
+pub(crate) use self::state::{State, ThreadReport};
+use self::sync::{Guard, Lock};
+
+/// The settings of a running engine.
+#[derive(Clone, Debug)]
+pub(crate) struct Tuning {
+    pub(crate) rank: Rank,
+    pub(crate) size: u32,
+    pub(crate) limits: Limits,
+    pub(crate) spin: Duration,
+    pub(crate) peer_timeout: Option<Duration>,
+    pub(crate) progress_threads: usize,
+    pub(crate) bulk_lanes: usize,
+    pub(crate) chunk_bytes: u32,
+    pub(crate) way_policy: WayPolicy,
+}
+
+/// What the threads of one engine share.
+pub(crate) struct Core {
+    pub(crate) tuning: Tuning,
+    pub(crate) lineage: Lineage,
+    network: Arc<dyn Network>,
+    /// Taken before `state` by whoever takes both.
+    reader: Lock<Reader>,
+    state: Lock<State>,
+    /// One for each progress thread.
+    bells: Vec<Box<dyn Bell>>,
+    /// Wakes the caller that holds the lease, whichever thread that is.
+    holder: (Arc<Signal>, Waker),
+}
+
+/// Work that must not be done under the lock.
+enum Chore {
+    Wake(Waker),
+    Forget(Waker),
+    Drop(Box<dyn Send>),
+    Ring(usize),
+    Copy(Box<LongCopy>),
+}
+
+/// A copy into a receive's buffer that would hold the lock too long.
+struct LongCopy {
+    from: CopySource,
+    to: Pin,
+    arrival: Arrival,
+}
+
+enum CopySource {
+    Buffered(Vec<u8>),
+    Send(Pin),
+}
+
+impl Core {
+    pub(crate) fn new(tuning: Tuning, network: Arc<dyn Network>) -> std::io::Result<Core> {
+        let endpoint = Endpoint::new(tuning.rank, tuning.size, tuning.limits);
+        let signal = Arc::new(Signal::for_poller(network.clone()));
+        Ok(Core {
+            lineage: Lineage::current(),
+            reader: Lock::new(Reader::default()),
+            state: Lock::new(State::new(endpoint, network.clone(), tuning.progress_threads)),
+            bells: (0..tuning.progress_threads).map(|_| network.bell()).collect::<Result<_, _>>()?,
+            holder: (signal.clone(), signal.into()),
+            network,
+            tuning,
+        })
+    }
+
+    /// Changes the state, and does all that the change makes due.
+    #[inline]
+    pub(crate) fn with<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.state.lock();
+        let result = change(&mut state);
+        self.settle(state);
+        result
+    }
+
+    /// Looks at the state, and runs no chores.
+    pub(crate) fn inspect<T>(&self, look: impl FnOnce(&State) -> T) -> T {
+        look(&self.state.lock())
+    }
+
+    /// Carries out the endpoint's actions, writes the lanes that are due, unlocks, and does the chores.
+    fn settle<'a>(&'a self, mut state: Guard<'a, State>) {
+        state.apply_actions();
+        while let Some(mut write) = state.begin_write() {
+            drop(state);
+            let result = write.perform();
+            state = self.state.lock();
+            state.end_write(write, result);
+        }
+        if state.chores.is_empty() {
+            return;
+        }
+        let chores = std::mem::take(&mut state.chores);
+        drop(state);
+        for chore in chores {
+            match chore {
+                Chore::Wake(waker) => shielded(|| waker.wake()),
+                Chore::Forget(waker) => shielded(|| drop(waker)),
+                Chore::Drop(buffer) => shielded(|| drop(buffer)),
+                Chore::Ring(thread) => self.bells[thread].ring(),
+                Chore::Copy(copy) => {
+                    copy.perform();
+                    self.with(|state| state.end_copy(*copy));
+                }
+            }
+        }
+    }
+}
+
+impl LongCopy {
+    fn perform(&self) {
+        let from = match &self.from {
+            CopySource::Buffered(payload) => Region::reading(payload),
+            CopySource::Send(pin) => pin.memory(),
+        };
+        // SAFETY: pins keep both buffers, and `to` belongs to a receive.
+        unsafe { self.to.memory().copy_from(from) };
+    }
+}
+
+/// Runs the application's code. Its panic has been reported by the hook, and must not unwind through a
+/// thread that other requests depend on.
+fn shielded(foreign: impl FnOnce()) {
+    if let Err(payload) = catch_unwind(AssertUnwindSafe(foreign)) {
+        // Dropping the payload could panic in turn.
+        std::mem::forget(payload);
+    }
+}
+
+/// Aborts the process if it is dropped by a panic that began after it was made.
+///
+/// It guards code that panics only by a bug of ours, and whose unwinding would free memory that the kernel
+/// still writes to.
+pub(crate) struct NoUnwind(bool);
+
+impl NoUnwind {
+    #[inline]
+    pub(crate) fn new() -> NoUnwind {
+        NoUnwind(std::thread::panicking())
+    }
+}
+
+impl Drop for NoUnwind {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.0 && std::thread::panicking() {
+            std::process::abort();
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! Frames and payloads queued for a control lane, gathered so that many share one system call.
+
+use std::collections::VecDeque;
+
+use ringway_protocol::Frame;
+use ringway_transport::Region;
+use smallvec::SmallVec;
+
+use super::requests::Pin;
+
+/// A payload up to this length is cheaper to copy next to its frame than to name in a vector of its own.
+const COPY_BYTES: usize = 512;
+
+const MAX_REGIONS: usize = 256;
+
+/// An emptied batch keeps this much memory at most.
+const KEEP_BYTES: usize = 16 << 10;
+const KEEP_SENDS: usize = 256;
+
+#[derive(Default)]
+pub(super) struct Batch {
+    /// Frames and copied payloads.
+    bytes: Vec<u8>,
+    written: usize,
+    sends: VecDeque<Send>,
+    /// All that is left to write, payloads included.
+    len_bytes: usize,
+}
+
+/// A send that succeeds once `bytes[..end]` and then `payload` are written.
+struct Send {
+    end: usize,
+    payload: Region,
+    pin: Pin,
+}
+
+impl Batch {
+    pub(super) fn starting_with(bytes: &[u8]) -> Batch {
+        Batch { bytes: bytes.to_vec(), len_bytes: bytes.len(), ..Batch::default() }
+    }
+
+    pub(super) fn len_bytes(&self) -> usize {
+        self.len_bytes
+    }
+
+    pub(super) fn push(&mut self, frame: &Frame, send: Option<Pin>) {
+        let before = self.bytes.len();
+        frame.encode(&mut self.bytes);
+        if let Some(pin) = send {
+            let mut payload = pin.memory().first(frame.payload_bytes() as usize);
+            if payload.len() <= COPY_BYTES {
+                // SAFETY: the pin keeps the payload.
+                unsafe { payload.append_to(&mut self.bytes) };
+                payload = Region::EMPTY;
+            }
+            self.len_bytes += payload.len();
+            self.sends.push_back(Send { end: self.bytes.len(), payload, pin });
+        }
+        self.len_bytes += self.bytes.len() - before;
+    }
+
+    /// What to write next. It is valid until the batch changes.
+    pub(super) fn regions(&self) -> SmallVec<[Region; 64]> {
+        let mut regions = SmallVec::new();
+        let mut start = self.written;
+        for send in self.sends.iter().filter(|send| !send.payload.is_empty()) {
+            regions.extend([Region::reading(&self.bytes[start..send.end]), send.payload]);
+            start = send.end;
+            if regions.len() >= MAX_REGIONS {
+                return regions;
+            }
+        }
+        if start < self.bytes.len() {
+            regions.push(Region::reading(&self.bytes[start..]));
+        }
+        regions
+    }
+
+    /// Drops what has been written, and hands over the sends that this finishes.
+    pub(super) fn advance(&mut self, mut written_bytes: usize, mut finished: impl FnMut(Pin)) {
+        self.len_bytes -= written_bytes;
+        while let Some(send) = self.sends.front_mut() {
+            let own_bytes = written_bytes.min(send.end - self.written);
+            let payload_bytes = (written_bytes - own_bytes).min(send.payload.len());
+            self.written += own_bytes;
+            send.payload = send.payload.after(payload_bytes);
+            written_bytes -= own_bytes + payload_bytes;
+            if self.written < send.end || !send.payload.is_empty() {
+                return;
+            }
+            finished(self.sends.pop_front().expect("it is the front").pin);
+        }
+        self.written += written_bytes;
+        if self.len_bytes == 0 {
+            self.written = 0;
+            self.bytes.clear();
+            self.bytes.shrink_to(KEEP_BYTES);
+            self.sends.shrink_to(KEEP_SENDS);
+        }
+    }
+
+    /// The sends that will never be written.
+    pub(super) fn into_pins(self) -> impl Iterator<Item = Pin> {
+        self.sends.into_iter().map(|send| send.pin)
+    }
+}

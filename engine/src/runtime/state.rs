@@ -1,0 +1,183 @@
+//! The state under the engine's lock, and how the endpoint's actions change it.
+
+use std::sync::Arc;
+use std::task::Waker;
+
+use ringway_protocol::{Action, Arrival, ClaimId, Endpoint, Failure, Map, Rank, RequestId};
+use ringway_transport::Network;
+
+use super::lease::Lease;
+use super::link::{Link, Urgency};
+use super::mail::{FIRST_THREAD, Mailbox, Order};
+use super::requests::{Array, Chores, Gain, Pin, Requests, Role};
+use super::wait::Habits;
+use super::{Chore, CopySource, LongCopy};
+
+/// A longer copy is made with the lock free.
+const LOCKED_COPY_BYTES: u64 = 16 << 10;
+
+pub(crate) struct State {
+    pub(crate) endpoint: Endpoint,
+    pub(crate) requests: Requests,
+    pub(crate) counters: Counters,
+    pub(crate) threads: Vec<ThreadReport>,
+    /// Woken when a link opens or ends.
+    pub(crate) link_watcher: Option<Waker>,
+    pub(super) network: Arc<dyn Network>,
+    pub(super) links: Map<Rank, Link>,
+    /// Links to write before the lock is given up for good, and those that may wait.
+    pub(super) due: Vec<Rank>,
+    pub(super) deferred: Vec<Rank>,
+    /// Counts the waits that end bursts of sends.
+    pub(super) burst: u64,
+    pub(super) lease: Lease,
+    pub(super) habits: Habits,
+    pub(super) mail: Vec<Mailbox>,
+    pub(super) chores: Chores,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Counters {
+    pub(crate) zero_copy_bytes: u64,
+    pub(crate) registered_bytes: u64,
+    pub(crate) lent_bytes: u64,
+    pub(crate) copied_bytes: u64,
+    pub(crate) refused_connections: u64,
+}
+
+/// What a progress thread has found when it starts.
+#[derive(Clone, Debug)]
+pub(crate) struct ThreadReport {
+    pub(crate) backend: crate::Backend,
+    /// Why it is not the ring, when that was wanted.
+    pub(crate) fallback_reason: Option<String>,
+    pub(crate) cpu: Option<usize>,
+}
+
+impl State {
+    pub(super) fn new(endpoint: Endpoint, network: Arc<dyn Network>, progress_threads: usize) -> State {
+        State {
+            endpoint,
+            requests: Requests::default(),
+            counters: Counters::default(),
+            threads: Vec::new(),
+            link_watcher: None,
+            network,
+            links: Map::default(),
+            due: Vec::new(),
+            deferred: Vec::new(),
+            burst: 0,
+            lease: Lease::default(),
+            habits: Habits::default(),
+            mail: (0..progress_threads).map(|_| Mailbox::default()).collect(),
+            chores: Chores::new(),
+        }
+    }
+
+    /// Must follow every call into the endpoint, before the lock is given up.
+    #[inline]
+    pub(super) fn apply_actions(&mut self) {
+        self.apply_actions_with(Urgency::Now);
+    }
+
+    #[inline]
+    pub(super) fn apply_actions_with(&mut self, urgency: Urgency) {
+        loop {
+            if let Some(action) = self.endpoint.poll_action() {
+                self.apply(action, urgency);
+            } else if let Some(claim) = self.requests.unwanted.pop() {
+                self.endpoint.receive_claimed(claim, None);
+            } else {
+                return;
+            }
+        }
+    }
+
+    /// Gives a request its outcome and its last use of memory together.
+    pub(super) fn finish_pinned(&mut self, pin: Pin, outcome: Result<Arrival, Failure>) {
+        self.requests.conclude(pin.id(), outcome, &mut self.chores);
+        self.requests.unpin(pin, &mut self.chores);
+    }
+
+    pub(super) fn end_copy(&mut self, LongCopy { from, to, arrival }: LongCopy) {
+        self.finish_pinned(to, Ok(arrival));
+        if let CopySource::Send(pin) = from {
+            self.finish_pinned(pin, Ok(arrival));
+        }
+    }
+
+    pub(super) fn wake_link_watcher(&mut self) {
+        self.chores.extend(self.link_watcher.take().map(Chore::Wake));
+    }
+
+    fn apply(&mut self, action: Action, urgency: Urgency) {
+        match action {
+            Action::Connect(peer) => self.order(FIRST_THREAD, Order::DialControl(peer)),
+            Action::Transmit(peer, frame) => self.transmit(peer, &frame, None, urgency),
+            Action::TransmitLast(peer, frame, send) => {
+                let pin = self.requests.pin(send);
+                self.transmit(peer, &frame, Some(pin), urgency);
+            }
+            Action::Stream(peer, send) => {
+                self.requests.mark_streaming(send);
+                self.order(self.thread_of(peer), Order::Stream(peer));
+            }
+            Action::Expect(receive) => {
+                self.requests.mark_streaming(receive);
+                self.lease.end_lingering(self.network.poller());
+            }
+            Action::HangUp(peer) => self.hang_up(peer),
+            Action::Disconnect(peer, failure) => self.disconnect(peer, &failure),
+            Action::Deliver(receive, arrival, payload) => {
+                self.copy(CopySource::Buffered(payload), receive, arrival)
+            }
+            Action::CopyLocal { send, receive, arrival } => {
+                let from = CopySource::Send(self.requests.pin(send));
+                self.copy(from, receive, arrival);
+            }
+            Action::Claimed(request, arrival, claim) => self.handle_claimed(request, arrival, claim),
+            Action::Received(request, arrival) => {
+                self.requests.conclude(request, Ok(arrival), &mut self.chores)
+            }
+            Action::Sent(request) => self.requests.conclude_send(request, Ok(()), &mut self.chores),
+            Action::Failed(request, failure) => {
+                self.requests.conclude(request, Err(failure), &mut self.chores)
+            }
+        }
+    }
+
+    fn disconnect(&mut self, peer: Rank, failure: &Failure) {
+        tracing::debug!(peer, ?failure, "link ended");
+        self.close_link(peer, failure);
+        self.order(FIRST_THREAD, Order::Disconnect(peer));
+        if self.thread_of(peer) != FIRST_THREAD {
+            self.order(self.thread_of(peer), Order::Disconnect(peer));
+        }
+        self.wake_link_watcher();
+    }
+
+    fn copy(&mut self, from: CopySource, receive: RequestId, arrival: Arrival) {
+        let copy = LongCopy { from, to: self.requests.pin(receive), arrival };
+        if arrival.envelope.len_bytes > LOCKED_COPY_BYTES {
+            self.chores.push(Chore::Copy(Box::new(copy)));
+        } else {
+            copy.perform();
+            self.end_copy(copy);
+        }
+    }
+
+    fn handle_claimed(&mut self, request: RequestId, arrival: Arrival, claim: ClaimId) {
+        let slot = self.requests.slot(request);
+        let Role::ReceiveToFit(element) = slot.role else {
+            slot.gain = Gain::Claim(claim);
+            return self.requests.conclude(request, Ok(arrival), &mut self.chores);
+        };
+        if let Some(array) = Array::zeroed(element, arrival.envelope.len_bytes) {
+            (slot.memory, slot.gain) = (array.memory(), Gain::Array(array));
+            self.endpoint.receive_claimed(claim, Some((request, arrival.envelope.len_bytes)));
+        } else {
+            self.endpoint.receive_claimed(claim, None);
+            self.requests.conclude(request, Err(Failure::NoMemory(arrival)), &mut self.chores);
+        }
+    }
+}

@@ -1,0 +1,21 @@
+//! The synchronisation primitives of the runtime, in one place so that a model checker can replace them.
+
+pub(super) use std::sync::atomic::{AtomicU8, Ordering};
+pub(super) use std::sync::{Condvar, Mutex, MutexGuard as Guard};
+
+/// A mutex for state that a panic leaves unusable.
+#[derive(Default)]
+pub(super) struct Lock<T>(Mutex<T>);
+
+impl<T> Lock<T> {
+    pub(super) fn new(value: T) -> Lock<T> {
+        Lock(Mutex::new(value))
+    }
+
+    #[inline]
+    pub(super) fn lock(&self) -> Guard<'_, T> {
+        // No application code runs under our locks, so poison means that our own invariants are broken.
+        // Unwinding would then end borrows that the kernel still uses.
+        self.0.lock().unwrap_or_else(|_| std::process::abort())
+    }
+}
