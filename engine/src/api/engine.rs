@@ -31,6 +31,37 @@ impl Engine {
         Engine::run(&settings, startup::join(&settings)?)
     }
 
+    /// Joins a job as `rank` of `size` through the caller's own allgather, whatever launcher started it.
+    ///
+    /// `allgather(own, all)` must fill `all` with every rank's `own`, in the order of the ranks, as one
+    /// `MPI_Allgather` of bytes does. Every rank's `own` has the same length. It carries the job's secret.
+    ///
+    /// It is called exactly once, unless `rank` and `size` themselves are wrong. A rank with a bad setting calls
+    /// it too, so that the others fail instead of waiting. `start_timeout` cannot interrupt it.
+    ///
+    /// ```
+    /// use ringway::{Config, Engine};
+    ///
+    /// let engine = Engine::start_with(Config::from_env()?, 0, 1, |own, all| {
+    ///     all.copy_from_slice(own); // What an allgather among one rank comes to.
+    ///     Ok::<_, std::convert::Infallible>(())
+    /// })?;
+    /// assert_eq!(engine.world().size(), 1);
+    /// # Ok::<(), ringway::Error>(())
+    /// ```
+    pub fn start_with<E: fmt::Display>(
+        config: Config,
+        rank: usize,
+        size: usize,
+        allgather: impl FnOnce(&[u8], &mut [u8]) -> std::result::Result<(), E>,
+    ) -> Result<Engine> {
+        let allgather =
+            Box::new(|own: &[u8], all: &mut [u8]| allgather(own, all).map_err(|error| error.to_string()));
+        let (settings, job) =
+            startup::join_with(config.resolve().map_err(Error::from), rank, size, allgather)?;
+        Engine::run(&settings, job)
+    }
+
     /// The communicator of all ranks.
     pub fn world(&self) -> Comm {
         self.world.clone()

@@ -92,7 +92,10 @@ impl Greeting {
         let mut bytes = vec![0; self.expected_bytes - self.received.len()];
         match self.socket.read(&mut bytes)? {
             0 => {
-                return Err(io::Error::new(ErrorKind::UnexpectedEof, "the connection ended in the handshake"));
+                return Err(io::Error::new(
+                    ErrorKind::UnexpectedEof,
+                    "the connection ended in the handshake",
+                ));
             }
             count => self.received.extend(&bytes[..count]),
         }
