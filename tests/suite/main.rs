@@ -6,4 +6,6 @@ mod harness;
 
 mod doctor;
 mod harness_checks;
+mod placement;
 mod run;
+mod tcp_settings;

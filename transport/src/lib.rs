@@ -22,6 +22,5 @@ pub use network::{Bell, Handle, Health, Listener, Network, Poller, Ready, Socket
 pub use pool::{Pool, PoolBuffer};
 pub use region::Region;
 pub use route::Route;
-pub use system::{EventBell, SystemNetwork, is_out_of_descriptors};
+pub use system::{EventBell, SystemNetwork, is_out_of_descriptors, probe_lending};
 pub use tcp::TcpOptions;
-pub mod probe;

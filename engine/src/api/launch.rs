@@ -5,12 +5,12 @@ use std::thread::JoinHandle;
 
 use ringway_protocol::Limits;
 use ringway_transport::placement::Seat;
-use ringway_transport::{Epoll, Pool, RingFeatures, SystemNetwork, Uring, WayPolicy, thread};
+use ringway_transport::{Epoll, Pool, RingFeatures, SystemNetwork, Uring, thread};
 
 use crate::config::Settings;
 use crate::runtime::{Core, Doorway, Progress, ThreadReport, Tuning};
 use crate::startup::Job;
-use crate::{Backend, Error, Result, ZeroCopy, placement};
+use crate::{Backend, Error, Result, placement};
 
 /// Small enough that transfers take turns within milliseconds, and that a few fit a locked-memory limit.
 const CHUNK_BYTES: u32 = 1 << 20;
@@ -111,10 +111,6 @@ fn tuning(settings: &Settings, rank: u32, size: u32) -> Tuning {
         progress_threads: settings.progress_threads,
         bulk_lanes: settings.bulk_lanes,
         chunk_bytes: CHUNK_BYTES,
-        way_policy: match settings.zero_copy {
-            ZeroCopy::Auto => WayPolicy::Auto,
-            ZeroCopy::Always => WayPolicy::Always,
-            ZeroCopy::Never => WayPolicy::Never,
-        },
+        way_policy: settings.way_policy(),
     }
 }

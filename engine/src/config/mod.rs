@@ -16,6 +16,7 @@ use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use ringway_transport::WayPolicy;
 use ringway_transport::tcp::{self, RtoMin, TcpOptions};
 
 #[cfg(feature = "hwloc")]
@@ -180,6 +181,14 @@ impl Settings {
             receive_buffer: self.receive_buffer,
             congestion: self.congestion.clone(),
             rto_min: self.rto_min,
+        }
+    }
+
+    pub(crate) fn way_policy(&self) -> WayPolicy {
+        match self.zero_copy {
+            ZeroCopy::Auto => WayPolicy::Auto,
+            ZeroCopy::Always => WayPolicy::Always,
+            ZeroCopy::Never => WayPolicy::Never,
         }
     }
 

@@ -2,7 +2,8 @@
 
 use std::io;
 
-use ringway_transport::probe::{self, RingFeatures};
+use ringway_transport::placement::Seat;
+use ringway_transport::{Pool, RingFeatures, Uring, Way, probe_lending};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
@@ -18,7 +19,8 @@ const RAISE_MEMLOCK: &str = "raise it with `ulimit -l 8192` or more (memlock in 
 
 impl Diagnosis {
     pub(super) fn examine_backend(&mut self, settings: &Settings) {
-        let (ring, lending) = (probe::ring(), probe::lending());
+        let ring = Uring::new(RingFeatures::ALL, Pool::new(Seat::default())).map(|ring| ring.features());
+        let lending = probe_lending();
         let features = ring.as_ref().ok();
         self.note("kernel", "release", Reading::text(rustix::system::uname().release().to_string_lossy()));
         let flags = [
@@ -68,14 +70,13 @@ impl Diagnosis {
         ring: Option<RingFeatures>,
         lending: io::Result<()>,
     ) {
-        let otherwise = if lending.is_ok() { "lent pages" } else { "copying" };
         let has_send = ring.is_some_and(|ring| ring.zero_copy_send);
-        let (same_host, other_hosts) = match settings.zero_copy {
-            ZeroCopy::Never => ("copying", "copying"),
-            ZeroCopy::Always if has_send => ("zero-copy send", "zero-copy send"),
-            ZeroCopy::Auto if has_send => (otherwise, "zero-copy send"),
-            _ => (otherwise, otherwise),
-        };
+        let [same_host, other_hosts] =
+            [true, false].map(|same_host| match settings.way_policy().first_way(has_send, same_host) {
+                Way::ZeroCopy | Way::Registered => "zero-copy send",
+                Way::Lent if lending.is_ok() => "lent pages",
+                Way::Lent | Way::Copied => "copying",
+            });
         self.note("zero_copy", "same_host", Reading::text(same_host));
         self.note("zero_copy", "other_hosts", Reading::text(other_hosts));
         if settings.zero_copy == ZeroCopy::Never {
@@ -90,7 +91,9 @@ impl Diagnosis {
         }
         if !has_send && settings.zero_copy == ZeroCopy::Always {
             self.warn(
-                format!("zero_copy = always, but without the ring's zero-copy send it is by {otherwise}"),
+                format!(
+                    "zero_copy = always, but the ring's zero-copy send is missing, so {other_hosts} will do"
+                ),
                 "use the uring backend on Linux 6.2 or later, or set zero_copy to auto",
             );
         }

@@ -17,6 +17,14 @@ const PIPE_SIZES_BYTES: [usize; 2] = [1 << 20, 256 << 10];
 /// Pipes count against a quota per user, so sockets share them.
 const MAX_SPARE_PIPES: usize = 2;
 
+/// Lends one byte to a pipe, to learn whether this process can lend at all.
+pub fn probe_lending() -> io::Result<()> {
+    let pipe = Pipes::default().take()?;
+    // SAFETY: the write end of a pipe only reads the byte, which is static.
+    unsafe { vmsplice(&*pipe.input, &[IoSliceRaw::from_slice(b"x")], SpliceFlags::NONBLOCK) }?;
+    Ok(())
+}
+
 /// Empty pipes.
 #[derive(Default)]
 pub(super) struct Pipes(Mutex<Vec<Pipe>>);

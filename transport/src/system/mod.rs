@@ -13,6 +13,7 @@ use rustix::event::{EventfdFlags, eventfd};
 use socket2::{Domain, Type};
 
 use self::lend::Pipes;
+pub use self::lend::probe_lending;
 use self::poller::GatedEpoll;
 use self::socket::TcpSocket;
 use crate::{Bell, Handle, Listener, Network, Poller, Route, Socket, TcpOptions, Unshared};
