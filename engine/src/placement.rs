@@ -25,10 +25,10 @@ pub(crate) fn plan(
     match Machine::detect() {
         Ok(machine) => seats(&machine, place, share).map_err(|why| settings.refuse("cores", why)),
         Err(error) if *place == Place::Auto => {
-            tracing::warn!(%error, "cannot read this process's CPUs; progress threads stay unpinned");
+            tracing::warn!(%error, "cannot pin threads here; progress threads stay unpinned");
             Ok(unpinned)
         }
-        Err(error) => Err(settings.refuse("cores", format!("cannot read this process's CPUs: {error}"))),
+        Err(error) => Err(settings.refuse("cores", format!("cannot pin threads here: {error}; use none"))),
     }
 }
 

@@ -151,7 +151,7 @@ fn interfaces_are_listed_once_there_are_any() {
 }
 
 /// Makes one system call fail in this thread and its children, as a container's profile does.
-fn deny(call: libc::c_long) {
+pub fn deny(call: libc::c_long) {
     let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
     let mut steps = [
         step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),

@@ -7,7 +7,7 @@ use ringway::{Config, Engine};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use serde_json::json;
 
-use crate::doctor::{assert_problem, doctor};
+use crate::doctor::{assert_problem, deny, doctor};
 use crate::harness::{self, Job, scratch};
 
 /// The lowest and the highest CPU that the tests may use, if they differ.
@@ -101,6 +101,15 @@ fn a_bound_rank_shares_its_cpu_unless_it_names_another() {
 #[test]
 fn none_leaves_the_thread_to_the_scheduler() {
     Job::new(1).run_processes(|_| assert_eq!(progress_cpus("none"), allowed_cpus("/proc/thread-self")));
+}
+
+#[test]
+fn where_pinning_is_forbidden_auto_does_without_and_a_list_is_an_error() {
+    Job::new(1).run_processes(|_| {
+        deny(libc::SYS_sched_setaffinity);
+        assert_eq!(progress_cpus("auto"), allowed_cpus("/proc/thread-self"));
+        assert_problem(&doctor(&[("RINGWAY_CORES", "0")]), "error", "cores", "Operation not permitted");
+    });
 }
 
 #[test]

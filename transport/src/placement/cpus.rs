@@ -75,10 +75,10 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// Asks the kernel, leaving the calling thread's affinity as it is.
+    /// Asks the kernel, leaving the calling thread's affinity as it is. Fails where pinning is forbidden.
     pub fn detect() -> io::Result<Self> {
         let allocation = CpuList::of_calling_thread()?;
-        let limit = widest_affinity().unwrap_or_else(|_| allocation.clone());
+        let limit = widest_affinity()?;
         let cores = limit.iter().filter_map(|cpu| Some((cpu, physical_core(cpu)?))).collect();
         Ok(Self { allocation, limit, cores })
     }
