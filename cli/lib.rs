@@ -3,6 +3,7 @@
 //! This is a library only so that the Python package can offer the same command. It has no stable interface;
 //! programs use the `ringway` crate.
 
+mod bench;
 mod doctor;
 mod run;
 
@@ -42,6 +43,7 @@ pub fn main(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
 enum Command {
     Run(run::Args),
     Doctor(doctor::Args),
+    Bench(bench::Args),
 }
 
 impl Command {
@@ -49,6 +51,7 @@ impl Command {
         match self {
             Self::Run(args) => run::main(args),
             Self::Doctor(args) => doctor::main(args),
+            Self::Bench(args) => bench::main(args),
         }
     }
 }

@@ -62,3 +62,11 @@ fn ranks_can_run_unprivileged_and_limited_on_an_emulated_link() {
         tempfile::tempfile_in(harness::scratch()).unwrap();
     });
 }
+
+#[test]
+fn ranks_find_each_other() {
+    Job::new(2).run(|world| match world.rank() {
+        0 => _ = world.send(1, 7, &[42u8]).unwrap(),
+        _ => assert_eq!(world.recv_vec::<u8>(0, 7).unwrap().buffer, [42]),
+    });
+}

@@ -4,7 +4,9 @@
 
 mod harness;
 
+mod bench;
 mod doctor;
+mod examples;
 mod harness_checks;
 mod placement;
 mod run;

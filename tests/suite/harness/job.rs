@@ -5,6 +5,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use ringway::Comm;
+
 use super::rank::{self, Role};
 use super::{PATIENCE, Resource, in_namespace, scratch, skip, supervisor, test_name};
 
@@ -83,6 +85,16 @@ impl Job {
     pub fn limit(mut self, resource: Resource, value: u64) -> Self {
         self.limits.push((resource, value));
         self
+    }
+
+    /// Calls `body` in each rank's process, between starting the engine and closing it, which must succeed.
+    /// Gives what each rank printed.
+    pub fn run(&self, body: impl Fn(&Comm)) -> Vec<String> {
+        self.run_processes(|_| {
+            let engine = super::start();
+            body(&engine.world());
+            engine.close().expect("the engine closes");
+        })
     }
 
     /// Calls `body` in each rank's process, with the rank's number. Gives what each rank printed.

@@ -4,7 +4,7 @@
 //! #[test]
 //! fn a_byte_arrives() {
 //!     Job::new(2).set("spin", "0").run(|world| match world.rank() {
-//!         0 => drop(world.send(1, 7, &[42u8]).unwrap()),
+//!         0 => _ = world.send(1, 7, &[42u8]).unwrap(),
 //!         _ => assert_eq!(world.recv_vec::<u8>(0, 7).unwrap().buffer, [42]),
 //!     });
 //! }
@@ -27,10 +27,10 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use std::{env, io, thread};
 
-pub use command::{finish, ringway};
+pub use command::{Ended, finish, ringway};
 pub use job::Job;
 pub use network::in_namespace;
-pub use rank::{announce, pid_of, signal, wait_for};
+pub use rank::{announce, pid_of, signal, start, wait_for};
 pub use rustix::process::{Resource, Signal};
 
 /// How long anything may take before it counts as a hang. Generous, since the machine may be very busy.

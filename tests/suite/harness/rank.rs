@@ -6,12 +6,18 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::{env, fs, io, process, ptr};
 
+use ringway::{Config, Engine};
 use rustix::process::{DumpableBehavior, Pid, Rlimit};
 
 use super::{Job, Signal, eventually};
 
 pub(super) const FOLDER_VARIABLE: &str = "SUITE_JOB";
 pub(super) const RANK_VARIABLE: &str = "SUITE_RANK";
+
+/// Joins the job, with its settings.
+pub fn start() -> Engine {
+    Engine::start(Config::from_env().expect("valid settings")).expect("the engine starts")
+}
 
 /// Tells the ranks of this job that `event` has happened.
 pub fn announce(event: &str) {

@@ -1,0 +1,88 @@
+//! Turns the command line into the list of measurements to make, or says why it makes no sense.
+
+use anyhow::{Result, ensure};
+
+use super::Args;
+use super::sweep::Sweep;
+use super::workloads::{self, Buffers, Parameter, Ranks, Workload};
+
+const DEFAULT_DEPTHS: [usize; 4] = [100, 1_000, 10_000, 100_000];
+
+/// One measurement.
+#[derive(Clone, Copy)]
+pub(super) struct Case {
+    pub(super) workload: &'static Workload,
+    pub(super) bytes: usize,
+    /// None leaves it to the workload.
+    pub(super) count: Option<u32>,
+    pub(super) depth: usize,
+    pub(super) buffers: Buffers,
+    pub(super) both_ways: bool,
+}
+
+/// At least one case. All need the same ranks.
+pub(super) struct Plan(Vec<Case>);
+
+impl Plan {
+    pub(super) fn new(args: &Args) -> Result<Self> {
+        let Some(workload) = args.workload else { return Ok(Self::quick()) };
+        let accept = |option: &str, given: bool, parameter| {
+            ensure!(!given || workload.takes(parameter), "{option} does not apply to {}", workload.name);
+            Ok(())
+        };
+        accept("--bytes", args.bytes.is_some(), Parameter::Bytes)?;
+        accept("--depth", args.depth.is_some(), Parameter::Depth)?;
+        accept("--buffers", args.buffers != Buffers::Reused, Parameter::Buffers)?;
+        accept("--both-ways", args.both_ways, Parameter::BothWays)?;
+
+        let base = Case {
+            count: args.count,
+            buffers: args.buffers,
+            both_ways: args.both_ways,
+            ..Case::new(workload)
+        };
+        let default_depths = if workload.takes(Parameter::Depth) { &DEFAULT_DEPTHS[..] } else { &[0] };
+        let depths = args.depth.as_ref().map_or(default_depths, Sweep::values);
+        let sizes = args.bytes.as_ref().map_or(std::slice::from_ref(&base.bytes), Sweep::values);
+        if args.plot.is_some() {
+            ensure!(
+                (sizes.len() > 1) != (depths.len() > 1),
+                "--plot needs one thing to vary, as in: ringway bench stream --bytes 1..64MiB --plot stream.svg"
+            );
+        }
+        let at_each_depth = |&bytes| depths.iter().map(move |&depth| Case { bytes, depth, ..base });
+        Ok(Self(sizes.iter().flat_map(at_each_depth).collect()))
+    }
+
+    fn quick() -> Self {
+        Self(vec![
+            Case::new(&workloads::LATENCY),
+            Case { bytes: 25, ..Case::new(&workloads::STREAM) },
+            Case { bytes: 8 << 20, ..Case::new(&workloads::STREAM) },
+            Case::new(&workloads::OVERLAP),
+            Case::new(&workloads::IDLE),
+        ])
+    }
+
+    pub(super) fn cases(&self) -> &[Case] {
+        &self.0
+    }
+
+    pub(super) fn default_ranks(&self) -> usize {
+        self.0[0].workload.ranks.default
+    }
+
+    /// How many of a job's ranks do the work.
+    pub(super) fn busy_ranks(&self, ranks: usize) -> Result<usize> {
+        let Workload { name, ranks: Ranks { fewest, most, .. }, .. } = *self.0[0].workload;
+        ensure!(ranks >= fewest, "{name} needs at least {fewest} ranks, not {ranks}");
+        Ok(ranks.min(most))
+    }
+}
+
+impl Case {
+    fn new(workload: &'static Workload) -> Self {
+        let bytes = workload.default_bytes;
+        Self { workload, bytes, count: None, depth: 0, buffers: Buffers::Reused, both_ways: false }
+    }
+}

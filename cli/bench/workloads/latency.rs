@@ -1,0 +1,51 @@
+//! Ping-pong.
+
+use std::time::Instant;
+
+use anyhow::Result;
+
+use super::{Count, DATA, Figure, Measured, PAIR, Parameter, Workload};
+use crate::bench::meter::quantile;
+use crate::bench::payload::{self, check_stamp, stamp};
+use crate::bench::trial::Trial;
+
+pub(in crate::bench) const LATENCY: Workload = Workload {
+    name: "latency",
+    about: "Half a round trip; --count is the number of rounds",
+    ranks: PAIR,
+    parameters: &[Parameter::Bytes],
+    default_bytes: 8,
+    default_count: Count::Timed,
+    figures: &[
+        Figure { key: "p50_us", label: "latency", unit: "µs", decimals: 2 },
+        Figure { key: "p99_us", label: "latency p99", unit: "µs", decimals: 2 },
+    ],
+    run,
+};
+
+fn run(trial: &Trial) -> Result<Measured> {
+    let (world, partner, rounds) = (trial.world, trial.partner(), i64::from(trial.count));
+    let is_first = trial.is_first();
+    let mut buffer = payload::new(trial.case.bytes, is_first)?;
+    let mut half_trips_us = Vec::new();
+    half_trips_us.try_reserve_exact(trial.count as usize)?;
+    for round in -rounds / 10..rounds {
+        let start = Instant::now();
+        if is_first {
+            stamp(&mut buffer, round);
+            world.send(partner, DATA, &buffer)?;
+        }
+        world.recv(partner, DATA, &mut buffer)?;
+        check_stamp(&buffer, if is_first { !round } else { round })?;
+        if !is_first {
+            stamp(&mut buffer, !round);
+            world.send(partner, DATA, &buffer)?;
+        }
+        if round >= 0 {
+            half_trips_us.push(start.elapsed().as_secs_f64() * 0.5e6);
+        }
+    }
+    payload::verify(&buffer)?;
+    let [median_us, tail_us] = [0.5, 0.99].map(|fraction| quantile(&mut half_trips_us, fraction));
+    Ok(Measured { values: vec![median_us, tail_us], timed_s: median_us * 2e-6 * rounds as f64 })
+}

@@ -1,0 +1,106 @@
+//! `ringway bench`: that it works and what it reports, never how fast it is.
+
+use std::fs;
+
+use serde_json::{Map, Value, json};
+
+use crate::harness::{finish, ringway, scratch};
+
+type Object = Map<String, Value>;
+
+fn stdout_of(arguments: &str) -> String {
+    let ended = finish(ringway(arguments).current_dir(scratch()).spawn().unwrap());
+    assert_eq!(ended.code, Some(0), "{ended:?}");
+    ended.stdout
+}
+
+fn results(arguments: &str) -> Vec<Object> {
+    stdout_of(&format!("{arguments} --json"))
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
+}
+
+/// The keys that `scenarios.c` prints for a workload.
+fn reference_keys(workload: &str) -> Vec<&'static str> {
+    let (_, format) =
+        include_str!("../../benches/scenarios.c").split_once(&format!("printf(\"{workload} ")).unwrap();
+    format.split('"').next().unwrap().split(' ').map(|pair| pair.split('=').next().unwrap()).collect()
+}
+
+#[test]
+fn workloads_report_the_keys_of_the_reference_program() {
+    for arguments in [
+        "latency --count 20",
+        "stream --bytes 100kB --count 2",
+        "overlap --bytes 100kB --count 3",
+        "idle --count 1",
+        "flood --count 1000",
+    ] {
+        let workload = arguments.split(' ').next().unwrap();
+        let [mut result] = results(&format!("bench {arguments}")).try_into().unwrap();
+        assert_eq!(result.remove("workload"), Some(json!(workload)));
+        for key in reference_keys(workload) {
+            assert!(
+                result.remove(key).and_then(|value| value.as_f64()).is_some_and(|value| value >= 0.0),
+                "{key}"
+            );
+        }
+        assert_eq!(result, Object::new());
+    }
+}
+
+#[test]
+fn stream_variants_run_and_are_labelled() {
+    for buffers in ["fresh", "pool"] {
+        let results =
+            results(&format!("bench stream --bytes 1,70kB --count 2 --both-ways --buffers {buffers}"));
+        assert_eq!(results.len(), 2);
+        assert!(results.iter().all(|result| result["buffers"] == buffers && result["both_ways"] == true));
+    }
+}
+
+#[test]
+fn depth_runs_with_idle_peers() {
+    let results = results("bench depth --depth 10,1000 --count 2 --ranks 5");
+    let described: Vec<_> =
+        results.iter().map(|result| json!([result["depth"], result["idle_peers"]])).collect();
+    assert_eq!(described, [json!([10, 3]), json!([1000, 3])]);
+    assert!(results.iter().all(|result| result["unexpected_ns"].as_f64().unwrap() > 0.0));
+}
+
+#[test]
+fn under_a_launcher_it_starts_no_ranks_of_its_own() {
+    let results = results(&format!("run -n 2 -- {} bench latency", env!("CARGO_BIN_EXE_ringway")));
+    assert_eq!(results.len(), 1);
+}
+
+#[test]
+fn a_sweep_gives_a_table_and_a_plot() {
+    let table = stdout_of("bench latency --bytes 512..2KiB --count 10 --plot sweep.svg");
+    let rows: Vec<_> = table.lines().map(|line| line.trim_start().split("  ").next().unwrap()).collect();
+    assert_eq!(rows, ["size", "512 B", "1 KiB", "2 KiB"]);
+    let plot = fs::read_to_string(scratch().join("sweep.svg")).unwrap();
+    assert!(plot.starts_with("<svg") && plot.contains("2 KiB"));
+    assert_eq!(plot.matches("<circle").count(), 6, "three sizes in each of two panels");
+}
+
+#[test]
+fn bad_requests_are_refused_with_their_cause() {
+    for (arguments, cause) in [
+        ("latncy", "latency"),
+        ("stream --bytes 0", "between 1 byte"),
+        ("stream --count 0", "--count"),
+        ("idle --bytes 8", "--bytes does not apply to idle"),
+        ("latency --both-ways", "--both-ways does not apply to latency"),
+        ("latency --ranks 1", "at least 2 ranks"),
+        ("latency --plot one.svg", "one thing to vary"),
+        ("latency --bytes 1,2 --plot /no/such/folder.svg", "/no/such/folder.svg"),
+    ] {
+        let ended = finish(ringway(&format!("bench {arguments}")).current_dir(scratch()).spawn().unwrap());
+        assert!(
+            ended.code != Some(0) && ended.stdout.is_empty() && ended.stderr.contains(cause),
+            "{ended:?}"
+        );
+    }
+}

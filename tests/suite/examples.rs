@@ -1,0 +1,55 @@
+//! The examples, started as their own instructions say.
+
+use std::fs;
+use std::path::Path;
+
+use image::{Rgb, RgbImage};
+
+use crate::harness::{self, Ended, finish, ringway, scratch};
+
+/// None if the example is not built: `cargo test` builds them, but not when it is given `--test`.
+fn run_example(ranks: usize, name: &str, argument: impl AsRef<Path>) -> Option<Ended> {
+    let program = Path::new(env!("CARGO_BIN_EXE_ringway")).with_file_name("examples").join(name);
+    if !program.exists() {
+        harness::skip("it needs `cargo build --examples` first");
+        return None;
+    }
+    Some(finish(ringway(&format!("run -n {ranks} --")).arg(program).arg(argument.as_ref()).spawn().unwrap()))
+}
+
+#[test]
+fn frames_deals_generated_frames() {
+    let Some(ended) = run_example(3, "frames", "2") else { return };
+    assert!(ended.code == Some(0) && ended.stdout.contains("2 frames, 5.5 MB, all checked"), "{ended:?}");
+}
+
+#[test]
+fn frames_deals_a_folder_and_names_a_file_that_it_cannot_decode() {
+    for (number, name) in (1..).zip(["a.png", "b.jpg", "c.PNG", "d.png", "e.png", "f.png"]) {
+        let frame = RgbImage::from_fn(40 * number, 90, |x, y| Rgb([x as u8, y as u8, number as u8]));
+        frame.save(scratch().join(name)).unwrap();
+    }
+    fs::write(scratch().join("notes.txt"), "not a frame").unwrap();
+    let Some(ended) = run_example(3, "frames", scratch()) else { return };
+    assert!(ended.code == Some(0) && ended.stdout.contains("master: 6 frames"), "{ended:?}");
+
+    fs::write(scratch().join("broken.png"), "not a frame").unwrap();
+    let ended = run_example(3, "frames", scratch()).unwrap();
+    assert!(ended.code == Some(1) && ended.stderr.contains("broken.png"), "{ended:?}");
+}
+
+#[test]
+fn a_file_read_with_tokio_uring_arrives_whole() {
+    if let Err(error) = io_uring::IoUring::new(2) {
+        return harness::skip(&format!("io_uring is refused here: {error}"));
+    }
+    for bytes in [0, 3_500_000] {
+        let path = scratch().join("file");
+        fs::write(&path, (0..bytes).map(|index| (index % 251) as u8).collect::<Vec<_>>()).unwrap();
+        let Some(ended) = run_example(2, "tokio_uring_file", path) else { return };
+        assert!(
+            ended.code == Some(0) && ended.stdout.contains(&format!("received {bytes} bytes")),
+            "{ended:?}"
+        );
+    }
+}
