@@ -1,6 +1,7 @@
 //! The io_uring backend. One thread makes it, submits to it and sleeps in it.
 
-use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::marker::PhantomData;
 use std::time::Duration;
@@ -59,9 +60,9 @@ pub struct Uring {
     features: RingFeatures,
     /// Entries that did not fit in the submission queue.
     overflow: VecDeque<squeue::Entry>,
-    /// Headers of receives that the kernel has not read yet. Boxed, since entries point at them.
-    #[allow(clippy::vec_box)]
-    headers: Vec<Box<MessageHeader>>,
+    /// Headers of unfinished receives, by token. The kernel writes to one when its receive ends, so it must
+    /// stay in place until the completion. Boxed, since entries point at them.
+    headers: HashMap<u64, Box<MessageHeader>>,
     registered: Registered,
     /// Requests die with the thread that submitted them, so the ring stays on its thread.
     _pinned: PhantomData<*const ()>,
@@ -118,14 +119,16 @@ impl Uring {
         self.features
     }
 
-    fn entry(&mut self, operation: Operation) -> squeue::Entry {
+    fn entry(&mut self, token: Token, operation: Operation) -> squeue::Entry {
         let len = |region: Region| region.len().min(1 << 30) as u32;
         match operation {
             Operation::Readable(handle) => opcode::PollAdd::new(Fd(handle.0), libc::POLLIN as u32).build(),
             Operation::Writable(handle) => opcode::PollAdd::new(Fd(handle.0), libc::POLLOUT as u32).build(),
             Operation::Recv { socket, regions, wait_first } => {
-                self.headers.push(Box::new(MessageHeader { header: sys::message(&[]), regions }));
-                let message = self.headers.last_mut().expect("it was just pushed");
+                let Entry::Vacant(place) = self.headers.entry(token.pack()) else {
+                    unreachable!("two unfinished receives never share a token")
+                };
+                let message = place.insert(Box::new(MessageHeader { header: sys::message(&[]), regions }));
                 message.header = sys::message(&message.regions);
                 // Every kernel with deferred task work has the older flag too.
                 let flags = if wait_first && self.features.deferred_task_work { POLL_FIRST } else { 0 };
@@ -148,7 +151,7 @@ impl Uring {
     fn enter(&mut self, timeout: Option<Duration>) -> io::Result<()> {
         let mut queue = self.ring.submission();
         while let Some(entry) = self.overflow.front() {
-            // SAFETY: `submit`'s caller vouches for the memory, and `headers` outlives the submission.
+            // SAFETY: `submit`'s caller vouches for the memory, and a header outlives its receive.
             if unsafe { queue.push(entry) }.is_err() {
                 break;
             }
@@ -161,9 +164,6 @@ impl Uring {
             timespec.as_ref().map_or(SubmitArgs::new(), |limit| SubmitArgs::new().timespec(limit));
         let flags = if self.features.no_iowait { EnterFlags::NO_IOWAIT } else { EnterFlags::empty() };
         let entered = self.ring.submitter().submit_with_args_and_flags(sleep.into(), &arguments, flags);
-        if self.overflow.is_empty() && self.ring.submission().is_empty() {
-            self.headers.clear();
-        }
         match entered.as_ref().map_err(io::Error::raw_os_error) {
             Ok(_) | Err(Some(libc::ETIME | libc::EINTR | libc::EBUSY | libc::EAGAIN | libc::ENOMEM)) => {
                 Ok(())
@@ -175,7 +175,7 @@ impl Uring {
 
 impl Backend for Uring {
     unsafe fn submit(&mut self, token: Token, operation: Operation) {
-        let entry = self.entry(operation).user_data(token.pack());
+        let entry = self.entry(token, operation).user_data(token.pack());
         self.overflow.push_back(entry);
     }
 
@@ -188,6 +188,7 @@ impl Backend for Uring {
         self.enter(timeout)?;
         for entry in self.ring.completion() {
             let (token, result) = (Token::unpack(entry.user_data()), entry.result());
+            self.headers.remove(&entry.user_data());
             // A notification's result is not an errno, though it can look like one.
             let event = if cqueue::notif(entry.flags()) {
                 Event::Released { copied: result as u32 & USAGE_COPIED != 0 }
@@ -211,6 +212,13 @@ impl Backend for Uring {
             .registered_buffers
             .then(|| self.registered.index(&self.ring.submitter(), region))
             .flatten()
+    }
+}
+
+impl Drop for Uring {
+    fn drop(&mut self) {
+        // Closing a ring does not wait for its receives, so the kernel may yet write to their headers.
+        self.headers.drain().for_each(std::mem::forget);
     }
 }
 
