@@ -72,6 +72,10 @@ pub enum Error {
         capacity: u64,
     },
 
+    /// The ranks of a collective did not make the same call. The text says how they differ.
+    #[error("the ranks of a collective disagree: {0}")]
+    Mismatch(String),
+
     /// A cancel won. For a claimed [`Message`](crate::Message), its sender's did.
     #[error("the request was cancelled")]
     Cancelled,

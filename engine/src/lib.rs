@@ -34,10 +34,11 @@ mod stats;
 
 pub use api::{
     Comm, Completed, CompletionQueue, Engine, Failed, Message, Outcome, PoolBuffer, RecvBuffer, Request,
-    Scope, SendBuffer, Source, Status, Tag, wait_all, wait_any, wait_any_timeout,
+    Scope, SendBuffer, Source, Split, Status, Tag, wait_all, wait_any, wait_any_timeout,
 };
 pub use config::{Backend, Config, ConfigError, Origin, Setting, ZeroCopy};
 pub use diagnosis::{Diagnosis, Finding, Problem, Reading};
 pub use error::{Error, Result, Undelivered};
+pub use ringway_protocol::collective::{ElementType, Op};
 pub use startup::StartupError;
 pub use stats::Stats;

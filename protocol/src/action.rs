@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use crate::collective::{CallId, Notice};
 use crate::{Arrival, ClaimId, Frame, Rank, RequestId};
 
 /// One thing for the engine to do. Actions must be carried out in the order given.
@@ -42,6 +43,8 @@ pub enum Action {
     Sent(RequestId),
     /// A request has failed.
     Failed(RequestId, Failure),
+    /// The peer has news of a collective.
+    Notified(Rank, CallId, Notice),
 }
 
 /// Why a request failed.
@@ -61,6 +64,8 @@ pub enum Failure {
     NoMemory(Arrival),
     /// The request was cancelled, or the sender cancelled a claimed message.
     Cancelled,
+    /// The members of a collective disagree in this way.
+    Mismatch(Arc<str>),
     /// This endpoint closed.
     Closed,
 }

@@ -24,9 +24,35 @@ impl Class {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Context(pub u64);
 
+/// How a communicator was made from its parent.
+#[derive(Clone, Copy, Debug)]
+#[expect(missing_docs, reason = "each variant's text covers its fields")]
+pub enum Descent {
+    /// After this many other duplicates of the parent.
+    Dup { number: u64 },
+    /// By the parent's collective of this number, for the ranks that gave this color.
+    Split { number: u64, color: u64 },
+}
+
 impl Context {
     /// The context of the communicator that holds every rank.
     pub const WORLD: Context = Context(0);
+
+    /// The context of a communicator made from this one's. Every member works it out alone, and 63 bits of hash
+    /// keep it apart from all others.
+    pub fn child(self, descent: Descent) -> Context {
+        let words = match descent {
+            Descent::Dup { number } => [self.0, 0, number, 0],
+            Descent::Split { number, color } => [self.0, 1, number, color],
+        };
+        let hash = blake3::hash(words.map(u64::to_le_bytes).as_flattened());
+        Context(u64::from_le_bytes(std::array::from_fn(|index| hash.as_bytes()[index])) & !1)
+    }
+
+    /// The context of this communicator's collectives.
+    pub fn for_collectives(self) -> Context {
+        Context(self.0 | 1)
+    }
 
     /// The class of this context's messages.
     pub fn class(self) -> Class {

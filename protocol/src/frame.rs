@@ -4,6 +4,7 @@
 
 use bytes::{Buf, BufMut};
 
+use crate::collective::{CallId, Notice};
 use crate::{Class, Context, Credit, Envelope, Rank, RequestId, Subject, Violation};
 
 /// No frame is longer than this, its payload aside.
@@ -98,6 +99,8 @@ frames! {
     26 Closing,
     /// The sender's last frame.
     27 Closed,
+    /// News of a collective.
+    28 Notice { call: CallId, notice: Notice },
 }
 
 impl Frame {
@@ -163,7 +166,7 @@ impl Chunk {
     }
 }
 
-enum Stop {
+pub(crate) enum Stop {
     Short,
     Invalid(&'static str),
 }
@@ -174,7 +177,7 @@ impl From<bytes::TryGetError> for Stop {
     }
 }
 
-trait Field: Sized {
+pub(crate) trait Field: Sized {
     fn put(&self, out: &mut impl BufMut);
     fn get(input: &mut &[u8]) -> Result<Self, Stop>;
 }
@@ -194,6 +197,15 @@ impl Field for u64 {
     }
     fn get(input: &mut &[u8]) -> Result<Self, Stop> {
         Ok(input.try_get_u64_le()?)
+    }
+}
+
+impl Field for u128 {
+    fn put(&self, out: &mut impl BufMut) {
+        out.put_u128_le(*self);
+    }
+    fn get(input: &mut &[u8]) -> Result<Self, Stop> {
+        Ok(input.try_get_u128_le()?)
     }
 }
 

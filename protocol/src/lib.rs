@@ -27,7 +27,7 @@ pub mod handshake;
 pub use action::{Action, Failure, Violation};
 pub use credit::Credit;
 pub use endpoint::{Admission, ClaimId, DialFailure, Endpoint, Landing, Limits, TICKS_PER_TIMEOUT, Ticket};
-pub use envelope::{Arrival, Class, Context, Envelope, Pattern, RequestId, Subject};
+pub use envelope::{Arrival, Class, Context, Descent, Envelope, Pattern, RequestId, Subject};
 pub use frame::{CHUNK_HEADER_BYTES, Chunk, Frame, MAX_FRAME_BYTES};
 pub use ledger::ENTRY_BYTES;
 pub use matching::Intent;

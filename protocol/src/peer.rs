@@ -6,7 +6,7 @@ use crate::action::Actions;
 use crate::backlog::Backlog;
 use crate::incoming::Incoming;
 use crate::outgoing::Outgoing;
-use crate::{Class, Failure, Rank};
+use crate::{Class, Failure, Frame, Rank};
 
 /// Small, because there is one for every rank of the job.
 #[derive(Default)]
@@ -33,6 +33,8 @@ pub(crate) struct Peer {
     pub(crate) backlogs: [Backlog; 2],
     pub(crate) outgoing: Outgoing,
     pub(crate) incoming: Incoming,
+    /// Frames that wait for the lane to open.
+    pub(crate) first_words: Vec<Frame>,
     /// Ticks since its last byte.
     pub(crate) silent_ticks: u32,
 }
@@ -88,6 +90,7 @@ impl Peer {
             backlogs: Class::ALL.map(|class| Backlog::new(rank, class)),
             outgoing: Outgoing::new(rank),
             incoming: Incoming::default(),
+            first_words: Vec::new(),
             silent_ticks: 0,
         })
     }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 use bytes::{Bytes, BytesMut};
+use ringway_protocol::collective::ElementType;
 use ringway_transport::Region;
 
 /// Memory that a send can own while it is in flight.
@@ -19,6 +20,11 @@ use ringway_transport::Region;
 pub unsafe trait SendBuffer: Send + 'static {
     /// The bytes to send.
     fn memory(&self) -> *const [u8];
+
+    /// What the memory holds, for collectives: they count in elements, and check that all ranks use one type.
+    fn element_type(&self) -> ElementType {
+        ElementType::U8
+    }
 }
 
 /// Memory that a receive can own while it is in flight.
@@ -32,6 +38,11 @@ pub unsafe trait SendBuffer: Send + 'static {
 pub unsafe trait RecvBuffer: Send + 'static {
     /// The bytes that a message may fill.
     fn memory_mut(&mut self) -> *mut [u8];
+
+    /// What the memory holds, for collectives: they count in elements, and check that all ranks use one type.
+    fn element_type(&self) -> ElementType {
+        ElementType::U8
+    }
 }
 
 /// Bytes from [`Engine::buffer`](crate::Engine::buffer). They go back to the engine's pool when dropped.
@@ -46,6 +57,10 @@ macro_rules! buffers {
             fn memory(&self) -> *const [u8] {
                 slice_from_raw_parts(from_ref(&**self).cast(), size_of_val(&**self))
             }
+
+            $(fn element_type(&self) -> ElementType {
+                ElementType::of::<$element>()
+            })?
         }
     };
     (@write [$($element:ident)?] $type:ty) => {
@@ -56,6 +71,10 @@ macro_rules! buffers {
                 let len_bytes = size_of_val(&**self);
                 slice_from_raw_parts_mut(from_mut(&mut **self).cast(), len_bytes)
             }
+
+            $(fn element_type(&self) -> ElementType {
+                ElementType::of::<$element>()
+            })?
         }
     };
 }

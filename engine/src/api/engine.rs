@@ -89,6 +89,9 @@ impl Engine {
     /// It withdraws this rank's receives and tells its peers, whose unmatched sends to it fail. It then waits
     /// for its own sends for as long as their peers live. If any send failed whose request was dropped or has
     /// not been waited for, it returns [`Error::Undelivered`].
+    ///
+    /// A collective that has only sends left counts as those sends. One that still has to receive is withdrawn,
+    /// and fails on the ranks that depend on this one.
     pub fn close(mut self) -> Result<()> {
         self.shut_down(None)
     }
@@ -131,7 +134,10 @@ impl Engine {
             let closing = std::thread::Builder::new().spawn(move || drop(engine));
             return closing.map(drop).map_err(|error| Error::system("start a thread to close on", error));
         }
-        launched.core.with(|state| state.endpoint.close());
+        launched.core.with(|state| {
+            state.close_collectives();
+            state.endpoint.close();
+        });
         self.await_links(deadline, Endpoint::is_finished)?;
         launched.stop();
         let undelivered = launched.core.with(|state| state.requests.take_undelivered());

@@ -1,24 +1,54 @@
 //! What the handles of one communicator share, and the translation between its terms and the protocol's.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
-use ringway_protocol::{Arrival, Context, Envelope, Failure, Pattern, Rank, Subject};
+use ringway_protocol::{Arrival, Context, Descent, Envelope, Failure, Map, Pattern, Rank, Subject};
 use ringway_transport::Region;
 
 use crate::runtime::{Core, Posting};
-use crate::{Error, Result, Source, Status, Tag};
+use crate::{Comm, Error, Result, Source, Status, Tag};
 
 pub(crate) struct Group {
     core: Arc<Core>,
     pub(crate) context: Context,
     pub(crate) rank: usize,
     pub(crate) size: usize,
+    /// How many duplicates have been made of it.
+    pub(super) dups: AtomicU64,
+    /// `None` if it has all the job's ranks, in their order.
+    members: Option<Members>,
+}
+
+struct Members {
+    /// Each member's rank in the job.
+    job_ranks: Arc<[Rank]>,
+    /// The way back.
+    by_job_rank: Map<Rank, usize>,
 }
 
 impl Group {
     pub(crate) fn world(core: Arc<Core>) -> Group {
         let (rank, size) = (core.tuning.rank as usize, core.tuning.size as usize);
-        Group { core, context: Context::WORLD, rank, size }
+        Group { core, context: Context::WORLD, rank, size, dups: AtomicU64::new(0), members: None }
+    }
+
+    /// A communicator of these ranks of this one, in this order. This rank is among them.
+    pub(super) fn derive(&self, descent: Descent, ranks: impl IntoIterator<Item = usize>) -> Comm {
+        let job_ranks: Arc<[Rank]> = ranks.into_iter().map(|rank| self.job_rank_of(rank)).collect();
+        let (core, context, size) = (self.core.clone(), self.context.child(descent), job_ranks.len());
+        core.with(|state| state.endpoint.add_group(context, &job_ranks));
+        let is_whole_job = job_ranks.iter().copied().eq(0..core.tuning.size);
+        let rank =
+            job_ranks.iter().position(|&rank| rank == core.tuning.rank).expect("this rank is a member");
+        let members = (!is_whole_job)
+            .then(|| Members { by_job_rank: job_ranks.iter().copied().zip(0..).collect(), job_ranks });
+        Comm { group: Arc::new(Group { core, context, rank, size, dups: AtomicU64::new(0), members }) }
+    }
+
+    /// Each member's rank in the job, unless that is its rank here.
+    pub(super) fn job_ranks(&self) -> Option<Arc<[Rank]>> {
+        self.members.as_ref().map(|members| members.job_ranks.clone())
     }
 
     /// The only way to the core, whose locks a forked child must never touch.
@@ -74,6 +104,7 @@ impl Group {
                     "out of memory",
                 )
             }
+            Failure::Mismatch(how) => Error::Mismatch(how.to_string()),
             Failure::Cancelled => Error::Cancelled,
             Failure::Closed => Error::Closed,
         }
@@ -87,10 +118,26 @@ impl Group {
                 "{argument} = {rank}: this communicator has ranks 0 to {last}"
             )));
         }
-        Ok(rank as Rank)
+        Ok(self.job_rank_of(rank))
+    }
+
+    fn job_rank_of(&self, rank: usize) -> Rank {
+        self.members.as_ref().map_or(rank as Rank, |members| members.job_ranks[rank])
     }
 
     fn member_rank(&self, job_rank: Rank) -> usize {
-        job_rank as usize
+        let place = self.members.as_ref().and_then(|members| members.by_job_rank.get(&job_rank));
+        place.map_or(job_rank as usize, |&rank| rank)
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        if let (Ok(core), false) = (self.core(), self.context == Context::WORLD) {
+            core.with(|state| {
+                state.endpoint.remove_group(self.context);
+                state.retire_collectives(self.context.for_collectives());
+            });
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! The public interface: safe handles on the runtime.
 
 mod buffer;
+mod collective;
 mod comm;
 mod engine;
 mod envelope;
@@ -13,6 +14,7 @@ mod request;
 mod scope;
 
 pub use self::buffer::{PoolBuffer, RecvBuffer, SendBuffer};
+pub use self::collective::Split;
 pub use self::comm::Comm;
 pub use self::engine::Engine;
 pub use self::envelope::{Source, Status, Tag};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ringway_protocol::Rank;
 use ringway_transport::Socket;
 
-use super::{Chore, State};
+use super::{Chore, LocalStep, State};
 
 /// The progress thread that dials, accepts, keeps time and watches the control lanes.
 pub(super) const FIRST_THREAD: usize = 0;
@@ -25,6 +25,9 @@ pub(super) enum Order {
         socket: Arc<dyn Socket>,
     },
     Disconnect(Rank),
+    Compute(Box<LocalStep>),
+    /// Collectives are running: look for stalls from now on.
+    StartAudits,
     Stop,
 }
 
@@ -71,6 +74,7 @@ impl State {
 
     /// Drops every link that is left, and ends the progress threads.
     pub(crate) fn stop(&mut self) {
+        self.abort_collectives();
         self.endpoint.abort();
         self.apply_actions();
         (0..self.mail.len()).for_each(|thread| self.order(thread, Order::Stop));

@@ -3,6 +3,7 @@
 //! One lock guards the [`State`]. Callers and progress threads alike take it, feed the endpoint, and then
 //! [settle](Core::settle): transfers, wake-ups and drops that the change made due happen with the lock free.
 
+mod collective;
 mod connector;
 mod lanes;
 mod lease;
@@ -26,6 +27,8 @@ use std::time::Duration;
 use ringway_protocol::{Arrival, Endpoint, Limits, Rank};
 use ringway_transport::{Bell, Lineage, Network, Region, WayPolicy};
 
+use self::collective::LocalStep;
+pub(crate) use self::collective::Task;
 pub(crate) use self::connector::Doorway;
 pub(crate) use self::post::{Manner, Posting};
 pub(crate) use self::progress::Progress;
@@ -71,6 +74,7 @@ enum Chore {
     Drop(Box<dyn Send>),
     Ring(usize),
     Copy(Box<LongCopy>),
+    Compute(Box<LocalStep>),
 }
 
 /// A copy into a receive's buffer that would hold the lock too long.
@@ -122,6 +126,7 @@ impl Core {
             let result = write.perform();
             state = self.state.lock();
             state.end_write(write, result);
+            state.apply_actions();
         }
         if state.chores.is_empty() {
             return;
@@ -134,6 +139,7 @@ impl Core {
                 Chore::Forget(waker) => shielded(|| drop(waker)),
                 Chore::Drop(buffer) => shielded(|| drop(buffer)),
                 Chore::Ring(thread) => self.bells[thread].ring(),
+                Chore::Compute(step) => self.compute(&step),
                 Chore::Copy(copy) => {
                     copy.perform();
                     self.with(|state| state.end_copy(*copy));

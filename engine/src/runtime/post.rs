@@ -8,7 +8,7 @@ use ringway_transport::Region;
 
 use super::link::Urgency;
 use super::requests::{Ended, Role};
-use super::{Core, State, Tuning};
+use super::{Core, State, Task, Tuning};
 
 /// A request to be posted.
 pub(crate) enum Posting {
@@ -24,6 +24,7 @@ pub(crate) enum Posting {
     ReceiveClaimed(ClaimId, Region),
     Claim(Pattern),
     Probe(Pattern),
+    Collective(Box<Task>),
 }
 
 /// What the caller does next.
@@ -38,13 +39,34 @@ impl State {
     /// # Safety
     /// The posting's memory must stay valid, and writable for a receive, until the request is done.
     pub(crate) unsafe fn post(&mut self, posting: Posting, manner: Manner, tuning: &Tuning) -> RequestId {
+        // SAFETY: the caller vouches for the memory.
+        let id = unsafe { self.submit(posting) };
+        match manner {
+            Manner::Waits => self.apply_actions(),
+            Manner::Leaves => {
+                self.apply_actions_with(Urgency::Burst);
+                // A large transfer starts with frames that must not wait for the alarm.
+                if self.requests.slot(id).memory.len() as u64 > tuning.limits.eager_limit_bytes {
+                    self.lease.end_lingering(self.network.poller());
+                }
+            }
+        }
+        id
+    }
+
+    /// Enters a request in the table and gives it to the endpoint, whose actions are still to be applied.
+    ///
+    /// # Safety
+    /// As for [`post`](Self::post).
+    pub(super) unsafe fn submit(&mut self, posting: Posting) -> RequestId {
         let (role, memory) = match posting {
             Posting::Send { peer, envelope, memory, .. } => {
-                (Role::Send(peer, Arrival { source: tuning.rank, envelope }), memory)
+                (Role::Send(peer, Arrival { source: self.endpoint.rank(), envelope }), memory)
             }
             Posting::Receive(_, memory) | Posting::ReceiveClaimed(_, memory) => (Role::Receive, memory),
             Posting::ReceiveToFit(_, element) => (Role::ReceiveToFit(element), Region::EMPTY),
             Posting::Claim(_) | Posting::Probe(_) => (Role::Receive, Region::EMPTY),
+            Posting::Collective(ref task) => (Role::Collective, task.longest_buffer()),
         };
         let (id, len_bytes) = (self.requests.insert(role, memory), memory.len() as u64);
         self.requests.slot(id).ticket = match posting {
@@ -65,17 +87,11 @@ impl State {
                 self.endpoint.receive_claimed(claim, Some((id, len_bytes)));
                 Ticket::default()
             }
-        };
-        match manner {
-            Manner::Waits => self.apply_actions(),
-            Manner::Leaves => {
-                self.apply_actions_with(Urgency::Burst);
-                // A large transfer starts with frames that must not wait for the alarm.
-                if len_bytes > tuning.limits.eager_limit_bytes {
-                    self.lease.end_lingering(self.network.poller());
-                }
+            Posting::Collective(task) => {
+                self.start_collective(id, task);
+                Ticket::default()
             }
-        }
+        };
         id
     }
 

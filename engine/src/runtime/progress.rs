@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 use ringway_protocol::TICKS_PER_TIMEOUT;
 use ringway_transport::{Backend, Completion, Event, Handle, Operation, Token};
 
+use super::collective::AUDIT_PERIOD;
 use super::connector::{Connector, Doorway};
 use super::lanes::Lanes;
 use super::mail::{FIRST_THREAD, Order};
-use super::{Core, NoUnwind};
+use super::{Core, NoUnwind, State};
 
 /// All that one progress thread owns.
 pub(crate) struct Progress {
@@ -21,6 +22,7 @@ pub(crate) struct Progress {
     /// The first thread's.
     connector: Option<Connector>,
     next_tick: Option<Instant>,
+    next_audit: Option<Instant>,
     /// How many of the polls for the bell and the gate are outstanding.
     polls: usize,
     stopping: bool,
@@ -51,6 +53,7 @@ impl Progress {
         let mut progress = Progress {
             connector: doorway.map(Connector::new),
             next_tick: None,
+            next_audit: None,
             lanes: Lanes::default(),
             polls: 0,
             stopping: false,
@@ -127,6 +130,8 @@ impl Progress {
                 self.lanes.disconnect(peer);
                 connector.iter_mut().for_each(|connector| connector.drop_dials(peer, None, backend));
             }
+            (Order::Compute(step), _) => core.compute(&step),
+            (Order::StartAudits, _) => self.next_audit = Some(core.network.now() + AUDIT_PERIOD),
             (Order::Stop, connector) => {
                 self.stopping = true;
                 backend.cancel(Owner::Bell.token());
@@ -172,7 +177,10 @@ impl Progress {
             self.core.with(|state| state.endpoint.handle_tick());
             self.schedule_tick();
         }
-        let next = next_for_connector.into_iter().chain(self.next_tick).min();
+        if self.next_audit.is_some_and(|audit| audit <= now) {
+            self.next_audit = self.core.with(State::audit_collectives).then(|| now + AUDIT_PERIOD);
+        }
+        let next = next_for_connector.into_iter().chain(self.next_tick).chain(self.next_audit).min();
         next.map(|next| next.saturating_duration_since(now))
     }
 

@@ -2,8 +2,10 @@
 //! and no [`Pin`], and its memory is touched only under the lock or through a pin.
 
 use std::alloc::Layout;
+use std::collections::VecDeque;
 use std::task::Waker;
 
+use ringway_protocol::collective::CallId;
 use ringway_protocol::{Arrival, ClaimId, Class, Envelope, Failure, Rank, RequestId, Ticket};
 use ringway_transport::Region;
 use slab::Slab;
@@ -26,6 +28,8 @@ pub(crate) struct Requests {
     undelivered: Undelivered,
     /// Messages whose matched probes were dropped.
     pub(super) unwanted: Vec<ClaimId>,
+    /// Requests that are done, and whose collectives have yet to hear of it.
+    pub(super) done_for_collectives: VecDeque<(CallId, RequestId)>,
 }
 
 pub(super) struct Slot {
@@ -49,6 +53,8 @@ pub(super) enum Role {
     Receive,
     /// A receive that allocates an array of this element to fit.
     ReceiveToFit(Layout),
+    /// A whole collective. Its messages are requests of their own.
+    Collective,
 }
 
 /// What a request yields besides its outcome.
@@ -71,6 +77,8 @@ enum Watcher {
     Waker(Waker),
     /// The handle was dropped, and left the buffer here.
     Orphan(Box<dyn Send>),
+    /// It is a step of this collective.
+    Collective(CallId),
 }
 
 /// Keeps a request from being done, and so keeps its memory valid. It must be given back to `unpin`.
@@ -172,6 +180,11 @@ impl Requests {
         slot.done_number
     }
 
+    /// Makes a request that was just submitted a step of a collective.
+    pub(super) fn report_to_collective(&mut self, id: RequestId, call: CallId) {
+        self.slot(id).watcher = Watcher::Collective(call);
+    }
+
     /// Takes a request out of the table if it is done.
     pub(super) fn take(&mut self, id: RequestId) -> Option<Ended> {
         self.slot(id).done_number?;
@@ -211,6 +224,8 @@ impl Requests {
         slot.done_number = Some(self.done_count);
         if matches!(slot.watcher, Watcher::Orphan(_)) {
             self.bury(id, chores);
+        } else if let Watcher::Collective(call) = slot.watcher {
+            self.done_for_collectives.push_back((call, id));
         } else if let Watcher::Waker(waker) = std::mem::replace(&mut slot.watcher, Watcher::Nobody) {
             chores.push(Chore::Wake(waker));
         }

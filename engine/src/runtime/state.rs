@@ -6,6 +6,7 @@ use std::task::Waker;
 use ringway_protocol::{Action, Arrival, ClaimId, Endpoint, Failure, Map, Rank, RequestId};
 use ringway_transport::Network;
 
+use super::collective::Collectives;
 use super::lease::Lease;
 use super::link::{Link, Urgency};
 use super::mail::{FIRST_THREAD, Mailbox, Order};
@@ -14,7 +15,7 @@ use super::wait::Habits;
 use super::{Chore, CopySource, LongCopy};
 
 /// A longer copy is made with the lock free.
-const LOCKED_COPY_BYTES: u64 = 16 << 10;
+pub(super) const LOCKED_COPY_BYTES: u64 = 16 << 10;
 
 pub(crate) struct State {
     pub(crate) endpoint: Endpoint,
@@ -34,6 +35,7 @@ pub(crate) struct State {
     pub(super) habits: Habits,
     pub(super) mail: Vec<Mailbox>,
     pub(super) chores: Chores,
+    pub(super) collectives: Collectives,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -71,6 +73,7 @@ impl State {
             habits: Habits::default(),
             mail: (0..progress_threads).map(|_| Mailbox::default()).collect(),
             chores: Chores::new(),
+            collectives: Collectives::default(),
         }
     }
 
@@ -85,6 +88,8 @@ impl State {
         loop {
             if let Some(action) = self.endpoint.poll_action() {
                 self.apply(action, urgency);
+            } else if let Some((call, transfer)) = self.requests.done_for_collectives.pop_front() {
+                self.handle_transfer_done(call, transfer);
             } else if let Some(claim) = self.requests.unwanted.pop() {
                 self.endpoint.receive_claimed(claim, None);
             } else {
@@ -126,6 +131,7 @@ impl State {
                 self.requests.mark_streaming(receive);
                 self.lease.end_lingering(self.network.poller());
             }
+            Action::Notified(peer, call, notice) => self.handle_notice(peer, call, notice),
             Action::HangUp(peer) => self.hang_up(peer),
             Action::Disconnect(peer, failure) => self.disconnect(peer, &failure),
             Action::Deliver(receive, arrival, payload) => {

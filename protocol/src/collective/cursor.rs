@@ -47,9 +47,19 @@ impl Cursor {
         self.running.swap_remove(place);
     }
 
-    /// Whether every step has finished.
-    pub fn is_done(&self) -> bool {
-        self.next == self.schedule.steps.len() && self.running.is_empty()
+    /// Whether no step is running. If [`poll_step`](Self::poll_step) then gives none, all have finished.
+    pub fn is_idle(&self) -> bool {
+        self.running.is_empty()
+    }
+
+    /// Whether any receive has not finished, started or not.
+    pub fn has_receives_left(&self) -> bool {
+        self.remaining().any(|step| matches!(step, Step::Receive { .. }))
+    }
+
+    /// Lifts the limit on the number of transfers in flight.
+    pub fn widen(&mut self) {
+        self.schedule.window = usize::MAX;
     }
 
     /// The step with this id.
@@ -64,7 +74,11 @@ impl Cursor {
 
     /// The ranks at the other end of the steps that have not finished, started or not, each once.
     pub fn remaining_peers(&self) -> Vec<usize> {
-        distinct_peers(self.running().chain(&self.schedule.steps[self.next..]))
+        distinct_peers(self.remaining())
+    }
+
+    fn remaining(&self) -> impl Iterator<Item = &Step> {
+        self.running().chain(&self.schedule.steps[self.next..])
     }
 
     fn running(&self) -> impl Iterator<Item = &Step> {

@@ -159,7 +159,7 @@ impl Case {
         assert!(signatures.iter().all(|signature| *signature == signatures[0]), "{context}");
         members.iter_mut().for_each(Member::start_steps);
         settle(&mut members, &mut self.rng);
-        assert!(members.iter().all(|member| member.cursor.is_done()), "{context} is stuck");
+        assert!(members.iter().all(|member| member.cursor.is_idle()), "{context} is stuck");
         members
     }
 
@@ -191,10 +191,10 @@ fn nobody_leaves_a_barrier_before_everybody_has_entered() {
         let mut members: Vec<Member> = (0..size).map(member).collect();
         (0..size).filter(|&rank| rank != late).for_each(|rank| members[rank].start_steps());
         settle(&mut members, &mut case.rng);
-        assert!(size == 1 || members.iter().all(|member| !member.cursor.is_done()));
+        assert!((0..size).all(|rank| rank == late || !members[rank].cursor.is_idle()));
         members[late].start_steps();
         settle(&mut members, &mut case.rng);
-        assert!(members.iter().all(|member| member.cursor.is_done()));
+        assert!(members.iter().all(|member| member.cursor.is_idle()));
     }
 }
 

@@ -111,7 +111,7 @@ impl Endpoint {
         }
     }
 
-    fn release(&mut self, message: &mut Message) {
+    pub(super) fn release(&mut self, message: &mut Message) {
         let ledger = &mut self.ledgers[message.arrival.envelope.context.class() as usize];
         ledger.release(message.arrival.source, std::mem::take(&mut message.cost), &mut self.actions);
     }

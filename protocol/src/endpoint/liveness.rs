@@ -78,6 +78,9 @@ impl Endpoint {
         }
         let link = self.peers[peer as usize].active().expect("it was just made active");
         (link.voice, link.silent_ticks) = (Voice::Speaking, 0);
+        for frame in std::mem::take(&mut link.first_words) {
+            self.actions.transmit(peer, frame);
+        }
         for &rank in &self.watch.lost {
             self.actions.transmit(peer, Frame::Lost { rank });
         }
@@ -170,6 +173,7 @@ impl Endpoint {
                     }
                 }
             }
+            Frame::Notice { call, notice } => self.handle_notice(peer, call, notice)?,
             Frame::Closing => self.handle_farewell(peer, Farewell::Closing),
             Frame::Closed => self.handle_farewell(peer, Farewell::Closed),
             _ => {}

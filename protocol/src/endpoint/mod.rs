@@ -5,6 +5,7 @@ mod arrive;
 mod close;
 mod frames;
 mod liveness;
+mod notices;
 mod receive;
 mod send;
 
@@ -102,6 +103,11 @@ impl Endpoint {
             endpoint.connect(neighbour);
         }
         endpoint
+    }
+
+    /// This endpoint's rank.
+    pub fn rank(&self) -> Rank {
+        self.rank
     }
 
     /// The next thing for the engine to do.
