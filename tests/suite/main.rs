@@ -10,4 +10,5 @@ mod examples;
 mod harness_checks;
 mod placement;
 mod run;
+mod startup;
 mod tcp_settings;
