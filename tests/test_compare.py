@@ -66,9 +66,9 @@ class Comparison(unittest.TestCase):
             self.assertLessEqual({"ringway", "ofi"}, set(ElementTree.fromstring(svg or "").itertext()))
 
     def test_a_comparison_can_be_made_in_slices(self) -> None:
-        arguments = ["--rows=depth-100", "--repeats=2", "--seconds=0", f"--out={self.path.parent}"]
+        arguments = ["--rows=idle", "--peers=none", "--repeats=2", "--seconds=0", f"--out={self.path.parent}"]
         arguments.append(f"--ringway={os.environ['COMMAND_UNDER_TEST']}")
         with contextlib.redirect_stdout(io.StringIO()) as printed:
             self.assertEqual([main(arguments) for _ in range(3)], [3, 0, 0])
-        self.assertEqual(list(Results(self.path).runs("depth-100", "ringway")), [0, 1])
-        self.assertIn("posted_ns", printed.getvalue())
+        self.assertEqual(list(Results(self.path).runs("idle", "ringway")), [0, 1])
+        self.assertIn("cpu_pct", printed.getvalue())

@@ -93,6 +93,8 @@ class Testbed:
         wire_seconds = size / (1e8 if self.hosts else 3e9)
         if row.scenario == "latency":
             round_seconds = 2 * (figures["p50_us"] * 1e-6 if figures else 1e-5 + wire_seconds)
+        elif row.scenario == "depth":
+            round_seconds = 64e-9 * sum(figures.get(key, 4000) for key in row.keys)
         else:
             message_seconds = (
                 1 / max(figures["msgs_per_s"], 1) if "msgs_per_s" in figures else 4e-6 + wire_seconds
