@@ -36,6 +36,9 @@ fn workloads_report_the_keys_of_the_reference_program() {
         "overlap --bytes 100kB --count 3",
         "idle --count 1",
         "flood --count 1000",
+        "allreduce --bytes 100kB --count 3 --ranks 3",
+        "broadcast --count 10 --ranks 3",
+        "broadcast-overlap --bytes 100kB --count 3 --ranks 3",
     ] {
         let workload = arguments.split(' ').next().unwrap();
         let [mut result] = results(&format!("bench {arguments}")).try_into().unwrap();
@@ -47,6 +50,16 @@ fn workloads_report_the_keys_of_the_reference_program() {
             );
         }
         assert_eq!(result, Object::new());
+    }
+}
+
+#[test]
+fn workloads_of_many_ranks_report_their_tails() {
+    for (workload, late) in [("gather", "over_20ms"), ("render", "over_100ms")] {
+        let [result] = results(&format!("bench {workload} --count 10 --ranks 4")).try_into().unwrap();
+        let figures = ["p50_ms", "p99_ms", "max_ms"].map(|key| result[key].as_f64().unwrap());
+        assert!(figures[0] > 0.0 && figures.is_sorted(), "{result:?}");
+        assert!(result["ranks"] == 4 && result[late].as_u64().unwrap() <= 10, "{result:?}");
     }
 }
 

@@ -39,6 +39,19 @@ fn frames_deals_a_folder_and_names_a_file_that_it_cannot_decode() {
 }
 
 #[test]
+fn the_examples_of_many_ranks_check_their_own_results() {
+    for (name, count, words) in [
+        ("gather", "20", "20 jobs from 3 workers, all checked"),
+        ("render", "20", "20 frames on 5 ranks, all checked"),
+        ("flood", "5000", "20000 operations, all checked"),
+        ("farm", "10", "78498 primes below 1000000, all checked"),
+    ] {
+        let Some(ended) = run_example(5, name, count) else { return };
+        assert!(ended.code == Some(0) && ended.stdout.contains(words), "{ended:?}");
+    }
+}
+
+#[test]
 fn a_file_read_with_tokio_uring_arrives_whole() {
     if let Err(error) = io_uring::IoUring::new(2) {
         return harness::skip(&format!("io_uring is refused here: {error}"));

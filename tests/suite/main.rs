@@ -5,6 +5,7 @@
 mod harness;
 
 mod bench;
+mod collectives;
 mod doctor;
 mod examples;
 mod harness_checks;

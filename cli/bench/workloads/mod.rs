@@ -1,11 +1,13 @@
 //! The workloads. To add one, give it a file with a [`Workload`] in it, and list that in [`ALL`].
 
+mod collectives;
 mod depth;
 mod flood;
 mod idle;
 mod latency;
 mod overlap;
 mod stream;
+mod tails;
 
 use anyhow::Result;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
@@ -16,7 +18,19 @@ pub(super) use latency::LATENCY;
 pub(super) use overlap::OVERLAP;
 pub(super) use stream::{Buffers, STREAM};
 
-const ALL: &[&Workload] = &[&LATENCY, &STREAM, &OVERLAP, &IDLE, &flood::FLOOD, &depth::DEPTH];
+const ALL: &[&Workload] = &[
+    &LATENCY,
+    &STREAM,
+    &OVERLAP,
+    &IDLE,
+    &flood::FLOOD,
+    &depth::DEPTH,
+    &tails::GATHER,
+    &tails::RENDER,
+    &collectives::ALLREDUCE,
+    &collectives::BROADCAST,
+    &overlap::BROADCAST_OVERLAP,
+];
 
 const DATA: u64 = 1;
 const REPLY: u64 = 2;
@@ -44,6 +58,7 @@ pub(super) struct Ranks {
 }
 
 const PAIR: Ranks = Ranks { fewest: 2, default: 2, most: 2 };
+const GROUP: Ranks = Ranks { most: usize::MAX, ..PAIR };
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Parameter {
