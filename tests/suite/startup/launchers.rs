@@ -1,5 +1,6 @@
 //! Starting under real launchers, and under the variables of those too heavy to install here.
 
+use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -127,4 +128,18 @@ fn the_variables_of_torchrun_start_a_job_on_two_hosts() {
 #[test]
 fn the_variables_of_an_indexed_kubernetes_job_start_it_on_two_hosts() {
     two_hosts_run_with(|rank| format!("JOB_COMPLETION_INDEX={rank} RINGWAY_SIZE=2 RINGWAY_ROOT=node0:7400"));
+}
+
+#[test]
+fn a_rendezvous_of_our_own_choosing_avoids_a_port_that_is_taken() {
+    when_launched(report_after_exchange);
+    let mut ranks = [0, 1].map(|rank| {
+        launched(&format!("env RANK={rank} WORLD_SIZE=2 MASTER_ADDR=127.0.0.1 RINGWAY_PORTS=7400-7403"))
+    });
+    in_namespace("", || {
+        let _silent_service = TcpListener::bind("127.0.0.1:7400").unwrap();
+        for ended in ranks.each_mut().map(|rank| rank.spawn().unwrap()).map(finish) {
+            assert!(ended.code == Some(0) && ended.stdout.contains("of 2 is done"), "{ended:?}");
+        }
+    });
 }

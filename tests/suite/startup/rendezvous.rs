@@ -47,7 +47,10 @@ fn strangers_are_dropped_and_real_ranks_still_get_in() {
                 assert_eq!(stranger.read(&mut [0]).unwrap_or(0), 0);
             }
         }
-        start_and_exchange(config());
+        let engine = Engine::start(config()).unwrap();
+        super::exchange(&engine.world(), 1);
+        assert!(rank == 1 || engine.stats().refused_connections >= 4);
+        engine.close().unwrap();
     });
 }
 
