@@ -7,7 +7,7 @@ use ringway::Engine;
 
 use super::hosts::{become_host, cluster, dead_end, ipv4};
 use super::{config, exchange, failure, job, sent_bytes, sockets, start_and_exchange};
-use crate::harness::{self, announce, wait_for};
+use crate::harness::{self, Signal, announce, wait_for};
 
 const ROOT: &str = "10.0.0.1:7400";
 
@@ -70,6 +70,30 @@ fn the_network_of_the_root_carries_the_job() {
         become_host(rank, "", &ipv4(rank, 2), "");
         start_and_exchange(config());
         assert!(sent_bytes("eth1") > 2_400_000);
+    });
+}
+
+#[test]
+fn a_peer_that_is_slow_to_answer_is_not_dialled_on_a_worse_network() {
+    cluster(4, "10.0.1.1:7400").run_processes(|rank| {
+        become_host(rank, "", &ipv4(rank, 2), "");
+        let engine = Engine::start(config()).unwrap();
+        announce(&format!("{rank} has started"));
+        if rank == 0 {
+            // Rank 2 is no neighbour, so this is the first connection to it.
+            wait_for("2 has started");
+            harness::signal(2, Signal::STOP);
+            let send = engine.world().isend(2, 1, vec![0u8]);
+            std::thread::sleep(Duration::from_millis(500));
+            let sources = sockets("established");
+            harness::signal(2, Signal::CONT);
+            assert!(sources.iter().all(|source| source.starts_with("10.0.1.")), "{sources:?}");
+            send.wait().unwrap();
+            announce("checked");
+        }
+        wait_for("checked");
+        exchange(&engine.world(), 1);
+        engine.close().unwrap();
     });
 }
 

@@ -44,6 +44,10 @@ pub fn become_host(rank: usize, first: &str, addresses: &[String], hosts_file: &
              ip address add {address} dev eth{nic} {at_once}
              ip link set eth{nic} up"
         ));
+        // Packets sent before the kernel has noticed the cable are lost, which would favour another route.
+        let cable =
+            format!("ip link show eth{nic}; nsenter --net={switches_path} ip -d link show port{rank}-{nic}");
+        harness::eventually("the switch forwards", || shell(&cable).contains("state forwarding"));
     }
 }
 

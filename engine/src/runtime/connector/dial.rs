@@ -18,6 +18,10 @@ use crate::runtime::mail::Order;
 
 const HEAD_START: Duration = Duration::from_millis(250);
 
+/// A route that has connected probably leads to a busy peer, and a lane keeps its route for good. So it gets
+/// this much longer before a worse one is tried.
+const CONNECTED_HEAD_START: Duration = Duration::from_secs(5);
+
 /// A listener that is crowded by strangers may drop a real caller, which then tries again.
 const MAX_REDIALS: u32 = 8;
 
@@ -27,6 +31,8 @@ pub(super) struct Dial {
     untried: VecDeque<Route>,
     /// When to try the next route.
     next_at: Option<Instant>,
+    /// Whether the latest route may still earn the longer head start.
+    extendable: bool,
     /// A control lane's dial is bounded by the endpoint's ticks instead.
     deadline: Option<Instant>,
     attempts: usize,
@@ -69,6 +75,10 @@ impl Connector {
                         core,
                         backend,
                     );
+                }
+                Some(dial) if dial.extendable && self.has_connected(key) => {
+                    (self.dials[key].next_at, self.dials[key].extendable) =
+                        (Some(now + CONNECTED_HEAD_START), false);
                 }
                 Some(_) => self.try_next_route(key, now, core, backend),
                 None => {}
@@ -159,11 +169,17 @@ impl Connector {
             purpose,
             untried,
             next_at,
+            extendable: false,
             deadline,
             attempts: 0,
             redials: 0,
             troubles: Vec::new(),
         });
+    }
+
+    fn has_connected(&self, key: usize) -> bool {
+        let is_of_dial = |side: &Side| matches!(side, Side::Dialing { dial, .. } if *dial == key);
+        self.greetings.iter().any(|(_, greeting)| greeting.connected && is_of_dial(&greeting.side))
     }
 
     fn try_next_route(&mut self, key: usize, now: Instant, core: &Core, backend: &mut dyn Backend) {
@@ -176,6 +192,7 @@ impl Connector {
             }
             return;
         };
+        dial.extendable = true;
         dial.next_at = (!dial.untried.is_empty()).then(|| now + HEAD_START);
         match core.network.connect(&route).and_then(|socket| Ok((socket, core.network.random()?))) {
             Ok((socket, nonce)) => {
