@@ -27,10 +27,12 @@ mod api;
 mod config;
 mod diagnosis;
 mod error;
+mod log;
 mod placement;
 mod runtime;
 mod startup;
 mod stats;
+mod trace;
 
 pub use api::{
     Comm, Completed, CompletionQueue, Engine, Failed, Message, Outcome, PoolBuffer, RecvBuffer, Request,
@@ -41,4 +43,4 @@ pub use diagnosis::{Diagnosis, Finding, Problem, Reading};
 pub use error::{Error, Result, Undelivered};
 pub use ringway_protocol::collective::{ElementType, Op};
 pub use startup::StartupError;
-pub use stats::Stats;
+pub use stats::{PeerState, PeerStats, PendingRequest, RequestKind, Stats, UnexpectedMessages, WaitingFor};

@@ -113,7 +113,7 @@ impl Backlog {
 
     /// Cancels a send, and returns false if it is no longer here.
     pub(crate) fn cancel(&mut self, index: usize, request: RequestId, actions: &mut Actions) -> bool {
-        if self.held.get(index).is_none_or(|held| held.send.request != request) {
+        if !self.holds(index, request) {
             return false;
         }
         match &mut self.phase {
@@ -168,6 +168,10 @@ impl Backlog {
             actions.fail(held.send.request, failure.clone());
         }
         *self = Backlog::new(self.peer, self.class);
+    }
+
+    pub(crate) fn holds(&self, index: usize, request: RequestId) -> bool {
+        self.held.get(index).is_some_and(|held| held.send.request == request)
     }
 
     pub(crate) fn is_empty(&self) -> bool {

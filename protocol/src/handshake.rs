@@ -65,6 +65,11 @@ impl Credentials {
         let mut key = blake3::Hasher::new_derive_key("ringway handshake key");
         Self { key: key.update(&job_tag).update(secret).finalize().into(), job_tag }
     }
+
+    /// A short name for the job, which is no secret.
+    pub fn job_name(&self) -> [u8; 4] {
+        field(&self.job_tag, 0..4)
+    }
 }
 
 impl fmt::Debug for Credentials {

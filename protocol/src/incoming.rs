@@ -97,6 +97,11 @@ impl Incoming {
         self.transfers.contains_key(&id)
     }
 
+    /// Each transfer's receive and message.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (RequestId, Arrival)> {
+        self.transfers.values().map(|transfer| (transfer.receive, transfer.arrival))
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.transfers.is_empty()
     }

@@ -19,6 +19,7 @@ mod matching;
 mod outgoing;
 mod peer;
 mod seek;
+mod unexpected;
 
 pub mod collective;
 
@@ -26,11 +27,15 @@ pub mod handshake;
 
 pub use action::{Action, Failure, Violation};
 pub use credit::Credit;
-pub use endpoint::{Admission, ClaimId, DialFailure, Endpoint, Landing, Limits, TICKS_PER_TIMEOUT, Ticket};
+pub use endpoint::{
+    Admission, ClaimId, Contact, DialFailure, Endpoint, Landing, Limits, Matching, SendStage,
+    TICKS_PER_TIMEOUT, Ticket,
+};
 pub use envelope::{Arrival, Class, Context, Descent, Envelope, Pattern, RequestId, Subject};
 pub use frame::{CHUNK_HEADER_BYTES, Chunk, Frame, MAX_FRAME_BYTES};
 pub use ledger::ENTRY_BYTES;
 pub use matching::Intent;
+pub use unexpected::Depth;
 
 /// A process's number in the whole job.
 pub type Rank = u32;

@@ -117,6 +117,3 @@ impl Keyed<4> for Message {
         self.arrival.patterns()
     }
 }
-
-/// Messages that wait for a request, each under the four patterns that it fits.
-pub(crate) type Unexpected = Chains<Message, 4>;

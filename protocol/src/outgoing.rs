@@ -133,6 +133,10 @@ impl Outgoing {
         self.transfers.into_keys().for_each(|id| actions.fail(id, failure.clone()));
     }
 
+    pub(crate) fn is_unmatched(&self, id: RequestId) -> bool {
+        self.transfers.get(&id).is_some_and(|transfer| transfer.stage != Stage::Matched)
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.transfers.is_empty()
     }

@@ -16,6 +16,11 @@ pub struct Handle(pub i32);
 pub trait Network: Send + Sync {
     /// The time.
     fn now(&self) -> Instant;
+    /// Nanoseconds on a clock that is only good to some milliseconds, but costs next to nothing to read. It
+    /// serves statistics alone, so a network may leave it standing.
+    fn rough_time_ns(&self) -> u64 {
+        0
+    }
     /// Unpredictable bytes.
     fn random(&self) -> io::Result<[u8; 16]>;
     /// Starts to connect. The socket becomes writable when that ends, and a send then reports any failure.

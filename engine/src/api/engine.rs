@@ -11,7 +11,7 @@ use super::group::Group;
 use super::launch::{Launched, launch};
 use crate::config::Settings;
 use crate::startup::{self, Job};
-use crate::{Comm, Config, Error, Result, Stats, Undelivered};
+use crate::{Comm, Config, Error, Result, Stats, Undelivered, log};
 
 /// One rank of a job: its progress threads and its connections.
 ///
@@ -27,7 +27,7 @@ impl Engine {
     /// Joins the job that the launcher or the settings describe, and waits for all of its ranks. With neither,
     /// this is rank 0 of 1.
     pub fn start(config: Config) -> Result<Engine> {
-        let settings = config.resolve()?;
+        let settings = config.resolve().inspect(log::install)?;
         Engine::run(&settings, startup::join(&settings)?)
     }
 
@@ -57,8 +57,12 @@ impl Engine {
     ) -> Result<Engine> {
         let allgather =
             Box::new(|own: &[u8], all: &mut [u8]| allgather(own, all).map_err(|error| error.to_string()));
-        let (settings, job) =
-            startup::join_with(config.resolve().map_err(Error::from), rank, size, allgather)?;
+        let (settings, job) = startup::join_with(
+            config.resolve().inspect(log::install).map_err(Error::from),
+            rank,
+            size,
+            allgather,
+        )?;
         Engine::run(&settings, job)
     }
 
@@ -140,6 +144,7 @@ impl Engine {
         });
         self.await_links(deadline, Endpoint::is_finished)?;
         launched.stop();
+        tracing::info!(rank = self.world.rank(), "engine closed");
         let undelivered = launched.core.with(|state| state.requests.take_undelivered());
         if undelivered.count == 0 {
             return Ok(());

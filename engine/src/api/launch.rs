@@ -10,6 +10,8 @@ use ringway_transport::{Epoll, Pool, RingFeatures, SystemNetwork, Uring, thread}
 use crate::config::Settings;
 use crate::runtime::{Core, Doorway, Progress, ThreadReport, Tuning};
 use crate::startup::Job;
+use crate::stats::Server;
+use crate::trace::Writer;
 use crate::{Backend, Error, Result, placement};
 
 /// Small enough that transfers take turns within milliseconds, and that a few fit a locked-memory limit.
@@ -19,12 +21,15 @@ pub(super) struct Launched {
     pub(super) core: Arc<Core>,
     pub(super) pool: Pool,
     pub(super) threads: Vec<JoinHandle<()>>,
+    /// Each ends when it is dropped.
+    observers: (Option<Server>, Option<Writer>),
 }
 
 pub(super) fn launch(settings: &Settings, job: Job) -> Result<Launched> {
     let seats = placement::plan(settings, job.local_rank, job.local_size)?;
     let cannot_open = |error| Error::system("open the engine's descriptors", error);
     let network = SystemNetwork::new(settings.tcp()).map_err(cannot_open)?;
+    let job_name = job.credentials.job_name();
     let listeners = job.listeners.into_iter().map(|listener| network.adopt(listener));
     let mut doorway = Some(Doorway {
         credentials: job.credentials,
@@ -34,13 +39,19 @@ pub(super) fn launch(settings: &Settings, job: Job) -> Result<Launched> {
     let core =
         Arc::new(Core::new(tuning(settings, job.rank, job.size), Arc::new(network)).map_err(cannot_open)?);
     core.with(|state| state.counters.refused_connections = job.refused_connections);
-    let mut launched = Launched { core, pool: Pool::new(seats[0].clone()), threads: Vec::new() };
+    core.with(|state| state.name_job(job_name));
+    let writer = settings.trace.as_ref().map(|folder| Writer::start(folder, job_name, &core));
+    let writer = writer.transpose().map_err(|error| settings.refuse("trace", error))?;
+    let pool = Pool::new(seats[0].clone());
+    let mut launched = Launched { core, pool, threads: Vec::new(), observers: (None, writer) };
     for seat in seats {
         if let Err(error) = launched.spawn(settings, seat, doorway.take()) {
             launched.stop();
             return Err(error);
         }
     }
+    launched.observers.0 = Server::start(&launched.core, settings.dump_signal);
+    tracing::info!(rank = job.rank, size = job.size, job = hex::encode(job_name), "engine started");
     Ok(launched)
 }
 
@@ -51,6 +62,7 @@ impl Launched {
         for thread in self.threads.drain(..) {
             thread.join().expect("a progress thread aborts rather than unwinds");
         }
+        self.observers = (None, None);
     }
 
     fn spawn(&mut self, settings: &Settings, seat: Seat, doorway: Option<Doorway>) -> Result<()> {

@@ -68,6 +68,7 @@ impl Write {
 impl State {
     /// Adds a link whose first bytes are `greeting`.
     pub(super) fn open_link(&mut self, peer: Rank, socket: Arc<dyn Socket>, greeting: &[u8]) {
+        self.note_link_opened(peer, &socket);
         let link = Link {
             socket,
             front: Some(Batch::default()),
@@ -82,6 +83,7 @@ impl State {
     }
 
     pub(super) fn transmit(&mut self, peer: Rank, frame: &Frame, send: Option<Pin>, urgency: Urgency) {
+        self.trace(|trace| trace.frame_sent(peer, frame, send.as_ref().map(Pin::id)));
         let link = self.links.get_mut(&peer).expect("the endpoint only speaks over open links");
         link.back.push(frame, send);
         let may_wait = urgency == Urgency::Burst && link.back.len_bytes() < FULL_BATCH_BYTES;
@@ -166,6 +168,7 @@ impl State {
     }
 
     pub(super) fn end_write(&mut self, Write { peer, mut batch, .. }: Write, result: io::Result<usize>) {
+        self.trace(|trace| trace.read_clock());
         batch.advance(*result.as_ref().unwrap_or(&0), |pin| {
             self.requests.conclude_send(pin.id(), Ok(()), &mut self.chores);
             self.requests.unpin(pin, &mut self.chores);

@@ -63,6 +63,9 @@ impl State {
     /// Passes a new bulk lane to its thread, unless the link has ended meanwhile.
     pub(super) fn adopt(&mut self, peer: Rank, adoption: Order) {
         if self.links.contains_key(&peer) {
+            if let Order::AdoptSender { socket, .. } = &adoption {
+                self.requests.meter.watch_socket(peer, socket);
+            }
             self.order(self.thread_of(peer), adoption);
         }
     }

@@ -9,12 +9,14 @@ mod lanes;
 mod lease;
 mod link;
 mod mail;
+mod meter;
 mod outbox;
 mod post;
 mod progress;
 mod reader;
 mod requests;
 mod signal;
+mod snapshot;
 mod state;
 mod sync;
 mod wait;
@@ -57,7 +59,7 @@ pub(crate) struct Tuning {
 pub(crate) struct Core {
     pub(crate) tuning: Tuning,
     pub(crate) lineage: Lineage,
-    network: Arc<dyn Network>,
+    pub(crate) network: Arc<dyn Network>,
     /// Taken before `state` by whoever takes both.
     reader: Lock<Reader>,
     state: Lock<State>,

@@ -69,6 +69,7 @@ impl State {
             Posting::Collective(ref task) => (Role::Collective, task.longest_buffer()),
         };
         let (id, len_bytes) = (self.requests.insert(role, memory), memory.len() as u64);
+        self.note_posting(id, &posting);
         self.requests.slot(id).ticket = match posting {
             Posting::Send { peer, envelope, synchronous, .. } => {
                 self.endpoint.send(id, peer, envelope, synchronous, || {
@@ -92,6 +93,7 @@ impl State {
                 Ticket::default()
             }
         };
+        self.note_posted(&role);
         id
     }
 
@@ -103,6 +105,7 @@ impl State {
 
     /// The request's place in the order of completion. If it has none yet, `waker` is woken when it does.
     pub(crate) fn watch(&mut self, id: RequestId, waker: Option<Waker>) -> Option<u64> {
+        self.note_interest(id);
         self.requests.watch(id, waker, &mut self.chores)
     }
 
@@ -115,6 +118,9 @@ impl State {
 
     pub(crate) fn cancel(&mut self, id: RequestId) {
         self.endpoint.cancel(id, self.requests.slot(id).ticket);
+        if let Role::Send(peer, _) = self.requests.slot(id).role {
+            self.note_credit(peer);
+        }
     }
 
     /// Lets a send carry on without its handle, and withdraws a receive that is unmatched.

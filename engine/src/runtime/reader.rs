@@ -160,6 +160,7 @@ impl Lane {
         state: &mut State,
     ) -> Result<(), Violation> {
         state.endpoint.handle_heard(peer);
+        state.trace(|trace| trace.read_clock());
         if let Some(payload) = &mut self.payload {
             payload.left_bytes -= direct_bytes as u64;
             payload.rest = payload.rest.after(direct_bytes);
@@ -173,8 +174,10 @@ impl Lane {
             }
             let Some(frame) = Frame::decode(&mut staged)? else {
                 self.stub = staged.into();
+                state.note_credit(peer);
                 return Ok(());
             };
+            state.trace(|trace| trace.frame_heard(peer, &frame));
             let landing = state.endpoint.handle_frame(peer, frame);
             state.apply_actions();
             let len_bytes = frame.payload_bytes();

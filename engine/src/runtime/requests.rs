@@ -12,6 +12,7 @@ use slab::Slab;
 use smallvec::SmallVec;
 
 use super::Chore;
+use super::meter::{Meter, Note};
 
 /// How many undelivered messages `close` lists. It counts them all.
 const MAX_LISTED_UNDELIVERED: usize = 100;
@@ -26,6 +27,7 @@ pub(crate) struct Requests {
     /// Requests whose payload is on bulk lanes.
     streaming_count: usize,
     undelivered: Undelivered,
+    pub(super) meter: Meter,
     /// Messages whose matched probes were dropped.
     pub(super) unwanted: Vec<ClaimId>,
     /// Requests that are done, and whose collectives have yet to hear of it.
@@ -33,8 +35,9 @@ pub(crate) struct Requests {
 }
 
 pub(super) struct Slot {
-    id: RequestId,
+    pub(super) id: RequestId,
     pub(super) role: Role,
+    pub(super) note: Note,
     pub(super) memory: Region,
     pub(super) ticket: Ticket,
     pub(super) gain: Gain,
@@ -111,6 +114,7 @@ impl Requests {
         self.slots.insert(Slot {
             id,
             role,
+            note: Note::default(),
             memory,
             ticket: Ticket::default(),
             gain: Gain::Nothing,
@@ -125,6 +129,11 @@ impl Requests {
 
     pub(crate) fn contains(&self, id: RequestId) -> bool {
         self.slots.get(index(id)).is_some_and(|slot| slot.id == id)
+    }
+
+    /// The requests that are not done, in no particular order.
+    pub(super) fn pending(&self) -> impl Iterator<Item = &Slot> {
+        self.slots.iter().take(self.slots.len()).map(|(_, slot)| slot).filter(|slot| !slot.is_done())
     }
 
     pub(super) fn slot(&mut self, id: RequestId) -> &mut Slot {
@@ -222,6 +231,7 @@ impl Requests {
         self.done_count += 1;
         self.streaming_count -= usize::from(slot.streaming);
         slot.done_number = Some(self.done_count);
+        slot.outcome.iter().for_each(|outcome| self.meter.done(id, &slot.role, slot.note, outcome));
         if matches!(slot.watcher, Watcher::Orphan(_)) {
             self.bury(id, chores);
         } else if let Watcher::Collective(call) = slot.watcher {
@@ -242,6 +252,12 @@ impl Requests {
         if let Watcher::Orphan(buffer) = slot.watcher {
             chores.push(Chore::Drop(buffer));
         }
+    }
+}
+
+impl Slot {
+    pub(super) fn is_done(&self) -> bool {
+        self.done_number.is_some()
     }
 }
 

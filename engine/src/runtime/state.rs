@@ -85,6 +85,7 @@ impl State {
 
     #[inline]
     pub(super) fn apply_actions_with(&mut self, urgency: Urgency) {
+        self.note_matching();
         loop {
             if let Some(action) = self.endpoint.poll_action() {
                 self.apply(action, urgency);
@@ -153,7 +154,7 @@ impl State {
     }
 
     fn disconnect(&mut self, peer: Rank, failure: &Failure) {
-        tracing::debug!(peer, ?failure, "link ended");
+        self.note_link_ended(peer, failure);
         self.close_link(peer, failure);
         self.order(FIRST_THREAD, Order::Disconnect(peer));
         if self.thread_of(peer) != FIRST_THREAD {

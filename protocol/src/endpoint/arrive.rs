@@ -1,6 +1,6 @@
 //! A message's way through the receiver: to a posted request or onto a shelf, and from there to a buffer.
 
-use super::{ClaimId, Endpoint, Shelf};
+use super::{ClaimId, Endpoint, Matching, Shelf};
 use crate::matching::{Body, Message};
 use crate::{Action, Arrival, Class, Credit, Failure, Frame, Intent, Rank, RequestId};
 
@@ -11,6 +11,7 @@ impl Endpoint {
         self.seeks[arrival.envelope.context.class() as usize].drop_sightings(&arrival);
         if let Some((index, _)) = self.receives.find(&arrival) {
             let posting = self.take_receive(index);
+            self.journal.note(Matching::Direct(arrival.source, posting.request));
             return self.pair(posting.request, posting.intent, message);
         }
         while let Some((index, _)) = self.probes.find(&arrival) {
@@ -19,6 +20,7 @@ impl Endpoint {
         }
         let send = message.send();
         let index = self.unexpected.push(message);
+        self.journal.note(Matching::Kept(arrival.source, index));
         self.shelve(arrival.source, send, Shelf::Unexpected(index));
     }
 
@@ -30,6 +32,7 @@ impl Endpoint {
             Some((index, subject)) if self.seeks[class as usize].knew(peer, &subject, epoch) => {
                 self.seeks[class as usize].drop_sightings(&arrival);
                 let posting = self.take_receive(index);
+                self.journal.note(Matching::Direct(peer, posting.request));
                 self.actions.transmit(peer, Frame::Answer { class, accepted: true });
                 let message = Message { arrival, body: Body::AtSender(id), cost: Credit::ZERO };
                 return self.pair(posting.request, posting.intent, message);

@@ -4,7 +4,6 @@
 //! A link is dropped only after both have said `Closed`, so nothing sent is still in a socket by then.
 
 use super::Endpoint;
-use crate::matching::Unexpected;
 use crate::peer::{Farewell, Standing, Voice};
 use crate::{Action, Failure, Frame, Rank};
 
@@ -21,7 +20,7 @@ impl Endpoint {
         for send in self.unshelve_all(self.rank, &Failure::Closed) {
             self.actions.fail(send, Failure::Closed);
         }
-        self.unexpected = Unexpected::default();
+        self.unexpected.clear();
         self.fail_postings(|_| true, &Failure::Closed);
         for peer in peers {
             if self.peers[peer as usize].is_speaking() {

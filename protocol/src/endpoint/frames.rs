@@ -1,6 +1,6 @@
 //! Checking what a peer sends, and passing it to the part that it concerns.
 
-use super::Endpoint;
+use super::{Endpoint, Matching};
 use crate::matching::{Body, Message};
 use crate::peer::{Farewell, Voice};
 use crate::{Arrival, Chunk, Class, Credit, Failure, Frame, Pattern, Rank, RequestId, Violation};
@@ -80,7 +80,9 @@ impl Endpoint {
         self.ledgers[class].charge(peer, cost)?;
         self.ledgers[class].release(peer, cost, &mut self.actions);
         self.seeks[class].drop_sightings(&arrival);
-        Ok(Landing::Request(self.take_receive(index).request, arrival))
+        let request = self.take_receive(index).request;
+        self.journal.note(Matching::Direct(peer, request));
+        Ok(Landing::Request(request, arrival))
     }
 
     /// Frames about the messages that we send to the peer.

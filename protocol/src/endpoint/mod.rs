@@ -6,6 +6,7 @@ mod close;
 mod frames;
 mod liveness;
 mod notices;
+mod observe;
 mod receive;
 mod send;
 
@@ -13,13 +14,15 @@ use slab::Slab;
 
 pub use self::frames::Landing;
 pub use self::liveness::{Admission, DialFailure, TICKS_PER_TIMEOUT};
+pub use self::observe::{Contact, Matching, SendStage};
 pub use self::receive::ClaimId;
 use crate::action::Actions;
 use crate::groups::Groups;
 use crate::ledger::Ledger;
-use crate::matching::{Message, Posted, Unexpected};
+use crate::matching::{Message, Posted};
 use crate::peer::{Peer, Standing};
 use crate::seek::Seeks;
+use crate::unexpected::Unexpected;
 use crate::{Action, Class, Context, Failure, Map, Rank, RequestId, Set};
 
 /// The settings that the protocol needs.
@@ -75,6 +78,7 @@ pub struct Endpoint {
     seeks: [Seeks; 2],
     closing: bool,
     actions: Actions,
+    journal: observe::Journal,
 }
 
 impl Endpoint {
@@ -97,6 +101,7 @@ impl Endpoint {
             seeks: Default::default(),
             closing: false,
             actions: Actions::default(),
+            journal: Default::default(),
         };
         endpoint.groups.insert(Context::WORLD, None, size, 0);
         for neighbour in endpoint.neighbours() {

@@ -1,6 +1,6 @@
 //! Posting and withdrawing receives and probes.
 
-use super::{Endpoint, Place, Ticket};
+use super::{Endpoint, Matching, Place, Ticket};
 use crate::matching::Posting;
 use crate::peer::Standing;
 use crate::{Action, Arrival, Failure, Intent, Pattern, RequestId};
@@ -19,6 +19,7 @@ impl Endpoint {
             }
             Ok(Some((index, _))) => {
                 let message = self.unexpected.remove(index);
+                self.journal.note(Matching::Taken(index, request));
                 self.strike_off(&message);
                 self.pair(request, intent, message);
             }

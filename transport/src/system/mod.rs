@@ -51,6 +51,11 @@ impl Network for SystemNetwork {
         Instant::now()
     }
 
+    fn rough_time_ns(&self) -> u64 {
+        let time = rustix::time::clock_gettime(rustix::time::ClockId::MonotonicCoarse);
+        time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+    }
+
     fn random(&self) -> io::Result<[u8; 16]> {
         let mut bytes = [0; 16];
         // Requests of up to 256 bytes are never cut short.

@@ -1,0 +1,223 @@
+//! A snapshot of what an engine has done, and of what it waits for.
+
+mod server;
+mod text;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::server::Server;
+use crate::Comm;
+
+/// What an engine has done so far, and what it waits for.
+///
+/// Ranks are those of the whole job. Times come from a cheap clock, and are good to a few milliseconds.
+/// `Display` gives the report that `ringway stats` prints.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Stats {
+    /// This rank.
+    pub rank: usize,
+    /// The number of ranks in the job.
+    pub size: usize,
+    /// A name that all ranks of this run share.
+    pub job: String,
+    /// The time since the engine started.
+    pub uptime_us: u64,
+    /// `uring` or `epoll`.
+    pub backend: String,
+    /// Why the backend is not the ring, if the setting was `auto`.
+    pub fallback_reason: Option<String>,
+    /// The CPUs that the progress threads are pinned to.
+    pub pinned_cpus: Vec<usize>,
+    /// Bulk bytes sent by the ring's zero-copy send.
+    pub zero_copy_bytes: u64,
+    /// Those of them that came from registered buffers.
+    pub registered_bytes: u64,
+    /// Bulk bytes sent by lending their pages.
+    pub lent_bytes: u64,
+    /// Bulk bytes sent by copying.
+    pub copied_bytes: u64,
+    /// Connections that were dropped because they did not prove that they belong to the job.
+    pub refused_connections: u64,
+    /// The setting `memory_budget`.
+    pub memory_budget_bytes: u64,
+    /// What unexpected messages and their entries take from it.
+    pub budget_used_bytes: u64,
+    /// The most that they have taken.
+    pub peak_budget_used_bytes: u64,
+    /// Sends, receives and probes that are not done, those of collectives included.
+    pub pending_requests: u64,
+    /// Unmatched receives and probes that take any source. The others are counted under their peers.
+    pub posted_any_source_receives: u64,
+    /// Records that the trace has had to leave out, if there is a trace.
+    pub trace_dropped_records: Option<u64>,
+    /// In the order of their ranks, those that this rank has been in contact with or knows to be lost. It lists
+    /// itself once it has sent to itself, or waits to.
+    pub peers: Vec<PeerStats>,
+    /// The eight oldest sends and the eight oldest receives or probes that are not done, oldest first.
+    pub oldest_requests: Vec<PendingRequest>,
+    /// Unexpected messages by source and tag: the sixteen largest groups, largest first.
+    pub unexpected: Vec<UnexpectedMessages>,
+}
+
+/// This rank's dealings with one other. The messages of collectives count only where a field says so.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct PeerStats {
+    /// The other rank.
+    pub rank: usize,
+    /// Whether it can be reached.
+    pub state: PeerState,
+    /// Why it is lost, if it is.
+    pub lost_reason: Option<String>,
+    /// Messages from it that have arrived, and that no receive has matched.
+    pub unexpected_messages: u64,
+    /// Their lengths together. A large message counts in full, though its payload is still at the sender.
+    pub unexpected_bytes: u64,
+    /// The highest value of `unexpected_messages`.
+    pub peak_unexpected_messages: u64,
+    /// The highest value of `unexpected_bytes`.
+    pub peak_unexpected_bytes: u64,
+    /// Sends to it that are not done.
+    pub queued_send_messages: u64,
+    /// Their lengths together.
+    pub queued_send_bytes: u64,
+    /// The highest value of `queued_send_messages`.
+    pub peak_queued_send_messages: u64,
+    /// The highest value of `queued_send_bytes`.
+    pub peak_queued_send_bytes: u64,
+    /// Receives and probes that name it, and that no message has matched.
+    pub posted_receives: u64,
+    /// Sends to it that have succeeded.
+    pub sent_messages: u64,
+    /// Their lengths together.
+    pub sent_bytes: u64,
+    /// Receives from it that have succeeded.
+    pub received_messages: u64,
+    /// Their messages' lengths together.
+    pub received_bytes: u64,
+    /// Messages that collectives have sent to it.
+    pub collective_sent_messages: u64,
+    /// Their lengths together.
+    pub collective_sent_bytes: u64,
+    /// Messages that collectives have received from it.
+    pub collective_received_messages: u64,
+    /// Their lengths together.
+    pub collective_received_bytes: u64,
+    /// For how long at least one send to it, of either kind, has waited for credit.
+    pub credit_stall_us: u64,
+    /// TCP segments that this rank has had to send to it again.
+    pub retransmits: u64,
+    /// TCP's smoothed round-trip time on the control lane, or zero if there is none.
+    pub rtt_us: u64,
+}
+
+/// Whether a peer can be reached.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum PeerState {
+    /// There is no connection, and none is being made.
+    #[default]
+    Unconnected,
+    /// A connection is being made.
+    Connecting,
+    /// Messages can flow.
+    Connected,
+    /// It has closed.
+    Closed,
+    /// It went away without closing.
+    Lost,
+}
+
+/// A request that is not done.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct PendingRequest {
+    /// What it does.
+    pub kind: RequestKind,
+    /// Its destination or source. `None` if it takes any, and while a payload is being copied into its buffer.
+    pub peer: Option<usize>,
+    /// Its tag, or `None` likewise. For a step of a collective, the number of that call on its communicator.
+    pub tag: Option<u64>,
+    /// Zero for the world, and otherwise a number that is the same on all members.
+    pub communicator: u32,
+    /// Whether it is a step of a collective.
+    pub collective: bool,
+    /// The length of its message, or of its buffer if it has no message yet.
+    pub bytes: u64,
+    /// The time since it was posted.
+    pub age_us: u64,
+    /// What has to happen next.
+    pub waiting_for: WaitingFor,
+}
+
+/// What a request does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum RequestKind {
+    /// It sends a message.
+    #[default]
+    Send,
+    /// It receives one.
+    Receive,
+    /// It probes for one, or claims it.
+    Probe,
+}
+
+/// Why a request is not done.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum WaitingFor {
+    /// The peer has not been reached yet.
+    Connection,
+    /// The receiver has no room for more of this rank's messages.
+    Credit,
+    /// The receiver knows of the message, and has posted no receive that fits it.
+    Receiver,
+    /// No message that fits has come.
+    Sender,
+    /// Its bytes are on their way, or the connection is full.
+    #[default]
+    Network,
+}
+
+/// Messages with one source and tag that no receive has matched.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct UnexpectedMessages {
+    /// Their sender.
+    pub source: usize,
+    /// Their tag. For a collective's, the number of that call on its communicator.
+    pub tag: u64,
+    /// As in [`PendingRequest::communicator`].
+    pub communicator: u32,
+    /// Whether they belong to a collective, which this rank has not reached.
+    pub collective: bool,
+    /// How many there are.
+    pub messages: u64,
+    /// Their lengths together.
+    pub bytes: u64,
+}
+
+impl Stats {
+    /// One JSON object on one line, with a key for each field. Later versions may add keys.
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).expect("numbers, strings and lists always serialise")
+    }
+}
+
+impl Comm {
+    /// What this communicator's engine has done so far, on all communicators. Empty in a forked child.
+    ///
+    /// It holds up the engine for a time that grows with the number of pending requests.
+    pub fn stats(&self) -> Stats {
+        self.group.core().map(|core| core.stats()).unwrap_or_default()
+    }
+}

@@ -1,0 +1,140 @@
+//! The thread that gives the statistics to `ringway stats` and to `dump_signal`. It sleeps until asked, and
+//! needs nothing of the application.
+//!
+//! It listens on an abstract Unix socket, which leaves no file behind however the rank ends. A caller of the
+//! same user is sent one line of JSON. Nothing is ever read from a caller.
+
+use std::io::{self, ErrorKind, Write};
+use std::net::Shutdown;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use ringway_transport::{Bell, EventBell, Unshared, thread};
+use rustix::event::{PollFd, PollFlags, poll};
+use signal_hook_registry::SigId;
+use socket2::{Domain, SockAddr, Socket, Type};
+
+use crate::runtime::Core;
+
+/// A caller that does not read its answer is given up on after this long.
+const WRITE_TIMEOUT: Duration = Duration::from_millis(500);
+
+/// The pause before trying again when the process is out of descriptors.
+const RETRY: Duration = Duration::from_millis(100);
+
+const BACKLOG: i32 = 16;
+
+/// Dropping it ends the thread.
+pub(crate) struct Server {
+    desk: Arc<Desk>,
+    handler: Option<SigId>,
+    thread: Option<JoinHandle<()>>,
+}
+
+/// What the thread waits for. A sandbox may refuse the socket, and the signal works without it.
+struct Desk {
+    listener: Option<Unshared<Socket>>,
+    /// Rung by the signal's handler.
+    bell: Option<EventBell>,
+    stopping: AtomicBool,
+}
+
+impl Server {
+    /// A rank that cannot be asked still works, so a failure is only logged.
+    pub(crate) fn start(core: &Arc<Core>, dump_signal: Option<i32>) -> Option<Server> {
+        let listener = listen(core)
+            .inspect_err(|error| tracing::warn!(%error, "`ringway stats` cannot reach this rank"));
+        if listener.is_err() && dump_signal.is_none() {
+            return None;
+        }
+        Server::spawn(core.clone(), listener.ok(), dump_signal)
+            .inspect_err(|error| tracing::warn!(%error, "cannot serve the statistics"))
+            .ok()
+    }
+
+    fn spawn(core: Arc<Core>, listener: Option<Unshared<Socket>>, signal: Option<i32>) -> io::Result<Server> {
+        let bell = signal.map(|_| EventBell::new()).transpose()?;
+        let desk = Arc::new(Desk { listener, bell, stopping: AtomicBool::new(false) });
+        let mut server = Server { desk: desk.clone(), handler: None, thread: None };
+        if let Some(signal) = signal {
+            let (desk, lineage) = (desk.clone(), core.lineage);
+            // In a forked child the bell is closed, and its number may be another file's.
+            let ring = move || desk.bell.iter().filter(|_| !lineage.is_forked()).for_each(Bell::ring);
+            // SAFETY: the action loads an atomic and calls `write`, both of which a handler may do.
+            server.handler = Some(unsafe { signal_hook_registry::register(signal, ring) }?);
+        }
+        server.thread = Some(thread::spawn_quiet("ringway-stats".to_owned(), move || desk.serve(&core))?);
+        Ok(server)
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.handler.map(signal_hook_registry::unregister);
+        self.desk.stopping.store(true, Ordering::SeqCst);
+        self.desk.bell.iter().for_each(Bell::ring);
+        if let Some(listener) = &self.desk.listener {
+            // This makes it readable for good, which spares a descriptor for waking the thread.
+            let _ = listener.shutdown(Shutdown::Both);
+        }
+        self.thread.take().map(JoinHandle::join);
+    }
+}
+
+impl Desk {
+    fn serve(&self, core: &Core) {
+        let descriptors = [self.bell.as_ref().map(AsFd::as_fd), self.listener.as_deref().map(AsFd::as_fd)];
+        let mut polled: Vec<_> =
+            descriptors.iter().flatten().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
+        loop {
+            let woken = poll(&mut polled, None);
+            if self.stopping.load(Ordering::SeqCst) {
+                return;
+            }
+            if let Some(bell) = self.bell.as_ref().filter(|_| !polled[0].revents().is_empty()) {
+                bell.silence();
+                // One write, so that the reports of ranks that share a terminal do not interleave.
+                let _ = io::stderr().write_all(format!("ringway: {}\n", core.stats()).as_bytes());
+            }
+            let accepted = self
+                .listener
+                .as_ref()
+                .map(|listener| Unshared::open(|| listener.accept().map(|(caller, _)| caller)));
+            match accepted {
+                Some(Ok(caller)) => {
+                    let _ = answer(&caller, core)
+                        .inspect_err(|error| tracing::debug!(%error, "statistics not sent"));
+                }
+                Some(Err(error)) if error.kind() != ErrorKind::WouldBlock => std::thread::sleep(RETRY),
+                _ if woken.is_err() => std::thread::sleep(RETRY),
+                _ => {}
+            }
+            // A stop may have rung the bell just before it was silenced.
+            if self.stopping.load(Ordering::SeqCst) {
+                return;
+            }
+        }
+    }
+}
+
+/// The name ends at random, so that no other user can take it first, and engines of one process differ.
+fn listen(core: &Core) -> io::Result<Unshared<Socket>> {
+    let name =
+        format!("\0ringway-stats.{}.{}", std::process::id(), hex::encode(&core.network.random()?[..8]));
+    let listener = Unshared::open(|| Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None))?;
+    listener.bind(&SockAddr::unix(name)?)?;
+    listener.listen(BACKLOG)?;
+    Ok(listener)
+}
+
+fn answer(caller: &Socket, core: &Core) -> io::Result<()> {
+    if rustix::net::sockopt::socket_peercred(caller)?.uid != rustix::process::geteuid() {
+        return Err(io::Error::new(ErrorKind::PermissionDenied, "the caller is another user"));
+    }
+    caller.set_write_timeout(Some(WRITE_TIMEOUT))?;
+    // A blocking send returns early only when the time is up, and the caller then sees that the line is cut.
+    caller.send_with_flags((core.stats().to_json() + "\n").as_bytes(), libc::MSG_NOSIGNAL).map(drop)
+}

@@ -1,0 +1,130 @@
+//! What an endpoint shows of itself to statistics and traces. Nothing here changes what it does.
+
+use std::collections::VecDeque;
+
+use super::{Endpoint, Place, Ticket};
+use crate::peer::{Standing, Voice};
+use crate::{Arrival, Depth, Failure, Pattern, Rank, RequestId};
+
+/// How this rank stands with another.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Contact {
+    /// They have not spoken. A rank is always this to itself.
+    None,
+    /// The control lane is being opened.
+    Dialing,
+    /// The control lane is open.
+    Open,
+    /// The other rank has gone, and requests fail with this.
+    Gone(Failure),
+}
+
+/// How far a send has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SendStage {
+    /// It has not left, for lack of credit or of a lane.
+    Held,
+    /// It is announced, and the receiver has not matched it.
+    Unmatched,
+    /// Nothing is left but to move its bytes.
+    Moving,
+}
+
+/// A step of matching, which no frame or action shows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Matching {
+    /// The latest envelope from this rank went to this request.
+    Direct(Rank, RequestId),
+    /// The latest envelope from this rank became the unexpected message of this index.
+    Kept(Rank, usize),
+    /// The unexpected message of this index went to this request.
+    Taken(usize, RequestId),
+}
+
+/// The steps of matching that the engine has not taken yet, if it wants them.
+#[derive(Default)]
+pub(super) struct Journal(Option<VecDeque<Matching>>);
+
+impl Journal {
+    #[inline]
+    pub(super) fn note(&mut self, step: Matching) {
+        if let Some(steps) = &mut self.0 {
+            steps.push_back(step);
+        }
+    }
+}
+
+impl Endpoint {
+    /// Starts or stops keeping the steps of matching for [`poll_matching`](Self::poll_matching).
+    pub fn keep_journal(&mut self, keep: bool) {
+        self.journal = Journal(keep.then(VecDeque::new));
+    }
+
+    /// The oldest step that has not been taken.
+    #[inline]
+    pub fn poll_matching(&mut self) -> Option<Matching> {
+        self.journal.0.as_mut()?.pop_front()
+    }
+
+    /// How this rank stands with `peer`.
+    pub fn contact(&self, peer: Rank) -> Contact {
+        match &self.peers[peer as usize] {
+            Standing::Untouched => Contact::None,
+            Standing::Active(link) if link.voice == Voice::Dialing => Contact::Dialing,
+            Standing::Active(_) => Contact::Open,
+            Standing::Gone(exit) => Contact::Gone(exit.failure(peer)),
+        }
+    }
+
+    /// Whether sends to `peer` wait for credit on an open lane.
+    #[inline]
+    pub fn lacks_credit(&self, peer: Rank) -> bool {
+        matches!(&self.peers[peer as usize], Standing::Active(link)
+            if link.voice != Voice::Dialing && link.backlogs.iter().any(|backlog| !backlog.is_empty()))
+    }
+
+    /// How far a send that has not ended has come.
+    pub fn send_stage(&self, request: RequestId, ticket: Ticket) -> SendStage {
+        let Place::Send { peer, class, held } = ticket.0 else { return SendStage::Moving };
+        let shelved_here = || self.shelved.get(&peer).is_some_and(|shelved| shelved.contains_key(&request));
+        match &self.peers[peer as usize] {
+            Standing::Active(link)
+                if held.is_some_and(|index| link.backlogs[class as usize].holds(index, request)) =>
+            {
+                SendStage::Held
+            }
+            Standing::Active(link) if link.outgoing.is_unmatched(request) => SendStage::Unmatched,
+            _ if peer == self.rank && shelved_here() => SendStage::Unmatched,
+            _ => SendStage::Moving,
+        }
+    }
+
+    /// The receives and probes that no message has matched.
+    pub fn unmatched(&self) -> impl Iterator<Item = (RequestId, Pattern)> {
+        self.receives.iter().chain(self.probes.iter()).map(|(_, posting)| (posting.request, posting.pattern))
+    }
+
+    /// The matched receives whose payloads have been asked for.
+    pub fn arriving(&self) -> impl Iterator<Item = (RequestId, Arrival)> {
+        let links = self.active.iter().filter_map(|&peer| match &self.peers[peer as usize] {
+            Standing::Active(link) => Some(link),
+            _ => None,
+        });
+        links.flat_map(|link| link.incoming.iter())
+    }
+
+    /// The messages that no receive has matched.
+    pub fn unexpected(&self) -> impl Iterator<Item = Arrival> {
+        self.unexpected.iter().map(|(_, message)| message.arrival)
+    }
+
+    /// Those of them that one rank's application sent.
+    pub fn unexpected_from(&self, peer: Rank) -> Depth {
+        self.unexpected.depth(peer)
+    }
+
+    /// What they all take from the memory budget.
+    pub fn budget_use(&self) -> Depth {
+        self.unexpected.charge
+    }
+}
