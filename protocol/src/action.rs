@@ -18,8 +18,8 @@ pub enum Action {
     TransmitLast(Rank, Frame, RequestId),
     /// `poll_chunk` has work from this send for the peer's bulk lanes.
     Stream(Rank, RequestId),
-    /// This receive's payload will come on bulk lanes.
-    Expect(RequestId),
+    /// Start calling `handle_pace_tick`.
+    StartPaceTicks,
     /// Both sides have said their last word: end the control lane once it is flushed.
     HangUp(Rank),
     /// Drop every lane of the peer now. What was still on its way fails with this.

@@ -2,6 +2,8 @@
 
 use std::ops::{Add, AddAssign, Sub, SubAssign};
 
+use crate::PACED_BYTES;
+
 /// Room at a receiver for messages that it has not matched.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Credit {
@@ -72,6 +74,16 @@ impl SubAssign for Credit {
 pub(crate) struct Purse {
     credit: Credit,
     outlook: Outlook,
+    pace: Pace,
+}
+
+/// Whether a long eager message must wait for its turn.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Pace {
+    #[default]
+    Free,
+    NeedsTurn,
+    HasTurn,
 }
 
 /// Whether more credit is to be had.
@@ -104,7 +116,11 @@ impl Purse {
     /// receiver's budget allows it, and not only when a grant happens to have arrived.
     pub(crate) fn spend(&mut self, eager_bytes: Option<u64>) -> Departure {
         let price = Credit::of_message(eager_bytes.unwrap_or(0));
-        if self.credit.covers(price) {
+        let paced = self.pace != Pace::Free && price.payload_bytes >= PACED_BYTES;
+        if self.credit.covers(price) && !(paced && self.pace == Pace::NeedsTurn) {
+            if paced {
+                self.pace = Pace::NeedsTurn;
+            }
             self.credit -= price;
             return if eager_bytes.is_some() { Departure::Eager } else { Departure::Announce };
         }
@@ -132,6 +148,13 @@ impl Purse {
     pub(crate) fn handle_supply(&mut self, credit: Credit, enough: bool) {
         self.credit += credit;
         self.outlook = if enough { Outlook::Untested } else { Outlook::Refused };
+        if enough && self.pace == Pace::NeedsTurn {
+            self.pace = Pace::HasTurn;
+        }
+    }
+
+    pub(crate) fn set_paced(&mut self, paced: bool) {
+        self.pace = if paced { Pace::NeedsTurn } else { Pace::Free };
     }
 
     /// A refusal stands only for the backlog that met it: a later message asks again.

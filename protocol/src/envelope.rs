@@ -7,7 +7,7 @@ use crate::Rank;
 pub struct RequestId(pub u64);
 
 /// Kinds of traffic with separate credits, so that a flood of one cannot slow the other.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Class {
     /// The application's own messages.
     User = 0,

@@ -53,7 +53,7 @@ frames! {
     3 Clear { id: RequestId, up_to_bytes: u64 },
     /// The message is matched, but its payload is not wanted.
     4 Skip { id: RequestId },
-    /// The payload of a cleared message that is too short to be worth a bulk lane follows.
+    /// The payload of a cleared message follows, for which no bulk lane was worth waking.
     5 Data { id: RequestId, len_bytes: u32 },
     /// The receiver has read the whole of a payload that came in lent pages.
     6 Read { id: RequestId },
@@ -101,6 +101,10 @@ frames! {
     27 Closed,
     /// News of a collective.
     28 Notice { call: CallId, notice: Notice },
+    /// Packets of the sender's long messages have been lost on their way.
+    29 Congested,
+    /// While this is on, a long eager message must first ask for its turn with `Want`.
+    30 Pace { on: bool },
 }
 
 impl Frame {

@@ -1,7 +1,7 @@
 //! The matched receives from one peer whose payloads are still to come.
 
 use crate::action::Actions;
-use crate::outgoing::INLINE_BYTES;
+
 use crate::{Action, Arrival, Chunk, Failure, Frame, Map, RequestId, Violation};
 
 /// Transfers are named by the sender's request.
@@ -21,21 +21,19 @@ struct Transfer {
 }
 
 impl Incoming {
-    pub(crate) fn start(
-        &mut self,
-        id: RequestId,
-        receive: RequestId,
-        arrival: Arrival,
-        actions: &mut Actions,
-    ) {
-        let cleared_bytes = arrival.envelope.len_bytes;
+    pub(crate) fn start(&mut self, id: RequestId, receive: RequestId, arrival: Arrival) {
         let transfer =
-            Transfer { receive, arrival, cleared_bytes, begun_bytes: 0, received_bytes: 0, lent: false };
+            Transfer { receive, arrival, cleared_bytes: 0, begun_bytes: 0, received_bytes: 0, lent: false };
         self.transfers.insert(id, transfer);
-        if arrival.envelope.len_bytes > INLINE_BYTES {
-            actions.push(Action::Expect(receive));
-        }
-        actions.transmit(arrival.source, Frame::Clear { id, up_to_bytes: cleared_bytes });
+    }
+
+    /// Lets the sender go on by up to so many bytes, and returns false if there is no such transfer.
+    pub(crate) fn clear(&mut self, id: RequestId, more_bytes: u64, actions: &mut Actions) -> bool {
+        let Some(transfer) = self.transfers.get_mut(&id) else { return false };
+        transfer.cleared_bytes +=
+            more_bytes.min(transfer.arrival.envelope.len_bytes - transfer.cleared_bytes);
+        actions.transmit(transfer.arrival.source, Frame::Clear { id, up_to_bytes: transfer.cleared_bytes });
+        true
     }
 
     /// Ends a transfer whose payload comes on the control lane, and says whose it is.
@@ -46,7 +44,9 @@ impl Incoming {
     ) -> Result<(RequestId, Arrival), Violation> {
         let len_bytes = u64::from(len_bytes);
         let whole = |transfer: &Transfer| {
-            transfer.arrival.envelope.len_bytes == len_bytes && len_bytes <= INLINE_BYTES
+            transfer.arrival.envelope.len_bytes == len_bytes
+                && transfer.cleared_bytes == len_bytes
+                && transfer.begun_bytes == 0
         };
         self.take_if(id, whole).ok_or(Violation("it sent a payload that was not cleared"))
     }
@@ -56,7 +56,6 @@ impl Incoming {
         let len_bytes = u64::from(chunk.len_bytes);
         let fits = |transfer: &&mut Transfer| {
             len_bytes > 0
-                && transfer.arrival.envelope.len_bytes > INLINE_BYTES
                 && chunk.offset_bytes.max(transfer.begun_bytes).saturating_add(len_bytes)
                     <= transfer.cleared_bytes
         };
@@ -67,11 +66,13 @@ impl Incoming {
         Ok(transfer.receive)
     }
 
-    pub(crate) fn handle_chunk_received(&mut self, chunk: &Chunk, actions: &mut Actions) {
+    /// Once all that was cleared has come, returns how much is left.
+    pub(crate) fn handle_chunk_received(&mut self, chunk: &Chunk, actions: &mut Actions) -> Option<u64> {
         let transfer = self.transfers.get_mut(&chunk.id).expect("a transfer outlives its chunks");
         transfer.received_bytes += u64::from(chunk.len_bytes);
         if !transfer.is_whole() {
-            return;
+            let left_bytes = transfer.arrival.envelope.len_bytes - transfer.received_bytes;
+            return (transfer.received_bytes == transfer.cleared_bytes).then_some(left_bytes);
         }
         if transfer.lent {
             // Had the send failed meanwhile, its pages might have been overwritten before we read them.
@@ -80,6 +81,7 @@ impl Incoming {
             actions.push(Action::Received(transfer.receive, transfer.arrival));
             self.transfers.remove(&chunk.id);
         }
+        Some(0)
     }
 
     pub(crate) fn handle_confirm(&mut self, id: RequestId, actions: &mut Actions) -> Result<(), Violation> {

@@ -93,9 +93,9 @@ impl Ledger {
         }
     }
 
-    /// Widens the window of a peer that has run short, and answers it.
-    pub(crate) fn handle_want(&mut self, peer: Rank, payload_bytes: u64, actions: &mut Actions) {
-        let Some(account) = self.accounts.get_mut(&peer) else { return };
+    /// Widens the window of a peer that has run short, and answers it. Returns whether it has enough.
+    pub(crate) fn handle_want(&mut self, peer: Rank, payload_bytes: u64, actions: &mut Actions) -> bool {
+        let Some(account) = self.accounts.get_mut(&peer) else { return false };
         let need = Credit::of_message(payload_bytes);
         let widen = |window: u64, short: u64| if short == 0 { window } else { window.saturating_mul(4) };
         let lacking = need - account.unspent;
@@ -109,6 +109,7 @@ impl Ledger {
         if !enough && fair.covers(buffered) {
             self.recall_beyond(fair, peer, actions);
         }
+        enough
     }
 
     pub(crate) fn handle_return(&mut self, peer: Rank, credit: Credit) -> Result<(), Violation> {

@@ -17,6 +17,7 @@ mod incoming;
 mod ledger;
 mod matching;
 mod outgoing;
+mod pacer;
 mod peer;
 mod seek;
 mod unexpected;
@@ -35,6 +36,7 @@ pub use envelope::{Arrival, Class, Context, Descent, Envelope, Pattern, RequestI
 pub use frame::{CHUNK_HEADER_BYTES, Chunk, Frame, MAX_FRAME_BYTES};
 pub use ledger::ENTRY_BYTES;
 pub use matching::Intent;
+pub use pacer::{PACE_TICK, PACED_BYTES};
 pub use unexpected::Depth;
 
 /// A process's number in the whole job.

@@ -6,7 +6,10 @@ use crate::action::Actions;
 use crate::{Action, Chunk, Failure, Frame, Map, Rank, RequestId, Violation};
 
 /// A cleared payload up to this length stays on the control lane, where no other thread has to wake for it.
-pub(crate) const INLINE_BYTES: u64 = 16 << 10;
+const INLINE_BYTES: u64 = 16 << 10;
+
+/// So does a longer one that is alone, while a caller waits: the hand-offs would double its time.
+const ATTENDED_INLINE_BYTES: u64 = 2 << 20;
 
 pub(crate) struct Outgoing {
     peer: Rank,
@@ -68,21 +71,24 @@ impl Outgoing {
         &mut self,
         id: RequestId,
         up_to_bytes: u64,
+        attended: bool,
         actions: &mut Actions,
     ) -> Result<(), Violation> {
-        let transfer = self.transfers.get_mut(&id);
-        let transfer = transfer
+        let inline_bytes =
+            if attended && self.transfers.len() == 1 { ATTENDED_INLINE_BYTES } else { INLINE_BYTES };
+        let transfer = self
+            .transfers
+            .get_mut(&id)
             .filter(|transfer| (transfer.cleared_bytes..=transfer.len_bytes).contains(&up_to_bytes))
             .ok_or(Violation("it cleared bytes that were not announced"))?;
         let had_turn = transfer.dispatched_bytes < transfer.cleared_bytes;
+        let whole = transfer.cleared_bytes == 0 && up_to_bytes == transfer.len_bytes;
         transfer.stage = Stage::Matched;
         transfer.cleared_bytes = up_to_bytes;
-        if transfer.len_bytes <= INLINE_BYTES {
-            if up_to_bytes == transfer.len_bytes {
-                self.transfers.remove(&id);
-                let data = Frame::Data { id, len_bytes: up_to_bytes as u32 };
-                actions.push(Action::TransmitLast(self.peer, data, id));
-            }
+        if whole && up_to_bytes <= inline_bytes {
+            self.transfers.remove(&id);
+            let data = Frame::Data { id, len_bytes: up_to_bytes as u32 };
+            actions.push(Action::TransmitLast(self.peer, data, id));
         } else if !had_turn && transfer.dispatched_bytes < up_to_bytes {
             self.turns.push_back(id);
             actions.push(Action::Stream(self.peer, id));

@@ -98,8 +98,8 @@ impl dyn Socket {
 pub struct Health {
     /// Segments sent again.
     pub retransmits: u64,
-    /// Packets that arrived behind a gap.
-    pub out_of_order: u64,
+    /// Those of them that turned out not to have been lost.
+    pub needless_retransmits: u64,
     /// The smoothed round-trip time.
     pub rtt: Duration,
 }

@@ -51,7 +51,7 @@ pub(crate) fn health(socket: BorrowedFd) -> Health {
     // Positions in the kernel's `tcp_info`, in 32-bit words. It only grows, and what is missing stays zero.
     const RTT_US: usize = 17;
     const TOTAL_RETRANS: usize = 25;
-    const RCV_OOOPACK: usize = 56;
+    const DSACK_DUPS: usize = 54;
     let mut info = [0u32; 58];
     let mut len = size_of_val(&info) as libc::socklen_t;
     // SAFETY: the pointer and length describe `info`.
@@ -66,7 +66,7 @@ pub(crate) fn health(socket: BorrowedFd) -> Health {
     };
     Health {
         retransmits: info[TOTAL_RETRANS].into(),
-        out_of_order: info[RCV_OOOPACK].into(),
+        needless_retransmits: info[DSACK_DUPS].into(),
         rtt: Duration::from_micros(info[RTT_US].into()),
     }
 }

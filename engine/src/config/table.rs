@@ -151,7 +151,7 @@ settings! {
     build(bytes: u64): format_size(bytes);
 
     /// The largest message that is sent before its receive is posted, up to `16MiB`.
-    eager_limit: u64 = "128KiB",
+    eager_limit: u64 = "256KiB",
     parse: |text| values::size(text, 0..=16 << 20),
     build(bytes: u64): format_size(bytes);
 

@@ -8,6 +8,7 @@ use ringway_protocol::{CHUNK_HEADER_BYTES, Chunk, Map, Rank};
 use ringway_transport::{Backend, BulkReceiver, BulkSender, Departed, Event, Region, Socket, Token, Way};
 use slab::Slab;
 
+use super::loss::LossWatch;
 use super::mail::{FIRST_THREAD, Order};
 use super::progress::Owner;
 use super::requests::Pin;
@@ -20,7 +21,7 @@ type Cookie = (Chunk, Pin);
 
 #[derive(Default)]
 pub(super) struct Lanes {
-    senders: Slab<(Rank, BulkSender<Cookie, CHUNK_HEADER_BYTES>)>,
+    senders: Slab<(Rank, BulkSender<Cookie, CHUNK_HEADER_BYTES>, LossWatch)>,
     receivers: Slab<(Rank, BulkReceiver<Cookie, CHUNK_HEADER_BYTES>)>,
     peers: Map<Rank, PeerLanes>,
     /// Peers that may have both a chunk and a free lane.
@@ -49,7 +50,11 @@ impl Lanes {
             socket.set_send_deadline(limit);
         }
         let owner = Owner::Sender(self.senders.vacant_key()).pack();
-        let key = self.senders.insert((peer, BulkSender::new(socket, owner, core.tuning.way_policy, way)));
+        let key = self.senders.insert((
+            peer,
+            BulkSender::new(socket, owner, core.tuning.way_policy, way),
+            LossWatch::default(),
+        ));
         self.peers.entry(peer).or_default().senders.push(key);
         self.mark_hungry(peer);
     }
@@ -160,7 +165,7 @@ impl Lanes {
     }
 
     fn start_chunk(&mut self, key: usize, core: &Core, backend: &mut dyn Backend) -> bool {
-        let (peer, sender) = &mut self.senders[key];
+        let (peer, sender, _) = &mut self.senders[key];
         let lends = |chunk: &Chunk| sender.way_for(chunk.len_bytes as usize) == Way::Lent;
         let mut state = core.state.lock();
         let Some(chunk) = state.endpoint.poll_chunk(*peer, core.tuning.chunk_bytes, lends) else {
@@ -175,9 +180,12 @@ impl Lanes {
 
     /// Reports what has become of a sender's chunks.
     fn collect(&mut self, key: usize, core: &Core) {
-        let (peer, sender) = &mut self.senders[key];
+        let (peer, sender, losses) = &mut self.senders[key];
         let peer = *peer;
         while let Some(departed) = sender.poll_departed() {
+            if losses.handle_sent(sender.socket(), departed.cookie.0.len_bytes as usize, core.network.now()) {
+                core.with(|state| state.endpoint.handle_packet_loss(peer));
+            }
             core.with(|state| state.handle_departed(peer, departed));
         }
         if let Some(error) = sender.error() {
@@ -214,6 +222,8 @@ impl State {
         let chunk = Chunk::decode(&header).map_err(|violation| violation.to_string())?;
         let receive =
             self.endpoint.handle_chunk_header(peer, &chunk).map_err(|violation| violation.to_string())?;
+        self.requests.mark_streaming(receive);
+        self.lease.end_lingering(self.network.poller());
         Ok(Some((chunk, self.requests.pin(receive))))
     }
 

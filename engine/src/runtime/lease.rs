@@ -10,15 +10,21 @@
 
 use std::time::{Duration, Instant};
 
-use ringway_transport::Poller;
+use ringway_transport::{Network, Poller};
 
-/// The longest that the lanes go unwatched, or that the rest of a burst waits.
+/// The longest that the lanes go unwatched while a request is pending, or that the rest of a burst waits.
 pub(super) const ALARM: Duration = Duration::from_micros(400);
+
+/// With nothing pending, each push doubles the alarm's distance, this many times at most. Setting a near timer
+/// takes microseconds, and doing so in one round trip of twenty would show in a ping-pong's tail.
+const MAX_DOUBLINGS: u32 = 5;
 
 #[derive(Default)]
 pub(super) struct Lease {
     holder: Holder,
     alarm: Option<Instant>,
+    /// The alarm was set `ALARM` ahead, doubled so many times.
+    doublings: u32,
     /// Callers that sleep until someone else reads their messages.
     pub(super) dependants: usize,
 }
@@ -42,13 +48,27 @@ impl Lease {
         previous != Holder::Caller
     }
 
-    /// Ends the holder's wait. The lease lingers if it `may` and no other caller needs the lanes watched.
-    pub(super) fn leave(&mut self, may_linger: bool, now: Instant, poller: &dyn Poller) {
+    /// Ends the holder's wait, and lets the lease linger unless another caller needs the lanes watched.
+    pub(super) fn leave(&mut self, network: &dyn Network) {
         self.holder = Holder::Lingering;
-        if may_linger && self.dependants == 0 {
-            self.ensure_alarm(now, poller);
-        } else {
-            self.end_lingering(poller);
+        if self.dependants > 0 {
+            self.end_lingering(network.poller());
+        } else if self.alarm.is_none() {
+            self.ensure_alarm(network.now(), network.poller());
+        }
+    }
+
+    /// Ends the holder's wait, and gives the lease back to the progress thread.
+    pub(super) fn give_back(&mut self, poller: &dyn Poller) {
+        self.holder = Holder::Lingering;
+        self.end_lingering(poller);
+    }
+
+    /// A request is left pending, so a distant alarm will no longer do.
+    #[inline]
+    pub(super) fn note_pending(&mut self, network: &dyn Network) {
+        if self.doublings > 0 {
+            self.ensure_alarm(network.now(), network.poller());
         }
     }
 
@@ -64,16 +84,24 @@ impl Lease {
         self.holder == Holder::Ring
     }
 
+    pub(super) fn is_with_caller(&self) -> bool {
+        self.holder == Holder::Caller
+    }
+
+    /// Sees to it that the alarm goes off within `ALARM`.
     pub(super) fn ensure_alarm(&mut self, now: Instant, poller: &dyn Poller) {
-        if self.alarm.is_none() {
-            self.set_alarm(Some(now), poller);
+        if self.alarm.is_none() || self.doublings > 0 {
+            self.set_alarm(Some((now, 0)), poller);
         }
     }
 
-    /// For the holder, while no write is deferred: moves the alarm on once half of its time has gone.
-    pub(super) fn postpone_alarm(&mut self, now: Instant, poller: &dyn Poller) {
-        if self.alarm.is_none_or(|alarm| alarm < now + ALARM / 2) {
-            self.set_alarm(Some(now), poller);
+    /// For the holder, while no write is deferred: moves the alarm on once half of its time has gone. It moves
+    /// further each time if the holder's request is `alone`.
+    pub(super) fn postpone_alarm(&mut self, alone: bool, now: Instant, poller: &dyn Poller) {
+        match self.alarm {
+            Some(alarm) if alarm >= now + ALARM * (1 << self.doublings) / 2 => {}
+            Some(_) if alone => self.set_alarm(Some((now, MAX_DOUBLINGS.min(self.doublings + 1))), poller),
+            _ => self.set_alarm(Some((now, 0)), poller),
         }
     }
 
@@ -94,8 +122,10 @@ impl Lease {
         gone_off
     }
 
-    fn set_alarm(&mut self, from: Option<Instant>, poller: &dyn Poller) {
-        self.alarm = from.map(|now| now + ALARM);
-        poller.set_alarm(from.map(|_| ALARM));
+    fn set_alarm(&mut self, from: Option<(Instant, u32)>, poller: &dyn Poller) {
+        self.doublings = from.map_or(0, |(_, doublings)| doublings);
+        let after = ALARM * (1 << self.doublings);
+        self.alarm = from.map(|(now, _)| now + after);
+        poller.set_alarm(from.map(|_| after));
     }
 }

@@ -12,6 +12,7 @@ use ringway_protocol::{Failure, Frame, Rank};
 use ringway_transport::Socket;
 
 use super::State;
+use super::loss::LossWatch;
 use super::outbox::Batch;
 use super::requests::Pin;
 
@@ -31,6 +32,7 @@ pub(super) struct Link {
     /// When the last write ended, and in which burst.
     last_write: Option<(Instant, u64)>,
     hang_up: bool,
+    losses: LossWatch,
     /// What went wrong, if we ended the lane ourselves.
     pub(super) trouble: Option<String>,
 }
@@ -76,6 +78,7 @@ impl State {
             schedule: Schedule::Due,
             last_write: None,
             hang_up: false,
+            losses: LossWatch::default(),
             trouble: None,
         };
         self.links.insert(peer, link);
@@ -178,7 +181,10 @@ impl State {
         };
         let unfinished = batch.len_bytes() > 0;
         link.front = Some(batch);
-        link.last_write = Some((self.network.now(), self.burst));
+        let now = self.network.now();
+        link.last_write = Some((now, self.burst));
+        let lost =
+            result.as_ref().is_ok_and(|&len_bytes| link.losses.handle_sent(&*link.socket, len_bytes, now));
         match result {
             Ok(_) if unfinished || link.hang_up || link.schedule == Schedule::Due => {
                 link.schedule = Schedule::Due;
@@ -190,6 +196,10 @@ impl State {
                 self.network.poller().set_write_interest(&*link.socket, peer, true);
             }
             Err(error) => self.sever(peer, format!("its connection broke: {error}")),
+        }
+        if lost {
+            self.endpoint.handle_packet_loss(peer);
+            self.apply_actions();
         }
     }
 

@@ -24,6 +24,7 @@ pub(super) enum Order {
         peer: Rank,
         socket: Arc<dyn Socket>,
     },
+    StartPaceTicks,
     Disconnect(Rank),
     Compute(Box<LocalStep>),
     /// Collectives are running: look for stalls from now on.

@@ -8,6 +8,7 @@ mod connector;
 mod lanes;
 mod lease;
 mod link;
+mod loss;
 mod mail;
 mod meter;
 mod outbox;
@@ -98,7 +99,7 @@ impl Core {
         Ok(Core {
             lineage: Lineage::current(),
             reader: Lock::new(Reader::default()),
-            state: Lock::new(State::new(endpoint, network.clone(), tuning.progress_threads)),
+            state: Lock::new(State::new(endpoint, network.clone(), &tuning)),
             bells: (0..tuning.progress_threads).map(|_| network.bell()).collect::<Result<_, _>>()?,
             holder: (signal.clone(), signal.into()),
             network,

@@ -45,6 +45,7 @@ impl State {
             Manner::Waits => self.apply_actions(),
             Manner::Leaves => {
                 self.apply_actions_with(Urgency::Burst);
+                self.lease.note_pending(&*self.network);
                 // A large transfer starts with frames that must not wait for the alarm.
                 if self.requests.slot(id).memory.len() as u64 > tuning.limits.eager_limit_bytes {
                     self.lease.end_lingering(self.network.poller());

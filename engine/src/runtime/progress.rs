@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ringway_protocol::TICKS_PER_TIMEOUT;
+use ringway_protocol::{PACE_TICK, TICKS_PER_TIMEOUT};
 use ringway_transport::{Backend, Completion, Event, Handle, Operation, Token};
 
 use super::collective::AUDIT_PERIOD;
@@ -23,6 +23,7 @@ pub(crate) struct Progress {
     connector: Option<Connector>,
     next_tick: Option<Instant>,
     next_audit: Option<Instant>,
+    next_pace: Option<Instant>,
     /// How many of the polls for the bell and the gate are outstanding.
     polls: usize,
     stopping: bool,
@@ -54,6 +55,7 @@ impl Progress {
             connector: doorway.map(Connector::new),
             next_tick: None,
             next_audit: None,
+            next_pace: None,
             lanes: Lanes::default(),
             polls: 0,
             stopping: false,
@@ -131,6 +133,7 @@ impl Progress {
                 connector.iter_mut().for_each(|connector| connector.drop_dials(peer, None, backend));
             }
             (Order::Compute(step), _) => core.compute(&step),
+            (Order::StartPaceTicks, _) => self.next_pace = Some(core.network.now() + PACE_TICK),
             (Order::StartAudits, _) => self.next_audit = Some(core.network.now() + AUDIT_PERIOD),
             (Order::Stop, connector) => {
                 self.stopping = true;
@@ -180,7 +183,12 @@ impl Progress {
         if self.next_audit.is_some_and(|audit| audit <= now) {
             self.next_audit = self.core.with(State::audit_collectives).then(|| now + AUDIT_PERIOD);
         }
-        let next = next_for_connector.into_iter().chain(self.next_tick).chain(self.next_audit).min();
+        if self.next_pace.is_some_and(|pace| pace <= now) {
+            self.next_pace =
+                self.core.with(|state| state.endpoint.handle_pace_tick()).then(|| now + PACE_TICK);
+        }
+        let next =
+            [next_for_connector, self.next_tick, self.next_audit, self.next_pace].into_iter().flatten().min();
         next.map(|next| next.saturating_duration_since(now))
     }
 

@@ -161,6 +161,7 @@ impl Lane {
     ) -> Result<(), Violation> {
         state.endpoint.handle_heard(peer);
         state.trace(|trace| trace.read_clock());
+        state.endpoint.set_attended(state.lease.is_with_caller() && state.may_inline);
         if let Some(payload) = &mut self.payload {
             payload.left_bytes -= direct_bytes as u64;
             payload.rest = payload.rest.after(direct_bytes);

@@ -168,6 +168,14 @@ impl Requests {
         }
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.slots.is_empty()
+    }
+
+    pub(super) fn is_at_most_one(&self) -> bool {
+        self.slots.len() <= 1
+    }
+
     pub(super) fn any_streaming(&self) -> bool {
         self.streaming_count > 0
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use ringway_protocol::{Action, Arrival, ClaimId, Endpoint, Failure, Map, Rank, RequestId};
-use ringway_transport::Network;
+use ringway_transport::{Network, WayPolicy};
 
 use super::collective::Collectives;
 use super::lease::Lease;
@@ -12,7 +12,7 @@ use super::link::{Link, Urgency};
 use super::mail::{FIRST_THREAD, Mailbox, Order};
 use super::requests::{Array, Chores, Gain, Pin, Requests, Role};
 use super::wait::Habits;
-use super::{Chore, CopySource, LongCopy};
+use super::{Chore, CopySource, LongCopy, Tuning};
 
 /// A longer copy is made with the lock free.
 pub(super) const LOCKED_COPY_BYTES: u64 = 16 << 10;
@@ -31,6 +31,8 @@ pub(crate) struct State {
     pub(super) deferred: Vec<Rank>,
     /// Counts the waits that end bursts of sends.
     pub(super) burst: u64,
+    /// A waiting caller may copy a payload that a bulk lane would have sent without a copy.
+    pub(super) may_inline: bool,
     pub(super) lease: Lease,
     pub(super) habits: Habits,
     pub(super) mail: Vec<Mailbox>,
@@ -57,7 +59,7 @@ pub(crate) struct ThreadReport {
 }
 
 impl State {
-    pub(super) fn new(endpoint: Endpoint, network: Arc<dyn Network>, progress_threads: usize) -> State {
+    pub(super) fn new(endpoint: Endpoint, network: Arc<dyn Network>, tuning: &Tuning) -> State {
         State {
             endpoint,
             requests: Requests::default(),
@@ -69,9 +71,10 @@ impl State {
             due: Vec::new(),
             deferred: Vec::new(),
             burst: 0,
+            may_inline: tuning.way_policy != WayPolicy::Always,
             lease: Lease::default(),
             habits: Habits::default(),
-            mail: (0..progress_threads).map(|_| Mailbox::default()).collect(),
+            mail: (0..tuning.progress_threads).map(|_| Mailbox::default()).collect(),
             chores: Chores::new(),
             collectives: Collectives::default(),
         }
@@ -128,10 +131,7 @@ impl State {
                 self.requests.mark_streaming(send);
                 self.order(self.thread_of(peer), Order::Stream(peer));
             }
-            Action::Expect(receive) => {
-                self.requests.mark_streaming(receive);
-                self.lease.end_lingering(self.network.poller());
-            }
+            Action::StartPaceTicks => self.order(FIRST_THREAD, Order::StartPaceTicks),
             Action::Notified(peer, call, notice) => self.handle_notice(peer, call, notice),
             Action::HangUp(peer) => self.hang_up(peer),
             Action::Disconnect(peer, failure) => self.disconnect(peer, &failure),

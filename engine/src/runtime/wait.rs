@@ -139,7 +139,7 @@ impl Core {
         if state.habits.slept_long {
             state.lease.cancel_alarm(poller);
         } else {
-            state.lease.postpone_alarm(now, poller);
+            state.lease.postpone_alarm(state.requests.is_at_most_one(), now, poller);
         }
         !self.tuning.spin.is_zero() && state.habits.may_spin()
     }
@@ -149,8 +149,13 @@ impl Core {
             Some(Part::Holder) => {
                 // A caller whose waits are long gains little by keeping the lease, and the alarm would cost
                 // the progress thread a wake-up.
-                let may_linger = !state.requests.any_streaming() && !state.habits.slept_long;
-                state.lease.leave(may_linger, self.network.now(), self.network.poller());
+                if state.requests.any_streaming() || state.habits.slept_long {
+                    return state.lease.give_back(self.network.poller());
+                }
+                state.lease.leave(&*self.network);
+                if !state.requests.is_empty() {
+                    state.lease.note_pending(&*self.network);
+                }
             }
             Some(Part::Dependant) => state.lease.dependants -= 1,
             None => {}

@@ -59,7 +59,10 @@ impl Endpoint {
         }
         match (message.body, self.peers[arrival.source as usize].active()) {
             (Body::Buffered(payload), _) => self.actions.push(Action::Deliver(request, arrival, payload)),
-            (Body::AtSender(id), Some(link)) => link.incoming.start(id, request, arrival, &mut self.actions),
+            (Body::AtSender(id), Some(link)) => {
+                link.incoming.start(id, request, arrival);
+                self.clear_more(arrival.source, id, arrival.envelope.len_bytes);
+            }
             // A peer's announcements go when it does, so this one is our own.
             (Body::AtSender(send), None) => {
                 self.actions.push(Action::CopyLocal { send, receive: request, arrival })

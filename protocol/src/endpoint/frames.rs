@@ -2,6 +2,7 @@
 
 use super::{Endpoint, Matching};
 use crate::matching::{Body, Message};
+use crate::pacer::Claimant;
 use crate::peer::{Farewell, Voice};
 use crate::{Arrival, Chunk, Class, Credit, Failure, Frame, Pattern, Rank, RequestId, Violation};
 
@@ -31,6 +32,7 @@ impl Endpoint {
             Frame::Eager { envelope } => return self.handle_eager(Arrival { source: peer, envelope }),
             Frame::Data { id, len_bytes } => {
                 let (request, arrival) = link.incoming.handle_data(id, len_bytes)?;
+                self.end_turn(Claimant::Transfer(peer, id));
                 Landing::Request(request, arrival)
             }
             _ => {
@@ -62,7 +64,11 @@ impl Endpoint {
     /// The whole of a chunk is in its receive's buffer.
     pub fn handle_chunk_received(&mut self, peer: Rank, chunk: &Chunk) {
         if let Some(link) = self.peers[peer as usize].active() {
-            link.incoming.handle_chunk_received(chunk, &mut self.actions);
+            match link.incoming.handle_chunk_received(chunk, &mut self.actions) {
+                None => {}
+                Some(0) => self.end_turn(Claimant::Transfer(peer, chunk.id)),
+                Some(left_bytes) => self.clear_more(peer, chunk.id, left_bytes),
+            }
             self.advance_farewell(peer);
         }
     }
@@ -72,6 +78,7 @@ impl Endpoint {
             return Ok(Landing::Discard);
         }
         let (peer, envelope) = (arrival.source, arrival.envelope);
+        self.end_turn(Claimant::Eager(peer, envelope.context.class()));
         let (class, cost) = (envelope.context.class() as usize, Credit::of_message(envelope.len_bytes));
         let Some((index, _)) = self.receives.find(&arrival).filter(|(_, posting)| posting.takes(&envelope))
         else {
@@ -90,8 +97,14 @@ impl Endpoint {
         let Some(link) = self.peers[peer as usize].active() else { return Ok(()) };
         let (backlogs, outgoing, actions) = (&mut link.backlogs, &mut link.outgoing, &mut self.actions);
         let class = match frame {
-            Frame::Clear { id, up_to_bytes } => return outgoing.handle_clear(id, up_to_bytes, actions),
+            Frame::Clear { id, up_to_bytes } => {
+                return outgoing.handle_clear(id, up_to_bytes, self.attended, actions);
+            }
             Frame::Skip { id } => return outgoing.handle_skip(id, actions),
+            Frame::Pace { on } => {
+                backlogs.iter_mut().for_each(|backlog| backlog.purse.set_paced(on));
+                return Ok(());
+            }
             Frame::Read { id } => return outgoing.handle_read(id, actions),
             Frame::Revoked { id } => return outgoing.handle_revoked(id, actions),
             Frame::Grant { class, .. }
@@ -147,9 +160,8 @@ impl Endpoint {
                 self.unshelve(peer, id, &Failure::Cancelled);
                 self.actions.transmit(peer, Frame::Revoked { id });
             }
-            Frame::Want { class, payload_bytes } => {
-                self.ledgers[class as usize].handle_want(peer, payload_bytes, &mut self.actions);
-            }
+            Frame::Want { class, payload_bytes } => self.handle_want(peer, class, payload_bytes),
+            Frame::Congested => self.handle_congested(peer),
             Frame::Return { class, credit } => self.ledgers[class as usize].handle_return(peer, credit)?,
             Frame::Held { class } => self.handle_held(peer, class),
             Frame::Drained { class } => {

@@ -84,6 +84,9 @@ impl Endpoint {
         for &rank in &self.watch.lost {
             self.actions.transmit(peer, Frame::Lost { rank });
         }
+        if self.paces_peers {
+            self.actions.transmit(peer, Frame::Pace { on: true });
+        }
         if self.watch.target != self.neighbours()[1] {
             self.tell_watcher();
         }

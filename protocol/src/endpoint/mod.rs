@@ -7,6 +7,7 @@ mod frames;
 mod liveness;
 mod notices;
 mod observe;
+mod pace;
 mod receive;
 mod send;
 
@@ -20,6 +21,7 @@ use crate::action::Actions;
 use crate::groups::Groups;
 use crate::ledger::Ledger;
 use crate::matching::{Message, Posted};
+use crate::pacer::Pacer;
 use crate::peer::{Peer, Standing};
 use crate::seek::Seeks;
 use crate::unexpected::Unexpected;
@@ -76,6 +78,11 @@ pub struct Endpoint {
     shelved: Map<Rank, Map<RequestId, Shelf>>,
     ledgers: [Ledger; 2],
     seeks: [Seeks; 2],
+    pacer: Pacer,
+    /// What peers were last told of the pacer.
+    paces_peers: bool,
+    /// A caller is waiting, and would write a payload itself.
+    attended: bool,
     closing: bool,
     actions: Actions,
     journal: observe::Journal,
@@ -99,6 +106,9 @@ impl Endpoint {
             shelved: Map::default(),
             ledgers: Class::ALL.map(|class| Ledger::new(class, limits.memory_budget_bytes, size)),
             seeks: Default::default(),
+            pacer: Pacer::default(),
+            paces_peers: false,
+            attended: false,
             closing: false,
             actions: Actions::default(),
             journal: Default::default(),

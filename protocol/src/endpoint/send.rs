@@ -39,6 +39,12 @@ impl Endpoint {
         Ticket(Place::Send { peer, class, held })
     }
 
+    /// Says whether the frames that follow are read by a waiting caller. If one clears the only transfer to its
+    /// peer, and that is of middling size, it stays on the control lane: no other thread then wakes for it.
+    pub fn set_attended(&mut self, attended: bool) {
+        self.attended = attended;
+    }
+
     /// The next chunk for a free bulk lane to `peer`. `lend` says whether the lane will lend its pages.
     pub fn poll_chunk(
         &mut self,

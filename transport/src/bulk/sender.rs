@@ -164,6 +164,11 @@ impl<C, const HEADER: usize> BulkSender<C, HEADER> {
         self.departed.pop_front()
     }
 
+    /// The lane's socket.
+    pub fn socket(&self) -> &dyn Socket {
+        &*self.socket
+    }
+
     /// Why the lane broke, if it has.
     pub fn error(&self) -> Option<&io::Error> {
         self.error.as_ref()
