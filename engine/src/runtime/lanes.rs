@@ -174,7 +174,7 @@ impl Lanes {
         let cookie = (chunk, state.requests.pin(chunk.id));
         drop(state);
         // SAFETY: the pin in the cookie keeps the payload.
-        unsafe { sender.start(backend, chunk.encode(), payload(&cookie), cookie) };
+        unsafe { sender.start(backend, chunk.encode(), payload(&cookie), cookie, core.network.now()) };
         true
     }
 

@@ -3,9 +3,11 @@
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
+use std::time::Instant;
 
 use slab::Slab;
 
+use super::blend::Blend;
 use crate::{Backend, Event, Operation, Region, Socket, Token};
 
 /// Below this, pinning pages costs more than copying them.
@@ -64,6 +66,7 @@ pub struct BulkSender<C, const HEADER: usize> {
     owner: u32,
     policy: WayPolicy,
     preferred: Way,
+    blend: Blend,
     current: Option<Current<HEADER>>,
     /// The current chunk, and earlier ones that await the kernel's release. Keys are token details.
     chunks: Slab<InFlight<C>>,
@@ -96,8 +99,8 @@ struct InFlight<C> {
 impl<C, const HEADER: usize> BulkSender<C, HEADER> {
     /// An idle lane whose operations carry `owner` in their tokens.
     pub fn new(socket: Arc<dyn Socket>, owner: u32, policy: WayPolicy, preferred: Way) -> Self {
-        let (chunks, departed) = Default::default();
-        BulkSender { socket, owner, policy, preferred, current: None, chunks, departed, error: None }
+        let (blend, chunks, departed) = Default::default();
+        BulkSender { socket, owner, policy, preferred, blend, current: None, chunks, departed, error: None }
     }
 
     /// Whether it can start a chunk.
@@ -111,7 +114,7 @@ impl<C, const HEADER: usize> BulkSender<C, HEADER> {
             Way::ZeroCopy if len_bytes >= MIN_ZERO_COPY_BYTES || self.policy == WayPolicy::Always => {
                 Way::ZeroCopy
             }
-            Way::Lent if len_bytes >= MIN_LEND_BYTES => Way::Lent,
+            Way::Lent if len_bytes >= MIN_LEND_BYTES && self.blend.lends_next() => Way::Lent,
             _ => Way::Copied,
         }
     }
@@ -126,10 +129,14 @@ impl<C, const HEADER: usize> BulkSender<C, HEADER> {
         header: [u8; HEADER],
         payload: Region,
         cookie: C,
+        now: Instant,
     ) {
         assert!(self.is_free(), "one chunk at a time");
         let key = self.chunks.insert(InFlight { departed: Departed { cookie, way: None }, releases_due: 0 });
         let way = self.way_for(payload.len());
+        if self.policy == WayPolicy::Auto {
+            self.blend.handle_start(payload.len(), now);
+        }
         self.current =
             Some(Current { key, header, header_sent: 0, rest: payload, way, awaiting: Awaiting::Room });
         self.advance(backend);

@@ -1,0 +1,110 @@
+//! Whether a lane that lends pages should copy some chunks as well.
+//!
+//! Lending leaves all the copying to the receiver's core, from cold pages. On some processors that is the
+//! bottleneck, and a stream runs a third faster if the sender's idle core copies most chunks. On others it runs
+//! slower, and on a slow link it only costs CPU. So a busy lane tries both, and keeps the copies only while
+//! they clearly pay.
+
+use std::time::{Duration, Instant};
+
+/// One measurement spans many socket buffers.
+const TRIAL_BYTES: u64 = 64 << 20;
+
+/// After a longer pause between chunks it is not the lane that sets the pace.
+const MAX_GAP: Duration = Duration::from_millis(20);
+
+/// Below this many bytes a second, copying is not the bottleneck on any processor.
+const MIN_RATE: f64 = 1.5e9;
+
+/// A blend lends one chunk in so many, which loads both cores about equally.
+const LEND_ONE_IN: u64 = 4;
+
+/// How much faster a blend must be, to be worth its CPU.
+const MIN_GAIN: f64 = 1.05;
+
+/// The loser is tried again after a number of trials that doubles up to this.
+const MAX_REIGN: u32 = 64;
+
+#[derive(Default)]
+pub(super) struct Blend {
+    /// Whether blending is the winner so far.
+    blends: bool,
+    /// The winner's latest rate in bytes a second.
+    rate: f64,
+    /// Trials of the winner since the loser's last, and how many it is due.
+    trials: u32,
+    reign: u32,
+    chunks: u64,
+    last_start: Option<Instant>,
+    trial_bytes: u64,
+    trial_time: Duration,
+}
+
+impl Blend {
+    pub(super) fn lends_next(&self) -> bool {
+        self.blends == self.is_challenged() || self.chunks.is_multiple_of(LEND_ONE_IN)
+    }
+
+    pub(super) fn handle_start(&mut self, len_bytes: usize, now: Instant) {
+        self.chunks += 1;
+        let Some(gap) = self.last_start.replace(now).map(|last| now - last).filter(|&gap| gap <= MAX_GAP)
+        else {
+            return;
+        };
+        self.trial_bytes += len_bytes as u64;
+        self.trial_time += gap;
+        if self.trial_bytes < TRIAL_BYTES {
+            return;
+        }
+        let rate =
+            std::mem::take(&mut self.trial_bytes) as f64 / std::mem::take(&mut self.trial_time).as_secs_f64();
+        if !self.is_challenged() {
+            (self.rate, self.trials) = (rate, self.trials + u32::from(self.blends || rate >= MIN_RATE));
+            return;
+        }
+        self.trials += 1;
+        if self.trials < 4 + self.reign {
+            return;
+        }
+        let (blended, lent) = if self.blends { (self.rate, rate) } else { (rate, self.rate) };
+        let blends = blended > lent * MIN_GAIN;
+        self.reign = if blends == self.blends { (self.reign * 2 + 1).min(MAX_REIGN) } else { 1 };
+        (self.blends, self.trials) = (blends, 0);
+    }
+
+    /// Whether the current trial is the loser's. Each has two at least, since the first is blurred by what the
+    /// socket buffers still hold.
+    fn is_challenged(&self) -> bool {
+        self.trials >= 2 + self.reign
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The share of 8,192 chunks that is lent, if a lent chunk takes the first time and a copied one the second.
+    fn lent_share(lent: Duration, copied: Duration) -> f64 {
+        let (mut blend, mut now, mut lent_count) = (Blend::default(), Instant::now(), 0);
+        for _ in 0..8192 {
+            let lends = blend.lends_next();
+            blend.handle_start(1 << 20, now);
+            now += if lends { lent } else { copied };
+            lent_count += u32::from(lends);
+        }
+        f64::from(lent_count) / 8192.0
+    }
+
+    #[test]
+    fn a_lane_blends_only_where_copying_is_clearly_faster() {
+        let us = Duration::from_micros;
+        assert!(lent_share(us(220), us(150)) < 0.4);
+        assert!(lent_share(us(180), us(290)) > 0.85);
+        assert!(lent_share(us(500), us(495)) > 0.85);
+    }
+
+    #[test]
+    fn a_slow_lane_always_lends() {
+        assert_eq!(lent_share(Duration::from_millis(9), Duration::from_millis(6)), 1.0);
+    }
+}
