@@ -35,8 +35,8 @@ mod stats;
 mod trace;
 
 pub use api::{
-    Comm, Completed, CompletionQueue, Engine, Failed, Message, Outcome, PoolBuffer, RecvBuffer, Request,
-    Scope, SendBuffer, Source, Split, Status, Tag, wait_all, wait_any, wait_any_timeout,
+    AnyBuffer, Canceller, Comm, Completed, CompletionQueue, Engine, Failed, Message, Outcome, PoolBuffer,
+    RecvBuffer, Request, Scope, SendBuffer, Source, Split, Status, Tag, wait_all, wait_any, wait_any_timeout,
 };
 pub use config::{Backend, Config, ConfigError, Origin, Setting, ZeroCopy};
 pub use diagnosis::{Diagnosis, Finding, Problem, Reading};

@@ -108,6 +108,23 @@ impl Comm {
         unsafe { self.run(self.group.receive(source.into(), tag.into(), region_of_mut(data))?) }
     }
 
+    /// [`send`](Self::send) for memory that cannot be borrowed as a slice, such as another language's.
+    pub fn send_from(&self, dest: usize, tag: u64, buffer: &impl SendBuffer) -> Result<Status> {
+        // SAFETY: the buffer is borrowed for the call.
+        unsafe { self.run(self.group.send(dest, tag, false, region(buffer.memory()))?) }
+    }
+
+    /// [`recv`](Self::recv) for memory that cannot be borrowed as a slice, such as another language's.
+    pub fn recv_into(
+        &self,
+        source: impl Into<Source>,
+        tag: impl Into<Tag>,
+        buffer: &mut impl RecvBuffer,
+    ) -> Result<Status> {
+        // SAFETY: the buffer is borrowed mutably for the call.
+        unsafe { self.run(self.group.receive(source.into(), tag.into(), region(buffer.memory_mut()))?) }
+    }
+
     /// Waits for a message, and allocates to fit it, as [`irecv_vec`](Self::irecv_vec) does.
     pub fn recv_vec<T: Pod + Send>(
         &self,

@@ -21,7 +21,7 @@ pub use self::envelope::{Source, Status, Tag};
 pub use self::many::{wait_all, wait_any, wait_any_timeout};
 pub use self::probe::Message;
 pub use self::queue::CompletionQueue;
-pub use self::request::{Completed, Failed, Outcome, Request};
+pub use self::request::{AnyBuffer, Canceller, Completed, Failed, Outcome, Request};
 pub use self::scope::Scope;
 
 /// The time by which a timeout ends, or none if that is beyond the clock's range.

@@ -1,5 +1,8 @@
 //! The handle of an operation in flight, which holds its buffer.
 
+mod canceller;
+mod erased;
+
 use std::fmt;
 use std::mem::MaybeUninit;
 use std::pin::Pin;
@@ -9,6 +12,8 @@ use std::time::{Duration, Instant};
 
 use ringway_protocol::RequestId;
 
+pub use self::canceller::Canceller;
+pub use self::erased::AnyBuffer;
 use super::group::Group;
 use crate::runtime::{Core, Ended, Gain, Manner, Posting};
 use crate::{Error, Result, Status};
@@ -100,6 +105,14 @@ impl<B> Request<B> {
     /// Whether it has ended, so that [`wait`](Self::wait) would return at once.
     pub fn is_done(&self) -> bool {
         self.watch_in_background(None)
+    }
+
+    /// Why it was never posted, if so: a wrong argument, say. Its outcome is that same error.
+    pub fn refusal(&self) -> Option<&Error> {
+        match &self.stage {
+            Stage::Refused(error) => Some(error),
+            _ => None,
+        }
     }
 
     /// Waits for it to end.
