@@ -19,6 +19,8 @@ pub(crate) struct Ledger {
     free: Credit,
     first_window: Credit,
     accounts: Map<Rank, Account>,
+    /// Pays for the messages that this rank sends to itself.
+    local: Account,
 }
 
 #[derive(Default)]
@@ -42,7 +44,14 @@ impl Ledger {
         let total = Credit { payload_bytes: share_bytes - envelopes * ENTRY_BYTES, envelopes };
         // Half the pool stays free even if every rank connects and never sends.
         let first_window = total.map(|all| all / (2 * u64::from(ranks))).min(FIRST_WINDOW);
-        Ledger { class, total, free: total, first_window, accounts: Map::default() }
+        Ledger {
+            class,
+            total,
+            free: total,
+            first_window,
+            accounts: Map::default(),
+            local: Account::default(),
+        }
     }
 
     pub(crate) fn open(&mut self, peer: Rank, actions: &mut Actions) {
@@ -71,13 +80,19 @@ impl Ledger {
         Ok(())
     }
 
-    /// Books a message that this rank sends to itself, if that leaves half the pool to others.
+    /// Books a message that this rank sends to itself, if a peer could hold as much.
     pub(crate) fn charge_local(&mut self, cost: Credit) -> bool {
-        let affordable = self.free.covers(cost + self.total.map(|all| all / 2));
+        let affordable = self.local.ceiling(self.free).covers(self.local.buffered + cost);
         if affordable {
             self.free -= cost;
+            self.local.buffered += cost;
         }
         affordable
+    }
+
+    pub(crate) fn release_local(&mut self, cost: Credit) {
+        self.free += cost;
+        self.local.buffered -= cost;
     }
 
     /// Frees what a message cost, and tops its sender up once that is worth a frame.

@@ -119,7 +119,10 @@ impl Endpoint {
 
     pub(super) fn release(&mut self, message: &mut Message) {
         let ledger = &mut self.ledgers[message.arrival.envelope.context.class() as usize];
-        ledger.release(message.arrival.source, std::mem::take(&mut message.cost), &mut self.actions);
+        match (message.arrival.source, std::mem::take(&mut message.cost)) {
+            (source, cost) if source == self.rank => ledger.release_local(cost),
+            (peer, cost) => ledger.release(peer, cost, &mut self.actions),
+        }
     }
 
     /// Every probe that made the sender offer this message is answered and taken back, so that it is not
