@@ -4,7 +4,7 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use bytemuck::Pod;
 use ringway_protocol::{Failure, RequestId};
@@ -12,13 +12,15 @@ use ringway_protocol::{Failure, RequestId};
 use super::buffer::{region_of, region_of_mut};
 use super::request::Custody;
 use crate::runtime::{Ended, NoUnwind, Posting};
-use crate::{Comm, Request, Result, Source, Tag};
+use crate::{Comm, Error, Request, Result, Source, Tag};
 
 /// Posts requests on slices that outlive it. See [`Comm::scope`].
 pub struct Scope<'scope, 'env: 'scope> {
     comm: Comm,
     /// Every request that may still be in the table.
     posted: Mutex<Vec<RequestId>>,
+    /// The first wrong argument. Such a request is never in the table.
+    mistake: OnceLock<Error>,
     /// Both lifetimes are invariant, so that neither can be shrunk to fit a shorter borrow.
     lifetimes: PhantomData<(&'scope mut &'scope (), &'env mut &'env ())>,
 }
@@ -26,8 +28,8 @@ pub struct Scope<'scope, 'env: 'scope> {
 impl Comm {
     /// Runs `body`, in which requests may borrow slices, and then waits for those that it did not wait for.
     ///
-    /// It returns the first failure among those, cancels aside. If `body` panics, the scope cancels them first,
-    /// and so never waits for a peer's application.
+    /// It returns the first failure among those, cancels aside, or any request's [`Error::InvalidArgument`].
+    /// If `body` panics, the scope cancels them first, and so never waits for a peer's application.
     ///
     /// ```
     /// # let engine = ringway::Engine::start(ringway::Config::default())?;
@@ -82,7 +84,12 @@ impl Comm {
         &self,
         body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> T,
     ) -> Result<T> {
-        let scope = Scope { comm: self.clone(), posted: Mutex::default(), lifetimes: PhantomData };
+        let scope = Scope {
+            comm: self.clone(),
+            posted: Mutex::default(),
+            mistake: OnceLock::new(),
+            lifetimes: PhantomData,
+        };
         let result = catch_unwind(AssertUnwindSafe(|| body(&scope)));
         let finished = scope.finish(result.is_err());
         let value = result.unwrap_or_else(|panic| resume_unwind(panic));
@@ -115,6 +122,8 @@ impl<'scope> Scope<'scope, '_> {
     /// `describe` may name only memory that is borrowed for `'scope`.
     fn post<B>(&self, slice: B, describe: impl FnOnce(&mut B) -> Result<Posting>) -> Request<B> {
         let _guard = NoUnwind::new();
+        let describe =
+            |slice: &mut B| describe(slice).inspect_err(|error| _ = self.mistake.set(error.clone()));
         // SAFETY: the request is noted below, so `finish` waits for it before `'scope` ends.
         let request = unsafe { Request::post(&self.comm.group, slice, Custody::borrowed(), describe) };
         if let Some((core, id)) = request.live() {
@@ -138,7 +147,7 @@ impl<'scope> Scope<'scope, '_> {
             posted.retain(|&id| state.requests.contains(id));
             posted.iter().filter(|_| cancel).for_each(|&id| state.cancel(id));
         });
-        let mut result = Ok(());
+        let mut result = self.mistake.get().cloned().map_or(Ok(()), Err);
         for id in posted {
             let Ended { outcome, capacity_bytes, .. } = core.wait(id, None).expect("there is no deadline");
             if let (Ok(()), Err(failure)) = (&result, outcome)
