@@ -122,15 +122,23 @@ impl Connector {
                     answering.map_or(Stage::Farewell, |answering| Stage::Proof(Box::new(answering))),
                 )
             }
-            (Stage::Proof(answering), Ok(proof)) => {
-                let caller =
-                    answering.handle_proof(sized(&proof)).inspect_err(|refusal| count_refusal(refusal, core));
-                let Ok(caller) = caller else { return self.forget(key) };
-                let Some(verdict) = self.judge(key, caller, &answering, core, backend) else { return false };
-                let next =
-                    if verdict == Verdict::Accepted { Stage::Welcome(caller.rank) } else { Stage::Farewell };
-                (answering.verdict(verdict).to_vec(), next)
-            }
+            (Stage::Proof(answering), Ok(proof)) => match answering.handle_proof(sized(&proof)) {
+                Ok(caller) => {
+                    let Some(verdict) = self.judge(key, caller, &answering, core, backend) else {
+                        return false;
+                    };
+                    let next = if verdict == Verdict::Accepted {
+                        Stage::Welcome(caller.rank)
+                    } else {
+                        Stage::Farewell
+                    };
+                    (answering.verdict(verdict).to_vec(), next)
+                }
+                Err(refusal) => {
+                    count_refusal(&refusal, core);
+                    (Answering::DENIAL.to_vec(), Stage::Farewell)
+                }
+            },
             (Stage::Welcome(peer), Ok(_)) => {
                 let socket = self.greetings.remove(key).socket;
                 core.with(|state| state.adopt(peer, Order::AdoptReceiver { peer, socket }));
