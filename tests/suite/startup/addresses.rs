@@ -167,7 +167,7 @@ fn ranks_of_one_host_listen_on_loopback_alone_and_within_ports() {
 fn one_rank_with_bad_settings_fails_the_others_allgather_too() {
     job(2).on_link("").run_processes(|rank| {
         let config = config().interface(["lo", "eth7"][rank]);
-        let message = start_by_allgather(config, rank, 2).err().unwrap().to_string();
+        let message = start_by_allgather(config, rank, 2).unwrap_err().to_string();
         assert!(message.contains(["rank 1 could not start", "\"eth7\""][rank]), "{message}");
     });
 }

@@ -23,7 +23,7 @@ fn config() -> Config {
 
 /// What starting with `config` fails with.
 fn failure(config: Config) -> String {
-    Engine::start(config).err().expect("start-up fails").to_string()
+    Engine::start(config).expect_err("start-up fails").to_string()
 }
 
 /// Starts, exchanges a small and a large message with every rank, and closes.

@@ -114,7 +114,7 @@ fn the_others_name_a_rank_that_never_starts_and_the_root_says_whom_it_refused() 
             assert_eq!(newcomer.read_to_end(&mut Vec::new()).unwrap(), 32);
             config = config.start_timeout(Duration::from_secs(2));
         }
-        let error = Engine::start(config).err().unwrap();
+        let error = Engine::start(config).unwrap_err();
         assert!(
             matches!(&error, Error::Startup(StartupError::Missing { ranks, .. }) if ranks == &[2]),
             "{error}"
