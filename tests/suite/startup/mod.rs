@@ -36,7 +36,13 @@ fn start_and_exchange(config: Config) {
 /// Exchanges a message of one word, and one of `words`, with every other rank.
 fn exchange(world: &Comm, words: u32) {
     let (rank, size) = (world.rank(), world.size());
-    let message = |from: usize, words| (0..words).map(|word| word * 64 + from as u32).collect::<Vec<u32>>();
+    let message = |from: usize, words: u32| {
+        // The period is prime, so a chunk in the wrong place shows.
+        let period: Vec<u32> = (0..1009).map(|word| word * 64 + from as u32).collect();
+        let mut message = period.repeat((words as usize).div_ceil(period.len()));
+        message.truncate(words as usize);
+        message
+    };
     for words in [1, words] {
         let peers = (1..size).map(|step| (rank + step) % size);
         let sends: Vec<_> = peers.clone().map(|peer| world.isend(peer, 0, message(rank, words))).collect();
