@@ -106,6 +106,15 @@ impl Engine {
         self.shut_down(super::deadline_after(timeout))
     }
 
+    /// Leaves the job at once, as a rank that has failed: its requests fail, and its peers see it as lost.
+    pub fn abort(self) {
+        if let Ok(core) = self.world.group.core() {
+            core.with(|state| state.endpoint.abort());
+        }
+        // A rank that has failed knows that not everything was delivered.
+        let _ = self.close();
+    }
+
     fn run(settings: &Settings, job: Job) -> Result<Engine> {
         let launched = launch(settings, job)?;
         let world = Comm { group: Arc::new(Group::world(launched.core.clone())) };

@@ -115,6 +115,23 @@ impl<B> Request<B> {
         }
     }
 
+    /// Polls it as its [`Future`] does, but leaves the outcome in place: a send that has failed still counts as
+    /// not waited for.
+    pub fn poll_status(&self, context: &mut Context<'_>) -> Poll<Result<Status>> {
+        if !self.watch_in_background(Some(context.waker().clone())) {
+            return Poll::Pending;
+        }
+        Poll::Ready(match (self.live(), &self.stage) {
+            (Some((core, id)), _) => match core.with(|state| state.requests.peek(id)) {
+                (Ok(arrival), _) => Ok(self.group.status(arrival)),
+                (Err(failure), capacity_bytes) => Err(self.group.error(failure, capacity_bytes)),
+            },
+            (None, Stage::Refused(error)) => Err((**error).clone()),
+            (None, Stage::Posted(_)) => Err(Error::Forked),
+            (None, Stage::Spent) => panic!("a request was polled after it gave its outcome"),
+        })
+    }
+
     /// Waits for it to end.
     pub fn wait(mut self) -> Outcome<B> {
         self.wait_until(None).expect("a wait with no deadline ends the request")

@@ -202,6 +202,12 @@ impl Requests {
         self.slot(id).watcher = Watcher::Collective(call);
     }
 
+    /// The outcome of a request that is done, and the length of its buffer.
+    pub(crate) fn peek(&mut self, id: RequestId) -> (Result<Arrival, Failure>, usize) {
+        let slot = self.slot(id);
+        (slot.outcome.clone().expect("a request that is done has an outcome"), slot.memory.len())
+    }
+
     /// Takes a request out of the table if it is done.
     pub(super) fn take(&mut self, id: RequestId) -> Option<Ended> {
         self.slot(id).done_number?;

@@ -32,6 +32,14 @@ impl Comm {
         Ok(self.group.derive(descent, 0..self.size()))
     }
 
+    /// A duplicate for a language binding's own messages. It leaves the count of [`dup`](Self::dup) alone, so
+    /// ranks in other languages need not know of it. Make at most one for each communicator.
+    #[doc(hidden)]
+    pub fn companion(&self) -> Result<Comm> {
+        self.group.core()?;
+        Ok(self.group.derive(Descent::Dup { number: u64::MAX }, 0..self.size()))
+    }
+
     /// A communicator of the ranks that give the same `color`, in the order of their keys and then of their
     /// ranks here. It is a collective.
     ///
