@@ -1,0 +1,62 @@
+"""A queue that gives out requests as they end."""
+
+from collections.abc import Iterator
+from itertools import count
+from typing import Any
+
+from ._ringway import Mailbox, Request
+
+
+class CompletionQueue:
+    """Holds any number of requests, and gives them out in the order in which they end.
+
+    Each call costs the same however many it holds, and many threads may use one queue. A request comes out
+    with the token that it went in with, whether it succeeded or failed: its ``wait`` says which. ::
+
+        queue = ringway.CompletionQueue()
+        for worker in workers:
+            queue.push(world.irecv_object(worker), token=worker)
+        for worker, request in queue:
+            print(worker, request.value)
+    """
+
+    def __init__(self) -> None:
+        self._mailbox = Mailbox()
+        self._held: dict[int, tuple[Any, Request]] = {}
+        self._keys = count()
+
+    def push(self, request: Request, token: Any = None) -> None:
+        """Adds a request, which can still be used on its own: cancelled, for instance."""
+        key = next(self._keys)
+        self._held[key] = token, request
+        try:
+            self._mailbox.add(key, request)
+        except Exception:
+            del self._held[key]
+            raise
+
+    def wait(self, timeout: float | None = None) -> tuple[Any, Request] | None:
+        """Waits for a request to end, and returns ``(token, request)``, or ``None`` if the queue is empty.
+
+        After ``timeout`` seconds it raises ``TimeoutError``.
+        """
+        key = self._mailbox.pop(timeout)
+        return None if key is None else self._held.pop(key)
+
+    def try_pop(self) -> tuple[Any, Request] | None:
+        """Returns ``(token, request)`` for a request that has ended, if there is one."""
+        key = self._mailbox.try_pop()
+        return None if key is None else self._held.pop(key)
+
+    def fileno(self) -> int:
+        """A descriptor for ``selectors``, readable while ``try_pop`` has something. Do not read from it."""
+        return self._mailbox.fileno()
+
+    def __iter__(self) -> Iterator[tuple[Any, Request]]:
+        """Waits for one request after another until none is left, those pushed meanwhile included."""
+        while ended := self.wait():
+            yield ended
+
+    def __len__(self) -> int:
+        """The number of requests that it holds, ended or not."""
+        return len(self._held)

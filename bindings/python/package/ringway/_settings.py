@@ -1,0 +1,48 @@
+"""Settings as keyword arguments."""
+
+import os
+from collections.abc import Iterable, Mapping
+from datetime import timedelta
+from typing import NamedTuple
+
+from . import _ringway
+from ._errors import ConfigError
+
+
+class Setting(NamedTuple):
+    """A setting's value as text, and its origin: ``default``, ``code``, a variable, or a file and line."""
+
+    value: str
+    origin: str
+
+
+def settings(**overrides: object) -> dict[str, Setting]:
+    """Returns every setting as ``init`` would take it from the same arguments. A secret is hidden."""
+    return {name: Setting(value, origin) for name, value, origin in _ringway.settings(as_texts(overrides))}
+
+
+def as_texts(given: Mapping[str, object]) -> list[tuple[str, str]]:
+    """Writes the values as their variables would hold them. ``None`` leaves a setting alone."""
+    return [(name, _as_text(name, value)) for name, value in given.items() if value is not None]
+
+
+def _as_text(name: str, value: object) -> str:
+    match value:
+        case bool():
+            return "on" if value else "off"
+        case timedelta():
+            return f"{value.total_seconds():.6f}s"
+        case str():
+            return value
+        case bytes() | os.PathLike():
+            return os.fsdecode(value)
+        case range() if value and value.step == 1:
+            return f"{value[0]}-{value[-1]}"
+        case Mapping():
+            raise ConfigError(f"{name}: expected text, a number or a list, not {type(value).__name__}")
+        case Iterable():
+            items = list(value)
+            per_local_rank = any(isinstance(item, list | tuple | set | range) for item in items)
+            return (";" if per_local_rank else ",").join(_as_text(name, item) for item in items)
+        case _:
+            return str(value)

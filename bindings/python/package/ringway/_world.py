@@ -1,0 +1,165 @@
+"""Joining a job, and leaving it: on request, at the end of a ``with`` block, or when the process exits."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+from functools import partial
+from typing import TYPE_CHECKING, Self, SupportsIndex
+
+from ._comm import Comm
+from ._errors import InvalidArgument, Undelivered
+from ._ringway import Engine
+from ._settings import as_texts
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+    from types import TracebackType
+
+# A world lives until it is closed, whoever still refers to it: its communicators and requests need it.
+_open: list[World] = []
+
+# Starts that Ctrl-C interrupted, by their settings. They carry on, and hold the job's ports.
+_interrupted: dict[tuple[tuple[str, str], ...], Engine] = {}
+
+
+def init(*, allgather: Callable[[bytes], Iterable[bytes]] | None = None, **settings: object) -> World:
+    """Joins the job, waits for all of its ranks, and returns their communicator.
+
+    The job is the launcher's. With no launcher, this is rank 0 of 1.
+
+    Each keyword is a setting, which overrides its ``RINGWAY_*`` variable and the file: for instance
+    ``memory_budget="64MiB"``, ``peer_timeout=5`` (seconds) or ``cores=[2, 3]``. ``None`` leaves one alone.
+
+    With ``allgather``, and the keywords ``rank`` and ``size``, it joins through a library that is running
+    already. The function is called once, on this thread, with this rank's bytes, which hold the job's secret.
+    It returns every rank's, in order::
+
+        world = ringway.init(allgather=comm.allgather, rank=comm.rank, size=comm.size)
+
+    After Ctrl-C, a call with the same settings and no ``allgather`` goes on where the last one stopped.
+    """
+    if allgather is not None:
+        rank, size = _count("rank", settings.pop("rank", None)), _count("size", settings.pop("size", None))
+        return World(Engine.start_with(partial(as_texts, settings), rank, size, allgather))
+    texts = as_texts(settings)
+    key = tuple(sorted(texts))
+    engine = _interrupted.pop(key, None)
+    if engine is None or engine.has_failed():
+        engine = Engine.start(texts)
+    try:
+        return World(engine)
+    except BaseException:
+        if not engine.has_failed():
+            _interrupted[key] = engine
+        raise
+
+
+class World(Comm):
+    """The communicator of all ranks, which ``init`` returns, and this rank's membership of the job.
+
+    The end of a ``with`` block closes it, and so does the interpreter's exit. If an exception is the cause of
+    either, it aborts instead: a rank that has not finished its work must not look as if it had.
+    """
+
+    __slots__ = ("_earlier_exception", "_engine")
+
+    def __init__(self, engine: Engine) -> None:
+        super().__init__(engine.world())
+        self._engine = engine
+        self._earlier_exception = _fatal_exception()
+        _open.append(self)
+        _hook_into_multiprocessing()
+
+    def close(self, timeout: float | None = None) -> None:
+        """Leaves the job. It can be called again, after Ctrl-C too.
+
+        It withdraws this rank's receives and tells its peers, whose unmatched sends to it fail. It then waits
+        for its own sends while their peers live, or for ``timeout`` seconds. It raises ``Undelivered`` if
+        sends have failed and no ``wait`` has said so.
+        """
+        try:
+            self._engine.close(timeout)
+        except Undelivered:
+            if self._forget():
+                raise
+        else:
+            self._forget()
+
+    def abort(self) -> None:
+        """Leaves the job at once, as a rank that has failed: its peers get ``PeerLost``."""
+        self._forget()
+        self._engine.abort()
+
+    def buffer(self, size_bytes: int) -> memoryview:
+        """Memory that is cheaper to send from: in huge pages where it can be, and registered with the ring.
+
+        It holds zeroes, or what an earlier one held. ``numpy.frombuffer`` makes an array of it.
+        """
+        return self._engine.buffer(_count("size_bytes", size_bytes))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        # In a forked child it is not among the open ones.
+        if self not in _open:
+            return
+        if _is_failure(error):
+            self.abort()
+        else:
+            self.close()
+
+    def _forget(self) -> bool:
+        try:
+            _open.remove(self)
+        except ValueError:
+            return False
+        return True
+
+
+def _count(name: str, value: object) -> int:
+    if not isinstance(value, SupportsIndex) or not 0 <= value.__index__() <= sys.maxsize:
+        raise InvalidArgument(f"{name} = {value!r}: expected a whole number")
+    return value.__index__()
+
+
+def _is_failure(error: BaseException | None) -> bool:
+    return error.code not in (None, 0) if isinstance(error, SystemExit) else error is not None
+
+
+def _fatal_exception() -> BaseException | None:
+    """The exception that is ending the process, as far as one can tell. At a prompt, none is fatal."""
+    return None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+
+
+def _leave_all(error: BaseException | None = None) -> None:
+    for world in _open[::-1]:
+        if _is_failure(error) or _fatal_exception() is not world._earlier_exception:
+            world.abort()
+            continue
+        try:
+            world.close()
+        except Undelivered as undelivered:
+            print(f"ringway: rank {world.rank}: {undelivered}", file=sys.stderr)
+
+
+def _hook_into_multiprocessing() -> None:
+    """Its forked children end without running ``atexit``. They run its finalizers as the target unwinds."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    if multiprocessing is not None and multiprocessing.parent_process() is not None:
+        from multiprocessing.util import Finalize
+
+        Finalize(None, lambda: _leave_all(sys.exception()), exitpriority=-sys.maxsize)
+
+
+def _disown() -> None:
+    _open.clear()
+    _interrupted.clear()
+
+
+atexit.register(_leave_all)
+os.register_at_fork(after_in_child=_disown)

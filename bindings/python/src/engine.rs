@@ -1,0 +1,190 @@
+//! Joining a job and leaving it. Both block in the engine, so both are errands.
+
+use std::sync::{Mutex, OnceLock, mpsc};
+use std::time::Duration;
+
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+use ringway::{Comm, Config, ConfigError, Error, Origin};
+
+use crate::bell::Deadline;
+use crate::buffer::release_finished;
+use crate::channel::Channel;
+use crate::errand::Errand;
+use crate::error::{Failure, invalid};
+use crate::flight::lock;
+use crate::fork::Birthplace;
+use crate::memory::Memory;
+
+/// Names and values, as their variables would hold them.
+type Texts = Vec<(String, String)>;
+
+#[pyclass(frozen, module = "ringway._ringway")]
+pub(crate) struct Engine {
+    starting: Errand<ringway::Result<Started>>,
+    leaving: OnceLock<Errand<ringway::Result<()>>>,
+    birthplace: Birthplace,
+}
+
+struct Started {
+    world: Comm,
+    /// Taken in order to leave.
+    engine: Mutex<Option<ringway::Engine>>,
+}
+
+#[pymethods]
+impl Engine {
+    /// Begins to join the launcher's job.
+    #[staticmethod]
+    fn start(settings: Texts) -> PyResult<Engine> {
+        let config = configure(&settings)?;
+        Engine::spawn(move || ringway::Engine::start(config))
+    }
+
+    /// Begins to join through `allgather`, which is called here because MPI may insist on this thread.
+    ///
+    /// `settings` gives the texts. It is a function so that its failure, too, reaches the other ranks.
+    #[staticmethod]
+    fn start_with(
+        settings: &Bound<'_, PyAny>,
+        rank: usize,
+        size: usize,
+        allgather: &Bound<'_, PyAny>,
+    ) -> PyResult<Engine> {
+        let py = allgather.py();
+        let (config, mut first_error) = match settings.call0().and_then(|texts| configure(&texts.extract()?))
+        {
+            Ok(config) => (config, None),
+            // The engine takes part in the allgather with a bad setting too, to tell the others.
+            Err(error) => (Config::default().progress_threads(0), Some(error)),
+        };
+        let (ask, asked) = mpsc::channel();
+        let (answer, answered) = mpsc::channel::<Vec<u8>>();
+        let engine = Engine::spawn(move || {
+            ringway::Engine::start_with(config, rank, size, move |own, all| {
+                let _ = ask.send(own.to_vec());
+                answered.recv().map(|gathered| all.copy_from_slice(&gathered))
+            })
+        })?;
+        if let Ok(own) = py.detach(move || asked.recv()) {
+            match gather(allgather, &own, size) {
+                Ok(gathered) => drop(answer.send(gathered)),
+                Err(error) => drop(first_error.get_or_insert(error)),
+            }
+        }
+        first_error.map_or(Ok(engine), Err)
+    }
+
+    /// Waits until the job has been joined.
+    fn world(&self, py: Python<'_>) -> PyResult<Channel> {
+        Ok(Channel::new(self.started(py)?.world.clone()))
+    }
+
+    fn has_failed(&self) -> bool {
+        self.starting.result().is_some_and(Result::is_err)
+    }
+
+    fn buffer<'py>(&self, py: Python<'py>, len_bytes: usize) -> PyResult<Bound<'py, PyAny>> {
+        let started = self.started(py)?;
+        let taken =
+            lock(&started.engine).as_ref().map_or(Err(Error::Closed), |engine| engine.buffer(len_bytes));
+        Ok(Memory::new(taken.map_err(Failure::from)?, 0).view(py)?.into_any())
+    }
+
+    /// Leaves the job, or goes on waiting for an earlier call that was interrupted.
+    fn close(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<()> {
+        let timeout = Deadline::after(timeout)?.left_up_to(Duration::MAX);
+        self.leave(py, move |engine| engine.close_timeout(timeout))
+    }
+
+    /// Leaves the job as a rank that has failed, unless a close has begun.
+    fn abort(&self, py: Python<'_>) -> PyResult<()> {
+        if self.leaving.get().is_some() {
+            return Ok(());
+        }
+        self.leave(py, |engine| {
+            engine.abort();
+            Ok(())
+        })
+    }
+}
+
+/// Each setting's name, value and origin.
+#[pyfunction]
+pub(crate) fn settings(given: Texts) -> PyResult<Vec<(&'static str, String, String)>> {
+    let describe = |setting: ringway::Setting| {
+        let origin = match setting.origin {
+            Origin::File { path, line } => format!("{}:{line}", path.display()),
+            Origin::Variable(name) => name,
+            Origin::Code => "code".to_owned(),
+            _ => "default".to_owned(),
+        };
+        (setting.name, setting.value, origin)
+    };
+    Ok(configure(&given)?.settings().into_iter().map(describe).collect())
+}
+
+impl Engine {
+    fn spawn(start: impl FnOnce() -> ringway::Result<ringway::Engine> + Send + 'static) -> PyResult<Engine> {
+        let start =
+            || start().map(|engine| Started { world: engine.world(), engine: Mutex::new(Some(engine)) });
+        let birthplace = Birthplace::here();
+        Ok(Engine { starting: Errand::spawn("ringway-start", start)?, leaving: OnceLock::new(), birthplace })
+    }
+
+    fn started(&self, py: Python<'_>) -> PyResult<&Started> {
+        self.birthplace.check()?;
+        Ok(self.starting.wait(py)?.as_ref().map_err(|error| Failure::from(error.clone()))?)
+    }
+
+    fn leave(
+        &self,
+        py: Python<'_>,
+        how: impl FnOnce(ringway::Engine) -> ringway::Result<()> + Send + 'static,
+    ) -> PyResult<()> {
+        // The GIL is held from taking the engine to storing the errand, so other threads find one or the other.
+        let engine = lock(&self.started(py)?.engine).take();
+        if let Some(engine) = engine {
+            let _ = self.leaving.set(Errand::spawn("ringway-close", move || how(engine))?);
+        }
+        let result = self.leaving.get().map_or(Ok(&Ok(())), |leaving| leaving.wait(py))?;
+        release_finished(py);
+        Ok(result.clone().map_err(Failure::from)?)
+    }
+}
+
+impl Drop for Started {
+    /// Only a start that was interrupted and never taken up again still has its engine.
+    fn drop(&mut self) {
+        if let Ok(Some(engine)) = self.engine.get_mut().map(Option::take) {
+            engine.abort();
+        }
+    }
+}
+
+fn configure(texts: &Texts) -> PyResult<Config> {
+    let set = |config: Config, (name, text): &(String, String)| -> Result<Config, ConfigError> {
+        // A bare number for a duration is in seconds, as everywhere in Python.
+        config.clone().set(name, text).or_else(|error| match text.parse::<f64>() {
+            Ok(seconds) => config.set(name, &format!("{seconds}s")).map_err(|_| error),
+            Err(_) => Err(error),
+        })
+    };
+    let config = Config::from_env().and_then(|config| texts.iter().try_fold(config, set));
+    Ok(config.map_err(|error| Failure::from(Error::from(error)))?)
+}
+
+fn gather(allgather: &Bound<'_, PyAny>, own: &[u8], size: usize) -> PyResult<Vec<u8>> {
+    let py = allgather.py();
+    let pieces = allgather.call1((PyBytes::new(py, own),))?;
+    let expected =
+        || format!("allgather must return a list of {size} bytes objects, each of {} bytes", own.len());
+    let joined = PyBytes::new(py, b"")
+        .call_method1("join", (pieces,))
+        .map_err(|error| invalid(format!("{}: {error}", expected())))?;
+    let gathered = joined.extract::<&[u8]>()?;
+    if gathered.len() != own.len() * size {
+        return Err(invalid(format!("{}, but gave {} bytes in all", expected(), gathered.len())));
+    }
+    Ok(gathered.to_vec())
+}

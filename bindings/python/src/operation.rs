@@ -1,0 +1,113 @@
+//! One shape for everything that a Python request can stand for, whatever its buffers and however many of the
+//! engine's requests it takes.
+
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Waker};
+use std::time::Instant;
+
+use ringway::{Comm, Completed, Error};
+
+use crate::error::Failure;
+use crate::memory::Memory;
+use crate::request::Status;
+
+/// Work in flight. It holds no Python reference, so any thread may advance or drop it.
+pub(crate) trait Operation: Send {
+    /// Gives the ending if it has come. It is not called again after that.
+    fn advance(&mut self, pace: Pace<'_>) -> Option<Ending>;
+
+    fn cancel(&mut self);
+
+    /// Takes a failure off the engine's books, since the application has been told of it.
+    fn acknowledge(&mut self);
+}
+
+pub(crate) type Ending = Result<(Status, Yield), Failure>;
+
+/// What to do about an operation that has not ended.
+#[derive(Clone, Copy)]
+pub(crate) enum Pace<'a> {
+    /// Wait in the engine, where a caller reads its own messages.
+    WaitUntil(Instant),
+    /// Return, and wake this once there is news.
+    Wake(&'a Waker),
+}
+
+/// What becomes a request's `value`.
+pub(crate) enum Yield {
+    Nothing,
+    Bytes(Memory),
+    /// A pickle, and then its out-of-band buffers.
+    Pickle(Vec<Memory>),
+    Message(ringway::Status, Arc<Mutex<Option<ringway::Message>>>),
+    Comm(Comm),
+}
+
+/// One of the engine's requests.
+pub(crate) struct Step<B>(Option<ringway::Request<B>>);
+
+/// An operation of one step.
+pub(crate) struct Single<B> {
+    step: Step<B>,
+    finish: fn(B) -> Yield,
+}
+
+impl<B> Step<B> {
+    pub(crate) fn new(request: ringway::Request<B>) -> Step<B> {
+        Step(Some(request))
+    }
+
+    /// A failure that is found in the background stays with the engine, so that `close` reports a send whose
+    /// failure nobody has seen.
+    pub(crate) fn advance(&mut self, pace: Pace<'_>) -> Option<Result<Completed<B>, Error>> {
+        let request = self.0.take().expect("a step that has ended is not advanced");
+        let (request, ending) = match pace {
+            Pace::WaitUntil(end) => match request.wait_timeout(end.saturating_duration_since(Instant::now()))
+            {
+                Ok(outcome) => return Some(outcome.map_err(Error::from)),
+                Err(request) => (request, None),
+            },
+            Pace::Wake(waker) => match request.poll_status(&mut Context::from_waker(waker)) {
+                Poll::Ready(Ok(_)) => return Some(request.wait().map_err(Error::from)),
+                Poll::Ready(Err(error)) => (request, Some(Err(error))),
+                Poll::Pending => (request, None),
+            },
+        };
+        self.0 = Some(request);
+        ending
+    }
+
+    pub(crate) fn cancel(&self) {
+        self.0.iter().for_each(ringway::Request::cancel);
+    }
+
+    /// For a step that has ended.
+    pub(crate) fn acknowledge(&mut self) {
+        drop(self.0.take().map(ringway::Request::wait));
+    }
+}
+
+impl<B> Single<B> {
+    pub(crate) fn new(request: ringway::Request<B>) -> Single<B> {
+        Single::yielding(request, |_| Yield::Nothing)
+    }
+
+    pub(crate) fn yielding(request: ringway::Request<B>, finish: fn(B) -> Yield) -> Single<B> {
+        Single { step: Step::new(request), finish }
+    }
+}
+
+impl<B: Send> Operation for Single<B> {
+    fn advance(&mut self, pace: Pace<'_>) -> Option<Ending> {
+        let ending = self.step.advance(pace)?;
+        Some(ending.map(|done| (done.status.into(), (self.finish)(done.buffer))).map_err(Failure::from))
+    }
+
+    fn cancel(&mut self) {
+        self.step.cancel();
+    }
+
+    fn acknowledge(&mut self) {
+        self.step.acknowledge();
+    }
+}

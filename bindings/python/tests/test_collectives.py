@@ -1,0 +1,126 @@
+"""Collectives, against NumPy's answers, and communicators."""
+
+import numpy as np
+import pytest
+
+import ringway
+from jobs import ranks
+
+OPS = {"sum": np.add, "product": np.multiply, "min": np.minimum, "max": np.maximum}
+BITWISE = {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
+
+
+@ranks(3)
+def test_reductions_read_the_element_type_from_the_buffer(world):
+    def check(dtype, ops):
+        everyone = np.random.default_rng(1).integers(-3, 4, (world.size, 40)).astype(dtype)
+        if everyone.dtype.kind == "c":
+            everyone *= 1 + 2j
+        for op, function in ops.items():
+            own = everyone[world.rank].copy()
+            world.allreduce(own, op=op)
+            assert np.array_equal(own, function.reduce(everyone, dtype=dtype)), (dtype, op)
+
+    for dtype in "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", np.longlong:
+        check(dtype, OPS | BITWISE)
+    for dtype in "f4", "f8":
+        check(dtype, OPS)
+    for dtype in "c8", "c16":
+        check(dtype, {"sum": np.add})
+    check(bool, BITWISE | {"max": np.maximum})
+
+    unaligned = np.frombuffer(bytearray(8 * 50_000 + 1), np.float64, offset=1)
+    unaligned[:] = 0.5
+    world.allreduce(unaligned)
+    assert (unaligned == 1.5).all()
+
+
+@ranks(3)
+def test_every_collective_puts_each_block_in_its_place(world):
+    rank, root, counts = world.rank, 1, np.array([1, 0, 2])
+
+    def on_root(value):
+        return value if rank == root else None
+
+    def filled(call, length):
+        output = np.full(length, -1)
+        call(output)
+        return output.tolist()
+
+    world.barrier()
+    text = b"root" if rank == root else bytearray(4)
+    world.broadcast(text, root=root)
+    assert text == b"root"
+
+    total = np.array([rank + 1])
+    total.flags.writeable = rank == root
+    world.reduce(total, "product", root)
+    assert total == (6 if rank == root else rank + 1)
+
+    pair, uneven = np.array([rank, 10 + rank]), np.full(counts[rank], rank)
+    gathered = filled(lambda output: world.gather(pair, on_root(output), root), 6)
+    assert gathered == ([0, 10, 1, 11, 2, 12] if rank == root else [-1] * 6)
+    gathered = filled(lambda output: world.gatherv(uneven, on_root(output), on_root(counts), root), 3)
+    assert gathered == ([0, 2, 2] if rank == root else [-1] * 3)
+    assert filled(lambda output: world.allgather(pair, output), 6) == [0, 10, 1, 11, 2, 12]
+    assert filled(lambda output: world.allgatherv(uneven, output, counts), 3) == [0, 2, 2]
+
+    three = np.arange(3)
+    assert filled(lambda output: world.scatter(on_root(three), output, root), 1) == [rank]
+    scattered = filled(
+        lambda output: world.scatterv(on_root(three), output, on_root(counts), root), counts[rank]
+    )
+    assert scattered == [[0], [], [1, 2]][rank]
+    assert filled(lambda output: world.alltoall(three + 10 * rank, output), 3) == [rank, 10 + rank, 20 + rank]
+    swapped = filled(
+        lambda output: world.alltoallv(three, output, counts, [counts[rank]] * 3), 3 * counts[rank]
+    )
+    assert swapped == [[0], [], [1, 2]][rank] * 3
+    assert filled(lambda output: world.reduce_scatter(three * rank, output), 1) == [3 * rank]
+
+
+@pytest.mark.parametrize(
+    ("buffer", "op", "complaint"),
+    [
+        (np.zeros(2), "mean", "op = 'mean': expected one of sum, product"),
+        (np.zeros(2), max, "expected one of"),
+        (np.zeros(2), "xor", "f64"),
+        (np.zeros(2, "f2"), "sum", 'format "e" cannot be reduced'),
+        (np.zeros(2, np.dtype("f8").newbyteorder()), "sum", "byte order"),
+        (np.zeros(2, complex), "max", "only be summed"),
+        (np.zeros(2, bool), "sum", "booleans"),
+        (b"bytes", "sum", "read-only"),
+    ],
+)
+def test_a_reduction_that_cannot_work_says_why(world, buffer, op, complaint):
+    with pytest.raises(ringway.InvalidArgument, match=complaint):
+        world.iallreduce(buffer, op)
+
+
+@ranks(2)
+def test_ranks_that_disagree_or_err_get_errors_and_can_go_on(world):
+    with pytest.raises(ringway.Mismatch):
+        world.allreduce(np.zeros(4, ["f8", "i8"][world.rank]))
+    with pytest.raises([ringway.InvalidArgument, ringway.Mismatch][world.rank]):
+        world.allreduce([np.zeros(8)[::2], np.zeros(4)][world.rank])
+    with pytest.raises([ringway.InvalidArgument, ringway.Mismatch][world.rank]):
+        world.allgather(np.zeros(2), np.zeros([3, 4][world.rank]))
+    ones = np.ones(4)
+    world.allreduce(ones)
+    assert (ones == 2).all()
+
+
+@ranks(4)
+def test_split_and_dup_make_separate_communicators(world):
+    half = world.split(color=world.rank % 2, key=-world.rank)
+    assert (type(half), half.size, half.rank) == (ringway.Comm, 2, 1 - world.rank // 2)
+    twin = half.dup()
+    sends = [
+        comm.isend_object((name, np.full(50_000, world.rank)), 1 - half.rank)
+        for name, comm in enumerate([half, twin])
+    ]
+    for expected, comm in (1, twin), (0, half):
+        request = comm.irecv_object()
+        assert request.wait().source == 1 - half.rank
+        assert request.value[0] == expected and (request.value[1] == world.rank ^ 2).all()
+    ringway.wait_all(sends)

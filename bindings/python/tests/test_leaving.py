@@ -1,0 +1,132 @@
+"""Closing, failing and exiting, with requests in flight."""
+
+import textwrap
+
+import numpy as np
+import pytest
+
+import ringway
+from jobs import announce, die, eventually, expect, launch, ranks
+
+LARGE = 8 << 20
+
+
+def run_pair(first: str, second: str):
+    """Runs a program in which the two ranks do these things, and neither closes."""
+    bodies = [textwrap.indent(textwrap.dedent(body), "    ") for body in (first, second)]
+    start = "import sys, threading, time, ringway\nworld = ringway.init()"
+    return launch(2, "-c", f"{start}\nif world.rank == 0:\n{bodies[0]}\nelse:\n{bodies[1]}")
+
+
+@ranks(3, dying=2)
+def test_a_killed_worker_fails_one_receive_by_name_and_the_others_carry_on(world):
+    if world.rank == 2:
+        world.recv_object(0)
+        die()
+    elif world.rank == 1:
+        world.send_object(world.recv_object(0) * 2, 0)
+    else:
+        world.send_object(21, 2)
+        with pytest.raises(ringway.PeerLost, match="rank 2 is lost") as caught:
+            world.recv_object(ringway.ANY_SOURCE)
+        assert caught.value.rank == 2
+        world.send_object(21, 1)
+        assert world.recv_object(ringway.ANY_SOURCE) == 42
+
+
+@ranks(2)
+def test_close_reports_exactly_the_failed_sends_that_nobody_saw(world):
+    if world.rank == 1:
+        return expect("posted")
+    dropped, seen, tested = (world.isend(bytes(LARGE), 1, tag) for tag in range(3))
+    world.isend_object([np.zeros(LARGE, np.uint8), np.ones(LARGE, np.uint8)], 1)
+    del dropped
+    announce("posted")
+    eventually(lambda: seen.test() and tested.test())
+    with pytest.raises(ringway.PeerClosed) as closed:
+        seen.wait()
+    with pytest.raises(ringway.Undelivered) as caught:
+        world.close()
+    assert closed.value.rank == 1 and caught.value.count == len(caught.value.messages) == 3
+    assert {(lost.dest, lost.bytes, type(lost.error)) for lost in caught.value.messages} == {
+        (1, LARGE, ringway.PeerClosed)
+    }
+    world.close()
+
+
+@ranks(2)
+def test_close_gives_up_at_its_timeout(world):
+    if world.rank == 1:
+        return expect("closed")
+    world.isend(bytes(LARGE), 1, 7)
+    with pytest.raises(ringway.Undelivered, match="tag 7 to rank 1"):
+        world.close(timeout=0.05)
+    announce("closed")
+
+
+def test_a_closed_world_gives_errors(world):
+    pending = world.irecv_bytes()
+    world.close()
+    world.close()
+    calls = (
+        pending.wait,
+        world.recv_object,
+        world.barrier,
+        lambda: world.send(b"", 0),
+        lambda: world.buffer(1),
+    )
+    for call in calls:
+        with pytest.raises(ringway.Closed):
+            call()
+
+
+@ranks(2, joined=False)
+def test_an_exception_in_a_with_block_makes_the_rank_lost_not_closed(rank):
+    with pytest.raises([ZeroDivisionError, ringway.PeerLost][rank]), ringway.init() as world:
+        if rank == 0:
+            world.isend(bytes(LARGE), 1)
+            raise ZeroDivisionError
+        world.recv_bytes(ringway.ANY_SOURCE, tag=1)
+
+
+def test_exit_delivers_sends_in_flight_and_ends_waiting_threads():
+    job = run_pair(
+        """
+        def wait():
+            try:
+                world.recv(bytearray(1), 0)
+            except ringway.Closed:
+                pending.wait()
+        pending, queue = world.iprobe(1), ringway.CompletionQueue()
+        queue.push(world.irecv_object())
+        threading.excepthook = lambda _: None
+        for target in wait, wait, queue.wait:
+            threading.Thread(target=target, daemon=True).start()
+        world.isend(b"x" * 16, 1)
+        world.isend(bytearray(b"y" * (8 << 20)), 1)
+        """,
+        """
+        time.sleep(0.5)
+        print(world.recv_bytes(0) == b"x" * 16, world.recv_bytes(0) == b"y" * (8 << 20))
+        """,
+    )
+    assert (job.returncode, job.stdout, job.stderr) == (0, "True True\n", "")
+
+
+def test_exit_says_what_was_not_delivered():
+    job = run_pair("world.isend(bytes(8 << 20), 1, 7)", "world.probe(0)")
+    assert job.returncode == 0
+    assert "ringway: rank 0: 1 message(s) not delivered: 8388608 bytes with tag 7" in job.stderr
+
+
+def test_an_uncaught_exception_exits_at_once_and_the_rank_is_lost():
+    job = run_pair(
+        "world.isend(bytes(8 << 20), 1); 1 / 0",
+        """
+        try:
+            world.recv_bytes(tag=1)
+        except ringway.PeerLost as lost:
+            print("lost", lost.rank)
+        """,
+    )
+    assert (job.returncode, job.stdout) == (1, "lost 0\n") and "ZeroDivisionError" in job.stderr
