@@ -28,7 +28,7 @@ fn main() -> Result<()> {
     ensure!(world.size() > 1, "this needs a server and clients: start it with `ringway run -n 3 --`");
     if world.rank() == SERVER {
         thread::sleep(Duration::from_millis(500));
-        println!("after half a second of doing something else:\n{:#?}", engine.stats());
+        println!("after half a second of doing something else:\n{}", engine.stats());
         serve(&world, count)?;
     } else {
         pour(&world, count)?;

@@ -108,6 +108,8 @@ fn gather(world: &Comm, jobs: u32) -> Result<()> {
         let slowest = (FIRST_WORKER..world.size()).max_by_key(|&worker| times_last[worker]).unwrap_or(0);
         println!("median {:.1?}, worst {worst:.1?}", latencies[latencies.len() / 2]);
         println!("rank {slowest} answered last most often: {} times", times_last[slowest]);
+        let backlog = world.stats().peak_budget_used_bytes;
+        println!("at most {backlog} bytes of answers were queued here; `ringway top` shows them by rank");
     }
     Ok(())
 }

@@ -10,7 +10,7 @@ use std::env;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use ringway::{Config, Engine};
+use ringway::{Config, Engine, Op};
 
 const DISPLAY: usize = 0;
 const STRIP_PIXELS: usize = 1024;
@@ -42,10 +42,14 @@ fn main() -> Result<()> {
         ensure!(screen == expected, "frame {frame} is wrong");
     }
 
+    // Each rank knows only of the packets that it had to send again itself.
+    let mut retransmits = [engine.stats().peers.iter().map(|peer| peer.retransmits).sum::<u64>()];
+    world.reduce(DISPLAY, &mut retransmits, Op::Sum)?;
     frame_times.sort();
     if is_display && let Some(worst) = frame_times.last() {
         println!("render: {frames} frames on {} ranks, all checked", world.size());
         println!("median {:.1?}, worst {worst:.1?}", frame_times[frame_times.len() / 2]);
+        println!("{} packets were retransmitted", retransmits[0]);
     }
     Ok(engine.close()?)
 }

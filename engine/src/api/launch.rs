@@ -4,7 +4,7 @@ use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
 use ringway_protocol::Limits;
-use ringway_transport::placement::Seat;
+use ringway_transport::placement::{Machine, Seat};
 use ringway_transport::{Epoll, Pool, RingFeatures, SystemNetwork, Uring, thread};
 
 use crate::config::Settings;
@@ -36,8 +36,9 @@ pub(super) fn launch(settings: &Settings, job: Job) -> Result<Launched> {
         listeners: listeners.collect::<Result<_, _>>().map_err(cannot_open)?,
         routes: Box::new(move |peer, lane| job.directory.routes(peer, lane)),
     });
-    let core =
-        Arc::new(Core::new(tuning(settings, job.rank, job.size), Arc::new(network)).map_err(cannot_open)?);
+    let crowded = Machine::detect().is_ok_and(|machine| job.local_size > machine.limit.len());
+    let tuning = Tuning { crowded, ..tuning(settings, job.rank, job.size) };
+    let core = Arc::new(Core::new(tuning, Arc::new(network)).map_err(cannot_open)?);
     core.with(|state| state.counters.refused_connections = job.refused_connections);
     core.with(|state| state.name_job(job_name));
     let writer = settings.trace.as_ref().map(|folder| Writer::start(folder, job_name, &core));
@@ -119,10 +120,12 @@ fn tuning(settings: &Settings, rank: u32, size: u32) -> Tuning {
             eager_limit_bytes: settings.eager_limit,
         },
         spin: settings.spin,
+        crowded: false,
         peer_timeout: settings.peer_timeout,
         progress_threads: settings.progress_threads,
         bulk_lanes: settings.bulk_lanes,
         chunk_bytes: CHUNK_BYTES,
+        thresholds: Default::default(),
         way_policy: settings.way_policy(),
     }
 }

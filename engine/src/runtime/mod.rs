@@ -49,11 +49,14 @@ pub(crate) struct Tuning {
     pub(crate) size: u32,
     pub(crate) limits: Limits,
     pub(crate) spin: Duration,
+    /// This host has more ranks than CPUs, so a caller that spins may be keeping its peer from running.
+    pub(crate) crowded: bool,
     pub(crate) peer_timeout: Option<Duration>,
     pub(crate) progress_threads: usize,
     pub(crate) bulk_lanes: usize,
     pub(crate) chunk_bytes: u32,
     pub(crate) way_policy: WayPolicy,
+    pub(crate) thresholds: ringway_protocol::collective::Tuning,
 }
 
 /// What the threads of one engine share.

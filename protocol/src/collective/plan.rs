@@ -22,7 +22,7 @@ pub struct Tuning {
 
 impl Default for Tuning {
     fn default() -> Self {
-        Self { tiny_bytes: 1 << 10, small_bytes: 64 << 10, segment_bytes: 512 << 10, few_ranks: 8 }
+        Self { tiny_bytes: 1 << 10, small_bytes: 64 << 10, segment_bytes: 1 << 20, few_ranks: 8 }
     }
 }
 
@@ -126,7 +126,13 @@ impl Planner<'_> {
     }
 
     fn allreduce(&mut self) {
-        if self.output.len <= self.tuning.small_bytes {
+        if self.output.len <= self.tuning.tiny_bytes && self.place.size > 4 {
+            // Up and down a wide tree takes no more rounds than doubling, and far fewer messages.
+            let (tree, (_, whole)) =
+                (Tree::new(Shape::Nomial { radix: 8 }, self.place, 0), self.tree_for_output());
+            tree.reduce(&mut self.schedule, whole);
+            tree.broadcast(&mut self.schedule, whole);
+        } else if self.output.len <= self.tuning.small_bytes {
             doubling::allreduce(&mut self.schedule, self.place, self.output);
         } else if self.tuning.fills_ring(self.place.size, self.output.len) {
             let blocks = Blocks::even(self.output, self.place.size, self.unit_bytes);
@@ -165,9 +171,7 @@ impl Planner<'_> {
     fn tree_for_output(&self) -> (Shape, Segments) {
         let Self { tuning, output: data, unit_bytes, .. } = *self;
         let count = data.len.div_ceil(tuning.segment_bytes).max(1);
-        let shape = if data.len <= tuning.tiny_bytes {
-            Shape::Nomial { radix: 4 }
-        } else if count == 1 {
+        let shape = if count == 1 {
             Shape::Nomial { radix: 2 }
         } else if count + 2 >= self.place.size {
             // A chain takes `count + size - 2` segment times, and a binary tree a little over `2 * count`.

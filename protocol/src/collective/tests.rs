@@ -317,7 +317,7 @@ fn scratch_memory_is_bounded_whatever_the_data() {
             for (pattern, input_len, output_len) in calls {
                 let schedule =
                     call(pattern, 0, size, input_len, output_len).plan(&Tuning::default()).unwrap();
-                assert!(schedule.scratch_bytes() <= 4 << 20, "{pattern:?}, {size} ranks, length {len}");
+                assert!(schedule.scratch_bytes() <= 10 << 20, "{pattern:?}, {size} ranks, length {len}");
             }
         }
     }

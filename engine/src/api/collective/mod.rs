@@ -4,7 +4,7 @@ mod blocking;
 mod derive;
 mod requests;
 
-use ringway_protocol::collective::{Call, ElementType, Pattern, Tuning};
+use ringway_protocol::collective::{Call, ElementType, Pattern};
 use ringway_transport::Region;
 
 pub use self::derive::Split;
@@ -70,7 +70,8 @@ impl Group {
             input_bytes: input.memory.len(),
             output_bytes: output.memory.len(),
         };
-        let schedule = call.plan(&Tuning::default()).map_err(|error| refuse(error.to_string()))?;
+        let schedule =
+            call.plan(&self.core()?.tuning.thresholds).map_err(|error| refuse(error.to_string()))?;
         let buffers = [input.memory, output.memory];
         Task::new(&call, schedule, self.context.for_collectives(), self.job_ranks(), buffers)
             .map_err(|error| Error::system(format!("allocate scratch memory for {}", pattern.name()), error))
