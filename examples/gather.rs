@@ -72,7 +72,7 @@ struct Merge {
 fn gather(world: &Comm, jobs: u32) -> Result<()> {
     let (start, workers) = (Instant::now(), world.size() - FIRST_WORKER);
     // A queue costs the same however many requests it holds.
-    let mut queue = CompletionQueue::new();
+    let queue = CompletionQueue::new();
     for worker in (FIRST_WORKER..world.size()).filter(|_| jobs > 0) {
         queue.push(world.irecv(worker, Tag::Any, vec![0u64; SHARD as usize]));
     }

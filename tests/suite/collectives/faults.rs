@@ -118,7 +118,7 @@ fn a_late_rank_is_waited_for() {
         }
         let barrier = world.ibarrier();
         if world.rank() == 2 {
-            return drop(barrier.wait().unwrap());
+            return assert!(barrier.wait().is_ok());
         }
         let barrier = barrier.wait_timeout(Duration::from_millis(1200)).unwrap_err();
         announce("rank 0 has stalled");

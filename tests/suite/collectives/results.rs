@@ -150,7 +150,7 @@ fn requests_finish_with_no_call_from_the_application() {
 fn many_collectives_overlap_and_ignore_other_messages() {
     Job::new(3).run(|world| {
         let anything = world.irecv_vec::<u8>(ringway::Source::Any, ringway::Tag::Any);
-        let len = |nth: usize| if nth % 50 == 0 { 100_000 } else { nth };
+        let len = |nth: usize| if nth.is_multiple_of(50) { 100_000 } else { nth };
         let sums: Vec<_> =
             (0..200).map(|nth| world.iallreduce(block(world.rank(), len(nth)), Op::Sum)).collect();
         for (nth, sum) in sums.into_iter().enumerate().rev() {
