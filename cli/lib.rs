@@ -6,6 +6,9 @@
 mod bench;
 mod doctor;
 mod run;
+mod stats;
+mod top;
+mod trace;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -44,6 +47,9 @@ enum Command {
     Run(run::Args),
     Doctor(doctor::Args),
     Bench(bench::Args),
+    Stats(stats::Args),
+    Top(top::Args),
+    Trace(trace::Args),
 }
 
 impl Command {
@@ -52,6 +58,9 @@ impl Command {
             Self::Run(args) => run::main(args),
             Self::Doctor(args) => doctor::main(args),
             Self::Bench(args) => bench::main(args),
+            Self::Stats(args) => stats::main(args),
+            Self::Top(args) => top::main(args),
+            Self::Trace(args) => trace::main(args),
         }
     }
 }

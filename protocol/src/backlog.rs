@@ -174,6 +174,10 @@ impl Backlog {
         self.held.get(index).is_some_and(|held| held.send.request == request)
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.held.len()
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.held.is_empty()
     }

@@ -91,6 +91,10 @@ impl<T: Keyed<N>, const N: usize> Chains<T, N> {
         self.nodes.iter().map(|(index, node)| (index, &node.value))
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.nodes.len()
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.nodes.is_empty()
     }

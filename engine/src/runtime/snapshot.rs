@@ -98,6 +98,7 @@ impl State {
             peak_unexpected_bytes: unexpected.peak_bytes,
             queued_send_messages: tally.queued.messages,
             queued_send_bytes: tally.queued.bytes,
+            held_send_messages: self.endpoint.held_for(rank) as u64,
             peak_queued_send_messages: tally.queued.peak_messages,
             peak_queued_send_bytes: tally.queued.peak_bytes,
             sent_messages: sent.messages,

@@ -84,6 +84,8 @@ pub struct PeerStats {
     pub queued_send_messages: u64,
     /// Their lengths together.
     pub queued_send_bytes: u64,
+    /// Those of them that have not left, for lack of credit or of a connection.
+    pub held_send_messages: u64,
     /// The highest value of `queued_send_messages`.
     pub peak_queued_send_messages: u64,
     /// The highest value of `queued_send_bytes`.

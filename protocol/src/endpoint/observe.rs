@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::{Endpoint, Place, Ticket};
 use crate::peer::{Standing, Voice};
-use crate::{Arrival, Depth, Failure, Pattern, Rank, RequestId};
+use crate::{Arrival, Class, Depth, Failure, Pattern, Rank, RequestId};
 
 /// How this rank stands with another.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -81,6 +81,14 @@ impl Endpoint {
     pub fn lacks_credit(&self, peer: Rank) -> bool {
         matches!(&self.peers[peer as usize], Standing::Active(link)
             if link.voice != Voice::Dialing && link.backlogs.iter().any(|backlog| !backlog.is_empty()))
+    }
+
+    /// How many of the application's sends to `peer` have not left.
+    pub fn held_for(&self, peer: Rank) -> usize {
+        match &self.peers[peer as usize] {
+            Standing::Active(link) => link.backlogs[Class::User as usize].len(),
+            _ => 0,
+        }
     }
 
     /// How far a send that has not ended has come.

@@ -1,0 +1,156 @@
+//! Finding the engines of this host, and asking them for their statistics.
+//!
+//! Each listens on the abstract Unix socket `ringway-stats.PID.RANDOM`, and sends a caller one line of JSON.
+
+use std::fs::{self, File};
+use std::io::{ErrorKind, Read};
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use ringway::Stats;
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+use socket2::{Domain, SockAddr, Socket, Type};
+
+const PREFIX: &str = "ringway-stats.";
+
+/// Enough for a rank with a hundred thousand peers.
+const MAX_ANSWER_BYTES: usize = 128 << 20;
+
+/// How many engines are asked at once. Each takes a descriptor.
+const BATCH: usize = 256;
+
+/// Where one engine answers.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Door {
+    pub(crate) pid: u32,
+    name: String,
+}
+
+pub(crate) struct Answer {
+    pub(crate) stats: Stats,
+    pub(crate) line: String,
+}
+
+/// This user's engines, among the processes that share our network and process ids.
+pub(crate) fn doors_on_host() -> Result<Vec<Door>> {
+    let mut doors = listed("self")?;
+    doors.retain(|door| Status::of(door.pid).is_ok_and(|status| status.is_ours()));
+    Ok(doors)
+}
+
+/// The engines of one process. If it has a network of its own, the calling thread moves there.
+pub(super) fn doors_of(pid: u32) -> Result<Vec<Door>> {
+    let status = Status::of(pid)?;
+    ensure!(status.is_ours(), "process {pid} belongs to another user, and a rank answers only its own");
+    // In a container, a process knows itself by another id.
+    let own_pid = status.numbers("NSpid").last().unwrap_or(pid);
+    let named = listed(&pid.to_string())?.into_iter().filter(|door| door.pid == own_pid);
+    let doors: Vec<_> = named.map(|door| Door { pid, ..door }).collect();
+    ensure!(
+        !doors.is_empty(),
+        "process {pid} has no running Ringway engine: it is not a rank, or is still joining its job, or has \
+         closed. `ringway top` lists the ranks on this host"
+    );
+    let network = format!("/proc/{pid}/ns/net");
+    if fs::read_link(&network)
+        .is_ok_and(|theirs| fs::read_link("/proc/self/ns/net").is_ok_and(|ours| ours != theirs))
+    {
+        move_into_link_name_space(File::open(&network)?.as_fd(), Some(LinkNameSpaceType::Network))
+            .with_context(|| {
+                format!("process {pid} is in another network namespace; run this command in its container")
+            })?;
+    }
+    Ok(doors)
+}
+
+/// An answer for each door. Ranks that are stopped cost `patience` together, not each.
+pub(crate) fn ask_all(doors: &[Door], patience: Duration) -> Vec<Result<Answer>> {
+    let ask_batch = |doors: &[Door]| {
+        let calls: Vec<_> = doors.iter().map(|door| (door.pid, door.call())).collect();
+        let deadline = Instant::now() + patience;
+        calls.into_iter().map(move |(pid, socket)| listen(&socket?, pid, deadline))
+    };
+    doors.chunks(BATCH).flat_map(ask_batch).collect()
+}
+
+impl Door {
+    fn call(&self) -> Result<Socket> {
+        let socket = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
+        match socket.connect(&SockAddr::unix(format!("\0{}", self.name))?) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => return Err(silence(self.pid)),
+            result => result.context("its engine has closed")?,
+        }
+        // Anybody may take any name, so only the kernel's word on who listens counts.
+        let listener = rustix::net::sockopt::socket_peercred(&socket)?;
+        let is_it =
+            listener.pid.as_raw_pid() as u32 == self.pid && listener.uid == rustix::process::geteuid();
+        ensure!(is_it, "another process listens under its name");
+        socket.set_nonblocking(false)?;
+        Ok(socket)
+    }
+}
+
+fn listen(mut socket: &Socket, pid: u32, deadline: Instant) -> Result<Answer> {
+    let (mut line, mut piece) = (Vec::new(), [0; 16 << 10]);
+    while line.last() != Some(&b'\n') {
+        let left = deadline.saturating_duration_since(Instant::now());
+        socket.set_read_timeout(Some(left.max(Duration::from_millis(1))))?;
+        match socket.read(&mut piece) {
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Err(error) if error.kind() == ErrorKind::WouldBlock => return Err(silence(pid)),
+            Ok(0) | Err(_) => bail!("its engine hung up without an answer"),
+            Ok(len) => line.extend(&piece[..len]),
+        }
+        ensure!(line.len() <= MAX_ANSWER_BYTES, "its answer is longer than {MAX_ANSWER_BYTES} bytes");
+    }
+    let stats = serde_json::from_slice(&line).context("its answer is of another version of Ringway")?;
+    Ok(Answer { stats, line: String::from_utf8(line)? })
+}
+
+fn silence(pid: u32) -> anyhow::Error {
+    match Status::of(pid).ok().as_ref().and_then(|status| status.field("State").trim().chars().next()) {
+        Some('T' | 't') => anyhow!("it is stopped, by a signal or a debugger"),
+        _ => anyhow!("it does not answer"),
+    }
+}
+
+/// The doors in a process's network namespace, each with the process id that its name claims.
+fn listed(process: &str) -> Result<Vec<Door>> {
+    let path = Path::new("/proc").join(process).join("net/unix");
+    let table = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+    let door = |line: &str| {
+        let name = line.rsplit(' ').next()?.strip_prefix('@')?;
+        let pid = name.strip_prefix(PREFIX)?.split_once('.')?.0.parse().ok()?;
+        Some(Door { pid, name: name.to_owned() })
+    };
+    let mut doors: Vec<_> = String::from_utf8_lossy(&table).lines().filter_map(door).collect();
+    // Connections are listed under their listener's name too.
+    doors.sort();
+    doors.dedup();
+    Ok(doors)
+}
+
+/// What the kernel says of a process.
+struct Status(String);
+
+impl Status {
+    fn of(pid: u32) -> Result<Status> {
+        let text = fs::read(format!("/proc/{pid}/status"));
+        let text = text.map_err(|_| anyhow!("there is no process {pid} on this host"))?;
+        Ok(Status(String::from_utf8_lossy(&text).into_owned()))
+    }
+
+    fn is_ours(&self) -> bool {
+        self.numbers("Uid").nth(1) == Some(rustix::process::geteuid().as_raw())
+    }
+
+    fn field(&self, name: &str) -> &str {
+        self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).unwrap_or("")
+    }
+
+    fn numbers(&self, name: &str) -> impl Iterator<Item = u32> {
+        self.field(name).split_whitespace().filter_map(|word| word.parse().ok())
+    }
+}

@@ -1,0 +1,135 @@
+//! From two samples of every rank to its rates, and to who holds up whom.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use anyhow::Result;
+use ringway::{PeerStats, PendingRequest, Stats, WaitingFor};
+
+use crate::stats::Door;
+
+/// A wait this long, or a backlog that takes this long to work off, is more than the ebb and flow of a job.
+const LONG_US: u64 = 250_000;
+
+pub(super) type Sample = BTreeMap<Door, Result<Stats>>;
+
+#[derive(Default)]
+pub(super) struct Row {
+    pub(super) pid: u32,
+    /// `None` if it did not answer.
+    pub(super) figures: Option<Figures>,
+    pub(super) is_culprit: bool,
+    pub(super) remark: String,
+}
+
+/// Rates are per second, and include collectives.
+pub(super) struct Figures {
+    pub(super) job: String,
+    pub(super) rank: usize,
+    pub(super) sent_messages: f64,
+    pub(super) sent_bytes: f64,
+    pub(super) received_messages: f64,
+    pub(super) received_bytes: f64,
+    pub(super) retransmits: f64,
+    pub(super) queued: u64,
+    pub(super) backlog: u64,
+}
+
+/// What the ranks of this host have against one rank.
+#[derive(Clone, Copy, Default)]
+struct Claims {
+    /// Messages for it that it has not matched: those that have arrived, and those that it has no room for.
+    backlog: u64,
+    /// Ranks that have waited long for it.
+    waiters: usize,
+}
+
+/// In the order of job and rank, after those that did not answer.
+pub(super) fn compare(before: &Sample, now: &Sample) -> Vec<Row> {
+    let (claims_before, claims) = (claims(before), claims(now));
+    let row = |(door, answer): (&Door, &Result<Stats>)| match answer {
+        Err(error) => Row { pid: door.pid, is_culprit: true, remark: error.to_string(), ..Row::default() },
+        Ok(stats) => {
+            let key = (stats.job.as_str(), stats.rank);
+            let earlier = before.get(door).and_then(|answer| answer.as_ref().ok()).unwrap_or(stats);
+            let figures = Figures::between(earlier, stats, claims[&key].backlog);
+            let had_backlog = claims_before.get(&key).is_some_and(|claims| claims.backlog > 0);
+            let (is_culprit, remark) = judge(stats, &figures, had_backlog, claims[&key].waiters);
+            Row { pid: door.pid, figures: Some(figures), is_culprit, remark }
+        }
+    };
+    let mut rows: Vec<_> = now.iter().map(row).collect();
+    rows.sort_by_cached_key(|row| row.figures.as_ref().map(|figures| (figures.job.clone(), figures.rank)));
+    rows
+}
+
+impl Figures {
+    fn between(earlier: &Stats, now: &Stats, backlog: u64) -> Figures {
+        let seconds = now.uptime_us.saturating_sub(earlier.uptime_us).max(1) as f64 / 1e6;
+        let rate =
+            |of: fn(&PeerStats) -> u64| total(now, of).saturating_sub(total(earlier, of)) as f64 / seconds;
+        Figures {
+            job: now.job.clone(),
+            rank: now.rank,
+            sent_messages: rate(|peer| peer.sent_messages + peer.collective_sent_messages),
+            sent_bytes: rate(|peer| peer.sent_bytes + peer.collective_sent_bytes),
+            received_messages: rate(|peer| peer.received_messages + peer.collective_received_messages),
+            received_bytes: rate(|peer| peer.received_bytes + peer.collective_received_bytes),
+            retransmits: rate(|peer| peer.retransmits),
+            queued: total(now, |peer| peer.queued_send_messages),
+            backlog,
+        }
+    }
+}
+
+fn claims(sample: &Sample) -> HashMap<(&str, usize), Claims> {
+    let mut claims = HashMap::<_, Claims>::new();
+    for stats in sample.values().flatten() {
+        let job = stats.job.as_str();
+        claims.entry((job, stats.rank)).or_default().backlog += total(stats, |peer| peer.unexpected_messages);
+        for peer in &stats.peers {
+            let claim = claims.entry((job, peer.rank)).or_default();
+            claim.backlog += peer.held_send_messages;
+            claim.waiters += usize::from(long_waits(stats).any(|request| request.peer == Some(peer.rank)));
+        }
+    }
+    claims
+}
+
+/// Whether the rank holds up others, and what there is to say of it.
+fn judge(stats: &Stats, figures: &Figures, had_backlog: bool, waiters: usize) -> (bool, String) {
+    let behind_s = figures.backlog as f64 / figures.received_messages;
+    let is_behind = had_backlog && behind_s * 1e6 >= LONG_US as f64;
+    // A rank that waits for another only passes the delay on.
+    let wait = long_waits(stats).next();
+    let lost = stats.peers.iter().find(|peer| peer.lost_reason.is_some());
+    match (wait, lost) {
+        _ if is_behind && behind_s.is_finite() => (true, format!("{behind_s:.1} s behind")),
+        (Some(request), _) if is_behind => (true, format!("stuck, {}", describe(request))),
+        (Some(request), _) => (false, describe(request)),
+        _ if is_behind => (true, "not receiving".to_owned()),
+        _ if waiters == 1 => (true, "1 rank waits for it".to_owned()),
+        _ if waiters > 1 => (true, format!("{waiters} ranks wait for it")),
+        (_, Some(peer)) => (false, format!("has lost rank {}", peer.rank)),
+        _ => (false, String::new()),
+    }
+}
+
+fn describe(request: &PendingRequest) -> String {
+    let peer = request.peer.map_or("any rank".to_owned(), |peer| format!("rank {peer}"));
+    let age = Duration::from_micros(request.age_us).as_secs_f64();
+    match request.waiting_for {
+        WaitingFor::Sender => format!("{age:.1} s for {peer} to send"),
+        WaitingFor::Receiver => format!("{age:.1} s for {peer} to receive"),
+        WaitingFor::Credit => format!("{age:.1} s for credit from {peer}"),
+        _ => format!("{age:.1} s for the network to {peer}"),
+    }
+}
+
+fn long_waits(stats: &Stats) -> impl Iterator<Item = &PendingRequest> {
+    stats.oldest_requests.iter().filter(|request| request.age_us >= LONG_US)
+}
+
+fn total(stats: &Stats, of: fn(&PeerStats) -> u64) -> u64 {
+    stats.peers.iter().map(of).sum()
+}
