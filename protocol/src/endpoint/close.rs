@@ -16,6 +16,11 @@ impl Endpoint {
         let peers: Vec<Rank> = self.active.iter().copied().collect();
         for &peer in &peers {
             self.stop_listening(peer, &Failure::Closed);
+            if self.is_dialing(peer)
+                && self.peers[peer as usize].active().is_some_and(|link| !link.is_quiet())
+            {
+                self.unreached.insert(peer);
+            }
         }
         for send in self.unshelve_all(self.rank, &Failure::Closed) {
             self.actions.fail(send, Failure::Closed);
@@ -32,6 +37,7 @@ impl Endpoint {
 
     /// Closes without waiting: every request fails, and peers see this rank as lost.
     pub fn abort(&mut self) {
+        self.unreached.clear();
         for peer in self.active.iter().copied().collect::<Vec<_>>() {
             self.drop_link(peer, Standing::Untouched, &Failure::Closed);
         }
@@ -68,11 +74,24 @@ impl Endpoint {
         }
     }
 
+    /// A dial has ended, either way. No link may say `Closed` before the last such: its peer would pass on that
+    /// we are gone, and the rank that we were dialling would turn us and our messages away.
+    pub(super) fn handle_dial_ended(&mut self, peer: Rank) {
+        if self.unreached.remove(&peer) && self.unreached.is_empty() {
+            for peer in self.active.iter().copied().collect::<Vec<_>>() {
+                self.advance_farewell(peer);
+            }
+        }
+    }
+
     /// Says `Closed`, and then hangs up, as soon as each is due.
     pub(super) fn advance_farewell(&mut self, peer: Rank) {
         let Some(link) = self.peers[peer as usize].active() else { return };
         let heard_closed = link.farewell == Farewell::Closed;
-        let says_closed = link.voice == Voice::Speaking && (self.closing || heard_closed) && link.is_quiet();
+        let says_closed = link.voice == Voice::Speaking
+            && (self.closing || heard_closed)
+            && link.is_quiet()
+            && self.unreached.is_empty();
         if says_closed {
             link.voice = Voice::SaidClosed;
             self.actions.transmit(peer, Frame::Closed);

@@ -92,6 +92,7 @@ impl Endpoint {
         }
         if self.closing {
             self.actions.transmit(peer, Frame::Closing);
+            self.handle_dial_ended(peer);
             self.advance_farewell(peer);
         } else {
             self.ledgers.iter_mut().for_each(|ledger| ledger.open(peer, &mut self.actions));
@@ -207,6 +208,7 @@ impl Endpoint {
         self.actions.push(Action::Disconnect(peer, failure.clone()));
         link.fail_everything(failure, &mut self.actions);
         self.fail_postings(|pattern| pattern.source == Some(peer), failure);
+        self.handle_dial_ended(peer);
     }
 
     /// Expects no more messages from the peer.
@@ -273,6 +275,10 @@ impl Endpoint {
 
     /// Lets the previous living rank take over our watch without dialling ranks that are gone.
     fn tell_watcher(&mut self) {
+        if self.closing {
+            // Our own close ends links to ranks that live on, and they too count as gone here.
+            return;
+        }
         let size = self.size();
         let mut earlier = (1..size).map(|step| (self.rank + size - step) % size);
         if let Some(watcher) = earlier.find(|&rank| !self.peers[rank as usize].is_gone())

@@ -84,6 +84,8 @@ pub struct Endpoint {
     /// A caller is waiting, and would write a payload itself.
     attended: bool,
     closing: bool,
+    /// While closing, the ranks that we have messages for and are still dialling.
+    unreached: Set<Rank>,
     actions: Actions,
     journal: observe::Journal,
 }
@@ -110,6 +112,7 @@ impl Endpoint {
             paces_peers: false,
             attended: false,
             closing: false,
+            unreached: Set::default(),
             actions: Actions::default(),
             journal: Default::default(),
         };
