@@ -66,3 +66,9 @@ fn a_file_read_with_tokio_uring_arrives_whole() {
         );
     }
 }
+
+#[test]
+fn a_short_soak_of_eight_ranks_checks_every_payload() {
+    let Some(ended) = run_example(8, "soak", "3") else { return };
+    assert!(ended.code == Some(0) && ended.stdout.contains("every payload was checked"), "{ended:?}");
+}
