@@ -5,11 +5,21 @@
 mod harness;
 
 mod bench;
+mod closing;
 mod collectives;
+mod connections;
 mod doctor;
 mod examples;
+mod flow;
+mod guest;
 mod harness_checks;
+mod lost_peers;
+mod matching;
+mod ownership;
 mod placement;
+mod requests;
 mod run;
+mod sending_ways;
 mod startup;
+mod strangers;
 mod tcp_settings;

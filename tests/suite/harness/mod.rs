@@ -17,8 +17,11 @@
 //! rank of that job does too, earlier jobs excepted: keep it cheap, and the same every time.
 
 mod command;
+pub mod heap;
 mod job;
 mod network;
+mod payload;
+pub mod process;
 mod rank;
 mod supervisor;
 
@@ -30,7 +33,8 @@ use std::{env, io, thread};
 pub use command::{Ended, finish, ringway};
 pub use job::Job;
 pub use network::in_namespace;
-pub use rank::{announce, pid_of, signal, start, wait_for};
+pub use payload::{assert_pattern, bulk_bytes, exchange, pattern, recv_pattern};
+pub use rank::{announce, meet, pid_of, signal, start, wait_for};
 pub use rustix::process::{Resource, Signal};
 
 /// How long anything may take before it counts as a hang. Generous, since the machine may be very busy.

@@ -31,6 +31,13 @@ pub fn wait_for(event: &str) {
     eventually(&format!("a rank announces \"{event}\""), || path.exists());
 }
 
+/// Blocks until `size` ranks, from 0, have come to `event`. Unlike a barrier, it makes no use of the engine.
+#[track_caller]
+pub fn meet(event: &str, rank: usize, size: usize) {
+    announce(&format!("{event}-{rank}"));
+    (0..size).for_each(|other| wait_for(&format!("{event}-{other}")));
+}
+
 /// The process id of a rank of this job.
 pub fn pid_of(rank: usize) -> Pid {
     let path = pid_path(&job_folder(), rank);
@@ -41,6 +48,11 @@ pub fn pid_of(rank: usize) -> Pid {
 
 /// Sends a signal to a rank of this job, which may be the caller.
 pub fn signal(rank: usize, signal: Signal) {
+    if pid_of(rank) == rustix::process::getpid() {
+        // Were the signal given to another thread, this one would run on for a while.
+        // SAFETY: the call takes no pointers.
+        return assert_eq!(unsafe { libc::raise(signal.as_raw()) }, 0);
+    }
     rustix::process::kill_process(pid_of(rank), signal).expect("the rank exists");
 }
 

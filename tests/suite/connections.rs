@@ -1,0 +1,79 @@
+//! Many ranks connecting at once.
+
+use std::thread;
+use std::time::Duration;
+
+use ringway::{Error, Source, Tag};
+use rustix::process::{Rlimit, getrlimit, setrlimit};
+
+use crate::harness::{self, Job, PATIENCE, Resource, process};
+
+#[test]
+fn simultaneous_first_messages_make_one_link_per_pair() {
+    // A hundred times on each backend.
+    let printed = Job::new(8).set("log", "warn").deadline(3 * PATIENCE).run_processes(|rank| {
+        let peers = || (0..8).filter(move |&peer| peer != rank);
+        for _ in 0..100 {
+            let engine = harness::start();
+            let world = engine.world();
+            (0..3).for_each(|tag| peers().for_each(|peer| drop(world.isend(peer, tag, vec![rank]))));
+            for (peer, tag) in peers().flat_map(|peer| (0..3).map(move |tag| (peer, tag))) {
+                let done = world.recv_vec::<usize>(peer, Tag::Any).unwrap();
+                assert_eq!((done.status.tag, done.buffer), (tag, vec![peer]));
+            }
+            harness::eventually("there is a listener and a link to each peer", || {
+                process::sockets().len() == 8
+            });
+            assert_eq!(world.stats().refused_connections, 0);
+            peers().for_each(|peer| _ = world.send::<u8>(peer, 3, &[]).unwrap());
+            peers().for_each(|peer| assert_eq!(world.recv_vec::<u8>(peer, Tag::Any).unwrap().status.tag, 3));
+            engine.close().unwrap();
+        }
+    });
+    assert_eq!(printed.concat(), "");
+}
+
+#[test]
+fn a_hundred_peers_against_64_descriptors_get_an_error_that_names_the_limit_and_the_need() {
+    const SIZE: usize = 101;
+    const HELLO: u64 = 0;
+    const TOKEN: u64 = 1;
+    let explains = |error: &Error| {
+        matches!(error, Error::NoConnection { .. }) && error.to_string().contains("needs up to 3")
+    };
+    Job::new(SIZE).deadline(3 * PATIENCE).run(|world| {
+        let (rank, next) = (world.rank(), (world.rank() + 1) % SIZE);
+        // It goes round the ring, on links that exist from the start.
+        let pass_token = || {
+            let receive = || world.recv::<u8>((rank + SIZE - 1) % SIZE, TOKEN, &mut []).unwrap();
+            (rank > 0).then(receive);
+            world.send::<u8>(next, TOKEN, &[]).unwrap();
+            (rank == 0).then(receive);
+        };
+        if rank > 0 {
+            pass_token();
+            let refusal = world.send::<u8>(0, HELLO, &[]).err();
+            assert!(refusal.as_ref().is_none_or(explains), "{refusal:?}");
+            (0..2).for_each(|_| pass_token());
+            return refusal.into_iter().for_each(|_| _ = world.send::<u8>(0, HELLO, &[]).unwrap());
+        }
+        let usual = getrlimit(Resource::Nofile);
+        setrlimit(Resource::Nofile, Rlimit { current: Some(64), ..usual }).unwrap();
+        (0..2).for_each(|_| pass_token());
+        let before = process::cpu_time();
+        thread::sleep(Duration::from_millis(500));
+        assert!(process::cpu_time() - before < Duration::from_millis(50), "it spins");
+
+        setrlimit(Resource::Nofile, usual).unwrap();
+        pass_token();
+        let (mut greeted, mut refusals) = (0, 0);
+        while greeted < SIZE - 1 {
+            match world.recv::<u8>(Source::Any, HELLO, &mut []) {
+                Ok(_) => greeted += 1,
+                Err(error) if explains(&error) && error.to_string().contains("limit of 64") => refusals += 1,
+                Err(error) => panic!("{error}"),
+            }
+        }
+        assert!(refusals > 0);
+    });
+}
