@@ -4,7 +4,7 @@
 use std::io;
 use std::sync::Arc;
 
-use ringway_protocol::{CHUNK_HEADER_BYTES, Chunk, Map, Rank};
+use ringway_protocol::{CHUNK_HEADER_BYTES, Chunk, Map, Rank, TICKS_PER_TIMEOUT};
 use ringway_transport::{Backend, BulkReceiver, BulkSender, Departed, Event, Region, Socket, Token, Way};
 use slab::Slab;
 
@@ -47,7 +47,8 @@ impl Lanes {
     pub(super) fn adopt_sender(&mut self, peer: Rank, socket: Arc<dyn Socket>, way: Way, core: &Core) {
         if let Some(limit) = core.tuning.peer_timeout {
             // A living peer always reads its bulk lanes, so this only ends one that the network has lost.
-            socket.set_send_deadline(limit);
+            // The last tick is for `check_senders` to notice.
+            socket.set_send_deadline(limit - limit / TICKS_PER_TIMEOUT);
         }
         let owner = Owner::Sender(self.senders.vacant_key()).pack();
         let key = self.senders.insert((
@@ -81,6 +82,20 @@ impl Lanes {
         }
         for key in lanes.receivers {
             self.receivers[key].1.socket().reset();
+        }
+    }
+
+    /// Looks for idle lanes that have broken. No operation would report that, and the kernel may have taken bytes
+    /// that the peer is waiting for.
+    pub(super) fn check_senders(&self, core: &Core) {
+        for (_, (peer, sender, _)) in self.senders.iter().filter(|(_, (_, sender, _))| sender.is_free()) {
+            if let Err(error) = sender.socket().read(&mut [0])
+                && error.kind() != io::ErrorKind::WouldBlock
+            {
+                core.with(|state| {
+                    state.handle_lane_trouble(*peer, format!("its bulk connection broke: {error}"))
+                });
+            }
         }
     }
 

@@ -26,6 +26,8 @@ pub(super) enum Order {
     },
     StartPaceTicks,
     Disconnect(Rank),
+    /// A tick has passed.
+    CheckLanes,
     Compute(Box<LocalStep>),
     /// Collectives are running: look for stalls from now on.
     StartAudits,

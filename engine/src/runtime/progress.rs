@@ -132,6 +132,7 @@ impl Progress {
                 self.lanes.disconnect(peer);
                 connector.iter_mut().for_each(|connector| connector.drop_dials(peer, None, backend));
             }
+            (Order::CheckLanes, _) => self.lanes.check_senders(core),
             (Order::Compute(step), _) => core.compute(&step),
             (Order::StartPaceTicks, _) => self.next_pace = Some(core.network.now() + PACE_TICK),
             (Order::StartAudits, _) => self.next_audit = Some(core.network.now() + AUDIT_PERIOD),
@@ -177,7 +178,10 @@ impl Progress {
         let now = self.core.network.now();
         let next_for_connector = connector.run_timers(now, &self.core, &mut *self.backend);
         if self.next_tick.is_some_and(|tick| tick <= now) {
-            self.core.with(|state| state.endpoint.handle_tick());
+            self.core.with(|state| {
+                state.endpoint.handle_tick();
+                (0..state.mail.len()).for_each(|thread| state.order(thread, Order::CheckLanes));
+            });
             self.schedule_tick();
         }
         if self.next_audit.is_some_and(|audit| audit <= now) {

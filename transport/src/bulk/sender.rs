@@ -172,7 +172,7 @@ impl<C, const HEADER: usize> BulkSender<C, HEADER> {
     }
 
     /// The lane's socket.
-    pub fn socket(&self) -> &dyn Socket {
+    pub fn socket(&self) -> &(dyn Socket + 'static) {
         &*self.socket
     }
 
