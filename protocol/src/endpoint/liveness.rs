@@ -140,7 +140,12 @@ impl Endpoint {
         for peer in self.active.iter().copied().collect::<Vec<_>>() {
             let Some(link) = self.peers[peer as usize].active() else { continue };
             link.silent_ticks += 1;
-            if link.silent_ticks >= TICKS_PER_TIMEOUT - 1 {
+            let is_overdue = link.silent_ticks >= TICKS_PER_TIMEOUT - 1;
+            if is_overdue && link.voice == Voice::Dialing {
+                // This witnesses no more than a refusal does: a rank that has closed may have a route that is mute.
+                let reason = "it cannot be reached: it did not answer within peer_timeout";
+                self.handle_dial_failed(peer, DialFailure::Refused(reason.into()));
+            } else if is_overdue {
                 self.handle_broken(peer, "it did not answer within peer_timeout");
             } else if link.voice == Voice::Speaking && link.farewell == Farewell::Closed {
                 // It cannot ask any more, and waits while we drain its bulk lanes.
