@@ -30,6 +30,8 @@ mod error;
 mod log;
 mod placement;
 mod runtime;
+#[cfg(test)]
+mod simulation;
 mod startup;
 mod stats;
 mod trace;

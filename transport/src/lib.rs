@@ -10,6 +10,8 @@ pub mod placement;
 mod pool;
 mod region;
 mod route;
+#[cfg(feature = "simulation")]
+pub mod sim;
 mod sys;
 mod system;
 pub mod tcp;

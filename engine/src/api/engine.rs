@@ -116,10 +116,19 @@ impl Engine {
     }
 
     fn run(settings: &Settings, job: Job) -> Result<Engine> {
-        let launched = launch(settings, job)?;
+        Engine::introduce(launch(settings, job)?, settings.start_timeout)
+    }
+
+    /// An engine whose progress threads the simulator runs.
+    #[cfg(test)]
+    pub(crate) fn simulated(core: Arc<crate::runtime::Core>) -> Engine {
+        Engine::introduce(Launched::new(core, Default::default()), Duration::MAX).expect("it is not forked")
+    }
+
+    fn introduce(launched: Launched, timeout: Duration) -> Result<Engine> {
         let world = Comm { group: Arc::new(Group::world(launched.core.clone())) };
         let engine = Engine { world, launched: Some(launched) };
-        engine.await_links(super::deadline_after(settings.start_timeout), Endpoint::is_introduced)?;
+        engine.await_links(super::deadline_after(timeout), Endpoint::is_introduced)?;
         Ok(engine)
     }
 

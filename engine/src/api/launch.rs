@@ -43,8 +43,7 @@ pub(super) fn launch(settings: &Settings, job: Job) -> Result<Launched> {
     core.with(|state| state.name_job(job_name));
     let writer = settings.trace.as_ref().map(|folder| Writer::start(folder, job_name, &core));
     let writer = writer.transpose().map_err(|error| settings.refuse("trace", error))?;
-    let pool = Pool::new(seats[0].clone());
-    let mut launched = Launched { core, pool, threads: Vec::new(), observers: (None, writer) };
+    let mut launched = Launched { observers: (None, writer), ..Launched::new(core, seats[0].clone()) };
     for seat in seats {
         if let Err(error) = launched.spawn(settings, seat, doorway.take()) {
             launched.stop();
@@ -57,6 +56,11 @@ pub(super) fn launch(settings: &Settings, job: Job) -> Result<Launched> {
 }
 
 impl Launched {
+    /// With no threads yet, and a pool near this seat.
+    pub(super) fn new(core: Arc<Core>, seat: Seat) -> Launched {
+        Launched { core, pool: Pool::new(seat), threads: Vec::new(), observers: (None, None) }
+    }
+
     /// Drops every link that is left, and waits until the kernel is done with every buffer.
     pub(super) fn stop(&mut self) {
         self.core.with(|state| state.stop());

@@ -26,5 +26,9 @@ pub use self::scope::Scope;
 
 /// The time by which a timeout ends, or none if that is beyond the clock's range.
 fn deadline_after(timeout: std::time::Duration) -> Option<std::time::Instant> {
-    std::time::Instant::now().checked_add(timeout)
+    #[cfg(not(test))]
+    let now = std::time::Instant::now();
+    #[cfg(test)]
+    let now = crate::simulation::threads::now();
+    now.checked_add(timeout)
 }

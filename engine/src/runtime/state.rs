@@ -120,6 +120,8 @@ impl State {
     }
 
     fn apply(&mut self, action: Action, urgency: Urgency) {
+        #[cfg(test)]
+        crate::simulation::narrate(format_args!("{action:?}"));
         match action {
             Action::Connect(peer) => self.order(FIRST_THREAD, Order::DialControl(peer)),
             Action::Transmit(peer, frame) => self.transmit(peer, &frame, None, urgency),

@@ -1,7 +1,11 @@
 //! The synchronisation primitives of the runtime, in one place so that a model checker can replace them.
 
 pub(super) use std::sync::atomic::{AtomicU8, Ordering};
+#[cfg(not(test))]
 pub(super) use std::sync::{Condvar, Mutex, MutexGuard as Guard};
+
+#[cfg(test)]
+pub(super) use crate::simulation::sync::{Condvar, Mutex, MutexGuard as Guard};
 
 /// A mutex for state that a panic leaves unusable.
 #[derive(Default)]

@@ -95,8 +95,7 @@ impl Core {
                 signal.lower();
                 check(Some(waker)).ok_or_else(|| stint = Some(self.serve(spin, now, timeout)))
             } else {
-                // During a thread's exit its own signal may be gone.
-                let signal = SIGNAL.try_with(Arc::clone).unwrap_or_else(|_| Arc::new(Signal::for_thread()));
+                let signal = own_signal();
                 signal.lower();
                 check(Some(&signal.clone().into())).ok_or_else(|| signal.sleep(timeout, &mut Vec::new()))
             };
@@ -189,4 +188,12 @@ impl Core {
         self.read_listed(ready);
         Stint { spin_paid: spin.then_some(false), slept }
     }
+}
+
+/// The calling thread's signal. It may be gone during the thread's exit, and simulated threads would share it.
+fn own_signal() -> Arc<Signal> {
+    let kept = SIGNAL.try_with(Arc::clone).ok();
+    #[cfg(test)]
+    let kept = kept.filter(|_| !crate::simulation::threads::is_simulated());
+    kept.unwrap_or_else(|| Arc::new(Signal::for_thread()))
 }

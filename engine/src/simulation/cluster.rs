@@ -1,0 +1,201 @@
+//! A simulated job: starting its engines, striking it with faults, and waiting for it to come to rest.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use ringway_protocol::handshake::Credentials;
+use ringway_transport::Listener;
+use ringway_transport::sim::{Blow, Tally, World};
+
+use super::buffer::Arena;
+use super::setup::{Fault, PEER_TIMEOUT, Setup};
+use super::threads::{self, Channel, Joiner};
+use super::{chance, is_replay, narrate};
+use crate::Engine;
+use crate::runtime::{Core, Doorway, Progress, Tuning};
+
+/// Longer than any delay that the network or the engine has, timeouts and heartbeats aside.
+const LULL: Duration = Duration::from_millis(600);
+
+const MAX_STALL: Duration = Duration::from_secs(3);
+
+pub(super) struct Cluster {
+    pub(super) setup: Setup,
+    pub(super) arena: Arena,
+    pub(super) harm: RefCell<Harm>,
+    world: World,
+    rng: RefCell<Rng>,
+    credentials: Credentials,
+    /// Like the real start-up, it opens every listener before any engine runs.
+    listeners: RefCell<Vec<Option<Box<dyn Listener>>>>,
+    started: Cell<usize>,
+    faults: RefCell<Vec<Fault>>,
+    striking: RefCell<Vec<Joiner<()>>>,
+}
+
+/// The lasting damage so far.
+#[derive(Debug, Default)]
+pub(super) struct Harm {
+    /// The threads of a dead rank run on, cut off from all others, so that they clean up.
+    pub(super) dead: Vec<usize>,
+    pub(super) cuts: Vec<[usize; 2]>,
+    is_silent: bool,
+}
+
+/// What a simulation did. A seed always gives the same.
+#[derive(Debug, PartialEq)]
+pub(super) struct Summary {
+    pub(super) tally: Tally,
+    turns_digest: u64,
+}
+
+impl Cluster {
+    /// Runs a script, which must drop every engine and handle, and checks that nothing is left behind.
+    pub(super) fn simulate(
+        setup: Setup,
+        rng: &mut Rng,
+        script: impl FnOnce(&Rc<Cluster>) + 'static,
+    ) -> Summary {
+        if is_replay() {
+            println!("{setup:?}");
+        }
+        let park = |host, until| threads::park(Channel::Host(host), until);
+        // SAFETY: scripts send from the arena, which outlives every thread.
+        let world = unsafe { World::new(rng.u64(..), setup.size(), setup.weather, park) };
+        let cluster = Rc::new(Cluster {
+            arena: Arena::new(world.clone()),
+            harm: RefCell::default(),
+            world: world.clone(),
+            rng: RefCell::new(rng.fork()),
+            credentials: Credentials::new(b"secret", b"job"),
+            listeners: RefCell::new((0..setup.size()).map(|host| Some(world.listen(host))).collect()),
+            started: Cell::new(0),
+            faults: RefCell::new(setup.faults.clone()),
+            striking: RefCell::default(),
+            setup,
+        });
+        let shared = cluster.clone();
+        let turns_digest = threads::run(&world, rng.fork(), move || script(&shared));
+        assert_eq!(world.leaks(), [""; 0], "every engine has ended, so nothing may be open");
+        cluster.arena.check();
+        Summary { tally: world.tally(), turns_digest }
+    }
+
+    /// Starts every rank's engine, each in its own time, and runs `body` with it on that rank.
+    pub(super) fn on_every_rank<T: 'static>(
+        self: &Rc<Self>,
+        body: impl Fn(Engine, Rng) -> T + 'static,
+    ) -> Vec<T> {
+        let body = Rc::new(body);
+        let start = |rank| {
+            let (cluster, body) = (self.clone(), body.clone());
+            threads::spawn("rank", Some(rank), move || {
+                cluster.linger();
+                body(cluster.start(rank), cluster.fork_rng())
+            })
+        };
+        let ranks: Vec<_> = (0..self.setup.size()).map(start).collect();
+        ranks.into_iter().map(Joiner::join).collect()
+    }
+
+    pub(super) fn fork_rng(&self) -> Rng {
+        self.rng.borrow_mut().fork()
+    }
+
+    /// A time from nothing to a few round trips.
+    pub(super) fn draw_delay(&self) -> Duration {
+        let longest = self.setup.weather.latency * 16 + Duration::from_micros(500);
+        let mut rng = self.rng.borrow_mut();
+        longest.mul_f64(rng.f64()) / (1 << rng.u32(..8))
+    }
+
+    /// Stands for the application's own work.
+    pub(super) fn linger(&self) {
+        threads::sleep(self.draw_delay());
+    }
+
+    /// With this chance in percent, the setup's next fault strikes soon. None does until all ranks have started.
+    pub(super) fn tempt_fate(self: &Rc<Self>, percent: u8) {
+        if self.started.get() == self.setup.size()
+            && chance(&mut self.rng.borrow_mut(), percent)
+            && let Some(fault) = self.faults.borrow_mut().pop()
+        {
+            let cluster = self.clone();
+            self.striking.borrow_mut().push(threads::spawn("fault", None, move || cluster.strike(fault)));
+        }
+    }
+
+    /// Waits until the faults are over, their timeouts have run out and the network is silent.
+    pub(super) fn settle(&self) {
+        self.striking.take().into_iter().for_each(Joiner::join);
+        self.await_silence();
+        if self.harm.borrow().is_silent {
+            // The watch on a dead rank may pass to another that is dead too.
+            let timeouts = self.harm.borrow().dead.len().max(1) as u32;
+            threads::sleep(timeouts * (PEER_TIMEOUT + LULL));
+            self.await_silence();
+        }
+    }
+
+    fn await_silence(&self) {
+        loop {
+            let before = self.world.tally();
+            threads::sleep(LULL);
+            if self.world.tally() == before && !self.world.is_calling() {
+                return;
+            }
+        }
+    }
+
+    fn start(&self, rank: usize) -> Engine {
+        let Setup { ref tuning, same_host, has_dead_route, has_zero_copy, .. } = self.setup;
+        let nowhere = has_dead_route.then(|| World::route(self.setup.size(), same_host));
+        let mut doorway = Some(Doorway {
+            credentials: self.credentials.clone(),
+            listeners: self.listeners.borrow_mut()[rank].take().into_iter().collect(),
+            routes: Box::new(move |peer, _| {
+                nowhere.into_iter().chain([World::route(peer as usize, same_host)]).collect()
+            }),
+        });
+        let core = Core::new(Tuning { rank: rank as u32, ..tuning.clone() }, self.world.network(rank));
+        let core = Arc::new(core.expect("a simulated host has room"));
+        for thread in 0..tuning.progress_threads {
+            let (core, backend, doorway) =
+                (core.clone(), self.world.backend(rank, has_zero_copy), doorway.take());
+            threads::spawn("progress", Some(rank), move || {
+                // Not `run`, which aborts the process on a panic.
+                let mut progress = Progress::new(core, thread, backend, doorway);
+                while !progress.is_finished() {
+                    progress.turn().expect("a simulated backend does not fail");
+                }
+            });
+        }
+        let engine = Engine::simulated(core);
+        self.started.update(|started| started + 1);
+        engine
+    }
+
+    fn strike(&self, fault: Fault) {
+        self.linger();
+        let mut rng = self.fork_rng();
+        let victim = rng.usize(..self.setup.size());
+        narrate(format_args!("{fault:?}, for rank {victim} if it needs one"));
+        self.harm.borrow_mut().is_silent |=
+            matches!(fault, Fault::Kill(Blow::Silent) | Fault::Cut(Blow::Silent));
+        match fault {
+            Fault::Stall => {
+                let duration = MAX_STALL / (1 << rng.u32(..12));
+                threads::freeze(victim, duration);
+                threads::sleep(duration);
+            }
+            Fault::Kill(blow) => {
+                self.harm.borrow_mut().dead.push(victim);
+                self.world.kill(victim, blow);
+            }
+            Fault::Cut(blow) => self.harm.borrow_mut().cuts.extend(self.world.cut(blow)),
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! The settings, weather and faults of one simulated job.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use ringway_protocol::Limits;
+use ringway_transport::WayPolicy;
+use ringway_transport::sim::{Blow, Weather};
+
+use super::{chance, pick};
+use crate::runtime::Tuning;
+
+/// The first five give a peer at most 0, 0, 1, 2 and 2 envelopes.
+const BUDGETS_BYTES: [u64; 8] = [0, 2000, 2800, 5500, 8200, 32 << 10, 256 << 10, 16 << 20];
+
+pub(super) const PEER_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug)]
+pub(super) struct Setup {
+    /// Rank 0's, and but for the rank everybody's.
+    pub(super) tuning: Tuning,
+    pub(super) weather: Weather,
+    pub(super) has_zero_copy: bool,
+    pub(super) same_host: bool,
+    /// Each rank's first route leads nowhere.
+    pub(super) has_dead_route: bool,
+    /// They strike from last to first, when the script [tempts fate](super::cluster::Cluster::tempt_fate).
+    pub(super) faults: Vec<Fault>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Fault {
+    /// A rank stops for a while, well within the timeout.
+    Stall,
+    Kill(Blow),
+    /// One connection breaks.
+    Cut(Blow),
+}
+
+impl Setup {
+    /// A job of this many ranks, whose faults do no lasting harm.
+    pub(super) fn draw(rng: &mut Rng, size: usize) -> Setup {
+        let micros = |rng: &mut Rng, choices: &[u64]| Duration::from_micros(pick(rng, choices));
+        let tuning = Tuning {
+            rank: 0,
+            size: size as u32,
+            limits: Limits {
+                memory_budget_bytes: pick(rng, &BUDGETS_BYTES),
+                eager_limit_bytes: pick(rng, &[0, 64, 1000, 20_000, 70_000]),
+            },
+            spin: micros(rng, &[0, 0, 5, 50]),
+            peer_timeout: rng.bool().then_some(PEER_TIMEOUT),
+            // It would yield the real processor.
+            crowded: false,
+            thresholds: Default::default(),
+            progress_threads: pick(rng, &[1, 1, 2, 3]),
+            bulk_lanes: pick(rng, &[1, 1, 2, 3]),
+            chunk_bytes: pick(rng, &[1500, 9000, 40_000, 1 << 16, 1 << 16, 1 << 20]),
+            way_policy: pick(rng, &[WayPolicy::Auto, WayPolicy::Auto, WayPolicy::Always, WayPolicy::Never]),
+        };
+        let weather = Weather {
+            latency: micros(rng, &[2, 30, 300, 3000]),
+            window_bytes: pick(rng, &[1000, 16 << 10, 128 << 10, 1 << 20]),
+            short_percent: pick(rng, &[0, 5, 40]),
+            loss_percent: pick(rng, &[0, 50]),
+            stall_percent: pick(rng, &[0, 0, 0, 1]),
+            refusal_percent: pick(rng, &[0, 8, 40]),
+            release_delay: micros(rng, &[0, 100, 20_000]),
+        };
+        Setup {
+            tuning,
+            weather,
+            has_zero_copy: chance(rng, 70),
+            same_host: rng.bool(),
+            has_dead_route: chance(rng, 10),
+            faults: vec![Fault::Stall; pick(rng, &[0, 0, 0, 1, 2])],
+        }
+    }
+
+    /// Adds a death or a broken connection, or two.
+    pub(super) fn add_harm(&mut self, rng: &mut Rng) {
+        for _ in 0..pick(rng, &[1, 1, 1, 2]) {
+            // Only a timeout can reveal silence.
+            let blow =
+                if self.tuning.peer_timeout.is_some() && rng.bool() { Blow::Silent } else { Blow::Loud };
+            self.faults.push(pick(rng, &[Fault::Kill(blow), Fault::Cut(blow)]));
+        }
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.tuning.size as usize
+    }
+
+    /// A message's length. Most are short, and many lie next to a limit.
+    pub(super) fn draw_len(&self, rng: &mut Rng) -> usize {
+        let near = |limit: usize, rng: &mut Rng| (limit + rng.usize(..3)).saturating_sub(1);
+        let len_bytes = match rng.u8(..20) {
+            0..2 => 0,
+            2..10 => rng.usize(..100),
+            10..13 => rng.usize(..3000),
+            13 => near(self.tuning.limits.eager_limit_bytes as usize, rng),
+            14 => near(16 << 10, rng),
+            15..18 => rng.usize(16 << 10..40_000),
+            _ => rng.usize(64 << 10..200_000),
+        };
+        len_bytes.min(self.longest_bytes())
+    }
+
+    /// Longer messages would only take more trips through the same code.
+    pub(super) fn longest_bytes(&self) -> usize {
+        (18 * self.weather.window_bytes.min(self.tuning.chunk_bytes as usize)).min(200_000)
+    }
+}

@@ -1,0 +1,380 @@
+//! Connections: packets on the wire, windows, and the ways in which they end.
+
+use std::collections::VecDeque;
+use std::io;
+use std::time::{Duration, Instant};
+
+use super::Blow;
+use super::backend::Release;
+use super::kernel::{Kernel, Object, Occurrence};
+use crate::Region;
+
+/// The longest that a stalled packet is held up.
+const RETRANSMISSION: Duration = Duration::from_millis(200);
+
+/// A call that nobody answers fails when address resolution gives up, or else when TCP does.
+const CALL_TIMEOUTS: [Duration; 2] = [Duration::from_secs(3), Duration::from_secs(40)];
+
+/// One end of a connection.
+pub(super) struct End {
+    /// None until the call has been answered.
+    peer: Option<usize>,
+    latency: Duration,
+    window_bytes: usize,
+    /// What it has sent, in order of arrival.
+    wire: VecDeque<(Instant, Packet)>,
+    wire_bytes: usize,
+    /// What has arrived, and how much of the first piece has been read.
+    inbox: VecDeque<Piece>,
+    read_bytes: usize,
+    inbox_bytes: usize,
+    pub(super) wake_bytes: usize,
+    pub(super) send_deadline: Option<Duration>,
+    pub(super) retransmits: u64,
+    sent_end: bool,
+    heard_end: bool,
+    /// It is closed or shut for reading, so it answers bytes with a reset.
+    deaf: bool,
+    /// Its packets no longer get through.
+    muted: bool,
+    error: Option<i32>,
+}
+
+enum Packet {
+    Bytes(Piece),
+    /// The pages of a zero-copy send, which are read on arrival.
+    Pages(Region, Release),
+    End,
+    Reset,
+}
+
+enum Piece {
+    Copied(Vec<u8>),
+    Lent(Region),
+}
+
+/// How a send treats the sender's memory.
+#[derive(Clone, Copy)]
+pub(super) enum Custody {
+    Copy,
+    Lend,
+    Pin(Release),
+}
+
+impl End {
+    pub(super) fn is_readable(&self) -> bool {
+        // The kernel ignores the threshold when the window is all but shut.
+        self.inbox_bytes >= self.wake_bytes.min(self.window_bytes / 2).max(1)
+            || self.heard_end
+            || self.error.is_some()
+    }
+}
+
+impl Piece {
+    fn region(&self) -> Region {
+        match self {
+            Piece::Copied(bytes) => Region::reading(bytes),
+            Piece::Lent(pages) => *pages,
+        }
+    }
+
+    /// # Safety
+    /// The regions must be readable, and hold `len_bytes` between them.
+    unsafe fn copy_of(regions: &[Region], len_bytes: usize) -> Piece {
+        let mut bytes = Vec::with_capacity(len_bytes);
+        for region in regions {
+            // SAFETY: the caller vouches for it.
+            unsafe { region.first(region.len().min(len_bytes - bytes.len())).append_to(&mut bytes) };
+        }
+        Piece::Copied(bytes)
+    }
+}
+
+impl Kernel {
+    pub(super) fn end(&self, socket: usize) -> &End {
+        let Object::Socket(end) = &self.entries[socket].object else { panic!("{socket} is no socket") };
+        end
+    }
+
+    pub(super) fn end_mut(&mut self, socket: usize) -> &mut End {
+        let Object::Socket(end) = &mut self.entries[socket].object else { panic!("{socket} is no socket") };
+        end
+    }
+
+    pub(super) fn call(&mut self, from: usize, to: usize) -> usize {
+        let socket = self.open_end(from, None);
+        self.schedule(self.now + self.end(socket).latency, Occurrence::Call(socket, to));
+        socket
+    }
+
+    pub(super) fn answer(&mut self, caller: usize, host: usize) {
+        if self.deaths[self.entries[caller].host].is_some() {
+            return self.fail(caller, libc::ENETUNREACH);
+        }
+        let Some(&death) = self.deaths.get(host).filter(|&&death| death != Some(Blow::Silent)) else {
+            let limit = CALL_TIMEOUTS[self.rng.usize(..CALL_TIMEOUTS.len())];
+            return self.schedule(self.now + limit, Occurrence::Deadline(caller));
+        };
+        let listener = self.entries.iter().position(|entry| {
+            entry.host == host && entry.is_open && matches!(entry.object, Object::Listener(_))
+        });
+        match listener {
+            _ if self.end(caller).deaf => {}
+            Some(listener) if death.is_none() => {
+                let socket = self.open_end(host, Some(caller));
+                self.end_mut(caller).peer = Some(socket);
+                if let Object::Listener(backlog) = &mut self.entries[listener].object {
+                    backlog.push_back(socket);
+                }
+                self.tally.connections += 1;
+                self.stir(listener);
+                self.stir(caller);
+            }
+            _ => self.fail(caller, libc::ECONNREFUSED),
+        }
+    }
+
+    pub(super) fn is_calling(&self) -> bool {
+        let is_calling = |end: &End| end.peer.is_none() && end.error.is_none();
+        !self.sockets(|kernel, socket| is_calling(kernel.end(socket))).is_empty()
+    }
+
+    pub(super) fn is_writable(&self, socket: usize) -> bool {
+        let end = self.end(socket);
+        end.error.is_some() || end.sent_end || self.room(socket) > 0
+    }
+
+    /// # Safety
+    /// The regions must be readable for as long as the custody implies. Only a copy may have several.
+    pub(super) unsafe fn send(
+        &mut self,
+        socket: usize,
+        regions: &[Region],
+        custody: Custody,
+    ) -> io::Result<usize> {
+        let end = self.end(socket);
+        if let Some(errno) = end.error.or(end.sent_end.then_some(libc::EPIPE)) {
+            return Err(io::Error::from_raw_os_error(errno));
+        }
+        let room_bytes = self.room(socket);
+        if room_bytes == 0 {
+            return Err(io::ErrorKind::WouldBlock.into());
+        }
+        let len_bytes = self.shorten(room_bytes.min(regions.iter().map(|region| region.len()).sum()));
+        let packet = match custody {
+            // SAFETY: the caller vouches for the regions.
+            Custody::Copy => Packet::Bytes(unsafe { Piece::copy_of(regions, len_bytes) }),
+            Custody::Lend => {
+                self.tally.lent_bytes += len_bytes as u64;
+                Packet::Bytes(Piece::Lent(regions[0].first(len_bytes)))
+            }
+            Custody::Pin(release) => {
+                self.tally.zero_copy_bytes += len_bytes as u64;
+                Packet::Pages(regions[0].first(len_bytes), release)
+            }
+        };
+        self.end_mut(socket).wire_bytes += len_bytes;
+        self.transmit(socket, packet);
+        Ok(len_bytes)
+    }
+
+    /// # Safety
+    /// The regions must be writable, and pages lent to this socket still mapped.
+    pub(super) unsafe fn recv(&mut self, socket: usize, regions: &[Region]) -> io::Result<usize> {
+        let end = self.end(socket);
+        match (end.inbox_bytes, end.heard_end, end.error) {
+            (0, true, _) => return Ok(0),
+            (0, _, Some(errno)) => return Err(io::Error::from_raw_os_error(errno)),
+            (0, ..) => return Err(io::ErrorKind::WouldBlock.into()),
+            _ => {}
+        }
+        let len_bytes = self.shorten(end.inbox_bytes.min(regions.iter().map(|region| region.len()).sum()));
+        let end = self.end_mut(socket);
+        let mut left_bytes = len_bytes;
+        for region in regions {
+            let mut target = region.first(region.len().min(left_bytes));
+            left_bytes -= target.len();
+            while !target.is_empty() {
+                let unread = end.inbox[0].region().after(end.read_bytes);
+                let step_bytes = unread.len().min(target.len());
+                // SAFETY: the caller vouches for the target and for lent pages.
+                unsafe { target.copy_from(unread.first(step_bytes)) };
+                target = target.after(step_bytes);
+                end.read_bytes += step_bytes;
+                if step_bytes == unread.len() {
+                    end.inbox.pop_front();
+                    end.read_bytes = 0;
+                }
+            }
+        }
+        end.inbox_bytes -= len_bytes;
+        end.peer.into_iter().for_each(|peer| self.stir(peer));
+        Ok(len_bytes)
+    }
+
+    pub(super) fn deliver(&mut self, socket: usize) {
+        let (now, Some(peer)) = (self.now, self.end(socket).peer) else { return };
+        if self.end(socket).muted {
+            let deadline = self.end(socket).send_deadline;
+            return deadline
+                .into_iter()
+                .for_each(|limit| self.schedule(now + limit, Occurrence::Deadline(socket)));
+        }
+        while self.end(socket).wire.front().is_some_and(|&(at, _)| at <= now) {
+            self.tally.packets += 1;
+            self.stir(peer);
+            match self.end_mut(socket).wire.pop_front().expect("it was just seen").1 {
+                Packet::Bytes(piece) => self.arrive(socket, peer, piece),
+                Packet::Pages(pages, release) => {
+                    // SAFETY: a zero-copy send's memory stays valid until its release.
+                    let piece = unsafe { Piece::copy_of(&[pages], pages.len()) };
+                    self.schedule_release(release);
+                    self.arrive(socket, peer, piece);
+                }
+                Packet::End => self.end_mut(peer).heard_end = true,
+                Packet::Reset => self.fail(peer, libc::ECONNRESET),
+            }
+        }
+    }
+
+    pub(super) fn shut_writing(&mut self, socket: usize) {
+        let end = self.end_mut(socket);
+        if !std::mem::replace(&mut end.sent_end, true) && end.error.is_none() {
+            self.transmit(socket, Packet::End);
+        }
+        self.stir(socket);
+    }
+
+    pub(super) fn shut_reading(&mut self, socket: usize) {
+        let end = self.end_mut(socket);
+        (end.deaf, end.heard_end) = (true, true);
+        self.stir(socket);
+    }
+
+    /// What closing does.
+    pub(super) fn hang_up(&mut self, socket: usize) {
+        if self.end(socket).inbox_bytes > 0 {
+            return self.reset(socket);
+        }
+        self.shut_writing(socket);
+        self.shut_reading(socket);
+    }
+
+    pub(super) fn reset(&mut self, socket: usize) {
+        let end = self.end_mut(socket);
+        (end.inbox, end.inbox_bytes, end.read_bytes, end.deaf) = (VecDeque::new(), 0, 0, true);
+        if end.error.is_none() {
+            self.fail(socket, libc::ECONNRESET);
+            self.transmit(socket, Packet::Reset);
+        }
+    }
+
+    /// Breaks one end. Of what it has sent, some had left the host already, and the rest is dropped.
+    pub(super) fn fail(&mut self, socket: usize, errno: i32) {
+        if self.end(socket).error.is_some() {
+            return;
+        }
+        let mut wire = std::mem::take(&mut self.end_mut(socket).wire);
+        let departed = self.rng.usize(..=wire.len());
+        for (_, packet) in &mut wire {
+            if let Packet::Pages(pages, release) = *packet {
+                // SAFETY: a zero-copy send's memory stays valid until its release.
+                *packet = Packet::Bytes(unsafe { Piece::copy_of(&[pages], pages.len()) });
+                self.schedule_release(release);
+            }
+        }
+        wire.truncate(departed);
+        let end = self.end_mut(socket);
+        (end.wire, end.error) = (wire, Some(errno));
+        self.stir(socket);
+    }
+
+    pub(super) fn kill(&mut self, host: usize, blow: Blow) {
+        self.deaths[host] = Some(blow);
+        for socket in self.sockets(|kernel, socket| kernel.entries[socket].host == host) {
+            if blow == Blow::Silent {
+                self.mute(socket);
+            }
+            // Its own threads run on, to clean up, and find every socket broken.
+            self.hang_up(socket);
+            if blow == Blow::Silent {
+                self.fail(socket, libc::ENETDOWN);
+            }
+        }
+    }
+
+    pub(super) fn cut(&mut self, blow: Blow) -> Option<[usize; 2]> {
+        let connected = self.sockets(|kernel, socket| kernel.end(socket).peer.is_some());
+        let socket = self.rng.choice(connected)?;
+        let peer = self.end(socket).peer?;
+        match blow {
+            Blow::Loud => self.reset(socket),
+            Blow::Silent => self.mute(socket),
+        }
+        Some([socket, peer].map(|end| self.entries[end].host))
+    }
+
+    fn sockets(&self, wanted: impl Fn(&Kernel, usize) -> bool) -> Vec<usize> {
+        let is_socket = |handle: usize| matches!(self.entries[handle].object, Object::Socket(_));
+        let open = (0..self.entries.len()).filter(|&handle| self.entries[handle].is_open);
+        open.filter(|&handle| is_socket(handle) && wanted(self, handle)).collect()
+    }
+
+    fn mute(&mut self, socket: usize) {
+        for end in [socket].into_iter().chain(self.end(socket).peer) {
+            self.end_mut(end).muted = true;
+        }
+    }
+
+    fn open_end(&mut self, host: usize, peer: Option<usize>) -> usize {
+        let end = End {
+            peer,
+            latency: self.up_to(self.weather.latency),
+            window_bytes: self.rng.usize(self.weather.window_bytes / 4..=self.weather.window_bytes),
+            wire: VecDeque::new(),
+            wire_bytes: 0,
+            inbox: VecDeque::new(),
+            read_bytes: 0,
+            inbox_bytes: 0,
+            wake_bytes: 1,
+            send_deadline: None,
+            retransmits: 0,
+            sent_end: false,
+            heard_end: false,
+            deaf: false,
+            muted: false,
+            error: None,
+        };
+        self.open(host, Object::Socket(end))
+    }
+
+    fn room(&self, socket: usize) -> usize {
+        let end = self.end(socket);
+        let Some(peer) = end.peer.map(|peer| self.end(peer)) else { return 0 };
+        peer.window_bytes.saturating_sub(end.wire_bytes + peer.inbox_bytes)
+    }
+
+    fn transmit(&mut self, socket: usize, packet: Packet) {
+        let latency = self.end(socket).latency;
+        self.end_mut(socket).retransmits += u64::from(self.chance(self.weather.loss_percent));
+        let spread = if self.chance(self.weather.stall_percent) { RETRANSMISSION } else { latency };
+        let at = self.now + latency / 2 + self.up_to(spread);
+        let wire = &mut self.end_mut(socket).wire;
+        let at = wire.back().map_or(at, |&(last, _)| at.max(last));
+        wire.push_back((at, packet));
+        self.schedule(at, Occurrence::Arrival(socket));
+    }
+
+    fn arrive(&mut self, socket: usize, peer: usize, piece: Piece) {
+        let len_bytes = piece.region().len();
+        self.end_mut(socket).wire_bytes -= len_bytes;
+        let end = self.end_mut(peer);
+        if end.deaf || end.error.is_some() {
+            self.fail(peer, libc::ECONNRESET);
+            self.transmit(peer, Packet::Reset);
+        } else {
+            end.inbox_bytes += len_bytes;
+            end.inbox.push_back(piece);
+        }
+    }
+}
