@@ -6,6 +6,7 @@
 mod buffer;
 mod caller;
 mod cluster;
+mod collectives;
 mod flood;
 mod heap;
 mod history;
