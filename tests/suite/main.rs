@@ -15,6 +15,7 @@ mod guest;
 mod harness_checks;
 mod lost_peers;
 mod matching;
+mod observe;
 mod ownership;
 mod placement;
 mod requests;

@@ -1,0 +1,93 @@
+//! Trace files that are cut short, damaged, missing or mixed, and folders that cannot take them.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use ringway::{Comm, Config, Engine};
+use rustix::process::{Rlimit, getrlimit, setrlimit};
+
+use super::{assert_says, json, report, run, traced};
+use crate::harness::{self, Job, Resource, eventually};
+
+fn exchange(world: &Comm, count: u64) {
+    let other = 1 - world.rank();
+    (0..count).for_each(|tag| _ = world.sendrecv(other, tag, &[0u8], other, tag, &mut [0u8]).unwrap());
+}
+
+fn file_of(folder: &Path, rank: usize) -> PathBuf {
+    let mut paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    paths.find(|path| path.to_str().unwrap().ends_with(&format!("rank-{rank}.trace"))).unwrap()
+}
+
+#[test]
+fn a_cut_or_damaged_file_gives_what_it_can_and_never_a_crash() {
+    let (job, folder) = traced(2);
+    job.run(|world| exchange(world, 20));
+    let (path, command) = (file_of(&folder, 1), format!("trace {}", folder.display()));
+    let whole = fs::read(&path).unwrap();
+    for position in (0..whole.len()).step_by(whole.len() / 25) {
+        let mut damaged = whole.clone();
+        damaged[position..].iter_mut().take(9).for_each(|byte| *byte = 0xff);
+        for bytes in [&whole[..position], &damaged] {
+            fs::write(&path, bytes).unwrap();
+            let ended = run(&command);
+            assert_eq!(ended.code, Some(0), "at byte {position}: {ended:?}");
+        }
+    }
+    fs::write(&path, &whole[..whole.len() - 1]).unwrap();
+    assert_eq!(report(&folder)["received_messages"], 40);
+    assert_says(&run(&command).stdout, "rank 1 did not close");
+
+    fs::write(&path, "ringway trace 2\n{}\n").unwrap();
+    let text = run(&command).stdout;
+    assert_says(&text, "its format is version 2");
+    assert_says(&text, "there is no trace of rank 1");
+}
+
+#[test]
+fn a_folder_without_traces_is_an_error_that_says_what_to_do() {
+    let empty = run(&format!("trace {}", harness::scratch().display()));
+    assert_eq!(empty.code, Some(1));
+    assert_says(&empty.stderr, "holds no traces; run the job with RINGWAY_TRACE=");
+    assert_says(&run("trace /no/such/folder").stderr, "cannot read the folder /no/such/folder");
+}
+
+#[test]
+fn a_second_job_keeps_the_first_one_and_is_the_one_reported() {
+    let (job, folder) = traced(2);
+    let first = job.run(|world| {
+        exchange(world, 1);
+        println!("{}", world.stats().job);
+    });
+    job.run(|world| exchange(world, 2));
+    assert_eq!(report(&folder)["messages"], 4);
+    assert_eq!(json(&format!("trace --json {} --job {}", folder.display(), first[0]))["messages"], 2);
+}
+
+#[test]
+fn a_folder_that_cannot_be_made_fails_the_start_by_name() {
+    Job::new(1).set("trace", "/dev/null/traces").run_processes(|_| {
+        let error = Engine::start(Config::from_env().unwrap()).unwrap_err().to_string();
+        assert_says(&error, "/dev/null/traces");
+    });
+}
+
+#[test]
+fn records_that_the_disk_refuses_are_counted_and_the_job_goes_on() {
+    let (job, folder) = traced(1);
+    job.run(|world| {
+        let limit = getrlimit(Resource::Fsize);
+        let dropped = || world.stats().trace_dropped_records.unwrap();
+        let to_itself = |tag| _ = world.sendrecv(0, tag, &[0u8], 0, tag, &mut [0u8]).unwrap();
+        setrlimit(Resource::Fsize, Rlimit { current: Some(1), ..limit }).unwrap();
+        (0..5000).for_each(to_itself);
+        eventually("a block is refused", || dropped() > 0);
+        setrlimit(Resource::Fsize, limit).unwrap();
+        eventually("the file and the engine agree", || report(&folder)["dropped_records"] == dropped());
+        (0..10).for_each(to_itself);
+    });
+    let report = report(&folder);
+    assert!((10..5010).contains(&report["received_messages"].as_u64().unwrap()), "{report}");
+    assert_eq!(report["unmatched"], serde_json::json!([]));
+    assert_says(&run(&format!("trace {}", folder.display())).stdout, "rank 0 dropped");
+}
