@@ -25,7 +25,7 @@ const BATCH: usize = 256;
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Door {
     pub(crate) pid: u32,
-    name: String,
+    pub(crate) name: String,
 }
 
 pub(crate) struct Answer {

@@ -11,6 +11,9 @@ use crate::stats::Door;
 /// A wait this long, or a backlog that takes this long to work off, is more than the ebb and flow of a job.
 const LONG_US: u64 = 250_000;
 
+/// A sender that lacks credit for this share of the time runs at its receiver's pace.
+const THROTTLED: f64 = 0.25;
+
 pub(super) type Sample = BTreeMap<Door, Result<Stats>>;
 
 #[derive(Default)]
@@ -42,19 +45,20 @@ struct Claims {
     backlog: u64,
     /// Ranks that have waited long for it.
     waiters: usize,
+    /// Ranks that it has throttled since the last sample.
+    throttled: usize,
 }
 
 /// In the order of job and rank, after those that did not answer.
 pub(super) fn compare(before: &Sample, now: &Sample) -> Vec<Row> {
-    let (claims_before, claims) = (claims(before), claims(now));
+    let (claims_before, claims) = (claims(before, before), claims(before, now));
     let row = |(door, answer): (&Door, &Result<Stats>)| match answer {
         Err(error) => Row { pid: door.pid, is_culprit: true, remark: error.to_string(), ..Row::default() },
         Ok(stats) => {
             let key = (stats.job.as_str(), stats.rank);
-            let earlier = before.get(door).and_then(|answer| answer.as_ref().ok()).unwrap_or(stats);
-            let figures = Figures::between(earlier, stats, claims[&key].backlog);
+            let figures = Figures::between(earlier(before, door, stats), stats, claims[&key].backlog);
             let had_backlog = claims_before.get(&key).is_some_and(|claims| claims.backlog > 0);
-            let (is_culprit, remark) = judge(stats, &figures, had_backlog, claims[&key].waiters);
+            let (is_culprit, remark) = judge(stats, &figures, had_backlog, claims[&key]);
             Row { pid: door.pid, figures: Some(figures), is_culprit, remark }
         }
     };
@@ -82,14 +86,25 @@ impl Figures {
     }
 }
 
-fn claims(sample: &Sample) -> HashMap<(&str, usize), Claims> {
+/// A rank that is new is compared with itself.
+fn earlier<'a>(before: &'a Sample, door: &Door, now: &'a Stats) -> &'a Stats {
+    before.get(door).and_then(|answer| answer.as_ref().ok()).unwrap_or(now)
+}
+
+fn claims<'a>(before: &Sample, now: &'a Sample) -> HashMap<(&'a str, usize), Claims> {
     let mut claims = HashMap::<_, Claims>::new();
-    for stats in sample.values().flatten() {
-        let job = stats.job.as_str();
+    for (door, stats) in now.iter().filter_map(|(door, answer)| Some((door, answer.as_ref().ok()?))) {
+        let (job, earlier) = (stats.job.as_str(), earlier(before, door, stats));
+        let interval_us = stats.uptime_us.saturating_sub(earlier.uptime_us);
         claims.entry((job, stats.rank)).or_default().backlog += total(stats, |peer| peer.unexpected_messages);
         for peer in &stats.peers {
             let claim = claims.entry((job, peer.rank)).or_default();
             claim.backlog += peer.held_send_messages;
+            let place = earlier.peers.binary_search_by_key(&peer.rank, |peer| peer.rank);
+            let stalled_us = peer
+                .credit_stall_us
+                .saturating_sub(place.map_or(0, |place| earlier.peers[place].credit_stall_us));
+            claim.throttled += usize::from(stalled_us as f64 > THROTTLED * interval_us as f64);
             claim.waiters += usize::from(long_waits(stats).any(|request| request.peer == Some(peer.rank)));
         }
     }
@@ -97,7 +112,8 @@ fn claims(sample: &Sample) -> HashMap<(&str, usize), Claims> {
 }
 
 /// Whether the rank holds up others, and what there is to say of it.
-fn judge(stats: &Stats, figures: &Figures, had_backlog: bool, waiters: usize) -> (bool, String) {
+fn judge(stats: &Stats, figures: &Figures, had_backlog: bool, claims: Claims) -> (bool, String) {
+    let Claims { waiters, throttled, .. } = claims;
     let behind_s = figures.backlog as f64 / figures.received_messages;
     let is_behind = had_backlog && behind_s * 1e6 >= LONG_US as f64;
     // A rank that waits for another only passes the delay on.
@@ -108,6 +124,8 @@ fn judge(stats: &Stats, figures: &Figures, had_backlog: bool, waiters: usize) ->
         (Some(request), _) if is_behind => (true, format!("stuck, {}", describe(request))),
         (Some(request), _) => (false, describe(request)),
         _ if is_behind => (true, "not receiving".to_owned()),
+        _ if had_backlog && throttled == 1 => (true, "slows 1 sender".to_owned()),
+        _ if had_backlog && throttled > 1 => (true, format!("slows {throttled} senders")),
         _ if waiters == 1 => (true, "1 rank waits for it".to_owned()),
         _ if waiters > 1 => (true, format!("{waiters} ranks wait for it")),
         (_, Some(peer)) => (false, format!("has lost rank {}", peer.rank)),
@@ -132,4 +150,31 @@ fn long_waits(stats: &Stats) -> impl Iterator<Item = &PendingRequest> {
 
 fn total(stats: &Stats, of: fn(&PeerStats) -> u64) -> u64 {
     stats.peers.iter().map(of).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_receiver_that_works_fast_is_still_marked_if_its_sender_lacks_credit() {
+        let sample = |uptime_us: u64, credit_stall_us: u64| {
+            let peers = [
+                json!({ "rank": 1, "unexpected_messages": 500, "received_messages": uptime_us }),
+                json!({ "rank": 0, "credit_stall_us": credit_stall_us }),
+            ];
+            let stats = |(rank, peer)| {
+                let stats = json!({ "rank": rank, "uptime_us": uptime_us, "peers": [peer] });
+                (Door { pid: rank, name: String::new() }, Ok(serde_json::from_value(stats).unwrap()))
+            };
+            (0..).zip(peers).map(stats).collect::<Sample>()
+        };
+        let marks = |stalled_us| {
+            let rows = compare(&sample(5_000_000, 3_000_000), &sample(6_000_000, 3_000_000 + stalled_us));
+            rows.iter().map(|row| row.is_culprit).collect::<Vec<_>>()
+        };
+        assert_eq!([marks(900_000), marks(10_000)], [[true, false], [false, false]]);
+    }
 }
