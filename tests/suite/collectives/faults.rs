@@ -205,9 +205,9 @@ fn close_withdraws_a_collective_that_still_receives() {
         let engine = harness::start();
         let world = engine.world();
         if rank == 3 {
-            let barrier = world.ibarrier();
+            let sum = world.iallreduce(block(0, LARGE), Op::Sum);
             engine.close().unwrap();
-            assert_eq!(barrier.wait().unwrap_err().error, Error::Closed);
+            assert_eq!(sum.wait().unwrap_err().error, Error::Closed);
             assert_eq!(world.barrier(), Err(Error::Closed));
             return announce("rank 3 has closed");
         }
