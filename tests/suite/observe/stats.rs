@@ -23,6 +23,8 @@ fn queues_and_totals_equal_what_was_sent() {
             let (to, stats) = (peer(world, 1), world.stats());
             assert_eq!((to.queued_send_messages, to.peak_queued_send_bytes), (0, LARGE));
             assert_eq!(stats.zero_copy_bytes + stats.lent_bytes + stats.copied_bytes, LARGE);
+            // The barrier's message would take from the budget.
+            wait_for("emptied");
         } else {
             eventually("all have arrived", || peer(world, 0).unexpected_messages == 101);
             let posted = [world.irecv(0, 8, vec![0u8]), world.irecv(Source::Any, 9, vec![0u8])];
@@ -41,6 +43,7 @@ fn queues_and_totals_equal_what_was_sent() {
             assert_eq!((from.received_messages, from.received_bytes), (101, 2500 + LARGE));
             assert_eq!((from.unexpected_messages, from.peak_unexpected_messages), (0, 101));
             assert_eq!((later.budget_used_bytes, later.peak_budget_used_bytes), (0, stats.budget_used_bytes));
+            announce("emptied");
         }
         let before = peer(world, 1 - world.rank());
         world.barrier().unwrap();
