@@ -188,7 +188,7 @@ fn the_steady_path_of_small_messages_allocates_at_most_once_a_message() {
         };
         let mut stream = || match peer {
             0 => (0..COUNT).for_each(|_| _ = world.recv(0, 1, &mut [0u8; 25]).unwrap()),
-            _ => (0..COUNT).for_each(|_| drop(world.isend(1, 1, &[1u8; 25][..]).wait().unwrap())),
+            _ => (0..COUNT).for_each(|_| _ = world.isend(1, 1, &[1u8; 25][..]).wait().unwrap()),
         };
         for (name, traffic) in [("ping-pong", &mut ping_pong as &mut dyn FnMut()), ("stream", &mut stream)] {
             let count = |_| {
@@ -199,7 +199,6 @@ fn the_steady_path_of_small_messages_allocates_at_most_once_a_message() {
             };
             // Tables grow to their working size in some rounds.
             let allocations = (0..4).map(count).min().unwrap();
-            println!("{name}: {allocations}");
             assert!(allocations <= COUNT + COUNT / 100, "{allocations} allocations in a {name} of {COUNT}");
         }
     });

@@ -70,3 +70,13 @@ fn ranks_find_each_other() {
         _ => assert_eq!(world.recv_vec::<u8>(0, 7).unwrap().buffer, [42]),
     });
 }
+
+#[test]
+fn every_test_that_the_guarantees_name_exists() {
+    let list = std::process::Command::new(env::current_exe().unwrap()).arg("--list").output().unwrap();
+    let list = String::from_utf8(list.stdout).unwrap();
+    let rows = include_str!("../../docs/guarantees.md").lines().filter_map(|line| line.strip_prefix("| `"));
+    let names: Vec<_> = rows.filter_map(|row| Some(row.split_once("` |")?.0)).collect();
+    let missing: Vec<_> = names.iter().filter(|name| !list.contains(&format!("::{name}: test"))).collect();
+    assert!(names.len() >= 7 && missing.is_empty(), "{missing:?}");
+}

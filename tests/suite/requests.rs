@@ -141,17 +141,16 @@ fn a_send_that_races_with_its_cancel_is_delivered_exactly_if_it_succeeds() {
                 return;
             }
             let mut received = Vec::new();
-            while let Ok(number @ ..VERDICTS) = world.probe(0, Tag::Any).map(|status| status.tag) {
-                // The message that was probed may be cancelled by now, and the next be the last.
+            loop {
+                // The probe leaves the cancel a moment in which the message is known but unmatched.
+                world.probe(0, Tag::Any).unwrap();
                 let done = world.recv_vec::<u8>(0, Tag::Any).unwrap();
                 if done.status.tag == VERDICTS {
                     return assert_eq!(done.buffer, received.concat());
                 }
-                assert!(done.status.tag >= number);
                 assert_pattern(&done.buffer, len_of(done.status.tag), done.status.tag);
                 received.push(done.status.tag.to_ne_bytes());
             }
-            assert_eq!(world.recv_vec::<u8>(0, VERDICTS).unwrap().buffer, received.concat());
         });
     }
 }

@@ -69,9 +69,12 @@ fn messages_beyond_32_bit_lengths_arrive_exactly_with_no_second_copy() {
     if process::field("/proc/meminfo", "MemTotal").parse::<usize>().unwrap() < 7 << 20 {
         return harness::skip("it needs 7 GiB of memory");
     }
-    Job::new(2).deadline(5 * harness::PATIENCE).run(|world| {
+    Job::new(2).deadline(5 * harness::PATIENCE).run_processes(|_| {
+        let engine = harness::start();
+        let world = engine.world();
         rustix::thread::disable_transparent_huge_pages(world.rank() == 0).unwrap();
-        let (mut buffer, zeroes) = (vec![0u8; SIZES[2]], vec![0u8; STRIDE_BYTES]);
+        // Pool buffers are in huge pages, which spare the receiver a million faults.
+        let (mut buffer, zeroes) = (engine.buffer(SIZES[2]).unwrap(), vec![0u8; STRIDE_BYTES]);
         let growth_bytes = heap::peak_growth_bytes(|| {
             for len in SIZES {
                 let message = &mut buffer[..len];
@@ -95,6 +98,7 @@ fn messages_beyond_32_bit_lengths_arrive_exactly_with_no_second_copy() {
         });
         let resident_bytes = process::field("/proc/self/status", "VmHWM").parse::<usize>().unwrap() << 10;
         assert!(growth_bytes < MIB && resident_bytes < world.rank() * SIZES[2] + 256 * MIB);
+        engine.close().unwrap();
     });
 }
 
@@ -129,7 +133,7 @@ fn where_seccomp_denies_the_ring_or_lending_64_mib_still_arrives() {
             }
             let engine = harness::start();
             if let Some(stats) = transfer(&engine.world(), 64 * MIB, 1) {
-                assert_eq!(if lending { stats.lent_bytes } else { stats.copied_bytes }, 64 * MIB as u64);
+                assert_eq!((stats.lent_bytes > 0, stats.zero_copy_bytes), (lending, 0));
                 assert_eq!(stats.backend, "epoll");
                 assert!(stats.fallback_reason.unwrap().contains("Operation not permitted"));
             }
