@@ -434,6 +434,12 @@ enum ringway_code ringway_close_with(struct ringway_comm *world,
                                      size_t *count);
 
 /**
+ * Leaves the job at once, as a rank that has failed, and releases `world`. This rank's requests fail, and
+ * its peers see it as lost. Unlike MPI_Abort, it ends no process.
+ */
+enum ringway_code ringway_abort(struct ringway_comm *world);
+
+/**
  * This process's rank, from 0.
  */
 enum ringway_code ringway_rank(struct ringway_comm *comm, int *rank);

@@ -83,7 +83,7 @@ pub unsafe extern "C" fn ringway_comm_isplit(
         let (request, landing) = (output("request", request), unsafe { Landing::new("part", part) });
         let comm = find(comm)?;
         let (request, landing) = take_turn(&comm, || Ok((request?, landing?)))?;
-        post(comm.isplit(color, key), Some(landing), request)
+        post(comm.isplit(color, key).erase(), Some(landing), request)
     })
 }
 

@@ -111,9 +111,7 @@ pub unsafe extern "C" fn ringway_close_with(
         let count = count.map(|count| count.write(0));
         // SAFETY: the caller vouches for the array.
         let list = unsafe { array("list", list, capacity)? };
-        let job = Job::of(world)?;
-        revoke(world)?;
-        let engine = job.0.lock().unwrap_or_else(PoisonError::into_inner).take().ok_or(Error::Closed)?;
+        let engine = release(world)?;
         let closed = match arguments::timeout(timeout_ns) {
             Some(timeout) => engine.close_timeout(timeout),
             None => engine.close(),
@@ -135,6 +133,13 @@ pub unsafe extern "C" fn ringway_close_with(
     })
 }
 
+/// Leaves the job at once, as a rank that has failed, and releases `world`. This rank's requests fail, and
+/// its peers see it as lost. Unlike MPI_Abort, it ends no process.
+#[unsafe(no_mangle)]
+pub extern "C" fn ringway_abort(world: *mut ringway_comm) -> ringway_code {
+    guard(|| release(world).map(Engine::abort))
+}
+
 /// The engine, until it closes.
 pub(crate) struct Job(Mutex<Option<Engine>>);
 
@@ -152,6 +157,13 @@ impl Job {
 
 fn settings(config: *mut ringway_config) -> Result<Config> {
     if config.is_null() { Ok(Config::from_env()?) } else { config::copy(config) }
+}
+
+fn release(world: *mut ringway_comm) -> Result<Engine> {
+    let job = Job::of(world)?;
+    revoke(world)?;
+    let engine = job.0.lock().unwrap_or_else(PoisonError::into_inner).take();
+    Ok(engine.ok_or(Error::Closed)?)
 }
 
 fn adopt(engine: Engine) -> Result<*mut ringway_comm> {

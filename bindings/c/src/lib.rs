@@ -32,4 +32,5 @@ mod collective;
 mod memory;
 
 mod arguments;
+mod flight;
 mod handles;

@@ -35,7 +35,7 @@ pub extern "C" fn ringway_iprobe(
     guard(|| {
         let (request, comm, (source, tag)) =
             (output("request", request)?, find(comm)?, pattern(source, tag)?);
-        post(comm.iprobe(source, tag), None, request)
+        post(comm.iprobe(source, tag).erase(), None, request)
     })
 }
 
@@ -85,7 +85,7 @@ pub unsafe extern "C" fn ringway_iclaim(
         let (request, landing) = (output("request", request), unsafe { Landing::new("message", message) });
         let (request, landing, comm, (source, tag)) =
             (request?, landing?, find(comm)?, pattern(source, tag)?);
-        post(comm.iclaim(source, tag), Some(landing), request)
+        post(comm.iclaim(source, tag).erase(), Some(landing), request)
     })
 }
 

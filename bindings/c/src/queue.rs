@@ -13,6 +13,7 @@ use ringway::{AnyBuffer, CompletionQueue};
 use crate::arguments::{output, required, timeout};
 use crate::error::ringway_code::RINGWAY_ERROR_EMPTY;
 use crate::error::{Failure, Result, guard, ringway_code};
+use crate::flight::ending;
 use crate::handles::{Kind, Object, issue, revoke, table};
 use crate::request::{blank, ringway_request, ringway_status};
 use crate::wait::end;
@@ -51,6 +52,7 @@ pub extern "C" fn ringway_queue_push(
     guard(|| {
         let queue = find(queue)?;
         let lent = table().lend(request)?;
+        let lent = lent.erase();
         // Another thread may pop the request at once, and then waits here for its label.
         let mut labels = queue.labels();
         labels.insert(queue.requests.push(lent), Label { request, context });
@@ -86,7 +88,7 @@ pub extern "C" fn ringway_queue_wait(
         };
         let mut label = queue.labels().remove(&key).expect("each request has a label");
         (request, context) = (label.request, label.context);
-        end(&mut label.request, outcome, status)
+        end(&mut label.request, ending(outcome), status)
     });
     // SAFETY: `blank` always fills the status.
     completion.write(ringway_completion { request, context, status: unsafe { status.assume_init() } });

@@ -6,12 +6,13 @@ use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::ptr::{NonNull, null_mut};
 
-use ringway::{AnyBuffer, Canceller, Completed, Error, Message, Outcome, Request, Split, Status};
+use ringway::{AnyBuffer, Canceller, Error, Message, Split, Status};
 
 use crate::arguments::{RINGWAY_NO_RANK, output};
 use crate::comm::ringway_comm;
 use crate::error::ringway_code::{RINGWAY_ERROR_HANDLE, RINGWAY_OK};
 use crate::error::{Failure, Result, guard, ringway_code};
+use crate::flight::{Ending, Flight};
 use crate::handles::{Kind, Object, Table, issue};
 use crate::memory::give;
 use crate::probe::ringway_message;
@@ -55,7 +56,7 @@ pub(crate) struct Pending {
 }
 
 enum Whereabouts {
-    Here(Request<AnyBuffer>),
+    Here(Flight),
     Lent(Canceller),
 }
 
@@ -98,7 +99,7 @@ impl Landing {
 impl Table {
     /// Takes a request out for a wait. It must be given back, or its handle retired.
     #[inline]
-    pub(crate) fn lend(&mut self, handle: *mut ringway_request) -> Result<Request<AnyBuffer>> {
+    pub(crate) fn lend(&mut self, handle: *mut ringway_request) -> Result<Flight> {
         let whereabouts = &mut self.get(handle)?.whereabouts;
         let Whereabouts::Here(request) = whereabouts else {
             return Err(Failure::new(RINGWAY_ERROR_HANDLE, "the request is held by a queue or another wait"));
@@ -110,7 +111,7 @@ impl Table {
         }
     }
 
-    pub(crate) fn give_back(&mut self, handle: *mut ringway_request, request: Request<AnyBuffer>) {
+    pub(crate) fn give_back(&mut self, handle: *mut ringway_request, request: Flight) {
         // The canceller that this drops is not the last owner of anything, since the request lives.
         self.get(handle).ok().expect("a lent request keeps its handle").whereabouts =
             Whereabouts::Here(request);
@@ -136,28 +137,29 @@ impl Pending {
 
     /// Hands an outcome to C.
     #[inline]
-    pub(crate) fn conclude(self, outcome: Outcome<AnyBuffer>, status: &mut ringway_status) -> Result<()> {
-        match outcome {
-            Ok(Completed { buffer, status: arrived, .. }) => {
-                self.landing.map_or(Ok(()), |landing| landing.deliver(buffer))?;
+    pub(crate) fn conclude(self, ending: Ending, status: &mut ringway_status) -> Result<()> {
+        match (ending, self.landing) {
+            (Ok((arrived, Some(buffer))), Some(landing)) => {
+                landing.deliver(buffer)?;
                 report(Ok(arrived), status)
             }
-            Err(failed) => report(Err(failed.error), status),
+            (ending, _) => report(ending.map(|(arrived, _)| arrived), status),
         }
     }
 }
 
 /// Gives a new request a handle, unless the engine refused it.
 #[inline]
-pub(crate) fn post<B: Send + 'static>(
-    request: Request<B>,
+pub(crate) fn post(
+    request: impl Into<Flight>,
     landing: Option<Landing>,
     handle: &mut *mut ringway_request,
 ) -> Result<()> {
+    let request = request.into();
     if let Some(refusal) = request.refusal() {
         return Err(refusal.clone().into());
     }
-    *handle = issue(Object::Request(Pending { whereabouts: Whereabouts::Here(request.erase()), landing }))?;
+    *handle = issue(Object::Request(Pending { whereabouts: Whereabouts::Here(request), landing }))?;
     Ok(())
 }
 

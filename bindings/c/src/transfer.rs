@@ -137,7 +137,7 @@ pub unsafe extern "C" fn ringway_irecv_alloc(
         let (request, landing) = (output("request", request), unsafe { Landing::new("data", data) });
         let (request, landing, comm, (source, tag)) =
             (request?, landing?, find(comm)?, pattern(source, tag)?);
-        post(comm.irecv_vec::<Unit>(source, tag), Some(landing), request)
+        post(comm.irecv_vec::<Unit>(source, tag).erase(), Some(landing), request)
     })
 }
 

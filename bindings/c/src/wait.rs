@@ -3,11 +3,10 @@
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 
-use ringway::{AnyBuffer, Outcome, Request};
-
 use crate::arguments::{RINGWAY_FOREVER, array, required, timeout};
 use crate::error::ringway_code::RINGWAY_ERROR_EMPTY;
 use crate::error::{Failure, Result, guard, ringway_code};
+use crate::flight::{Ending, Flight, ending};
 use crate::handles::table;
 use crate::request::{blank, ringway_request, ringway_status};
 
@@ -81,13 +80,14 @@ pub unsafe extern "C" fn ringway_wait_all(
         // SAFETY: the caller vouches for both arrays.
         let (handles, statuses) =
             unsafe { (array("requests", requests, count)?, array("statuses", statuses, wanted)?) };
-        let outcomes = ringway::wait_all(lend_all(handles)?);
+        // The last tends to end last, so the caller is woken once and not for each.
+        let outcomes: Vec<_> = lend_all(handles)?.into_iter().rev().map(Flight::wait).collect();
         let mut retired = Vec::with_capacity(outcomes.len());
         {
             let mut table = table();
             retired.extend(live(handles).map(|handle| table.retire(handle)));
         }
-        let (mut ended, mut result) = (retired.into_iter().zip(outcomes), Ok(()));
+        let (mut ended, mut result) = (retired.into_iter().zip(outcomes.into_iter().rev()), Ok(()));
         for (index, handle) in handles.iter_mut().enumerate() {
             let mut status = ringway_status::BLANK;
             if !std::mem::replace(handle, null_mut()).is_null() {
@@ -117,7 +117,7 @@ pub unsafe extern "C" fn ringway_wait_any(
         let index = required("index", index)?.write(usize::MAX);
         // SAFETY: the caller vouches for the array.
         let handles = unsafe { array("requests", requests, count)? };
-        let mut requests = lend_all(handles)?;
+        let mut requests: Vec<_> = lend_all(handles)?.into_iter().map(Flight::erase).collect();
         if requests.is_empty() {
             return Err(Failure::new(RINGWAY_ERROR_EMPTY, "every entry of the array is null"));
         }
@@ -128,10 +128,10 @@ pub unsafe extern "C" fn ringway_wait_any(
         let ended = first.map(|(place, outcome)| {
             let mut indices = (0..count).filter(|&index| !handles[index].is_null());
             *index = indices.nth(place).expect("each request has a handle");
-            end(&mut handles[*index], outcome, status)
+            end(&mut handles[*index], ending(outcome), status)
         });
         let mut table = table();
-        live(handles).zip(requests).for_each(|(handle, request)| table.give_back(handle, request));
+        live(handles).zip(requests).for_each(|(handle, request)| table.give_back(handle, request.into()));
         ended.unwrap_or_else(|| Err(Failure::timeout()))
     })
 }
@@ -165,7 +165,7 @@ pub extern "C" fn ringway_request_free(request: Option<&mut *mut ringway_request
 #[inline]
 pub(crate) fn end(
     handle: &mut *mut ringway_request,
-    outcome: Outcome<AnyBuffer>,
+    outcome: Ending,
     status: &mut ringway_status,
 ) -> Result<()> {
     let pending = table().retire(std::mem::replace(handle, null_mut()));
@@ -177,7 +177,7 @@ fn live(handles: &[*mut ringway_request]) -> impl Iterator<Item = *mut ringway_r
 }
 
 /// Takes out every request, or none.
-fn lend_all(handles: &[*mut ringway_request]) -> Result<Vec<Request<AnyBuffer>>> {
+fn lend_all(handles: &[*mut ringway_request]) -> Result<Vec<Flight>> {
     let mut requests = Vec::with_capacity(live(handles).count());
     let mut table = table();
     for handle in live(handles) {

@@ -97,6 +97,17 @@ CASE(a_close_with_a_deadline_lists_what_was_not_delivered, 2) {
     CHECK(list[2].dest == 77);
 }
 
+CASE(a_rank_that_aborts_is_lost, 2) {
+    start();
+    if (rank == 0) {
+        GIVES(RINGWAY_ERROR_PEER_LOST, ringway_recv(world, 1, 1, NULL, 0, NULL));
+        return;
+    }
+    OK(ringway_abort(world));
+    GIVES(RINGWAY_ERROR_HANDLE, ringway_abort(world));
+    world = NULL;
+}
+
 static volatile sig_atomic_t alarms;
 static void count_alarm(int number) { (void)number, alarms++; }
 

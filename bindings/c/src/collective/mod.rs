@@ -75,6 +75,6 @@ fn start<B: Send + 'static>(
             let (element, element_bytes) = element_type(element)?;
             Ok((request?, begin(&Call { comm: &comm, element, element_bytes })?))
         })?;
-        post(begun, None, request)
+        post(begun.erase(), None, request)
     })
 }
