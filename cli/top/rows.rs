@@ -171,7 +171,7 @@ mod tests {
             };
             (0..).zip(peers).map(stats).collect::<Sample>()
         };
-        let marks = |stalled_us| {
+        let marks = |stalled_us: u64| {
             let rows = compare(&sample(5_000_000, 3_000_000), &sample(6_000_000, 3_000_000 + stalled_us));
             rows.iter().map(|row| row.is_culprit).collect::<Vec<_>>()
         };
