@@ -237,7 +237,13 @@ impl Judge<'_> {
                 let was_never_met =
                     ["cannot be reached", "before first contact"].iter().any(|text| reason.contains(text));
                 let is_unwitnessed = peer == Some(rank) && self.is_closing(rank) && was_never_met;
-                peer.is_none_or(|peer| peer == rank) && (self.is_hurt(own, rank) || is_unwitnessed)
+                // Nor can whoever takes over the watch from a dead rank, if that had no time to say.
+                let was_hearsay = was_never_met || reason.contains("reported");
+                let is_orphan = was_hearsay
+                    && self.is_closing(rank)
+                    && (0..self.exits.len()).any(|other| self.is_dead(other));
+                peer.is_none_or(|peer| peer == rank)
+                    && (self.is_hurt(own, rank) || is_unwitnessed || is_orphan)
             }
             _ => false,
         }
@@ -280,17 +286,20 @@ impl Judge<'_> {
     /// Whether two ranks have an excuse for losing each other.
     fn is_hurt(&self, one: usize, other: usize) -> bool {
         let size = self.exits.len();
-        let is_dead = |rank: usize| self.harm.dead.contains(&rank) || self.exits[rank].is_hasty;
         // The news of a cut spreads, and is believed by all that have no link of their own. Neighbours have one.
         let are_neighbours = (one + 1) % size == other || (other + 1) % size == one;
         let is_cut = |cut: &[usize; 2]| !are_neighbours || cut.contains(&one) && cut.contains(&other);
-        one != other && (is_dead(one) || is_dead(other) || self.harm.cuts.iter().any(is_cut))
+        one != other && (self.is_dead(one) || self.is_dead(other) || self.harm.cuts.iter().any(is_cut))
     }
 
     /// Whether nothing but a cancel can have ended one of this rank's receives early.
     fn is_intact(&self) -> bool {
         self.exits.iter().all(|exit| exit.began.is_none())
             && self.others().all(|rank| !self.is_hurt(rank, self.rank))
+    }
+
+    fn is_dead(&self, rank: usize) -> bool {
+        self.harm.dead.contains(&rank) || self.exits[rank].is_hasty
     }
 
     fn is_closing(&self, rank: usize) -> bool {

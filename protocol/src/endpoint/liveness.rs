@@ -118,11 +118,12 @@ impl Endpoint {
         }
     }
 
-    /// The control lane has ended, or must: a proper close if the peer had said `Closed`, else a loss.
+    /// The control lane has ended, or must: a proper close if the peer had said `Closed` and all its payloads
+    /// have come, else a loss.
     pub fn handle_broken(&mut self, peer: Rank, reason: &str) {
         if let Some(link) = self.peers[peer as usize].active() {
-            let exit =
-                if link.farewell == Farewell::Closed { Exit::Closed } else { Exit::Lost(reason.into()) };
+            let is_proper = link.farewell == Farewell::Closed && link.incoming.is_empty();
+            let exit = if is_proper { Exit::Closed } else { Exit::Lost(reason.into()) };
             self.handle_exit(peer, exit);
         }
     }
