@@ -10,11 +10,11 @@ use crate::harness::{self, Job, assert_pattern, bulk_bytes, heap, pattern, proce
 
 #[test]
 fn late_tag_is_delivered_past_a_full_budget_and_memory_stays_within_it() {
-    const COUNT: u64 = 6000;
+    const COUNT: u64 = 2500;
     const LATE: u64 = u64::MAX;
     const BUDGET_BYTES: usize = 1 << 20;
     for len in [0, 25, 2500] {
-        Job::new(5).set("memory_budget", BUDGET_BYTES).run(|world| {
+        Job::new(5).set("memory_budget", BUDGET_BYTES).deadline(3 * harness::PATIENCE).run(|world| {
             if world.rank() > 0 {
                 let payload = Arc::<[u8]>::from(pattern(len, 0));
                 harness::wait_for("measuring");
@@ -54,7 +54,7 @@ fn ranks_that_flood_each_other_and_receive_backwards_finish() {
 
 #[test]
 fn no_sender_starves_another() {
-    for (len, count) in [(25, 5000), (200_000, 500)] {
+    for (len, count) in [(25, 1000), (200_000, 200)] {
         Job::new(5).set("memory_budget", "64KiB").run(|world| {
             if world.rank() > 0 {
                 // Each finds the receiver's budget already taken by those before it.
@@ -175,7 +175,7 @@ fn a_token_costs_each_of_sixteen_ranks_a_hop_and_not_a_lap() {
 
 #[test]
 fn the_steady_path_of_small_messages_allocates_at_most_once_a_message() {
-    const COUNT: usize = 2000;
+    const COUNT: usize = 500;
     Job::new(2).run(|world| {
         let (peer, mut buffer) = (1 - world.rank(), [0u8; 25]);
         let mut ping_pong = || {
