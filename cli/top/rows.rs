@@ -105,7 +105,9 @@ fn claims<'a>(before: &Sample, now: &'a Sample) -> HashMap<(&'a str, usize), Cla
                 .credit_stall_us
                 .saturating_sub(place.map_or(0, |place| earlier.peers[place].credit_stall_us));
             claim.throttled += usize::from(stalled_us as f64 > THROTTLED * interval_us as f64);
-            claim.waiters += usize::from(long_waits(stats).any(|request| request.peer == Some(peer.rank)));
+            // A long transfer is not its peer's fault.
+            let mut waits = long_waits(stats).filter(|request| request.waiting_for != WaitingFor::Network);
+            claim.waiters += usize::from(waits.any(|request| request.peer == Some(peer.rank)));
         }
     }
     claims

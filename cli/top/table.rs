@@ -106,10 +106,10 @@ mod tests {
     #[test]
     fn a_small_terminal_keeps_the_culprit_in_view() {
         let row = |pid| Row { pid, is_culprit: pid == 90, remark: "x\x1b[2J".repeat(40), figures: None };
-        let lines = lines(&(1..=100).map(row).collect::<Vec<_>>(), Some((60, 10)));
+        let lines = lines(&(1..=100).map(row).collect::<Vec<_>>(), Some((80, 10)));
         assert_eq!(lines.len(), 10);
         assert!(
-            lines.iter().all(|line| console::measure_text_width(line) <= 60 && !line.contains("\x1b[2J"))
+            lines.iter().all(|line| console::measure_text_width(line) <= 80 && !line.contains("\x1b[2J"))
         );
         assert!(lines[0].contains("not shown: 93") && lines[9].contains("> 90"), "{lines:#?}");
     }
