@@ -9,6 +9,10 @@ use crate::credit::{Departure, Purse};
 use crate::outgoing::Outgoing;
 use crate::{Action, Class, Envelope, Failure, Frame, Map, Rank, RequestId, Subject, Violation};
 
+/// A receiver may seek this many subjects at once. Each stands for a receive that it has posted, and takes
+/// memory here that no budget covers.
+pub(crate) const MAX_SOUGHT: usize = if cfg!(test) { 1 << 12 } else { 1 << 22 };
+
 #[derive(Clone, Copy)]
 pub(crate) struct Send {
     pub(crate) request: RequestId,
@@ -123,10 +127,14 @@ impl Backlog {
         true
     }
 
-    pub(crate) fn handle_seek(&mut self, subject: Subject) {
+    pub(crate) fn handle_seek(&mut self, subject: Subject) -> Result<(), Violation> {
+        if self.sought.len() >= MAX_SOUGHT {
+            return Err(Violation("it waits for more than 4,194,304 different tags of held messages"));
+        }
         self.epoch += 1;
         self.sought.entry(subject).or_default();
         self.refresh_hit(subject);
+        Ok(())
     }
 
     pub(crate) fn handle_forget(&mut self, subject: Subject) {

@@ -169,3 +169,58 @@ impl Account {
         credit
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::Action;
+
+    proptest! {
+        #![proptest_config(crate::seeded(128))]
+
+        /// Each purse is what a peer would count from the frames that it is sent.
+        #[test]
+        fn credit_is_neither_made_nor_lost(
+            budget_bytes in prop_oneof![0..20_000u64, 0..1u64 << 22],
+            steps in prop::collection::vec((0..12u8, 0..4u32, prop_oneof![0..5_000u64, any::<u64>()]), 0..150),
+        ) {
+            let (mut ledger, mut actions) = (Ledger::new(Class::User, budget_bytes, 4), Actions::default());
+            prop_assert!(ledger.total.payload_bytes + ledger.total.envelopes * ENTRY_BYTES <= budget_bytes);
+            let (mut purses, mut buffered) = ([Credit::ZERO; 3], Vec::<(Rank, Credit)>::new());
+            (0..3).for_each(|peer| ledger.open(peer, &mut actions));
+            for (step, peer, bytes) in steps {
+                while let Some(action) = actions.pop() {
+                    if let Action::Transmit(peer, Frame::Grant { credit, .. } | Frame::Supply { credit, .. }) = action {
+                        purses[peer as usize] += credit;
+                    }
+                }
+                let lent = purses.into_iter().chain(buffered.iter().map(|&(_, cost)| cost));
+                prop_assert_eq!(lent.fold(ledger.free, |sum, credit| sum + credit), ledger.total);
+                let cost = Credit::of_message(bytes);
+                match (step, purses.get_mut(peer as usize)) {
+                    (0..6, Some(purse)) => {
+                        let booked = if step == 0 { ledger.handle_return(peer, cost) } else { ledger.charge(peer, cost) };
+                        prop_assert_eq!(booked.is_ok(), purse.covers(cost));
+                        if booked.is_ok() {
+                            *purse -= cost;
+                            buffered.extend((step > 0).then_some((peer, cost)));
+                        }
+                    }
+                    (0..6, None) => buffered.extend(ledger.charge_local(cost).then_some((peer, cost))),
+                    (6..8, _) => _ = ledger.handle_want(peer, bytes, &mut actions),
+                    (8, Some(purse)) if bytes % 8 == 0 => {
+                        ledger.close(peer);
+                        *purse = Credit::ZERO;
+                    }
+                    _ if buffered.is_empty() => {}
+                    _ => {
+                        let (peer, cost) = buffered.swap_remove(bytes as usize % buffered.len());
+                        ledger.release(peer, cost, &mut actions);
+                    }
+                }
+            }
+        }
+    }
+}

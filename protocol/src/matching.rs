@@ -117,3 +117,56 @@ impl Keyed<4> for Message {
         self.arrival.patterns()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::unexpected::Unexpected;
+    use crate::{Context, Subject};
+
+    fn fits(pattern: &Pattern, Arrival { source, envelope }: &Arrival) -> bool {
+        pattern.source.is_none_or(|wanted| wanted == *source)
+            && pattern.subject.context == envelope.context
+            && pattern.subject.tag.is_none_or(|wanted| wanted == envelope.tag)
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(128))]
+
+        #[test]
+        fn both_sides_match_as_a_search_of_two_lists_does(
+            steps in prop::collection::vec((0..3u32, 0..2u64, 0..3u64, any::<Option<(bool, bool)>>()), 0..100),
+        ) {
+            let (mut posted, mut unexpected) = (Posted::default(), Unexpected::default());
+            let (mut receives, mut messages) = (Vec::<(RequestId, Pattern)>::new(), Vec::<Arrival>::new());
+            for (number, (source, context, tag, receive)) in (0..).zip(steps) {
+                let context = Context(context);
+                if let Some((names_source, names_tag)) = receive {
+                    let subject = Subject { context, tag: names_tag.then_some(tag) };
+                    let pattern = Pattern { source: names_source.then_some(source), subject };
+                    let expected = messages.iter().position(|arrival| fits(&pattern, arrival));
+                    let found = unexpected.first(&pattern).map(|(index, _)| index);
+                    let found = found.map(|index| unexpected.remove(index).arrival);
+                    prop_assert_eq!(found, expected.map(|place| messages.remove(place)));
+                    if found.is_none() {
+                        posted.push(RequestId(number), pattern, Intent::Claim);
+                        receives.push((RequestId(number), pattern));
+                    }
+                } else {
+                    let envelope = Envelope { context, tag, len_bytes: number, signature: 0 };
+                    let arrival = Arrival { source, envelope };
+                    let expected = receives.iter().position(|(_, pattern)| fits(pattern, &arrival));
+                    let found = posted.find(&arrival).map(|(index, _)| index);
+                    let found = found.map(|index| posted.remove(index).request);
+                    prop_assert_eq!(found, expected.map(|place| receives.remove(place).0));
+                    if found.is_none() {
+                        unexpected.push(Message { arrival, body: Body::Buffered(Vec::new()), cost: Credit::ZERO });
+                        messages.push(arrival);
+                    }
+                }
+            }
+        }
+    }
+}

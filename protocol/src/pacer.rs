@@ -43,6 +43,8 @@ pub(crate) struct Pacer {
     bound_bytes: Option<u64>,
     witnesses: Set<Rank>,
     queue: VecDeque<(Claimant, u64)>,
+    /// Those in the queue.
+    queued: Set<Claimant>,
     turns: Map<Claimant, Turn>,
     in_flight_bytes: u64,
     lone_turns: u32,
@@ -69,6 +71,10 @@ impl Pacer {
         self.bound_bytes.is_some()
     }
 
+    pub(crate) fn is_queued(&self, claimant: Claimant) -> bool {
+        self.queued.contains(&claimant)
+    }
+
     pub(crate) fn handle_loss(&mut self, peer: Rank) {
         self.calm_ticks = 0;
         self.witnesses.insert(peer);
@@ -90,6 +96,7 @@ impl Pacer {
             self.stop();
         }
         self.queue.push_back((claimant, len_bytes));
+        self.queued.insert(claimant);
         let starts = self.period.is_none();
         self.period.get_or_insert(Period { queue_emptied: true, loss: false });
         starts
@@ -112,6 +119,7 @@ impl Pacer {
             self.turns.insert(claimant, Turn { len_bytes: charged_bytes, old: false });
         }
         self.queue.pop_front();
+        self.queued.remove(&claimant);
         if let (true, Some(period)) = (self.queue.is_empty(), &mut self.period) {
             period.queue_emptied = true;
         }
@@ -145,8 +153,8 @@ impl Pacer {
     }
 
     fn stop(&mut self) {
-        *self =
-            Pacer { queue: std::mem::take(&mut self.queue), period: self.period.take(), ..Pacer::default() };
+        let Pacer { queue, queued, period, .. } = std::mem::take(self);
+        *self = Pacer { queue, queued, period, ..Pacer::default() };
     }
 }
 

@@ -122,7 +122,7 @@ impl Endpoint {
             Frame::Recall { keep, .. } => {
                 actions.transmit(peer, Frame::Return { class, credit: backlog.purse.surrender(keep) });
             }
-            Frame::Seek { subject } => backlog.handle_seek(subject),
+            Frame::Seek { subject } => backlog.handle_seek(subject)?,
             Frame::Forget { subject } => backlog.handle_forget(subject),
             Frame::Answer { accepted, .. } => backlog.handle_answer(accepted, outgoing, actions)?,
             _ => backlog.handle_forget_all(),
@@ -160,7 +160,7 @@ impl Endpoint {
                 self.unshelve(peer, id, &Failure::Cancelled);
                 self.actions.transmit(peer, Frame::Revoked { id });
             }
-            Frame::Want { class, payload_bytes } => self.handle_want(peer, class, payload_bytes),
+            Frame::Want { class, payload_bytes } => self.handle_want(peer, class, payload_bytes)?,
             Frame::Congested => self.handle_congested(peer),
             Frame::Return { class, credit } => self.ledgers[class as usize].handle_return(peer, credit)?,
             Frame::Held { class } => self.handle_held(peer, class),

@@ -10,6 +10,8 @@ mod observe;
 mod pace;
 mod receive;
 mod send;
+#[cfg(test)]
+mod tests;
 
 use slab::Slab;
 

@@ -2,7 +2,7 @@
 
 use super::Endpoint;
 use crate::pacer::{Claimant, PACED_BYTES};
-use crate::{Action, Class, Frame, Rank, RequestId};
+use crate::{Action, Class, Frame, Rank, RequestId, Violation};
 
 impl Endpoint {
     /// Packets of long messages to this peer have been lost.
@@ -24,12 +24,21 @@ impl Endpoint {
         self.deal_turns();
     }
 
-    pub(super) fn handle_want(&mut self, peer: Rank, class: Class, payload_bytes: u64) {
+    pub(super) fn handle_want(
+        &mut self,
+        peer: Rank,
+        class: Class,
+        payload_bytes: u64,
+    ) -> Result<(), Violation> {
         if self.pacer.is_on() && payload_bytes >= PACED_BYTES {
+            if self.pacer.is_queued(Claimant::Eager(peer, class)) {
+                return Err(Violation("it asked for a turn twice"));
+            }
             self.claim_turn(Claimant::Eager(peer, class), payload_bytes);
         } else {
             self.ledgers[class as usize].handle_want(peer, payload_bytes, &mut self.actions);
         }
+        Ok(())
     }
 
     /// Clears the rest of a transfer that has nothing on its way, at once or in turn.

@@ -1,0 +1,325 @@
+//! Plays a string of bytes as local requests and as whatever authenticated peers may send, and holds an
+//! endpoint to what the engine relies on. The property tests and the fuzzer share it.
+
+use std::collections::BTreeMap;
+
+use crate::collective::{CallId, Fault, Notice};
+use crate::{
+    Action, Admission, Arrival, CHUNK_HEADER_BYTES, Chunk, ClaimId, Class, Context, Credit, DialFailure,
+    Endpoint, Envelope, Frame, Intent, Landing, Limits, MAX_FRAME_BYTES, Pattern, Rank, RequestId, Subject,
+    Ticket,
+};
+
+const SIZE: u32 = 5;
+const OWN_RANK: Rank = 1;
+
+/// Panics if the endpoint does, or if it breaks a promise. Returns how many requests succeeded.
+pub fn play(bytes: &[u8]) -> usize {
+    let mut script = Script(bytes);
+    let memory_budget_bytes = script.pick([1 << 20, 1 << 20, 8 << 10, 0]);
+    let limits = Limits { memory_budget_bytes, eager_limit_bytes: 8 << 10 };
+    let mut stage = Stage::new(Endpoint::new(OWN_RANK, SIZE, limits));
+    stage.settle();
+    while !script.0.is_empty() {
+        stage.step(&mut script);
+        stage.settle();
+        assert!(stage.endpoint.budget_use().bytes <= memory_budget_bytes, "the budget is a ceiling");
+    }
+    stage.endpoint.abort();
+    stage.settle();
+    assert!(stage.endpoint.is_finished());
+    assert!(stage.pending.is_empty(), "every request ends: {:?}", stage.pending);
+    stage.successes
+}
+
+/// Choices, drawn from few values so that frames often fit the state that they meet.
+pub struct Script<'a>(pub &'a [u8]);
+
+impl Script<'_> {
+    fn byte(&mut self) -> u8 {
+        self.0.split_off_first().map_or(0, |&byte| byte)
+    }
+
+    fn pick<T: Copy, const N: usize>(&mut self, choices: [T; N]) -> T {
+        choices[usize::from(self.byte()) % N]
+    }
+
+    fn flag(&mut self) -> bool {
+        self.pick([false, true])
+    }
+
+    fn rank(&mut self) -> Rank {
+        self.pick([0, 0, 0, 0, 0, OWN_RANK, 2, 2, 3, 4])
+    }
+
+    fn class(&mut self) -> Class {
+        self.context().class()
+    }
+
+    fn context(&mut self) -> Context {
+        Context(self.pick([0, 0, 0, 1]))
+    }
+
+    fn len_bytes(&mut self) -> u64 {
+        self.pick([0, 8, 8, 5_000, 100_000, 100_000, u64::MAX])
+    }
+
+    fn credit(&mut self) -> Credit {
+        Credit { payload_bytes: self.len_bytes(), envelopes: self.pick([0, 0, 1, 9, u64::MAX]) }
+    }
+
+    fn subject(&mut self) -> Subject {
+        Subject { context: self.context(), tag: self.pick([None, Some(0), Some(1)]) }
+    }
+
+    fn pattern(&mut self) -> Pattern {
+        Pattern { source: self.flag().then(|| self.rank()), subject: self.subject() }
+    }
+
+    fn envelope(&mut self) -> Envelope {
+        let context = self.context();
+        let signature = if context.class() == Class::User { 0 } else { self.byte().into() };
+        Envelope { context, tag: self.pick([0, 1]), len_bytes: self.len_bytes(), signature }
+    }
+
+    /// Any frame. Those that name a transfer give it `id`, and perhaps `len_bytes`.
+    pub fn frame(&mut self, id: RequestId, len_bytes: u64) -> Frame {
+        let len_bytes = self.pick([len_bytes, len_bytes, len_bytes, len_bytes / 2, 0, u64::MAX]);
+        let rank = self.pick([0, 1, 2, 3, 4, SIZE]);
+        match self.byte() % 40 {
+            0..4 => Frame::Eager { envelope: self.envelope() },
+            4..8 => Frame::Announce { id, envelope: self.envelope() },
+            8..11 => Frame::Clear { id, up_to_bytes: len_bytes },
+            11 => Frame::Skip { id },
+            12 => Frame::Data { id, len_bytes: len_bytes as u32 },
+            13 => Frame::Read { id },
+            14 => Frame::Confirm { id },
+            15 => Frame::Revoke { id },
+            16 => Frame::Revoked { id },
+            17..20 => Frame::Grant { class: self.class(), credit: self.credit() },
+            20 => Frame::Want { class: self.class(), payload_bytes: self.len_bytes() },
+            21 => Frame::Supply { class: self.class(), credit: self.credit(), enough: self.flag() },
+            22 => Frame::Recall { class: self.class(), keep: self.credit() },
+            23 => Frame::Return { class: self.class(), credit: self.credit() },
+            24 => Frame::Held { class: self.class() },
+            25 => Frame::Drained { class: self.class() },
+            26 => Frame::Seek { subject: self.subject() },
+            27 => Frame::Forget { subject: self.subject() },
+            28 => Frame::ForgetAll { class: self.class() },
+            29 => Frame::Offer { id, envelope: self.envelope(), epoch: self.pick([0, 1, u64::MAX]) },
+            30 => Frame::Answer { class: self.class(), accepted: self.flag() },
+            31 => self.pick([Frame::Ping, Frame::Pong]),
+            32 => self.pick([Frame::Lost { rank }, Frame::Watching { rank }]),
+            33 => self.pick([Frame::Closing, Frame::Closed]),
+            34 => Frame::Notice {
+                call: CallId { context: self.context(), number: 0 },
+                notice: self.pick([Notice::Finished, Notice::Abandoned(Fault::Lost { rank })]),
+            },
+            35 => Frame::Pace { on: self.flag() },
+            _ => Frame::Congested,
+        }
+    }
+}
+
+/// What the engine would keep.
+struct Stage {
+    endpoint: Endpoint,
+    /// The length of each unfinished request's buffer.
+    pending: BTreeMap<RequestId, u64>,
+    tickets: Vec<Ticket>,
+    claims: Vec<ClaimId>,
+    open: [bool; SIZE as usize],
+    /// The sends that were announced or offered, in either direction.
+    transfers: Vec<(Rank, RequestId, u64)>,
+    /// Chunks on bulk lanes, each with whether it is coming in.
+    chunks: Vec<(Rank, Chunk, bool)>,
+    successes: usize,
+}
+
+impl Stage {
+    fn new(endpoint: Endpoint) -> Stage {
+        let (pending, tickets, claims, open, transfers, chunks, successes) = Default::default();
+        Stage { endpoint, pending, tickets, claims, open, transfers, chunks, successes }
+    }
+
+    fn step(&mut self, script: &mut Script) {
+        let (action, mut peer) = (script.byte(), script.rank());
+        let (mut id, mut len_bytes) = (RequestId(script.byte().into()), script.len_bytes());
+        // Mostly a transfer that exists.
+        if let Some(&known) = self.transfers.iter().rev().nth(usize::from(script.byte() % 4)) {
+            (_, id, len_bytes) = known;
+            peer = if script.flag() { known.0 } else { peer };
+        }
+        match action {
+            0..110 => self.hear(peer, script.frame(id, len_bytes), script.byte() < 16),
+            110..114 => match Frame::decode(&mut script.0) {
+                Ok(Some(frame)) => self.hear(peer, frame, false),
+                Ok(None) => assert!(script.0.len() < MAX_FRAME_BYTES, "the reader keeps no longer stub"),
+                Err(_) => {}
+            },
+            114..116 => {
+                let header = [(); CHUNK_HEADER_BYTES].map(|()| script.byte());
+                Chunk::decode(&header).into_iter().for_each(|chunk| self.hear_chunk(peer, chunk));
+            }
+            116..130 => {
+                let offset_bytes = script.pick([0, 0, len_bytes / 2, u64::MAX]);
+                let len_bytes = script.pick([len_bytes, len_bytes / 2, 0]) as u32;
+                self.hear_chunk(peer, Chunk { id, offset_bytes, len_bytes, lent: script.flag() });
+            }
+            130..150 => self.move_chunks(peer, script),
+            150..230 => self.request(script),
+            230..250 if self.endpoint.is_dialing(peer) || self.endpoint.admit(peer) == Admission::Accept => {
+                self.connect(peer);
+            }
+            230..250 => self.endpoint.set_attended(script.flag()),
+            _ => match script.byte() % 16 {
+                0 => self.endpoint.close(),
+                1 => self.endpoint.handle_dial_failed(peer, DialFailure::Refused("refused".into())),
+                2 => self.endpoint.handle_dial_failed(peer, DialFailure::Exhausted("no room".into())),
+                3 if self.open[peer as usize] => self.endpoint.handle_broken(peer, "reset"),
+                4..8 => self.endpoint.handle_tick(),
+                8 => self.endpoint.handle_packet_loss(peer),
+                _ => _ = self.endpoint.handle_pace_tick(),
+            },
+        }
+    }
+
+    fn connect(&mut self, peer: Rank) {
+        self.open[peer as usize] = true;
+        self.endpoint.handle_connected(peer);
+        self.settle();
+    }
+
+    fn request(&mut self, script: &mut Script) {
+        let (id, len_bytes) = (RequestId(self.tickets.len() as u64), script.len_bytes().min(1 << 20));
+        let ticket = match script.byte() % 12 {
+            0..4 => {
+                let (envelope, payload) = (script.envelope(), || vec![0; len_bytes as usize]);
+                self.endpoint.send(
+                    id,
+                    script.rank(),
+                    Envelope { len_bytes, ..envelope },
+                    script.flag(),
+                    payload,
+                )
+            }
+            4..7 => self.endpoint.receive(id, script.pattern(), Intent::Receive(len_bytes)),
+            7 => self.endpoint.receive(id, script.pattern(), script.pick([Intent::Claim, Intent::Probe])),
+            8 => {
+                let Some(claim) = self.claims.pop() else { return };
+                if script.flag() {
+                    return self.endpoint.receive_claimed(claim, None);
+                }
+                self.endpoint.receive_claimed(claim, Some((id, len_bytes)));
+                Ticket::default()
+            }
+            9 => return drop(self.endpoint.try_probe(script.pattern())),
+            _ => {
+                let age = usize::from(script.byte() % 8);
+                let Some((id, &ticket)) = self.tickets.iter().enumerate().rev().nth(age) else { return };
+                return self.endpoint.cancel(RequestId(id as u64), ticket);
+            }
+        };
+        self.tickets.push(ticket);
+        self.pending.insert(id, len_bytes);
+    }
+
+    /// Most violations are let pass, since a link that ended at the first would never get far.
+    fn hear(&mut self, peer: Rank, frame: Frame, strict: bool) {
+        if !self.open[peer as usize] {
+            if self.endpoint.is_dialing(peer) {
+                self.connect(peer);
+            }
+            return;
+        }
+        self.endpoint.handle_heard(peer);
+        let landing = self.endpoint.handle_frame(peer, frame);
+        self.settle();
+        self.note_transfer(peer, &frame);
+        match landing {
+            Ok(Landing::Request(request, arrival)) => {
+                assert_eq!(arrival.envelope.len_bytes, frame.payload_bytes());
+                self.fill(request, arrival);
+            }
+            Ok(Landing::Buffer(arrival)) => {
+                assert!(frame.payload_bytes() <= 1 << 20, "no buffer is larger than the budget");
+                self.endpoint.handle_buffered(arrival, vec![0; frame.payload_bytes() as usize]);
+            }
+            Err(violation) if strict => self.endpoint.handle_broken(peer, violation.0),
+            Ok(Landing::Discard) | Err(_) => {}
+        }
+    }
+
+    fn hear_chunk(&mut self, peer: Rank, chunk: Chunk) {
+        if let Ok(receive) = self.endpoint.handle_chunk_header(peer, &chunk) {
+            assert!(chunk.len_bytes > 0);
+            assert!(chunk.offset_bytes + u64::from(chunk.len_bytes) <= self.pending[&receive]);
+            self.chunks.push((peer, chunk, true));
+        }
+    }
+
+    fn move_chunks(&mut self, peer: Rank, script: &mut Script) {
+        if let Some(chunk) = self.endpoint.poll_chunk(peer, 60_000, |_| script.flag()) {
+            assert!(chunk.offset_bytes + u64::from(chunk.len_bytes) <= self.pending[&chunk.id]);
+            self.chunks.push((peer, chunk, false));
+        } else if !self.chunks.is_empty() {
+            match self.chunks.swap_remove(usize::from(script.byte()) % self.chunks.len()) {
+                (peer, chunk, true) => self.endpoint.handle_chunk_received(peer, &chunk),
+                (peer, chunk, false) => self.endpoint.handle_chunk_sent(peer, &chunk),
+            }
+        }
+    }
+
+    fn settle(&mut self) {
+        while let Some(action) = self.endpoint.poll_action() {
+            match action {
+                Action::Transmit(peer, frame) => {
+                    assert!(self.open[peer as usize] && frame.payload_bytes() == 0, "{frame:?} to {peer}");
+                    self.note_transfer(peer, &frame);
+                }
+                Action::TransmitLast(peer, frame, send) => {
+                    assert!(self.open[peer as usize] && frame.payload_bytes() <= self.succeed(send));
+                }
+                Action::Stream(peer, send) => {
+                    assert!(self.open[peer as usize] && self.pending.contains_key(&send));
+                }
+                Action::HangUp(peer) | Action::Notified(peer, ..) => assert!(self.open[peer as usize]),
+                Action::Disconnect(peer, _) => self.open[peer as usize] = false,
+                Action::Deliver(receive, arrival, payload) => {
+                    assert_eq!(payload.len() as u64, arrival.envelope.len_bytes);
+                    self.fill(receive, arrival);
+                }
+                Action::CopyLocal { send, receive, arrival } => {
+                    assert_eq!((arrival.source, arrival.envelope.len_bytes), (OWN_RANK, self.succeed(send)));
+                    self.fill(receive, arrival);
+                }
+                Action::Claimed(request, _, claim) => {
+                    self.succeed(request);
+                    self.claims.push(claim);
+                }
+                Action::Received(request, _) | Action::Sent(request) => _ = self.succeed(request),
+                Action::Failed(request, _) => _ = self.end(request),
+                _ => {}
+            }
+        }
+    }
+
+    fn note_transfer(&mut self, peer: Rank, frame: &Frame) {
+        if let Frame::Announce { id, envelope } | Frame::Offer { id, envelope, .. } = *frame {
+            self.transfers.push((peer, id, envelope.len_bytes));
+        }
+    }
+
+    fn fill(&mut self, receive: RequestId, arrival: Arrival) {
+        assert!(arrival.envelope.len_bytes <= self.succeed(receive), "a payload fits its buffer");
+    }
+
+    fn succeed(&mut self, request: RequestId) -> u64 {
+        self.successes += 1;
+        self.end(request)
+    }
+
+    fn end(&mut self, request: RequestId) -> u64 {
+        self.pending.remove(&request).expect("a request ends once")
+    }
+}

@@ -1,0 +1,82 @@
+mod hostile;
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::strategy::ValueTree;
+use proptest::test_runner::TestRunner;
+
+use self::hostile::{Script, play};
+use super::*;
+use crate::backlog::MAX_SOUGHT;
+use crate::{CHUNK_HEADER_BYTES, Chunk, Frame, MAX_FRAME_BYTES, Subject, seeded};
+
+/// Rank 0, with a link to each of three peers.
+fn connected() -> Endpoint {
+    let mut endpoint =
+        Endpoint::new(0, 4, Limits { memory_budget_bytes: 1 << 20, eager_limit_bytes: 1 << 16 });
+    (1..4).for_each(|peer| endpoint.handle_connected(peer));
+    endpoint
+}
+
+#[test]
+fn a_peer_cannot_seek_without_bound() {
+    let mut endpoint = connected();
+    let mut seek = |tag| {
+        endpoint.handle_frame(1, Frame::Seek { subject: Subject { context: Context::WORLD, tag: Some(tag) } })
+    };
+    assert!((0..MAX_SOUGHT as u64).all(|tag| seek(tag).is_ok()));
+    assert!(seek(u64::MAX).is_err());
+}
+
+#[test]
+fn a_peer_cannot_queue_for_turns_without_bound() {
+    let mut endpoint = connected();
+    (1..4).for_each(|peer| _ = endpoint.handle_frame(peer, Frame::Congested));
+    let want = Frame::Want { class: Class::User, payload_bytes: 64 << 10 };
+    assert!((1..4).all(|peer| endpoint.handle_frame(peer, want).is_ok()));
+    assert!(endpoint.handle_frame(3, want).is_err(), "its first question has had no answer");
+}
+
+#[test]
+fn hostile_scripts_get_requests_matched() {
+    let mut runner = TestRunner::new(seeded(0));
+    let mut script = || vec(any::<u8>(), 4000).new_tree(&mut runner).unwrap().current();
+    assert!((0..20).map(|_| play(&script())).sum::<usize>() > 100);
+}
+
+proptest! {
+    #![proptest_config(seeded(400))]
+
+    #[test]
+    fn no_frames_break_an_endpoint(script in vec(any::<u8>(), 0..6000)) {
+        play(&script);
+    }
+
+    #[test]
+    fn a_frame_survives_the_wire_and_no_part_of_it_is_taken(choices: [u8; 16], id: u64, len_bytes: u64) {
+        let (frame, mut bytes) = (Script(&choices).frame(RequestId(id), len_bytes), Vec::new());
+        frame.encode(&mut bytes);
+        prop_assert!(bytes.len() <= MAX_FRAME_BYTES);
+        for len in 0..bytes.len() {
+            let mut part = &bytes[..len];
+            prop_assert_eq!((Frame::decode(&mut part), part.len()), (Ok(None), len));
+        }
+        bytes.push(7);
+        let mut rest = &bytes[..];
+        prop_assert_eq!((Frame::decode(&mut rest), rest), (Ok(Some(frame)), &[7][..]));
+    }
+
+    #[test]
+    fn the_longest_stub_is_always_enough_to_decide(
+        kind in 0..40u8,
+        rest in vec(prop_oneof![0..2u8, any::<u8>()], MAX_FRAME_BYTES - 1),
+    ) {
+        prop_assert_ne!(Frame::decode(&mut &[&[kind][..], &rest].concat()[..]), Ok(None));
+    }
+
+    #[test]
+    fn a_chunk_header_is_refused_or_means_what_it_says(mut header: [u8; CHUNK_HEADER_BYTES], flag in 0..3u8) {
+        header[CHUNK_HEADER_BYTES - 1] = flag;
+        prop_assert_eq!(Chunk::decode(&header).ok().map(|chunk| chunk.encode()), (flag < 2).then_some(header));
+    }
+}
