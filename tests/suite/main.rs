@@ -5,6 +5,7 @@
 mod harness;
 
 mod bench;
+mod callbacks;
 mod closing;
 mod collectives;
 mod connections;
@@ -15,6 +16,7 @@ mod guest;
 mod harness_checks;
 mod lost_peers;
 mod matching;
+mod memory_safety;
 mod observe;
 mod ownership;
 mod placement;

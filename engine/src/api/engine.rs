@@ -10,6 +10,7 @@ use super::buffer::PoolBuffer;
 use super::group::Group;
 use super::launch::{Launched, launch};
 use crate::config::Settings;
+use crate::runtime::is_in_callback;
 use crate::startup::{self, Job};
 use crate::{Comm, Config, Error, Result, Stats, Undelivered, log};
 
@@ -150,8 +151,8 @@ impl Engine {
             std::mem::forget(launched);
             return Err(forked);
         }
-        if launched.threads.iter().any(|thread| thread.thread().id() == std::thread::current().id()) {
-            // A waker or a dropped buffer owned the engine. A progress thread cannot wait for itself.
+        if is_in_callback() {
+            // A waker or a dropped buffer owned the engine. This thread would wait for itself.
             let engine = Engine { world: self.world(), launched: Some(launched) };
             let closing = std::thread::Builder::new().spawn(move || drop(engine));
             return closing.map(drop).map_err(|error| Error::system("start a thread to close on", error));

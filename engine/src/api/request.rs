@@ -21,7 +21,8 @@ use crate::{Error, Result, Status};
 /// An operation in flight. It advances whether or not anyone waits for it, and ends exactly once.
 ///
 /// Dropping it never blocks: a send carries on, and a receive that is still unmatched is withdrawn. It is
-/// also a [`Future`] that any executor can run.
+/// also a [`Future`] that any executor can run. Its waker, and the destructor of a dropped request's buffer, run
+/// on whichever thread finishes it, so they may post requests but must not wait for any.
 #[must_use = "a dropped receive is withdrawn, and a dropped send's outcome is seen only at close"]
 pub struct Request<B> {
     pub(super) group: Arc<Group>,

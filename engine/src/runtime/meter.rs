@@ -9,7 +9,7 @@ use ringway_protocol::{Arrival, Class, Depth, Failure, Rank, RequestId};
 use ringway_transport::Socket;
 
 use super::requests::Role;
-use super::{Core, Posting, State};
+use super::{Chore, Core, Posting, State};
 use crate::RequestKind;
 use crate::trace::Recorder;
 
@@ -215,15 +215,17 @@ impl State {
 
     pub(super) fn note_link_opened(&mut self, peer: Rank, socket: &Arc<dyn Socket>) {
         self.requests.meter.watch_socket(peer, socket);
+        self.chores.push(Chore::Log(Box::new(move || tracing::debug!(peer, "link open"))));
         self.trace(|trace| trace.link_opened(peer));
     }
 
     /// Comes before the peer's connections are reset, which clears their counters.
     pub(super) fn note_link_ended(&mut self, peer: Rank, failure: &Failure) {
-        match failure {
+        let failure = failure.clone();
+        self.chores.push(Chore::Log(Box::new(move || match failure {
             Failure::PeerLost(_, reason) => tracing::warn!(peer, "peer lost: {reason}"),
             _ => tracing::debug!(peer, ?failure, "link ended"),
-        }
+        })));
         self.note_credit(peer);
         let tally = self.requests.meter.tally(peer);
         for socket in std::mem::take(&mut tally.sockets).iter().filter_map(Weak::upgrade) {

@@ -22,6 +22,7 @@ mod state;
 mod sync;
 mod wait;
 
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::task::Waker;
@@ -78,6 +79,8 @@ enum Chore {
     Wake(Waker),
     Forget(Waker),
     Drop(Box<dyn Send>),
+    /// A subscriber is the application's code too.
+    Log(Box<dyn FnOnce() + Send>),
     Ring(usize),
     Copy(Box<LongCopy>),
     Compute(Box<LocalStep>),
@@ -144,6 +147,7 @@ impl Core {
                 Chore::Wake(waker) => shielded(|| waker.wake()),
                 Chore::Forget(waker) => shielded(|| drop(waker)),
                 Chore::Drop(buffer) => shielded(|| drop(buffer)),
+                Chore::Log(log) => shielded(log),
                 Chore::Ring(thread) => self.bells[thread].ring(),
                 Chore::Compute(step) => self.compute(&step),
                 Chore::Copy(copy) => {
@@ -169,10 +173,23 @@ impl LongCopy {
 /// Runs the application's code. Its panic has been reported by the hook, and must not unwind through a
 /// thread that other requests depend on.
 fn shielded(foreign: impl FnOnce()) {
+    let outer = IN_CALLBACK.replace(true);
     if let Err(payload) = catch_unwind(AssertUnwindSafe(foreign)) {
         // Dropping the payload could panic in turn.
         std::mem::forget(payload);
     }
+    IN_CALLBACK.set(outer);
+}
+
+thread_local! {
+    static IN_CALLBACK: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether an engine has called the code that this thread is running. Such code must not wait for the engine: the
+/// thread may be the one that reads its lanes.
+pub(crate) fn is_in_callback() -> bool {
+    // Simulated threads share one set of thread-locals.
+    !cfg!(test) && IN_CALLBACK.get()
 }
 
 /// Aborts the process if it is dropped by a panic that began after it was made.

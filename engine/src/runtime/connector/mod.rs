@@ -125,7 +125,6 @@ impl Connector {
             let reason = format!("its connection cannot be watched: {error}");
             state.endpoint.handle_dial_failed(peer, DialFailure::Exhausted(reason.into()));
         } else {
-            tracing::debug!(peer, "link open");
             reader.add(peer, socket.clone());
             state.open_link(peer, socket.clone(), first_bytes);
             state.endpoint.handle_connected(peer);
