@@ -8,7 +8,7 @@ use std::net::Shutdown;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ringway_protocol::{Failure, Frame, Rank};
+use ringway_protocol::{ENTRY_BYTES, Failure, Frame, Rank, Violation};
 use ringway_transport::Socket;
 
 use super::State;
@@ -22,6 +22,10 @@ const BURST_GAP: Duration = Duration::from_micros(20);
 /// A batch this large gains nothing by waiting.
 const FULL_BATCH_BYTES: usize = 64 << 10;
 
+/// A peer that follows the protocol runs out of things to ask while it does not read. What it can ask until then
+/// grows with its credit and with our requests, and this many answers are allowed on top.
+const SPARE_ANSWERS: u64 = 1 << 16;
+
 /// The sending side of one control lane.
 pub(super) struct Link {
     pub(super) socket: Arc<dyn Socket>,
@@ -32,6 +36,8 @@ pub(super) struct Link {
     /// When the last write ended, and in which burst.
     last_write: Option<(Instant, u64)>,
     hang_up: bool,
+    /// Frames in `back` that the peer has called for while its socket was full.
+    unread_answers: u64,
     losses: LossWatch,
     /// What went wrong, if we ended the lane ourselves.
     pub(super) trouble: Option<String>,
@@ -51,6 +57,8 @@ enum Schedule {
 pub(super) enum Urgency {
     Now,
     Burst,
+    /// At once too, but it is the peer that has called for them.
+    Answer,
 }
 
 /// A write that its thread is to perform.
@@ -78,6 +86,7 @@ impl State {
             schedule: Schedule::Due,
             last_write: None,
             hang_up: false,
+            unread_answers: 0,
             losses: LossWatch::default(),
             trouble: None,
         };
@@ -91,6 +100,14 @@ impl State {
         link.back.push(frame, send);
         let may_wait = urgency == Urgency::Burst && link.back.len_bytes() < FULL_BATCH_BYTES;
         match (link.schedule, link.last_write) {
+            (Schedule::Blocked, _) if urgency == Urgency::Answer || matches!(frame, Frame::Grant { .. }) => {
+                link.unread_answers += 1;
+                let owed = self.memory_budget_bytes / ENTRY_BYTES + 4 * self.requests.capacity() as u64;
+                if link.unread_answers > owed + SPARE_ANSWERS {
+                    self.sever(peer, Violation("it kept asking without reading the answers").to_string());
+                }
+                return;
+            }
             (Schedule::Due | Schedule::Blocked, _) => return,
             (Schedule::Deferred, _) if may_wait => return,
             (Schedule::Idle, Some((written_at, burst))) if may_wait && burst == self.burst => {
@@ -155,6 +172,7 @@ impl State {
             let Some(mut batch) = link.front.take_if(|_| link.trouble.is_none()) else { continue };
             if batch.len_bytes() == 0 {
                 std::mem::swap(&mut batch, &mut link.back);
+                link.unread_answers = 0;
             }
             if link.back.len_bytes() == 0 {
                 link.schedule = Schedule::Idle;

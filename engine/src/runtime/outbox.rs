@@ -104,3 +104,48 @@ impl Batch {
         self.sends.into_iter().map(|send| send.pin)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::runtime::requests::{Requests, Role};
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 48, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn short_writes_keep_the_bytes_and_finish_each_send_with_its_last(
+            lens in vec(prop::option::weighted(0.9, prop_oneof![0..3usize, COPY_BYTES - 1..COPY_BYTES + 9]), 1..500),
+            writes in vec(prop_oneof![0..30usize, 0..2000usize, 0..300_000usize], 0..20),
+        ) {
+            let payloads: Vec<u8> = (0..2000u32).map(|index| (index % 251) as u8).collect();
+            let (mut requests, mut batch) = (Requests::default(), Batch::starting_with(b"hello"));
+            let (mut expected, mut ends) = (b"hello".to_vec(), Vec::new());
+            for (start, len) in lens.into_iter().enumerate() {
+                let memory = Region::reading(&payloads[start..]);
+                let id = requests.insert(Role::Receive, memory);
+                let frame = len.map_or(Frame::Ping, |len| Frame::Data { id, len_bytes: len as u32 });
+                batch.push(&frame, len.map(|_| requests.pin(id)));
+                frame.encode(&mut expected);
+                expected.extend(&payloads[start..][..len.unwrap_or(0)]);
+                ends.extend(len.map(|_| (id, expected.len())));
+            }
+            let (mut wire, mut finished) = (Vec::new(), Vec::new());
+            for room in writes.into_iter().chain([1 << 20; 4]) {
+                let before = wire.len();
+                // SAFETY: the batch and the payloads are alive.
+                batch.regions().into_iter().for_each(|region| unsafe { region.append_to(&mut wire) });
+                wire.truncate(before + room);
+                batch.advance(wire.len() - before, |pin| finished.push(pin.id()));
+                let due = ends.iter().filter(|&&(_, end)| end <= wire.len()).map(|&(id, _)| id);
+                prop_assert!(due.eq(finished.iter().copied()));
+                prop_assert_eq!(batch.len_bytes(), expected.len() - wire.len());
+            }
+            prop_assert!(wire == expected);
+        }
+    }
+}

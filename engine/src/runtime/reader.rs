@@ -8,6 +8,7 @@ use ringway_protocol::{Arrival, Frame, Landing, MAX_FRAME_BYTES, Map, Rank, Viol
 use ringway_transport::{Ready, Region, Socket};
 use smallvec::SmallVec;
 
+use super::link::Urgency;
 use super::requests::Pin;
 use super::{Core, State};
 
@@ -180,7 +181,7 @@ impl Lane {
             };
             state.trace(|trace| trace.frame_heard(peer, &frame));
             let landing = state.endpoint.handle_frame(peer, frame);
-            state.apply_actions();
+            state.apply_actions_with(Urgency::Answer);
             let len_bytes = frame.payload_bytes();
             self.payload = Some(Payload::new(landing?, len_bytes, state));
             if len_bytes > 0 {

@@ -131,6 +131,11 @@ impl Requests {
         self.slots.get(index(id)).is_some_and(|slot| slot.id == id)
     }
 
+    /// No fewer than the most requests that it has held at once.
+    pub(super) fn capacity(&self) -> usize {
+        self.slots.capacity()
+    }
+
     /// The requests that are not done, in no particular order.
     pub(super) fn pending(&self) -> impl Iterator<Item = &Slot> {
         self.slots.iter().take(self.slots.len()).map(|(_, slot)| slot).filter(|slot| !slot.is_done())

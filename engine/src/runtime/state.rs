@@ -33,6 +33,7 @@ pub(crate) struct State {
     pub(super) burst: u64,
     /// A waiting caller may copy a payload that a bulk lane would have sent without a copy.
     pub(super) may_inline: bool,
+    pub(super) memory_budget_bytes: u64,
     pub(super) lease: Lease,
     pub(super) habits: Habits,
     pub(super) mail: Vec<Mailbox>,
@@ -72,6 +73,7 @@ impl State {
             deferred: Vec::new(),
             burst: 0,
             may_inline: tuning.way_policy != WayPolicy::Always,
+            memory_budget_bytes: tuning.limits.memory_budget_bytes,
             lease: Lease::default(),
             habits: Habits::default(),
             mail: (0..tuning.progress_threads).map(|_| Mailbox::default()).collect(),
