@@ -31,6 +31,7 @@ mod log;
 mod placement;
 mod runtime;
 #[cfg(test)]
+#[cfg_attr(feature = "model-check", expect(dead_code, reason = "loom's locks replace the simulator's"))]
 mod simulation;
 mod startup;
 mod stats;

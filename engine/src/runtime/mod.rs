@@ -20,6 +20,8 @@ mod signal;
 mod snapshot;
 mod state;
 mod sync;
+#[cfg(test)]
+mod tests;
 mod wait;
 
 use std::cell::Cell;

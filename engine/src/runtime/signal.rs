@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use ringway_transport::Network;
 
-use super::sync::{AtomicU8, Condvar, Lock, Ordering};
+use super::sync::atomic::{AtomicU8, Ordering};
+use super::sync::{Condvar, Lock};
 
 const AWAKE: u8 = 0;
 const ASLEEP: u8 = 1;

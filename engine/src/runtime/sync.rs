@@ -1,10 +1,17 @@
 //! The synchronisation primitives of the runtime, in one place so that a model checker can replace them.
 
-pub(super) use std::sync::atomic::{AtomicU8, Ordering};
 #[cfg(not(test))]
 pub(super) use std::sync::{Condvar, Mutex, MutexGuard as Guard};
+#[cfg(not(all(test, feature = "model-check")))]
+pub(super) use std::{sync::atomic, thread_local};
 
-#[cfg(test)]
+#[cfg(all(test, feature = "model-check"))]
+pub(super) use loom::{
+    sync::{Condvar, Mutex, MutexGuard as Guard, atomic},
+    thread_local,
+};
+
+#[cfg(all(test, not(feature = "model-check")))]
 pub(super) use crate::simulation::sync::{Condvar, Mutex, MutexGuard as Guard};
 
 /// A mutex for state that a panic leaves unusable.

@@ -18,7 +18,7 @@ const MAX_SKIPPED_SPINS: u32 = 64;
 /// A spinning caller reads the lane that spoke last, and asks about all the others once in so many turns.
 const TURNS_PER_POLL: u32 = 8;
 
-thread_local! {
+super::sync::thread_local! {
     static SIGNAL: Arc<Signal> = Arc::new(Signal::for_thread());
 }
 
