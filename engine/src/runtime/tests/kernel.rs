@@ -205,8 +205,8 @@ impl Socket for Kernel {
         Handle(2)
     }
     unsafe fn send(&self, regions: &[Region], _: bool) -> io::Result<usize> {
-        // SAFETY: the caller vouches for the regions.
         self.change(|devices| {
+            // SAFETY: the caller vouches for the regions.
             regions.iter().for_each(|region| unsafe { region.append_to(&mut devices.outbound) })
         });
         Ok(regions.iter().map(|region| region.len()).sum())

@@ -234,6 +234,9 @@ fn the_rest_of_a_burst_leaves_while_another_caller_sleeps() {
 fn an_order_wakes_the_progress_thread_and_a_stale_interrupt_lets_it_sleep() {
     explore(3, || {
         let rig = Rig::new();
+        // With a link left, its reset would wake the thread too.
+        rig.core.with(|state| state.endpoint.handle_broken(PEER, "reset"));
+        rig.core.read_ready();
         rig.core.network.poller().interrupt();
         rig.with_progress(|| {
             let stopper = rig.clone();
