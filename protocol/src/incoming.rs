@@ -1,7 +1,7 @@
 //! The matched receives from one peer whose payloads are still to come.
 
 use crate::action::Actions;
-
+use crate::coverage::Coverage;
 use crate::{Action, Arrival, Chunk, Failure, Frame, Map, RequestId, Violation};
 
 /// Transfers are named by the sender's request.
@@ -14,16 +14,22 @@ struct Transfer {
     receive: RequestId,
     arrival: Arrival,
     cleared_bytes: u64,
-    /// The sum of the chunks whose headers have come.
-    begun_bytes: u64,
+    /// The chunks whose headers have come.
+    begun: Coverage,
     received_bytes: u64,
     lent: bool,
 }
 
 impl Incoming {
     pub(crate) fn start(&mut self, id: RequestId, receive: RequestId, arrival: Arrival) {
-        let transfer =
-            Transfer { receive, arrival, cleared_bytes: 0, begun_bytes: 0, received_bytes: 0, lent: false };
+        let transfer = Transfer {
+            receive,
+            arrival,
+            cleared_bytes: 0,
+            begun: Coverage::default(),
+            received_bytes: 0,
+            lent: false,
+        };
         self.transfers.insert(id, transfer);
     }
 
@@ -46,22 +52,21 @@ impl Incoming {
         let whole = |transfer: &Transfer| {
             transfer.arrival.envelope.len_bytes == len_bytes
                 && transfer.cleared_bytes == len_bytes
-                && transfer.begun_bytes == 0
+                && transfer.begun.is_empty()
         };
         self.take_if(id, whole).ok_or(Violation("it sent a payload that was not cleared"))
     }
 
     /// Checks a chunk's range, and returns the receive that it is for.
     pub(crate) fn handle_chunk_header(&mut self, chunk: &Chunk) -> Result<RequestId, Violation> {
-        let len_bytes = u64::from(chunk.len_bytes);
-        let fits = |transfer: &&mut Transfer| {
-            len_bytes > 0
-                && chunk.offset_bytes.max(transfer.begun_bytes).saturating_add(len_bytes)
-                    <= transfer.cleared_bytes
-        };
-        let transfer = self.transfers.get_mut(&chunk.id).filter(fits);
-        let transfer = transfer.ok_or(Violation("it sent a chunk that was not cleared"))?;
-        transfer.begun_bytes += len_bytes;
+        let end = chunk.offset_bytes.saturating_add(chunk.len_bytes.into());
+        let transfer = self.transfers.get_mut(&chunk.id);
+        let transfer = transfer
+            .filter(|transfer| chunk.len_bytes > 0 && end <= transfer.cleared_bytes)
+            .ok_or(Violation("it sent a chunk that was not cleared"))?;
+        if !transfer.begun.add(chunk.offset_bytes, end) {
+            return Err(Violation("it sent chunks that overlap"));
+        }
         transfer.lent |= chunk.lent;
         Ok(transfer.receive)
     }

@@ -8,6 +8,7 @@
 mod action;
 mod backlog;
 mod chains;
+mod coverage;
 mod credit;
 mod endpoint;
 mod envelope;

@@ -35,7 +35,10 @@ fn on_every_backend(body: impl Fn(&mut dyn Backend, &Pool)) {
             }
             Err(error) => {
                 assert!(std::env::var_os("CI").is_none_or(|ci| ci != "true"), "CI needs io_uring: {error}");
-                return writeln!(std::io::stderr(), "SKIPPED the rings: {error}").unwrap();
+                // `eprintln!` would be captured, and a skip must be seen.
+                return std::io::stderr()
+                    .write_all(format!("SKIPPED the rings: {error}\n").as_bytes())
+                    .unwrap();
             }
         }
     }
