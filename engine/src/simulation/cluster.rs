@@ -101,6 +101,10 @@ impl Cluster {
         ranks.into_iter().map(Joiner::join).collect()
     }
 
+    pub(super) fn tally(&self) -> Tally {
+        self.world.tally()
+    }
+
     pub(super) fn fork_rng(&self) -> Rng {
         self.rng.borrow_mut().fork()
     }

@@ -16,6 +16,7 @@ mod setup;
 pub(crate) mod sync;
 pub(crate) mod threads;
 mod traffic;
+mod transfers;
 
 use std::cell::Cell;
 use std::io::Write;
