@@ -42,7 +42,7 @@ fn timer(socket: &Socket, option: libc::c_int) -> Option<Duration> {
 fn check_connections(job: Job, check: impl Fn(&Socket)) {
     job.run_processes(|rank| {
         let engine = Engine::start(Config::from_env().unwrap()).unwrap();
-        let (large, peer) = (vec![7u8; 1 << 20], 1 - rank);
+        let (large, peer) = (vec![7u8; 4 << 20], 1 - rank);
         engine.world().sendrecv(peer, 0, &large, peer, 0, &mut large.clone()).unwrap();
         let sockets = connections();
         assert!(sockets.len() >= 3, "expected a control lane and a bulk lane each way, found {sockets:?}");

@@ -120,7 +120,7 @@ fn every_backend_moves_chunks_intact_in_the_best_way_that_it_has() {
                 _ => &[Way::Lent],
             };
             assert!(ways.iter().all(|way| expected.contains(&way.unwrap())), "{policy:?}: {ways:?}");
-            assert_eq!(ways.len(), CHUNKS.into());
+            assert_eq!(ways.len(), usize::from(CHUNKS));
         }
     });
 }
