@@ -41,6 +41,9 @@ pub(super) enum Channel {
 /// The result of a thread.
 pub(super) struct Joiner<T>(Rc<Cell<Option<T>>>);
 
+/// After a failure it is leaked, since unwinding it would run a broken engine.
+type Body = ManuallyDrop<Coroutine<(), (), ()>>;
+
 struct Scheduler {
     world: World,
     start: Instant,
@@ -55,8 +58,8 @@ struct Scheduler {
 struct Thread {
     name: &'static str,
     host: Option<usize>,
-    /// Away while it runs. After a failure it is leaked, since unwinding it would run a broken engine.
-    coroutine: Option<ManuallyDrop<Coroutine<(), (), ()>>>,
+    /// Away while it runs.
+    coroutine: Option<Body>,
     yielder: *const Yielder<(), ()>,
     parked: Option<(Channel, Option<Instant>)>,
     frozen_until: Option<Instant>,
@@ -231,7 +234,7 @@ impl Scheduler {
 
     fn preempts(&mut self) -> bool {
         // Even with no preemption, a thread that spins must not keep the others out for ever.
-        if self.count_moment() % 256 != 0 && !chance(&mut self.rng, self.preempt_percent) {
+        if !self.count_moment().is_multiple_of(256) && !chance(&mut self.rng, self.preempt_percent) {
             return false;
         }
         if chance(&mut self.rng, self.dawdle_percent) {
@@ -242,7 +245,7 @@ impl Scheduler {
     }
 
     /// Lets time pass until some thread can run, and picks one.
-    fn choose(&mut self) -> Option<(usize, Option<usize>, ManuallyDrop<Coroutine<(), (), ()>>)> {
+    fn choose(&mut self) -> Option<(usize, Option<usize>, Body)> {
         self.count_moment();
         let mut now = self.world.now() + Duration::from_nanos(self.rng.u64(..1000));
         while !self.threads.is_empty() {

@@ -46,6 +46,8 @@ fn send(mut caller: Caller, cluster: &Rc<Cluster>, mut rng: Rng) {
     for tag in 0..MESSAGES {
         let letter = Letter { dest: 1, tag, len_bytes: rng.usize(70_001..LONGEST_BYTES), synchronous: false };
         let lent_bytes = cluster.tally().lent_bytes;
+        // The last message is the one that the sender closes behind.
+        cluster.tempt_fate(if tag == MESSAGES - 1 { 100 } else { 0 });
         let mut live = Some(caller.start_send(0, letter));
         // A caller that waited would send the payload itself, on the control lane.
         for _ in 0..100 {
@@ -57,7 +59,7 @@ fn send(mut caller: Caller, cluster: &Rc<Cluster>, mut rng: Rng) {
         }
         threads::freeze(1, cluster.setup.weather.latency * 40);
         threads::sleep(cluster.setup.weather.latency * rng.u32(..3));
-        cluster.tempt_fate(60);
+        cluster.tempt_fate(30);
         live.and_then(|live| caller.wait(live, Patience::Endless));
     }
 }
