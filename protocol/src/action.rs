@@ -93,6 +93,11 @@ impl Actions {
     }
 
     #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    #[inline]
     pub(crate) fn pop(&mut self) -> Option<Action> {
         self.0.pop_front()
     }

@@ -1,5 +1,7 @@
 //! What a message says about itself, and what a receive asks for.
 
+use std::hash::{Hash, Hasher};
+
 use crate::Rank;
 
 /// Names a request to the endpoint. A send's id also names its message on the wire.
@@ -55,6 +57,7 @@ impl Context {
     }
 
     /// The class of this context's messages.
+    #[inline]
     pub fn class(self) -> Class {
         if self.0 & 1 == 0 { Class::User } else { Class::Collective }
     }
@@ -92,12 +95,23 @@ pub struct Subject {
 }
 
 /// The messages that a receive or a probe accepts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Pattern {
     /// The sender, or any.
     pub source: Option<Rank>,
     /// The context and tag.
     pub subject: Subject,
+}
+
+/// Two words to hash, where the derived form has five.
+impl Hash for Pattern {
+    #[inline]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        let source =
+            self.source.map_or(0, |rank| u64::from(rank) + 1) << 1 | u64::from(self.subject.tag.is_none());
+        hasher.write_u64(self.subject.context.0 ^ source.rotate_left(30));
+        hasher.write_u64(self.subject.tag.unwrap_or(0));
+    }
 }
 
 impl Envelope {
@@ -112,8 +126,8 @@ impl Arrival {
     pub(crate) fn patterns(&self) -> [Pattern; 4] {
         let [tagged, any_tag] = self.envelope.subjects();
         let source = Some(self.source);
-        [(source, tagged), (source, any_tag), (None, tagged), (None, any_tag)]
-            .map(|(source, subject)| Pattern { source, subject })
+        let pattern = |source, subject| Pattern { source, subject };
+        [pattern(source, tagged), pattern(source, any_tag), pattern(None, tagged), pattern(None, any_tag)]
     }
 }
 

@@ -109,6 +109,7 @@ frames! {
 
 impl Frame {
     /// Takes one frame from the front of `input`, or nothing if it ends too soon.
+    #[inline]
     pub fn decode(input: &mut &[u8]) -> Result<Option<Frame>, Violation> {
         let mut rest = *input;
         match Frame::get(&mut rest) {
@@ -122,6 +123,7 @@ impl Frame {
     }
 
     /// How many bytes of payload follow the frame.
+    #[inline]
     pub fn payload_bytes(&self) -> u64 {
         match self {
             Frame::Eager { envelope } => envelope.len_bytes,

@@ -125,6 +125,7 @@ impl State {
     }
 
     /// Makes all deferred frames due, and lets the next send leave at once.
+    #[inline]
     pub(super) fn end_burst(&mut self) {
         self.burst += 1;
         while let Some(peer) = self.deferred.pop() {

@@ -120,7 +120,10 @@ impl Core {
     pub(crate) fn with<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.lock();
         let result = change(&mut state);
-        self.settle(state);
+        state.apply_actions();
+        if !(state.due.is_empty() && state.chores.is_empty()) {
+            self.settle(state);
+        }
         result
     }
 

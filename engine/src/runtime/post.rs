@@ -99,12 +99,14 @@ impl State {
     }
 
     /// Takes the request out of the table if it is done. If not, `waker` is woken when it is.
+    #[inline]
     pub(crate) fn poll(&mut self, id: RequestId, waker: Option<Waker>) -> Option<Ended> {
         self.watch(id, waker)?;
         self.requests.take(id)
     }
 
     /// The request's place in the order of completion. If it has none yet, `waker` is woken when it does.
+    #[inline]
     pub(crate) fn watch(&mut self, id: RequestId, waker: Option<Waker>) -> Option<u64> {
         self.note_interest(id);
         self.requests.watch(id, waker, &mut self.chores)

@@ -163,17 +163,12 @@ impl Lane {
         state.endpoint.handle_heard(peer);
         state.trace(|trace| trace.read_clock());
         state.endpoint.set_attended(state.lease.is_with_caller() && state.may_inline);
-        if let Some(payload) = &mut self.payload {
+        if let Some(mut payload) = self.payload.take() {
             payload.left_bytes -= direct_bytes as u64;
             payload.rest = payload.rest.after(direct_bytes);
+            self.feed(payload, &mut staged, state);
         }
         loop {
-            if let Some(payload) = &mut self.payload {
-                payload.fill(&mut staged);
-            }
-            if let Some(payload) = self.payload.take_if(|payload| payload.left_bytes == 0) {
-                payload.finish(state);
-            }
             let Some(frame) = Frame::decode(&mut staged)? else {
                 self.stub = staged.into();
                 state.note_credit(peer);
@@ -183,12 +178,19 @@ impl Lane {
             let landing = state.endpoint.handle_frame(peer, frame);
             state.apply_actions_with(Urgency::Answer);
             let len_bytes = frame.payload_bytes();
-            self.payload = Some(Payload::new(landing?, len_bytes, state));
+            self.feed(Payload::new(landing?, len_bytes, state), &mut staged, state);
             if len_bytes > 0 {
                 self.staging_bytes =
                     if len_bytes < LONG_PAYLOAD_BYTES { STAGING_BYTES } else { SHORT_STAGING_BYTES };
             }
         }
+    }
+
+    /// Gives a payload its share of the staged bytes, and keeps it if that was not all.
+    #[inline(always)]
+    fn feed(&mut self, mut payload: Payload, staged: &mut &[u8], state: &mut State) {
+        payload.fill(staged);
+        if payload.left_bytes == 0 { payload.finish(state) } else { self.payload = Some(payload) }
     }
 
     fn end(self, peer: Rank, state: &mut State) {
@@ -200,6 +202,7 @@ impl Lane {
 }
 
 impl Payload {
+    #[inline(always)]
     fn new(landing: Landing, len_bytes: u64, state: &mut State) -> Payload {
         let (rest, owner) = match landing {
             Landing::Request(request, arrival) => {
@@ -226,6 +229,7 @@ impl Payload {
         *staged = after;
     }
 
+    #[inline(always)]
     fn finish(self, state: &mut State) {
         match self.owner {
             Owner::Request(pin, arrival) => state.finish_pinned(pin, Ok(arrival)),

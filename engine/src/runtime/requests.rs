@@ -107,6 +107,7 @@ pub(crate) struct Undelivered {
 }
 
 impl Requests {
+    #[inline]
     pub(super) fn insert(&mut self, role: Role, memory: Region) -> RequestId {
         self.posted_count = self.posted_count.wrapping_add(1);
         let index = u32::try_from(self.slots.vacant_key()).expect("fewer than 2^32 requests");
@@ -141,10 +142,12 @@ impl Requests {
         self.slots.iter().take(self.slots.len()).map(|(_, slot)| slot).filter(|slot| !slot.is_done())
     }
 
+    #[inline]
     pub(super) fn slot(&mut self, id: RequestId) -> &mut Slot {
         self.slots.get_mut(index(id)).filter(|slot| slot.id == id).expect("the request is in the table")
     }
 
+    #[inline]
     pub(super) fn pin(&mut self, id: RequestId) -> Pin {
         let slot = self.slot(id);
         assert!(slot.done_number.is_none(), "a request that is done has no memory");
@@ -152,16 +155,19 @@ impl Requests {
         Pin { id, memory: slot.memory }
     }
 
+    #[inline]
     pub(super) fn unpin(&mut self, pin: Pin, chores: &mut Chores) {
         self.slot(pin.id).pins -= 1;
         self.publish_if_done(pin.id, chores);
     }
 
+    #[inline]
     pub(super) fn conclude(&mut self, id: RequestId, outcome: Result<Arrival, Failure>, chores: &mut Chores) {
         assert!(self.slot(id).outcome.replace(outcome).is_none(), "a request ends once");
         self.publish_if_done(id, chores);
     }
 
+    #[inline]
     pub(super) fn conclude_send(&mut self, id: RequestId, outcome: Result<(), Failure>, chores: &mut Chores) {
         let Role::Send(_, sent) = self.slot(id).role else { unreachable!("only sends are sent") };
         self.conclude(id, outcome.map(|()| sent), chores);
@@ -186,6 +192,7 @@ impl Requests {
     }
 
     /// The request's place in the order of completion. If it has none yet, `waker` is woken when it does.
+    #[inline]
     pub(super) fn watch(&mut self, id: RequestId, waker: Option<Waker>, chores: &mut Chores) -> Option<u64> {
         let slot = self.slot(id);
         let unused = match waker {
@@ -214,6 +221,7 @@ impl Requests {
     }
 
     /// Takes a request out of the table if it is done.
+    #[inline]
     pub(super) fn take(&mut self, id: RequestId) -> Option<Ended> {
         self.slot(id).done_number?;
         let Slot { outcome, gain, memory, .. } = self.slots.remove(index(id));

@@ -91,6 +91,18 @@ impl State {
     #[inline]
     pub(super) fn apply_actions_with(&mut self, urgency: Urgency) {
         self.note_matching();
+        // Most calls find nothing, and this much is inlined.
+        let requests = &self.requests;
+        if self.endpoint.has_actions()
+            || !requests.done_for_collectives.is_empty()
+            || !requests.unwanted.is_empty()
+        {
+            self.drain_actions(urgency);
+        }
+    }
+
+    #[inline(never)]
+    fn drain_actions(&mut self, urgency: Urgency) {
         loop {
             if let Some(action) = self.endpoint.poll_action() {
                 self.apply(action, urgency);
@@ -105,6 +117,7 @@ impl State {
     }
 
     /// Gives a request its outcome and its last use of memory together.
+    #[inline]
     pub(super) fn finish_pinned(&mut self, pin: Pin, outcome: Result<Arrival, Failure>) {
         self.requests.conclude(pin.id(), outcome, &mut self.chores);
         self.requests.unpin(pin, &mut self.chores);

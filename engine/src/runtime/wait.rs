@@ -66,12 +66,18 @@ enum Part {
 
 impl Core {
     /// Waits for a request, and takes it out of the table.
+    #[inline]
     pub(crate) fn wait(&self, id: RequestId, deadline: Option<Instant>) -> Option<Ended> {
         let early = self.with(|state| {
             state.end_burst();
             state.poll(id, None)
         });
-        early.or_else(|| self.block_on(deadline, |waker| self.with(|state| state.poll(id, waker.cloned()))))
+        early.or_else(|| self.block_on_request(id, deadline))
+    }
+
+    #[inline(never)]
+    fn block_on_request(&self, id: RequestId, deadline: Option<Instant>) -> Option<Ended> {
+        self.block_on(deadline, |waker| self.with(|state| state.poll(id, waker.cloned())))
     }
 
     /// Waits until `check` gives something or the deadline passes. When `check` is given a waker and has

@@ -130,6 +130,12 @@ impl Endpoint {
         self.rank
     }
 
+    /// Whether `poll_action` has anything.
+    #[inline]
+    pub fn has_actions(&self) -> bool {
+        !self.actions.is_empty()
+    }
+
     /// The next thing for the engine to do.
     #[inline]
     pub fn poll_action(&mut self) -> Option<Action> {
