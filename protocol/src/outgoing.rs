@@ -96,6 +96,21 @@ impl Outgoing {
         Ok(())
     }
 
+    /// Moves the transfers that wait for a bulk lane to the control lane, and returns whether all could be.
+    pub(crate) fn send_inline(&mut self, actions: &mut Actions) -> bool {
+        self.turns.retain(|&id| {
+            let transfer = &self.transfers[&id];
+            let whole = transfer.dispatched_bytes == 0 && transfer.cleared_bytes == transfer.len_bytes;
+            let Some(len_bytes) = u32::try_from(transfer.len_bytes).ok().filter(|_| whole) else {
+                return true;
+            };
+            self.transfers.remove(&id);
+            actions.push(Action::TransmitLast(self.peer, Frame::Data { id, len_bytes }, id));
+            false
+        });
+        self.turns.is_empty()
+    }
+
     pub(crate) fn poll_chunk(&mut self, max_bytes: u32, lend: impl FnOnce(&Chunk) -> bool) -> Option<Chunk> {
         let id = self.turns.pop_front()?;
         let transfer = self.transfers.get_mut(&id).expect("a transfer with a turn has not ended");

@@ -77,3 +77,22 @@ fn a_hundred_peers_against_64_descriptors_get_an_error_that_names_the_limit_and_
         assert!(refusals > 0);
     });
 }
+
+#[test]
+fn large_messages_cross_an_open_link_when_no_descriptor_is_left() {
+    Job::new(2).limit(Resource::Nofile, 64).run(|world| {
+        let (rank, peer) = (world.rank(), 1 - world.rank());
+        let take_one = || std::fs::File::open("/dev/null").ok().filter(|_| rank == 0);
+        // Lets a dial that crossed at start-up end first, so that its descriptor is taken too.
+        world.barrier().unwrap();
+        let taken: Vec<_> = std::iter::from_fn(take_one).collect();
+        world.barrier().unwrap();
+        for round in 0..2u8 {
+            let mut received = vec![0u8; 8 << 20];
+            world.sendrecv(peer, 0, &vec![round + 1; 8 << 20], peer, 0, &mut received).unwrap();
+            assert!(received == vec![round + 1; 8 << 20]);
+        }
+        world.barrier().unwrap();
+        drop(taken);
+    });
+}

@@ -44,6 +44,17 @@ impl Lanes {
         self.mark_hungry(peer);
     }
 
+    /// If the peer has no lane at all, sends what is waiting over the control lane. The next transfer dials again.
+    pub(super) fn do_without(&mut self, peer: Rank, reason: &str, core: &Core) {
+        let Some(lanes) = self.peers.get_mut(&peer).filter(|lanes| lanes.senders.is_empty()) else { return };
+        lanes.dialled = false;
+        core.with(|state| {
+            if !state.endpoint.handle_no_bulk_lane(peer) {
+                state.handle_lane_trouble(peer, format!("no bulk connection could be made: {reason}"));
+            }
+        });
+    }
+
     pub(super) fn adopt_sender(&mut self, peer: Rank, socket: Arc<dyn Socket>, way: Way, core: &Core) {
         if let Some(limit) = core.tuning.peer_timeout {
             // A living peer always reads its bulk lanes, so this only ends one that the network has lost.

@@ -13,6 +13,8 @@ pub(super) const FIRST_THREAD: usize = 0;
 pub(super) enum Order {
     DialControl(Rank),
     DialBulk(Rank),
+    /// The last bulk dial to this peer has failed for lack of this resource.
+    DoWithout(Rank, Arc<str>),
     /// The endpoint has chunks for this peer.
     Stream(Rank),
     AdoptSender {

@@ -64,6 +64,8 @@ impl Network for SystemNetwork {
     }
 
     fn connect(&self, route: &Route) -> io::Result<Arc<dyn Socket>> {
+        // A dial must not use up the reserve.
+        self.check_room()?;
         let domain = Domain::for_address(route.remote);
         let socket = Unshared::open(|| socket2::Socket::new(domain, Type::STREAM.nonblocking(), None))?;
         self.host.options.apply(&socket)?;

@@ -148,7 +148,12 @@ impl Connector {
                 count_refusal(&error, core);
                 return self.forget(key);
             }
-            _ => return self.forget(key),
+            _ => {
+                self.forget(key);
+                // If this caller was answered with the reserve descriptor, take that back before the program does.
+                let _ = core.network.check_room();
+                return false;
+            }
         };
         let greeting = &mut self.greetings[key];
         greeting.reply(&reply, if matches!(next, Stage::Proof(_)) { PROOF_BYTES } else { 0 });
@@ -180,13 +185,12 @@ impl Connector {
             Admission::Accept if core.network.check_room().is_err() => {
                 let reason = descriptor_shortage(core);
                 tracing::warn!(peer, "{reason}");
-                self.drop_dials(peer, Some(purpose), backend);
-                core.with(|state| match purpose {
-                    Purpose::Control => {
+                if purpose == Purpose::Control {
+                    self.drop_dials(peer, Some(purpose), backend);
+                    core.with(|state| {
                         state.endpoint.handle_dial_failed(peer, DialFailure::Exhausted(reason.into()))
-                    }
-                    _ => state.handle_lane_trouble(peer, reason),
-                });
+                    });
+                }
                 Some(Verdict::Crowded)
             }
             Admission::Accept if purpose == Purpose::Bulk => Some(Verdict::Accepted),

@@ -233,9 +233,14 @@ impl Connector {
 
     fn fail_dial(&mut self, key: usize, failure: DialFailure, core: &Core, backend: &mut dyn Backend) {
         let Dial { peer, purpose, .. } = self.end_dial(key, backend);
+        let others_remain = self.dials.iter().any(|(_, dial)| dial.peer == peer && dial.purpose == purpose);
         core.with(|state| match (purpose, failure) {
             (Purpose::Control, failure) => state.endpoint.handle_dial_failed(peer, failure),
-            (_, DialFailure::Refused(reason) | DialFailure::Exhausted(reason)) => {
+            (_, DialFailure::Exhausted(_)) if others_remain => {}
+            (_, DialFailure::Exhausted(reason)) => {
+                state.order(state.thread_of(peer), Order::DoWithout(peer, reason))
+            }
+            (_, DialFailure::Refused(reason)) => {
                 state.handle_lane_trouble(peer, format!("no bulk connection could be made: {reason}"));
             }
         });
