@@ -77,6 +77,19 @@ fn every_test_that_the_guarantees_name_exists() {
     let list = String::from_utf8(list.stdout).unwrap();
     let rows = include_str!("../../docs/guarantees.md").lines().filter_map(|line| line.strip_prefix("| `"));
     let names: Vec<_> = rows.filter_map(|row| Some(row.split_once("` |")?.0)).collect();
-    let missing: Vec<_> = names.iter().filter(|name| !list.contains(&format!("::{name}: test"))).collect();
+    // Some are unit tests of the libraries, which this binary does not list.
+    let is_unit_test = |name| {
+        let search = ["-rqF", &format!("fn {name}("), "engine/src", "protocol/src"];
+        std::process::Command::new("grep")
+            .args(search)
+            .current_dir(env!("CARGO_MANIFEST_DIR"))
+            .status()
+            .unwrap()
+            .success()
+    };
+    let missing: Vec<_> = names
+        .iter()
+        .filter(|&&name| !list.contains(&format!("::{name}: test")) && !is_unit_test(name))
+        .collect();
     assert!(names.len() >= 7 && missing.is_empty(), "{missing:?}");
 }
