@@ -22,14 +22,7 @@ use clap::Parser;
 #[doc(hidden)]
 pub fn main(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
     let code = match Command::try_parse_from(args) {
-        Ok(command) => command.execute().unwrap_or_else(|error| {
-            // A reader such as `head` has seen enough, which is no news to the user.
-            if error.downcast_ref::<io::Error>().is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe)
-            {
-                let _ = writeln!(io::stderr(), "ringway: {error:#}");
-            }
-            1
-        }),
+        Ok(command) => command.execute().unwrap_or_else(complain),
         Err(usage) => {
             let _ = usage.print();
             if usage.use_stderr() { 2 } else { 0 }
@@ -63,4 +56,13 @@ impl Command {
             Self::Trace(args) => trace::main(args),
         }
     }
+}
+
+/// Prints an error, and gives the exit status for it.
+fn complain(error: anyhow::Error) -> u8 {
+    // A reader such as `head` has seen enough, which is no news to the user.
+    if error.downcast_ref::<io::Error>().is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe) {
+        let _ = writeln!(io::stderr(), "ringway: {error:#}");
+    }
+    1
 }

@@ -12,6 +12,7 @@ mod trial;
 mod workloads;
 
 use std::ffi::OsStr;
+
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::{env, fs};
@@ -82,7 +83,10 @@ pub(crate) fn main(args: Args) -> Result<u8> {
         "--ranks {ranks}: the launcher started {} ranks",
         world.size()
     );
-    measure(&engine, &plan, &args).with_context(|| format!("rank {}", world.rank()))?;
+    if let Err(error) = measure(&engine, &plan, &args) {
+        // Say it before closing: that fails the other ranks, and the launcher then ends this one.
+        return Ok(crate::complain(error.context(format!("rank {}", world.rank()))));
+    }
     engine.close()?;
     Ok(0)
 }
