@@ -69,8 +69,14 @@ fn no_sender_starves_another() {
                 world.recv::<u8>(rank, 1, &mut []).unwrap();
             }
             let mut buffer = vec![0u8; len];
-            let sources: Vec<_> =
-                (0..4 * count).map(|_| world.recv(Source::Any, 0, &mut buffer).unwrap().source).collect();
+            let take = |index| {
+                // Shares mean something only while the receiver is the bottleneck, and not the senders' turn on a CPU.
+                if index < 2 * count {
+                    std::thread::sleep(Duration::from_micros(500));
+                }
+                world.recv(Source::Any, 0, &mut buffer).unwrap().source
+            };
+            let sources: Vec<_> = (0..4 * count).map(take).collect();
             let share = |rank| sources[..2 * count].iter().filter(|&&source| source == rank).count();
             let shares = [1, 2, 3, 4].map(share);
             assert!(shares.iter().all(|&share| share >= count / 10), "the first half went {shares:?}");
