@@ -33,6 +33,10 @@ pub fn main(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
     code
 }
 
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct ReadmeExample;
+
 /// Launch, benchmark and diagnose Ringway jobs
 #[derive(Parser)]
 #[command(name = "ringway", bin_name = "ringway", version)]

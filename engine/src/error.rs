@@ -95,7 +95,7 @@ pub enum Error {
         /// How many there were.
         count: u64,
         /// The first hundred.
-        messages: Vec<Undelivered>,
+        messages: Vec<UndeliveredMessage>,
     },
 
     /// The operating system refused something that the engine needs.
@@ -112,7 +112,7 @@ pub enum Error {
 /// A message that did not reach its receiver.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Undelivered {
+pub struct UndeliveredMessage {
     /// The receiver's rank in the whole job.
     pub dest: usize,
     /// The message's tag.
@@ -129,12 +129,12 @@ impl Error {
     }
 }
 
-struct Examples<'a>(&'a [Undelivered]);
+struct Examples<'a>(&'a [UndeliveredMessage]);
 
 impl fmt::Display for Examples<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SHOWN: usize = 3;
-        for (index, Undelivered { dest, tag, bytes, error }) in self.0.iter().take(SHOWN).enumerate() {
+        for (index, UndeliveredMessage { dest, tag, bytes, error }) in self.0.iter().take(SHOWN).enumerate() {
             let separator = if index == 0 { "" } else { "; " };
             write!(f, "{separator}{bytes} bytes with tag {tag} to rank {dest} ({error})")?;
         }

@@ -22,6 +22,12 @@
 //!
 //! A [`Request`] owns its buffer while it is in flight, and gives it back however it ends. Borrowed slices
 //! work in the blocking calls and in a [`Comm::scope`].
+//!
+//! # Compatibility
+//!
+//! What these pages show keeps working in later releases. Hidden items serve the `ringway` command and the C and
+//! Python bindings, which are built against one exact version, and may change with any release. So may the
+//! crates `ringway-protocol` and `ringway-transport`, and the wording of messages and reports.
 
 mod api;
 mod config;
@@ -42,8 +48,11 @@ pub use api::{
     RecvBuffer, Request, Scope, SendBuffer, Source, Split, Status, Tag, wait_all, wait_any, wait_any_timeout,
 };
 pub use config::{Backend, Config, ConfigError, Origin, Setting, ZeroCopy};
+#[doc(hidden)]
 pub use diagnosis::{Diagnosis, Finding, Problem, Reading};
-pub use error::{Error, Result, Undelivered};
+pub use error::{Error, Result, UndeliveredMessage};
+// These two are defined in an internal crate, but are as stable as the rest, with their methods and traits.
+#[doc(inline)]
 pub use ringway_protocol::collective::{ElementType, Op};
 pub use startup::StartupError;
 pub use stats::{PeerState, PeerStats, PendingRequest, RequestKind, Stats, UnexpectedMessages, WaitingFor};

@@ -67,7 +67,7 @@ fn exception<'py>(py: Python<'py>, error: &Error) -> PyResult<Bound<'py, PyAny>>
         Error::Closed => "Closed",
         Error::Forked => "Forked",
         Error::Undelivered { count, messages, .. } => {
-            let describe = |lost: &ringway::Undelivered| {
+            let describe = |lost: &ringway::UndeliveredMessage| {
                 class(py, "UndeliveredMessage")?.call1((
                     lost.dest,
                     lost.tag,

@@ -15,8 +15,8 @@ use ringway_transport::Region;
 /// A value may be dropped on a progress thread, if its request was dropped first.
 ///
 /// # Safety
-/// The bytes that [`memory`](Self::memory) names must be initialised. They must stay readable at that
-/// address, even if the value is moved or leaked, until it is dropped or used through `&mut`.
+/// The bytes that [`memory`](Self::memory) names must be initialised. They must stay readable and
+/// unchanged at that address, even if the value is moved or leaked, until it is dropped or used through `&mut`.
 pub unsafe trait SendBuffer: Send + 'static {
     /// The bytes to send.
     fn memory(&self) -> *const [u8];

@@ -12,7 +12,7 @@ use super::launch::{Launched, launch};
 use crate::config::Settings;
 use crate::runtime::is_in_callback;
 use crate::startup::{self, Job};
-use crate::{Comm, Config, Error, Result, Stats, Undelivered, log};
+use crate::{Comm, Config, Error, Result, Stats, UndeliveredMessage, log};
 
 /// One rank of a job: its progress threads and its connections.
 ///
@@ -109,9 +109,7 @@ impl Engine {
 
     /// Leaves the job at once, as a rank that has failed: its requests fail, and its peers see it as lost.
     pub fn abort(self) {
-        if let Ok(core) = self.world.group.core() {
-            core.with(|state| state.endpoint.abort());
-        }
+        self.fail_everything();
         // A rank that has failed knows that not everything was delivered.
         let _ = self.close();
     }
@@ -144,6 +142,12 @@ impl Engine {
         Ok(())
     }
 
+    fn fail_everything(&self) {
+        if let Ok(core) = self.world.group.core() {
+            core.with(|state| state.endpoint.abort());
+        }
+    }
+
     fn shut_down(&mut self, deadline: Option<Instant>) -> Result<()> {
         let Some(mut launched) = self.launched.take() else { return Ok(()) };
         if let Err(forked) = self.world.group.core() {
@@ -168,7 +172,7 @@ impl Engine {
         if undelivered.count == 0 {
             return Ok(());
         }
-        let messages = undelivered.listed.into_iter().map(|(dest, envelope, failure)| Undelivered {
+        let messages = undelivered.listed.into_iter().map(|(dest, envelope, failure)| UndeliveredMessage {
             dest: dest as usize,
             tag: envelope.tag,
             bytes: envelope.len_bytes,
@@ -181,8 +185,8 @@ impl Engine {
 impl Drop for Engine {
     fn drop(&mut self) {
         // A rank that panics has not finished its work, and must not look as if it had.
-        if let (true, Ok(core)) = (std::thread::panicking(), self.world.group.core()) {
-            core.with(|state| state.endpoint.abort());
+        if std::thread::panicking() {
+            self.fail_everything();
         }
         if let Err(error @ Error::Undelivered { .. }) = self.shut_down(None) {
             tracing::warn!("{error}");

@@ -69,6 +69,7 @@ pub enum Origin {
     /// Nothing set it.
     Default,
     /// A configuration file.
+    #[non_exhaustive]
     File {
         /// The file, as it was named.
         path: PathBuf,

@@ -13,6 +13,8 @@ use crate::config::{Config, ConfigError, Gathered, Origin, Setting, Settings, fo
 ///
 /// Making one contacts no other process, and cannot fail: whatever is wrong is among its problems.
 ///
+/// It is public only for that command. Other programs read `ringway doctor --json`.
+///
 /// ```
 /// let diagnosis = ringway::Diagnosis::of(&ringway::Config::default().bulk_lanes(0));
 /// assert!(!diagnosis.can_start());

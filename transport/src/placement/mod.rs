@@ -10,7 +10,7 @@ use std::io;
 pub use cpus::{CpuList, Machine};
 pub use spread::Share;
 #[cfg(feature = "hwloc")]
-pub use topology::{Locality, Topology, TopologyError};
+pub use topology::Topology;
 
 /// Where one thread runs. The default leaves it to the scheduler.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -41,7 +41,7 @@ impl Seat {
     }
 
     /// Prefers the seat's node for the untouched pages of a mapping. `ptr` is page-aligned.
-    pub fn bind_memory(&self, ptr: *mut u8, len: usize) {
+    pub(crate) fn bind_memory(&self, ptr: *mut u8, len: usize) {
         let address = ptr.addr();
         self.prefer_node(|mask, bits| {
             // SAFETY: `mask` points to `bits` readable bits. The kernel checks the range, and a memory
