@@ -4,7 +4,9 @@ mod cores;
 mod environment;
 mod error;
 mod file;
+mod given;
 mod names;
+mod resolved;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -12,20 +14,19 @@ mod units;
 mod values;
 
 use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fmt;
-use std::path::{Path, PathBuf};
-
-use ringway_transport::WayPolicy;
-use ringway_transport::tcp::{self, RtoMin, TcpOptions};
+use std::path::Path;
 
 #[cfg(feature = "hwloc")]
 pub(crate) use cores::Part;
 pub(crate) use cores::{Cores, Place};
 pub use error::ConfigError;
 use error::Quoted;
-pub(crate) use table::Settings;
+use given::Given;
+pub use given::Origin;
 use table::{Entry, TABLE};
+pub(crate) use table::{MAX_RANKS, Settings};
 pub(crate) use units::{format_duration, format_size};
 pub use values::{Backend, ZeroCopy};
 
@@ -60,26 +61,6 @@ pub struct Setting {
     pub value: String,
     /// Where the value came from.
     pub origin: Origin,
-}
-
-/// Where a setting's value came from.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Origin {
-    /// Nothing set it.
-    Default,
-    /// A configuration file.
-    #[non_exhaustive]
-    File {
-        /// The file, as it was named.
-        path: PathBuf,
-        /// The line, counted from 1.
-        line: usize,
-    },
-    /// The environment variable of this name.
-    Variable(String),
-    /// The program, through [`Config`].
-    Code,
 }
 
 impl Config {
@@ -163,83 +144,6 @@ impl fmt::Debug for Config {
     }
 }
 
-impl fmt::Display for Origin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Default => f.write_str("default"),
-            Self::File { path, line } => write!(f, "{}, line {line}", Quoted::whole(&path.to_string_lossy())),
-            Self::Variable(name) => f.write_str(&Quoted::whole(name)),
-            Self::Code => f.write_str("the program"),
-        }
-    }
-}
-
-impl Settings {
-    pub(crate) fn tcp(&self) -> TcpOptions {
-        TcpOptions {
-            nagle: self.nagle,
-            send_buffer: self.send_buffer,
-            receive_buffer: self.receive_buffer,
-            congestion: self.congestion.clone(),
-            rto_min: self.rto_min,
-        }
-    }
-
-    pub(crate) fn way_policy(&self) -> WayPolicy {
-        match self.zero_copy {
-            ZeroCopy::Auto => WayPolicy::Auto,
-            ZeroCopy::Always => WayPolicy::Always,
-            ZeroCopy::Never => WayPolicy::Never,
-        }
-    }
-
-    /// An error that names a setting, its value and its origin, for a value that proves unusable.
-    pub(crate) fn refuse(&self, name: &str, reason: impl fmt::Display) -> ConfigError {
-        let entry = names::find(name).expect("the caller names a setting of the table");
-        ConfigError::bad_value(entry, &self.config.given(entry), reason)
-    }
-
-    fn check_ranks(&self) -> Result<(), ConfigError> {
-        let pairs = [
-            ("rank", self.rank, "size", self.size),
-            ("local_rank", self.local_rank, "local_size", self.local_size),
-        ];
-        for (name, rank, size_name, size) in pairs {
-            if let (Some(rank), Some(size)) = (rank, size)
-                && rank >= size
-            {
-                let last = size - 1;
-                return Err(
-                    self.refuse(name, format!("{size_name} is {size}, so it must be from 0 to {last}"))
-                );
-            }
-        }
-        Ok(())
-    }
-
-    /// A failure to make the socket that asks is left for the real sockets to report.
-    fn check_tcp(&self) -> Result<(), ConfigError> {
-        if let Some(name) = &self.congestion
-            && let Ok(false) = tcp::may_use_congestion(name)
-        {
-            let usable = tcp::usable_congestion_controls().join(", ");
-            let reason = format!(
-                "this process may only use {usable}; an administrator can load others and add them to \
-                 the sysctl net.ipv4.tcp_allowed_congestion_control"
-            );
-            return Err(self.refuse("congestion", reason));
-        }
-        if let RtoMin::Fixed(floor) = self.rto_min
-            && let Ok(Some(lowest)) = tcp::lowest_rto_min()
-            && floor < lowest
-        {
-            let lowest = format_duration(lowest);
-            return Err(self.refuse("rto_min", format!("this kernel allows from {lowest} to 200ms")));
-        }
-        Ok(())
-    }
-}
-
 /// What a file and the variables hold, read to the end past any errors.
 #[derive(Default)]
 pub(crate) struct Gathered {
@@ -256,34 +160,5 @@ impl Gathered {
             tracing::info!(variable, "ignoring a variable that is not a setting");
         }
         self.errors.into_iter().next().map_or(Ok(self.config), Err)
-    }
-}
-
-/// A value before it is parsed. It may be the secret, so it has no `Debug`.
-#[derive(Clone)]
-struct Given {
-    text: OsString,
-    origin: Origin,
-}
-
-impl Given {
-    const MAX_BYTES: usize = 16 << 10;
-
-    fn parse<T>(&self, entry: &Entry, parser: fn(&str) -> values::Parsed<T>) -> Result<T, ConfigError> {
-        let parsed = match self.text.to_str().map(str::trim) {
-            None => Err("it is not UTF-8 text".to_owned()),
-            Some(text) if text.len() > Self::MAX_BYTES => {
-                Err(format!("a value may be {} long at most", format_size(Self::MAX_BYTES as u64)))
-            }
-            Some(text) => parser(text),
-        };
-        parsed.map_err(|reason| ConfigError::bad_value(entry, self, reason))
-    }
-
-    /// The only way from a value to anything that is displayed.
-    fn shown(&self, entry: &Entry) -> String {
-        let hidden = entry.name == "secret" && self.origin != Origin::Default;
-        let text = if hidden { OsStr::new("(hidden)") } else { &self.text };
-        text.to_string_lossy().trim().to_owned()
     }
 }

@@ -71,7 +71,8 @@ macro_rules! settings {
     };
 }
 
-const MAX_RANKS: usize = 1 << 24;
+/// The most ranks that a job may have. It bounds what start-up allocates.
+pub(crate) const MAX_RANKS: usize = 1 << 24;
 
 settings! {
     /// This process's number in the job, from 0. `auto` takes it from the launcher.

@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use ringway_transport::TcpOptions;
 
 use super::cores::Part;
 use super::*;

@@ -9,10 +9,7 @@ use ringway_protocol::Rank;
 
 use super::StartupError;
 use super::rendezvous::Root;
-use crate::config::Settings;
-
-/// The most ranks that a job may have. It bounds what start-up allocates.
-pub(super) const MAX_SIZE: u32 = 1 << 24;
+use crate::config::{MAX_RANKS, Settings};
 
 /// Slurm numbers the steps that `srun` did not start, such as a batch script, from here up.
 const SLURM_FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
@@ -177,8 +174,8 @@ impl Environment<'_> {
         mut job: String,
         own_exchange: impl FnOnce(String) -> Result<Exchange, StartupError>,
     ) -> Result<Launcher, StartupError> {
-        if !(1..=MAX_SIZE as usize).contains(&size.value) {
-            let problem = format!("= {} must be from 1 to {MAX_SIZE}", size.value);
+        if !(1..=MAX_RANKS).contains(&size.value) {
+            let problem = format!("= {} must be from 1 to {MAX_RANKS}", size.value);
             return Err(StartupError::environment(size.variable, problem));
         }
         check_below(rank, size)?;

@@ -27,13 +27,13 @@ use self::deadline::Deadline;
 pub(crate) use self::directory::Directory;
 pub use self::error::StartupError;
 use self::interfaces::Interfaces;
-use self::launcher::{Exchange, Launcher, MAX_SIZE};
+use self::launcher::{Exchange, Launcher};
 use self::listeners::Listeners;
 use self::pmi::Pmi;
 use self::pmix::Pmix;
 use self::rendezvous::{Rendezvous, Root};
 use self::roster::Roster;
-use crate::config::Settings;
+use crate::config::{MAX_RANKS, Settings};
 
 /// What a rank knows once every rank has arrived.
 #[derive(Debug)]
@@ -97,8 +97,8 @@ pub(crate) fn join_with<E: From<StartupError>>(
     size: usize,
     allgather: Allgather<'_>,
 ) -> Result<(Settings, Job), E> {
-    if rank >= size || size > MAX_SIZE as usize {
-        let problem = format!("= {rank} must be less than size = {size}, which may be up to {MAX_SIZE}");
+    if rank >= size || size > MAX_RANKS {
+        let problem = format!("= {rank} must be less than size = {size}, which may be up to {MAX_RANKS}");
         return Err(StartupError::environment("rank", problem).into());
     }
     let (rank, size) = (rank as Rank, size as u32);
