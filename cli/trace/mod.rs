@@ -5,6 +5,7 @@ mod file;
 mod in_flight;
 mod job;
 mod life;
+mod replay;
 mod report;
 mod timeline;
 mod waits;

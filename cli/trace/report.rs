@@ -50,7 +50,8 @@ struct Unmatched {
     rank: u32,
     kind: &'static str,
     source: Option<u32>,
-    subject: String,
+    #[serde(flatten)]
+    subject: Subject,
     count: u64,
 }
 
@@ -113,8 +114,8 @@ impl<'a> Report<'a> {
             writeln!(f, "  {:>9} {:>4.0}%  {}", time(waited), 100.0 * waited / total, cause.name())?;
         }
         section(f, "Worst pairs", &self.waits, |wait| {
-            let Wait { rank, peer, cause, seconds, requests, longest_s, longest_at_s } = *wait;
-            let (waited, cause, peer, longest) = (time(seconds), cause.name(), name(peer), time(longest_s));
+            let Wait { rank, peer, cause, waiting_s, requests, longest_s, longest_at_s } = *wait;
+            let (waited, cause, peer, longest) = (time(waiting_s), cause.name(), name(peer), time(longest_s));
             let (pair, times) = (format!("rank {rank} waited for {peer}"), HumanCount(requests));
             format!("{waited:>9}  {cause:13}  {pair}: {times}x, longest {longest} at {longest_at_s:.3} s")
         })
@@ -179,7 +180,7 @@ fn unmatched(job: &Job, life: &Life, window: Span) -> impl Iterator<Item = Unmat
         rank,
         kind,
         source,
-        subject: subject.to_string(),
+        subject,
         count,
     })
 }

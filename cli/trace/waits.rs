@@ -26,7 +26,7 @@ pub(super) struct Wait {
     /// `None` for receives from any source that nothing matched.
     pub(super) peer: Option<u32>,
     pub(super) cause: Cause,
-    pub(super) seconds: f64,
+    pub(super) waiting_s: f64,
     pub(super) requests: u64,
     /// The longest for one request, and when it began.
     pub(super) longest_s: f64,
@@ -82,7 +82,7 @@ pub(super) fn divide(job: &Job, window: Span) -> (Vec<Wait>, BTreeMap<Cause, f64
                 rank,
                 peer,
                 cause,
-                seconds: covered(&mut spans),
+                waiting_s: covered(&mut spans),
                 requests,
                 longest_s,
                 longest_at_s,
@@ -93,7 +93,7 @@ pub(super) fn divide(job: &Job, window: Span) -> (Vec<Wait>, BTreeMap<Cause, f64
             *totals.entry(cause).or_default() += covered(&mut spans);
         }
     }
-    waits.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+    waits.sort_by(|a, b| b.waiting_s.total_cmp(&a.waiting_s));
     (waits, totals)
 }
 

@@ -19,7 +19,7 @@ const DELAY: Duration = Duration::from_millis(200);
 fn waited(report: &Value, rank: usize, peer: usize, cause: &str) -> Duration {
     let is_it = |wait: &&Value| wait["rank"] == rank && wait["peer"] == peer && wait["cause"] == cause;
     let wait = report["waits"].as_array().unwrap().iter().find(is_it);
-    Duration::from_secs_f64(wait.map_or(0.0, |wait| wait["seconds"].as_f64().unwrap()))
+    Duration::from_secs_f64(wait.map_or(0.0, |wait| wait["waiting_s"].as_f64().unwrap()))
 }
 
 /// Tells a rank that is to be late that the wait for this request has begun.
@@ -192,6 +192,10 @@ fn ranks_killed_while_they_wait_on_different_tags_leave_both_tags() {
     let text = run(&format!("trace {}", folder.display())).stdout;
     assert_says(&text, "1  message at rank 0, from rank 1, tag 7");
     assert_says(&text, "ranks 0, 1 did not close");
+    let message = json!({
+        "rank": 0, "kind": "message", "source": 1, "tag": 7, "communicator": 0, "collective": false, "count": 1
+    });
+    assert!(report(&folder)["unmatched"].as_array().unwrap().contains(&message));
     assert!(
         text.contains("receive at rank 0, from rank 1, tag 8")
             || text.contains("receive at rank 1, from rank 0, tag 8")
