@@ -427,11 +427,11 @@ enum ringway_code ringway_close(struct ringway_comm *world);
  * `count`, unless it is null, gets the number of such messages. `list` gets the first of them: at most
  * `capacity`, and at most 100.
  */
-enum ringway_code ringway_close_with(struct ringway_comm *world,
-                                     int64_t timeout_ns,
-                                     struct ringway_undelivered *list,
-                                     size_t capacity,
-                                     size_t *count);
+enum ringway_code ringway_close_timeout(struct ringway_comm *world,
+                                        int64_t timeout_ns,
+                                        struct ringway_undelivered *list,
+                                        size_t capacity,
+                                        size_t *count);
 
 /**
  * Leaves the job at once, as a rank that has failed, and releases `world`. This rank's requests fail, and

@@ -92,7 +92,7 @@ pub unsafe extern "C" fn ringway_start_with(
 #[unsafe(no_mangle)]
 pub extern "C" fn ringway_close(world: *mut ringway_comm) -> ringway_code {
     // SAFETY: the list is empty.
-    unsafe { ringway_close_with(world, RINGWAY_FOREVER, std::ptr::null_mut(), 0, None) }
+    unsafe { ringway_close_timeout(world, RINGWAY_FOREVER, std::ptr::null_mut(), 0, None) }
 }
 
 /// Like ringway_close(), but fails what is left once the time is up, and lists what was not delivered.
@@ -100,7 +100,7 @@ pub extern "C" fn ringway_close(world: *mut ringway_comm) -> ringway_code {
 /// `count`, unless it is null, gets the number of such messages. `list` gets the first of them: at most
 /// `capacity`, and at most 100.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn ringway_close_with(
+pub unsafe extern "C" fn ringway_close_timeout(
     world: *mut ringway_comm,
     timeout_ns: i64,
     list: *mut MaybeUninit<ringway_undelivered>,

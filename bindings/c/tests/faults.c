@@ -91,7 +91,7 @@ CASE(a_close_with_a_deadline_lists_what_was_not_delivered, 2) {
         OK(ringway_issend(world, 1, 9, "abc", 3, &request));
         OK(ringway_request_free(&request));
     }
-    GIVES(RINGWAY_ERROR_UNDELIVERED, ringway_close_with(world, 50 * MS, list, 2, &count));
+    GIVES(RINGWAY_ERROR_UNDELIVERED, ringway_close_timeout(world, 50 * MS, list, 2, &count));
     world = NULL;
     CHECK(count == 3 && list[1].dest == 1 && list[1].tag == 9 && list[1].bytes == 3 && list[1].error);
     CHECK(list[2].dest == 77);

@@ -56,21 +56,21 @@ pub const RINGWAY_BIT_OR: ringway_op = 106;
 /// Bitwise exclusive or, for integers.
 pub const RINGWAY_BIT_XOR: ringway_op = 107;
 
-/// The engine's name for a type, and its size in bytes.
-pub(super) fn element_type(element: ringway_type) -> Result<(ElementType, usize)> {
+/// The engine's name for a type.
+pub(super) fn element_type(element: ringway_type) -> Result<ElementType> {
     Ok(match element {
-        RINGWAY_UINT8 => (ElementType::U8, 1),
-        RINGWAY_UINT16 => (ElementType::U16, 2),
-        RINGWAY_UINT32 => (ElementType::U32, 4),
-        RINGWAY_UINT64 => (ElementType::U64, 8),
-        RINGWAY_UINT128 => (ElementType::U128, 16),
-        RINGWAY_INT8 => (ElementType::I8, 1),
-        RINGWAY_INT16 => (ElementType::I16, 2),
-        RINGWAY_INT32 => (ElementType::I32, 4),
-        RINGWAY_INT64 => (ElementType::I64, 8),
-        RINGWAY_INT128 => (ElementType::I128, 16),
-        RINGWAY_FLOAT => (ElementType::F32, 4),
-        RINGWAY_DOUBLE => (ElementType::F64, 8),
+        RINGWAY_UINT8 => ElementType::U8,
+        RINGWAY_UINT16 => ElementType::U16,
+        RINGWAY_UINT32 => ElementType::U32,
+        RINGWAY_UINT64 => ElementType::U64,
+        RINGWAY_UINT128 => ElementType::U128,
+        RINGWAY_INT8 => ElementType::I8,
+        RINGWAY_INT16 => ElementType::I16,
+        RINGWAY_INT32 => ElementType::I32,
+        RINGWAY_INT64 => ElementType::I64,
+        RINGWAY_INT128 => ElementType::I128,
+        RINGWAY_FLOAT => ElementType::F32,
+        RINGWAY_DOUBLE => ElementType::F64,
         _ => return Err(Failure::argument(format_args!("element = {element} is not a ringway_type"))),
     })
 }

@@ -28,7 +28,6 @@ pub(crate) fn take_turn<T>(comm: &Comm, check: impl FnOnce() -> Result<T>) -> Re
 struct Call<'a> {
     comm: &'a Comm,
     element: ElementType,
-    element_bytes: usize,
 }
 
 impl Call<'_> {
@@ -44,7 +43,7 @@ impl Call<'_> {
     /// # Safety
     /// As for [`Foreign::new`], with `count` elements.
     unsafe fn buffer(&self, name: &str, data: *const c_void, count: usize) -> Result<Foreign> {
-        let len_bytes = extent(name, data.addr(), count, self.element_bytes)?;
+        let len_bytes = extent(name, data.addr(), count, self.element.size_bytes())?;
         // SAFETY: the caller vouches for the memory.
         Ok(unsafe { Foreign::new(name, data, len_bytes)? }.holding(self.element))
     }
@@ -72,8 +71,8 @@ fn start<B: Send + 'static>(
     guard(|| {
         let (request, comm) = (output("request", request), find(comm)?);
         let (request, begun) = take_turn(&comm, || {
-            let (element, element_bytes) = element_type(element)?;
-            Ok((request?, begin(&Call { comm: &comm, element, element_bytes })?))
+            let element = element_type(element)?;
+            Ok((request?, begin(&Call { comm: &comm, element })?))
         })?;
         post(begun.erase(), None, request)
     })
