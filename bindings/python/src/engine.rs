@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use ringway::{Comm, Config, ConfigError, Error, Origin};
+use ringway::{Comm, Config, ConfigError, Error};
 
 use crate::bell::Deadline;
 use crate::buffer::release_finished;
@@ -15,6 +15,9 @@ use crate::error::{Failure, invalid};
 use crate::flight::lock;
 use crate::fork::Birthplace;
 use crate::memory::Memory;
+
+/// The settings for which a bare number is in seconds, as everywhere in Python.
+const DURATIONS: [&str; 4] = ["spin", "peer_timeout", "start_timeout", "rto_min"];
 
 /// Names and values, as their variables would hold them.
 type Texts = Vec<(String, String)>;
@@ -112,15 +115,7 @@ impl Engine {
 /// Each setting's name, value and origin.
 #[pyfunction]
 pub(crate) fn settings(given: Texts) -> PyResult<Vec<(&'static str, String, String)>> {
-    let describe = |setting: ringway::Setting| {
-        let origin = match setting.origin {
-            Origin::File { path, line } => format!("{}:{line}", path.display()),
-            Origin::Variable(name) => name,
-            Origin::Code => "code".to_owned(),
-            _ => "default".to_owned(),
-        };
-        (setting.name, setting.value, origin)
-    };
+    let describe = |setting: ringway::Setting| (setting.name, setting.value, setting.origin.to_string());
     Ok(configure(&given)?.settings().into_iter().map(describe).collect())
 }
 
@@ -164,10 +159,11 @@ impl Drop for Started {
 
 fn configure(texts: &Texts) -> PyResult<Config> {
     let set = |config: Config, (name, text): &(String, String)| -> Result<Config, ConfigError> {
-        // A bare number for a duration is in seconds, as everywhere in Python.
-        config.clone().set(name, text).or_else(|error| match text.parse::<f64>() {
-            Ok(seconds) => config.set(name, &format!("{seconds}s")).map_err(|_| error),
-            Err(_) => Err(error),
+        config.clone().set(name, text).or_else(|error| match (text.parse::<f64>(), error.setting()) {
+            (Ok(seconds), Some(setting)) if DURATIONS.contains(&setting) => {
+                config.set(name, &format!("{seconds}s")).map_err(|_| error)
+            }
+            _ => Err(error),
         })
     };
     let config = Config::from_env().and_then(|config| texts.iter().try_fold(config, set));

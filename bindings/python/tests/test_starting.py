@@ -4,6 +4,7 @@ import inspect
 import json
 import shutil
 import sys
+from dataclasses import astuple
 from datetime import timedelta
 from pathlib import Path
 
@@ -36,17 +37,22 @@ def test_keywords_beat_variables_and_take_python_values(monkeypatch):
         trace=Path("folder"),
         secret="not for show",
     )
-    assert {name: tuple(setting) for name, setting in found.items() if setting.origin != "default"} == {
-        "nagle": ("on", "code"),
+    assert {name: astuple(setting) for name, setting in found.items() if setting.origin != "default"} == {
+        "nagle": ("on", "the program"),
         "spin": ("7us", "RINGWAY_SPIN"),
-        "peer_timeout": ("2.5s", "code"),
-        "start_timeout": ("60.000000s", "code"),
-        "memory_budget": ("4096", "code"),
-        "cores": ("0,1;2", "code"),
-        "ports": ("7400-7499", "code"),
-        "trace": ("folder", "code"),
-        "secret": ("(hidden)", "code"),
+        "peer_timeout": ("2.5s", "the program"),
+        "start_timeout": ("60.000000s", "the program"),
+        "memory_budget": ("4096", "the program"),
+        "cores": ("0,1;2", "the program"),
+        "ports": ("7400-7499", "the program"),
+        "trace": ("folder", "the program"),
+        "secret": ("(hidden)", "the program"),
     }
+
+
+def test_a_lone_list_of_cores_is_for_one_local_rank_as_in_the_file():
+    with pytest.raises(ringway.ConfigError, match="2 ranks, but there are lists for 1"):
+        ringway.init(rank=0, size=1, local_size=2, cores=[[0]])
 
 
 @pytest.mark.parametrize(
@@ -55,6 +61,7 @@ def test_keywords_beat_variables_and_take_python_values(monkeypatch):
         ({"memory_buget": 1}, "memory_budget"),
         ({"progress_threads": 0}, 'progress_threads = "0"'),
         ({"peer_timeout": -1}, "peer_timeout"),
+        ({"trace": 0}, 'trace = "0"'),
         ({"cores": {0: 1}}, "not dict"),
     ],
 )

@@ -1,6 +1,6 @@
 """What can go wrong. Ranks are those of the communicator that was used."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 
 class Error(Exception):
@@ -68,7 +68,8 @@ class Forked(Error):
     """The handle was inherited through ``fork``, and belongs to the parent."""
 
 
-class UndeliveredMessage(NamedTuple):
+@dataclass(frozen=True)
+class UndeliveredMessage:
     """A message that did not reach ``dest``, which is a rank of the whole job."""
 
     dest: int

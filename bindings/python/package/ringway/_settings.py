@@ -2,15 +2,16 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from datetime import timedelta
-from typing import NamedTuple
 
 from . import _ringway
 from ._errors import ConfigError
 
 
-class Setting(NamedTuple):
-    """A setting's value as text, and its origin: ``default``, ``code``, a variable, or a file and line."""
+@dataclass(frozen=True)
+class Setting:
+    """A setting's value as text. Its origin is ``default``, ``the program``, a variable or a file's line."""
 
     value: str
     origin: str
@@ -42,7 +43,10 @@ def _as_text(name: str, value: object) -> str:
             raise ConfigError(f"{name}: expected text, a number or a list, not {type(value).__name__}")
         case Iterable():
             items = list(value)
-            per_local_rank = any(isinstance(item, list | tuple | set | range) for item in items)
-            return (";" if per_local_rank else ",").join(_as_text(name, item) for item in items)
+            texts = [_as_text(name, item) for item in items]
+            if not any(isinstance(item, list | tuple | set | range) for item in items):
+                return ",".join(texts)
+            # One list per local rank. Without its semicolon, a lone one would be shared among all of them.
+            return ";".join(texts) + (";" if len(texts) == 1 else "")
         case _:
             return str(value)
