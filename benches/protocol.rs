@@ -93,5 +93,5 @@ fn framing(criterion: &mut Criterion) {
 }
 
 fn envelope(tag: u64) -> Envelope {
-    Envelope { context: Context::WORLD, tag, len_bytes: PAYLOAD.len() as u64, signature: 0 }
+    Envelope::new(Context::WORLD, tag, PAYLOAD.len() as u64)
 }

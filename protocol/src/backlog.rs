@@ -186,6 +186,7 @@ impl Backlog {
         self.held.len()
     }
 
+    #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.held.is_empty()
     }

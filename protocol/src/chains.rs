@@ -20,6 +20,15 @@ pub(crate) trait Keyed<const N: usize> {
 pub(crate) struct Chains<T: Keyed<N>, const N: usize> {
     nodes: Slab<Node<T, N>>,
     heads: Map<T::Key, u32>,
+    /// For each position, the queue that was last added to. Its head is kept here instead of in `heads`, so
+    /// that a run of entries under one key hashes nothing.
+    latest: [Option<Queue<T::Key>>; N],
+}
+
+#[derive(Clone, Copy)]
+struct Queue<K> {
+    key: K,
+    head: Option<u32>,
 }
 
 struct Node<T, const N: usize> {
@@ -36,17 +45,22 @@ struct Link {
 
 impl<T: Keyed<N>, const N: usize> Default for Chains<T, N> {
     fn default() -> Self {
-        Chains { nodes: Slab::new(), heads: Map::default() }
+        Chains { nodes: Slab::new(), heads: Map::default(), latest: [None; N] }
     }
 }
 
 impl<T: Keyed<N>, const N: usize> Chains<T, N> {
     /// Adds an entry at the back of its queues. Its index is reused after its removal.
+    #[inline(always)]
     pub(crate) fn push(&mut self, value: T) -> usize {
         let index = u32::try_from(self.nodes.vacant_key()).expect("fewer than 2^32 entries");
         let mut links = [Link { previous: index, next: index }; N];
         for (queue, key) in value.keys().into_iter().enumerate() {
-            let head = *self.heads.entry(key).or_insert(index);
+            let latest = match &mut self.latest[queue] {
+                Some(latest) if latest.key == key => latest,
+                _ => self.make_latest(queue, key),
+            };
+            let head = *latest.head.get_or_insert(index);
             if head != index {
                 let tail = std::mem::replace(&mut self.link(head, queue).previous, index);
                 self.link(tail, queue).next = index;
@@ -56,30 +70,37 @@ impl<T: Keyed<N>, const N: usize> Chains<T, N> {
         self.nodes.insert(Node { value, links })
     }
 
+    #[inline(always)]
     pub(crate) fn remove(&mut self, index: usize) -> T {
         let Node { value, links } = self.nodes.remove(index);
         for (queue, key) in value.keys().into_iter().enumerate() {
             let Link { previous, next } = links[queue];
-            let Entry::Occupied(mut head) = self.heads.entry(key) else {
-                unreachable!("an entry's queues exist");
-            };
-            if next as usize == index {
-                head.remove();
-                continue;
+            let successor = (next as usize != index).then_some(next);
+            match &mut self.latest[queue] {
+                Some(latest) if latest.key == key => {
+                    latest.head = if latest.head == Some(index as u32) { successor } else { latest.head };
+                }
+                _ => self.replace_head(key, index, successor),
             }
-            if *head.get() as usize == index {
-                head.insert(next);
+            if successor.is_some() {
+                self.link(previous, queue).next = next;
+                self.link(next, queue).previous = previous;
             }
-            self.link(previous, queue).next = next;
-            self.link(next, queue).previous = previous;
         }
         value
     }
 
     /// The oldest entry under a key, with its index.
+    #[inline(always)]
     pub(crate) fn first(&self, key: &T::Key) -> Option<(usize, &T)> {
-        let index = *self.heads.get(key)? as usize;
-        Some((index, &self.nodes[index].value))
+        if self.nodes.is_empty() {
+            return None;
+        }
+        let index = match self.latest.iter().flatten().find(|latest| latest.key == *key) {
+            Some(latest) => latest.head?,
+            None => *self.heads.get(key)?,
+        };
+        Some((index as usize, &self.nodes[index as usize].value))
     }
 
     pub(crate) fn get(&self, index: usize) -> Option<&T> {
@@ -97,6 +118,27 @@ impl<T: Keyed<N>, const N: usize> Chains<T, N> {
 
     pub(crate) fn is_empty(&self) -> bool {
         self.nodes.is_empty()
+    }
+
+    #[inline(never)]
+    fn make_latest(&mut self, queue: usize, key: T::Key) -> &mut Queue<T::Key> {
+        if let Some(Queue { key, head: Some(head) }) = self.latest[queue] {
+            self.heads.insert(key, head);
+        }
+        self.latest[queue].insert(Queue { key, head: self.heads.remove(&key) })
+    }
+
+    /// Gives a queue in `heads` a new head or none, if `index` was its head.
+    #[inline(never)]
+    fn replace_head(&mut self, key: T::Key, index: usize, successor: Option<u32>) {
+        let Entry::Occupied(mut head) = self.heads.entry(key) else {
+            unreachable!("an entry's queues exist");
+        };
+        match successor {
+            None => _ = head.remove(),
+            Some(successor) if *head.get() as usize == index => _ = head.insert(successor),
+            Some(_) => {}
+        }
     }
 
     fn link(&mut self, index: u32, queue: usize) -> &mut Link {

@@ -17,22 +17,27 @@ impl Credit {
     pub(crate) const ZERO: Credit = Credit { payload_bytes: 0, envelopes: 0 };
 
     /// The price of one message that brings this much payload with it.
+    #[inline]
     pub(crate) fn of_message(payload_bytes: u64) -> Credit {
         Credit { payload_bytes, envelopes: 1 }
     }
 
+    #[inline]
     pub(crate) fn covers(self, price: Credit) -> bool {
         self.payload_bytes >= price.payload_bytes && self.envelopes >= price.envelopes
     }
 
+    #[inline]
     pub(crate) fn min(self, other: Credit) -> Credit {
         self.zip(other, u64::min)
     }
 
+    #[inline]
     pub(crate) fn map(self, each: impl Fn(u64) -> u64) -> Credit {
         Credit { payload_bytes: each(self.payload_bytes), envelopes: each(self.envelopes) }
     }
 
+    #[inline]
     pub(crate) fn zip(self, other: Credit, each: impl Fn(u64, u64) -> u64) -> Credit {
         Credit {
             payload_bytes: each(self.payload_bytes, other.payload_bytes),
@@ -44,6 +49,7 @@ impl Credit {
 /// Saturates, since a peer chooses the amounts that it grants.
 impl Add for Credit {
     type Output = Credit;
+    #[inline]
     fn add(self, other: Credit) -> Credit {
         self.zip(other, u64::saturating_add)
     }
@@ -52,18 +58,21 @@ impl Add for Credit {
 /// Stops at zero.
 impl Sub for Credit {
     type Output = Credit;
+    #[inline]
     fn sub(self, other: Credit) -> Credit {
         self.zip(other, u64::saturating_sub)
     }
 }
 
 impl AddAssign for Credit {
+    #[inline]
     fn add_assign(&mut self, other: Credit) {
         *self = *self + other;
     }
 }
 
 impl SubAssign for Credit {
+    #[inline]
     fn sub_assign(&mut self, other: Credit) {
         *self = *self - other;
     }
@@ -114,21 +123,17 @@ impl Purse {
     ///
     /// A short purse asks before it settles for an announcement, so that a send is buffered whenever the
     /// receiver's budget allows it, and not only when a grant happens to have arrived.
+    #[inline]
     pub(crate) fn spend(&mut self, eager_bytes: Option<u64>) -> Departure {
-        let price = Credit::of_message(eager_bytes.unwrap_or(0));
-        let paced = self.pace != Pace::Free && price.payload_bytes >= PACED_BYTES;
-        if self.credit.covers(price) && !(paced && self.pace == Pace::NeedsTurn) {
-            if paced {
-                self.pace = Pace::NeedsTurn;
-            }
-            self.credit -= price;
+        let payload_bytes = eager_bytes.unwrap_or(0);
+        if self.try_spend(payload_bytes) {
             return if eager_bytes.is_some() { Departure::Eager } else { Departure::Announce };
         }
         match self.outlook {
             Outlook::Unopened | Outlook::Asked => Departure::Wait,
             Outlook::Untested => {
                 self.outlook = Outlook::Asked;
-                Departure::Ask(price.payload_bytes)
+                Departure::Ask(payload_bytes)
             }
             Outlook::Refused if self.credit.envelopes > 0 => {
                 self.credit.envelopes -= 1;
@@ -136,6 +141,21 @@ impl Purse {
             }
             Outlook::Refused => Departure::Hold,
         }
+    }
+
+    /// Pays for an envelope and so much payload, if it can and may.
+    #[inline]
+    pub(crate) fn try_spend(&mut self, payload_bytes: u64) -> bool {
+        let price = Credit::of_message(payload_bytes);
+        let paced = self.pace != Pace::Free && payload_bytes >= PACED_BYTES;
+        if !self.credit.covers(price) || (paced && self.pace == Pace::NeedsTurn) {
+            return false;
+        }
+        if paced {
+            self.pace = Pace::NeedsTurn;
+        }
+        self.credit -= price;
+        true
     }
 
     pub(crate) fn handle_grant(&mut self, credit: Credit) {
@@ -158,6 +178,7 @@ impl Purse {
     }
 
     /// A refusal stands only for the backlog that met it: a later message asks again.
+    #[inline]
     pub(crate) fn forget_refusal(&mut self) {
         if self.outlook == Outlook::Refused {
             self.outlook = Outlook::Untested;

@@ -3,6 +3,7 @@
 use std::hash::{Hash, Hasher};
 
 use crate::Rank;
+use crate::collective::Signature;
 
 /// Names a request to the endpoint. A send's id also names its message on the wire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -72,8 +73,8 @@ pub struct Envelope {
     pub tag: u64,
     /// The payload's length.
     pub len_bytes: u64,
-    /// Describes the collective call that sent it. Zero, and not transmitted, in [`Class::User`].
-    pub signature: u128,
+    /// Describes the collective call that sent it. It is not transmitted in [`Class::User`].
+    pub signature: Signature,
 }
 
 /// An envelope with the rank that sent it.
@@ -115,6 +116,11 @@ impl Hash for Pattern {
 }
 
 impl Envelope {
+    /// The envelope of one of the application's own messages.
+    #[inline]
+    pub fn new(context: Context, tag: u64, len_bytes: u64) -> Envelope {
+        Envelope { context, tag, len_bytes, signature: Signature::NONE }
+    }
     /// The two subjects that this message fits: with its tag, then with any.
     pub(crate) fn subjects(&self) -> [Subject; 2] {
         [Some(self.tag), None].map(|tag| Subject { context: self.context, tag })
@@ -122,17 +128,24 @@ impl Envelope {
 }
 
 impl Arrival {
-    /// The four patterns that this message fits, in the order of [`Pattern::kind`].
+    /// The pattern of this [`kind`](Pattern::kind) that the message fits.
+    #[inline]
+    pub(crate) fn pattern(&self, kind: usize) -> Pattern {
+        let Envelope { context, tag, .. } = self.envelope;
+        let subject = Subject { context, tag: (kind & 1 == 0).then_some(tag) };
+        Pattern { source: (kind & 2 == 0).then_some(self.source), subject }
+    }
+
+    /// All four that it fits.
+    #[inline]
     pub(crate) fn patterns(&self) -> [Pattern; 4] {
-        let [tagged, any_tag] = self.envelope.subjects();
-        let source = Some(self.source);
-        let pattern = |source, subject| Pattern { source, subject };
-        [pattern(source, tagged), pattern(source, any_tag), pattern(None, tagged), pattern(None, any_tag)]
+        std::array::from_fn(|kind| self.pattern(kind))
     }
 }
 
 impl Pattern {
     /// Which of the four combinations of wildcards this is.
+    #[inline]
     pub(crate) fn kind(&self) -> usize {
         2 * usize::from(self.source.is_none()) + usize::from(self.subject.tag.is_none())
     }

@@ -4,7 +4,7 @@
 
 use bytes::{Buf, BufMut};
 
-use crate::collective::{CallId, Notice};
+use crate::collective::{CallId, Notice, Signature};
 use crate::{Class, Context, Credit, Envelope, Rank, RequestId, Subject, Violation};
 
 /// No frame is longer than this, its payload aside.
@@ -12,6 +12,9 @@ pub const MAX_FRAME_BYTES: usize = 64;
 
 /// The length of an encoded [`Chunk`].
 pub const CHUNK_HEADER_BYTES: usize = 21;
+
+/// As in the table of frames.
+const EAGER_KIND: u8 = 1;
 
 /// Declares each frame's kind and fields once, for the type, the encoder and the decoder.
 macro_rules! frames {
@@ -25,6 +28,7 @@ macro_rules! frames {
 
         impl Frame {
             /// Appends the frame, without its payload.
+            #[inline(always)]
             pub fn encode(&self, out: &mut Vec<u8>) {
                 match self {
                     $(Frame::$name $({ $($field),* })? => {
@@ -122,8 +126,18 @@ impl Frame {
         }
     }
 
-    /// How many bytes of payload follow the frame.
+    /// Takes an `Eager` frame and its payload from the front of `input`, if both are there.
     #[inline]
+    pub fn decode_whole_eager<'a>(input: &mut &'a [u8]) -> Option<(Envelope, &'a [u8])> {
+        let mut rest = input.strip_prefix(&[EAGER_KIND])?;
+        let envelope = Envelope::get(&mut rest).ok()?;
+        let payload;
+        (payload, *input) = rest.split_at_checked(usize::try_from(envelope.len_bytes).ok()?)?;
+        Some((envelope, payload))
+    }
+
+    /// How many bytes of payload follow the frame.
+    #[inline(always)]
     pub fn payload_bytes(&self) -> u64 {
         match self {
             Frame::Eager { envelope } => envelope.len_bytes,
@@ -198,9 +212,11 @@ impl Field for u32 {
 }
 
 impl Field for u64 {
+    #[inline(always)]
     fn put(&self, out: &mut impl BufMut) {
         out.put_u64_le(*self);
     }
+    #[inline(always)]
     fn get(input: &mut &[u8]) -> Result<Self, Stop> {
         Ok(input.try_get_u64_le()?)
     }
@@ -272,20 +288,20 @@ impl Field for Subject {
 }
 
 impl Field for Envelope {
+    #[inline(always)]
     fn put(&self, out: &mut impl BufMut) {
-        self.context.0.put(out);
-        self.tag.put(out);
-        self.len_bytes.put(out);
+        out.put_slice([self.context.0, self.tag, self.len_bytes].map(u64::to_le_bytes).as_flattened());
         if self.context.class() == Class::Collective {
-            out.put_u128_le(self.signature);
+            out.put_u128_le(self.signature.0);
         }
     }
+    #[inline(always)]
     fn get(input: &mut &[u8]) -> Result<Self, Stop> {
         let context = Context(Field::get(input)?);
         let (tag, len_bytes) = (Field::get(input)?, Field::get(input)?);
         let signature = match context.class() {
-            Class::User => 0,
-            Class::Collective => input.try_get_u128_le()?,
+            Class::User => Signature::NONE,
+            Class::Collective => Signature(input.try_get_u128_le()?),
         };
         Ok(Envelope { context, tag, len_bytes, signature })
     }

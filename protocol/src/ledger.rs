@@ -21,6 +21,8 @@ pub(crate) struct Ledger {
     accounts: Map<Rank, Account>,
     /// Pays for the messages that this rank sends to itself.
     local: Account,
+    /// The latest peer that is owed enough for a grant, if that could share a write with a message.
+    ripe: Option<Rank>,
 }
 
 #[derive(Default)]
@@ -31,6 +33,15 @@ struct Account {
     /// What `unspent` and `buffered` are topped up to.
     window: Credit,
     recalled: bool,
+}
+
+/// How much of its window a peer is owed.
+enum Need {
+    None,
+    /// A sixteenth, which is worth a frame.
+    Some,
+    /// A quarter, which is worth a write.
+    Pressing,
 }
 
 impl Ledger {
@@ -51,6 +62,7 @@ impl Ledger {
             first_window,
             accounts: Map::default(),
             local: Account::default(),
+            ripe: None,
         }
     }
 
@@ -95,16 +107,33 @@ impl Ledger {
         self.local.buffered -= cost;
     }
 
-    /// Frees what a message cost, and tops its sender up once that is worth a frame.
+    /// Books a message that went straight into its receive's buffer.
+    #[inline]
+    pub(crate) fn pass(&mut self, peer: Rank, cost: Credit, actions: &mut Actions) -> Result<(), Violation> {
+        let free = self.free + cost;
+        let account = self.paying(peer, cost)?;
+        account.unspent -= cost;
+        let need = account.need(free);
+        self.free = free;
+        self.meet(peer, need, actions);
+        Ok(())
+    }
+
+    /// Frees what a buffered message cost.
     pub(crate) fn release(&mut self, peer: Rank, cost: Credit, actions: &mut Actions) {
         self.free += cost;
         let Some(account) = self.accounts.get_mut(&peer) else { return };
         account.buffered -= cost;
-        let room = account.room(self.free);
-        let worthwhile = account.window.min(account.ceiling(self.free)).map(|window| (window / 4).max(1));
-        if room.payload_bytes >= worthwhile.payload_bytes || room.envelopes >= worthwhile.envelopes {
-            let credit = account.top_up(&mut self.free);
-            actions.transmit(peer, Frame::Grant { class: self.class, credit });
+        let need = account.need(self.free);
+        self.meet(peer, need, actions);
+    }
+
+    /// A message is about to go to this peer, so a grant would cost no write. That keeps grants out of the
+    /// round trips of two ranks that answer each other.
+    #[inline]
+    pub(crate) fn handle_sending(&mut self, peer: Rank, actions: &mut Actions) {
+        if self.ripe == Some(peer) {
+            self.grant(peer, actions);
         }
     }
 
@@ -135,6 +164,23 @@ impl Ledger {
         Ok(())
     }
 
+    #[inline]
+    fn meet(&mut self, peer: Rank, need: Need, actions: &mut Actions) {
+        match need {
+            Need::None => {}
+            Need::Some => self.ripe = Some(peer),
+            Need::Pressing => self.grant(peer, actions),
+        }
+    }
+
+    fn grant(&mut self, peer: Rank, actions: &mut Actions) {
+        self.ripe.take_if(|ripe| *ripe == peer);
+        let credit = self.accounts.get_mut(&peer).map(|account| account.top_up(&mut self.free));
+        if let Some(credit) = credit.filter(|&credit| credit != Credit::ZERO) {
+            actions.transmit(peer, Frame::Grant { class: self.class, credit });
+        }
+    }
+
     fn recall_beyond(&mut self, keep: Credit, needy: Rank, actions: &mut Actions) {
         for (&peer, account) in &mut self.accounts {
             if peer != needy && !account.recalled && !keep.covers(account.unspent) {
@@ -145,6 +191,7 @@ impl Ledger {
         }
     }
 
+    #[inline]
     fn paying(&mut self, peer: Rank, cost: Credit) -> Result<&mut Account, Violation> {
         let account = self.accounts.get_mut(&peer).filter(|account| account.unspent.covers(cost));
         account.ok_or(Violation("it used credit that it did not have"))
@@ -154,8 +201,26 @@ impl Ledger {
 impl Account {
     /// The most that it may hold: two thirds of what the others do not. However many peers are greedy, they
     /// settle at equal shares, and one more finds something free.
+    #[inline]
     fn ceiling(&self, free: Credit) -> Credit {
         (self.unspent + self.buffered + free).map(|available| available - available / 3)
+    }
+
+    #[inline]
+    fn need(&self, free: Credit) -> Need {
+        let limit = self.window.min(self.ceiling(free));
+        let room = limit - self.unspent - self.buffered;
+        let reaches = |part: u64| {
+            let worthwhile = limit.map(|limit| (limit / part).max(1));
+            room.payload_bytes >= worthwhile.payload_bytes || room.envelopes >= worthwhile.envelopes
+        };
+        if !reaches(16) {
+            Need::None
+        } else if reaches(4) {
+            Need::Pressing
+        } else {
+            Need::Some
+        }
     }
 
     fn room(&self, free: Credit) -> Credit {
@@ -184,7 +249,7 @@ mod tests {
         #[test]
         fn credit_is_neither_made_nor_lost(
             budget_bytes in prop_oneof![0..20_000u64, 0..1u64 << 22],
-            steps in prop::collection::vec((0..12u8, 0..4u32, prop_oneof![0..5_000u64, any::<u64>()]), 0..150),
+            steps in prop::collection::vec((0..14u8, 0..4u32, prop_oneof![0..5_000u64, any::<u64>()]), 0..150),
         ) {
             let (mut ledger, mut actions) = (Ledger::new(Class::User, budget_bytes, 4), Actions::default());
             prop_assert!(ledger.total.payload_bytes + ledger.total.envelopes * ENTRY_BYTES <= budget_bytes);
@@ -208,6 +273,11 @@ mod tests {
                             buffered.extend((step > 0).then_some((peer, cost)));
                         }
                     }
+                    (9, Some(purse)) => {
+                        prop_assert_eq!(ledger.pass(peer, cost, &mut actions).is_ok(), purse.covers(cost));
+                        *purse -= if purse.covers(cost) { cost } else { Credit::ZERO };
+                    }
+                    (10, Some(_)) => ledger.handle_sending(peer, &mut actions),
                     (0..6, None) => buffered.extend(ledger.charge_local(cost).then_some((peer, cost))),
                     (6..8, _) => _ = ledger.handle_want(peer, bytes, &mut actions),
                     (8, Some(purse)) if bytes % 8 == 0 => {

@@ -26,6 +26,7 @@ pub(crate) struct Posting {
 
 impl Posting {
     /// Whether it has a buffer with room for the message.
+    #[inline(always)]
     pub(crate) fn takes(&self, envelope: &Envelope) -> bool {
         matches!(self.intent, Intent::Receive(capacity_bytes) if capacity_bytes >= envelope.len_bytes)
     }
@@ -33,6 +34,7 @@ impl Posting {
 
 impl Keyed<1> for Posting {
     type Key = Pattern;
+    #[inline(always)]
     fn keys(&self) -> [Pattern; 1] {
         [self.pattern]
     }
@@ -48,6 +50,7 @@ pub(crate) struct Posted {
 }
 
 impl Posted {
+    #[inline(always)]
     pub(crate) fn push(&mut self, request: RequestId, pattern: Pattern, intent: Intent) -> usize {
         self.count_by_kind[pattern.kind()] += 1;
         self.next_number += 1;
@@ -55,14 +58,21 @@ impl Posted {
     }
 
     /// The oldest posting that the message fits.
+    #[inline(always)]
     pub(crate) fn find(&self, arrival: &Arrival) -> Option<(usize, &Posting)> {
-        let patterns = arrival.patterns();
-        (0..4)
-            .filter(|&kind| self.count_by_kind[kind] > 0)
-            .filter_map(|kind| self.postings.first(&patterns[kind]))
-            .min_by_key(|(_, posting)| posting.number)
+        let mut oldest: Option<(usize, &Posting)> = None;
+        for kind in 0..4 {
+            if self.count_by_kind[kind] > 0
+                && let Some((index, posting)) = self.postings.first(&arrival.pattern(kind))
+                && oldest.is_none_or(|(_, oldest)| posting.number < oldest.number)
+            {
+                oldest = Some((index, posting));
+            }
+        }
+        oldest
     }
 
+    #[inline(always)]
     pub(crate) fn remove(&mut self, index: usize) -> Posting {
         let posting = self.postings.remove(index);
         self.count_by_kind[posting.pattern.kind()] -= 1;
@@ -113,6 +123,7 @@ impl Message {
 
 impl Keyed<4> for Message {
     type Key = Pattern;
+    #[inline(always)]
     fn keys(&self) -> [Pattern; 4] {
         self.arrival.patterns()
     }
@@ -155,7 +166,7 @@ mod tests {
                         receives.push((RequestId(number), pattern));
                     }
                 } else {
-                    let envelope = Envelope { context, tag, len_bytes: number, signature: 0 };
+                    let envelope = Envelope::new(context, tag, number);
                     let arrival = Arrival { source, envelope };
                     let expected = receives.iter().position(|(_, pattern)| fits(pattern, &arrival));
                     let found = posted.find(&arrival).map(|(index, _)| index);

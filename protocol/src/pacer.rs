@@ -67,6 +67,7 @@ struct Period {
 }
 
 impl Pacer {
+    #[inline]
     pub(crate) fn is_on(&self) -> bool {
         self.bound_bytes.is_some()
     }

@@ -57,6 +57,7 @@ pub(crate) enum Farewell {
 }
 
 impl Standing {
+    #[inline]
     pub(crate) fn active(&mut self) -> Option<&mut Peer> {
         match self {
             Standing::Active(peer) => Some(peer),

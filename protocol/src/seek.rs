@@ -32,6 +32,7 @@ struct Holder {
 }
 
 impl Seeks {
+    #[inline]
     pub(crate) fn is_idle(&self) -> bool {
         self.holders.is_empty()
     }
@@ -122,7 +123,11 @@ impl Seeks {
     }
 
     /// Drops the sightings that a message may have been, now that it has left its sender.
+    #[inline]
     pub(crate) fn drop_sightings(&mut self, arrival: &Arrival) {
+        if self.is_idle() {
+            return;
+        }
         let Some(holder) = self.holders.get_mut(&arrival.source) else { return };
         for subject in arrival.envelope.subjects() {
             if holder.sightings.get(&subject).is_some_and(|seen| seen.tag == arrival.envelope.tag) {

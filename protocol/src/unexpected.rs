@@ -65,6 +65,7 @@ impl Unexpected {
         }
     }
 
+    #[inline]
     pub(crate) fn first(&self, pattern: &Pattern) -> Option<(usize, &Message)> {
         self.messages.first(pattern)
     }

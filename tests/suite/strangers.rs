@@ -153,7 +153,7 @@ fn encode(frames: &[Frame]) -> Vec<u8> {
 }
 
 fn envelope(len_bytes: u64) -> Envelope {
-    Envelope { context: Context::WORLD, tag: 1, len_bytes, signature: 0 }
+    Envelope::new(Context::WORLD, 1, len_bytes)
 }
 
 const ID: RequestId = RequestId(1);

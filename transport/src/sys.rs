@@ -1,34 +1,47 @@
 //! The socket calls that no safe wrapper offers: transfers by address, and two socket options.
 
+use std::ffi::{c_int, c_long};
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::Duration;
 
 use crate::{Handle, Health, Region};
 
+// The C library's wrappers are cancellation points, which costs two atomic operations a call and could unwind
+// through our locks.
+
 /// # Safety
 /// The regions must be readable during the call.
 pub(crate) unsafe fn send(socket: Handle, regions: &[Region], more: bool) -> io::Result<usize> {
     let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL | if more { libc::MSG_MORE } else { 0 };
-    // SAFETY: the caller vouches for the memory, and the header outlives the call.
-    count(unsafe {
-        match regions {
-            [one] => libc::send(socket.0, one.address().cast(), one.len(), flags),
-            _ => libc::sendmsg(socket.0, &message(regions), flags),
-        }
-    })
+    // SAFETY: the caller vouches for the memory.
+    unsafe { transfer([libc::SYS_sendto, libc::SYS_sendmsg], socket, regions, flags) }
 }
 
 /// # Safety
 /// The regions must be writable during the call.
 pub(crate) unsafe fn recv(socket: Handle, regions: &[Region]) -> io::Result<usize> {
+    // SAFETY: the caller vouches for the memory.
+    unsafe { transfer([libc::SYS_recvfrom, libc::SYS_recvmsg], socket, regions, libc::MSG_DONTWAIT) }
+}
+
+/// # Safety
+/// The two calls must be the plain and the vectored form of one transfer, for which the regions are valid.
+unsafe fn transfer(
+    [plain, vectored]: [c_long; 2],
+    socket: Handle,
+    regions: &[Region],
+    flags: c_int,
+) -> io::Result<usize> {
+    let (socket, flags) = (c_long::from(socket.0), c_long::from(flags));
     // SAFETY: the caller vouches for the memory, and the header outlives the call.
-    count(unsafe {
+    let result = unsafe {
         match regions {
-            [one] => libc::recv(socket.0, one.address().cast(), one.len(), libc::MSG_DONTWAIT),
-            _ => libc::recvmsg(socket.0, &mut message(regions), libc::MSG_DONTWAIT),
+            [one] => libc::syscall(plain, socket, one.address(), one.len(), flags, 0usize, 0usize),
+            _ => libc::syscall(vectored, socket, std::ptr::from_mut(&mut message(regions)), flags),
         }
-    })
+    };
+    usize::try_from(result).map_err(|_| io::Error::last_os_error())
 }
 
 /// A message header that points at `regions`.
@@ -41,7 +54,7 @@ pub(crate) fn message(regions: &[Region]) -> libc::msghdr {
 }
 
 pub(crate) fn set_receive_low_water(socket: BorrowedFd, bytes: usize) {
-    let value = libc::c_int::try_from(bytes).unwrap_or(1);
+    let value = c_int::try_from(bytes).unwrap_or(1);
     let (pointer, len) = ((&raw const value).cast(), size_of_val(&value) as libc::socklen_t);
     // SAFETY: the pointer and length describe `value`.
     unsafe { libc::setsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_RCVLOWAT, pointer, len) };
@@ -69,8 +82,4 @@ pub(crate) fn health(socket: BorrowedFd) -> Health {
         needless_retransmits: info[DSACK_DUPS].into(),
         rtt: Duration::from_micros(info[RTT_US].into()),
     }
-}
-
-fn count(result: isize) -> io::Result<usize> {
-    usize::try_from(result).map_err(|_| io::Error::last_os_error())
 }

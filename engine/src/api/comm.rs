@@ -5,11 +5,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use bytemuck::Pod;
+use ringway_protocol::RequestId;
 
 use super::buffer::{region, region_of, region_of_mut};
 use super::group::Group;
 use super::request::Custody;
-use crate::runtime::{Ended, Gain, Manner, NoUnwind, Posting};
+use crate::runtime::{Core, Ended, Gain, Manner, NoUnwind, Posting};
 use crate::{Completed, Error, RecvBuffer, Request, Result, SendBuffer, Source, Status, Tag};
 
 /// A group of ranks, and a space of tags of its own. Clones are cheap, and many threads may use one at once.
@@ -82,7 +83,14 @@ impl Comm {
             }
         };
         // SAFETY: the posting names no memory.
-        unsafe { Request::post(&self.group, Vec::new(), Custody { absorb, ..Custody::owned() }, |_| posting) }
+        unsafe {
+            Request::post(
+                &self.group,
+                Vec::new(),
+                Custody { absorb: Some(absorb), ..Custody::owned() },
+                |_| posting,
+            )
+        }
     }
 
     /// Sends, and returns once the kernel has the bytes. That may or may not wait for the receiver.
@@ -109,12 +117,14 @@ impl Comm {
     }
 
     /// [`send`](Self::send) for memory that cannot be borrowed as a slice, such as another language's.
+    #[doc(hidden)]
     pub fn send_from(&self, dest: usize, tag: u64, buffer: &impl SendBuffer) -> Result<Status> {
         // SAFETY: the buffer is borrowed for the call.
         unsafe { self.run(self.group.send(dest, tag, false, region(buffer.memory()))?) }
     }
 
     /// [`recv`](Self::recv) for memory that cannot be borrowed as a slice, such as another language's.
+    #[doc(hidden)]
     pub fn recv_into(
         &self,
         source: impl Into<Source>,
@@ -164,15 +174,19 @@ impl Comm {
     ///
     /// # Safety
     /// The posting's memory must be valid during the call.
+    #[inline(always)]
     pub(super) unsafe fn run(&self, posting: Posting) -> Result<Status> {
         let core = self.group.core()?;
         let _guard = NoUnwind::new();
         // SAFETY: the request is done before this returns, and this does not unwind.
-        let id = unsafe { core.post(posting, Manner::Waits) };
+        self.finish(core, unsafe { core.post(posting, Manner::Waits) })
+    }
+
+    fn finish(&self, core: &Core, id: RequestId) -> Result<Status> {
         let Ended { outcome, capacity_bytes, .. } = core.wait(id, None).expect("there is no deadline");
         outcome
             .map(|arrival| self.group.status(arrival))
-            .map_err(|failure| self.group.error(failure, capacity_bytes))
+            .map_err(|failure| self.group.error(*failure, capacity_bytes))
     }
 
     fn start_send<B: SendBuffer>(&self, dest: usize, tag: u64, synchronous: bool, buffer: B) -> Request<B> {

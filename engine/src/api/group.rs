@@ -57,15 +57,18 @@ impl Group {
         if self.core.lineage.is_forked() { Err(Error::Forked) } else { Ok(&self.core) }
     }
 
+    #[inline(always)]
     pub(crate) fn send(&self, dest: usize, tag: u64, synchronous: bool, memory: Region) -> Result<Posting> {
-        let envelope = Envelope { context: self.context, tag, len_bytes: memory.len() as u64, signature: 0 };
+        let envelope = Envelope::new(self.context, tag, memory.len() as u64);
         Ok(Posting::Send { peer: self.job_rank("dest", dest)?, envelope, synchronous, memory })
     }
 
+    #[inline(always)]
     pub(crate) fn receive(&self, source: Source, tag: Tag, memory: Region) -> Result<Posting> {
         Ok(Posting::Receive(self.pattern(source, tag)?, memory))
     }
 
+    #[inline(always)]
     pub(crate) fn pattern(&self, source: Source, tag: Tag) -> Result<Pattern> {
         let source = match source {
             Source::Any => None,
@@ -78,6 +81,7 @@ impl Group {
         Ok(Pattern { source, subject: Subject { context: self.context, tag } })
     }
 
+    #[inline]
     pub(crate) fn status(&self, Arrival { source, envelope }: Arrival) -> Status {
         Status { source: self.member_rank(source), tag: envelope.tag, bytes: envelope.len_bytes }
     }
@@ -111,20 +115,23 @@ impl Group {
     }
 
     /// A member's rank in the whole job. `argument` names it in the error.
+    #[inline(always)]
     pub(crate) fn job_rank(&self, argument: &str, rank: usize) -> Result<Rank> {
-        if rank >= self.size {
-            let last = self.size - 1;
-            return Err(Error::InvalidArgument(format!(
-                "{argument} = {rank}: this communicator has ranks 0 to {last}"
-            )));
-        }
-        Ok(self.job_rank_of(rank))
+        if rank < self.size { Ok(self.job_rank_of(rank)) } else { Err(self.no_such_rank(argument, rank)) }
     }
 
+    #[cold]
+    fn no_such_rank(&self, argument: &str, rank: usize) -> Error {
+        let last = self.size - 1;
+        Error::InvalidArgument(format!("{argument} = {rank}: this communicator has ranks 0 to {last}"))
+    }
+
+    #[inline]
     fn job_rank_of(&self, rank: usize) -> Rank {
         self.members.as_ref().map_or(rank as Rank, |members| members.job_ranks[rank])
     }
 
+    #[inline]
     fn member_rank(&self, job_rank: Rank) -> usize {
         let place = self.members.as_ref().and_then(|members| members.by_job_rank.get(&job_rank));
         place.map_or(job_rank as usize, |&rank| rank)

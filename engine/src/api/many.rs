@@ -8,10 +8,12 @@ use crate::{Outcome, Request};
 /// Waits for every request, and gives their outcomes in the same order. One failure does not affect the rest.
 pub fn wait_all<B>(requests: impl IntoIterator<Item = Request<B>>) -> Vec<Outcome<B>> {
     // The last tends to end last, so the caller is woken once and not for each.
-    let requests: Vec<_> = requests.into_iter().collect();
-    let mut outcomes: Vec<_> = requests.into_iter().rev().map(Request::wait).collect();
-    outcomes.reverse();
-    outcomes
+    let mut requests: Vec<_> = requests.into_iter().collect();
+    if let Some((core, id)) = requests.last().and_then(Request::live) {
+        core.block_on_request(id, None);
+    }
+    Request::collect_successes(&mut requests);
+    requests.into_iter().map(Request::wait).collect()
 }
 
 /// Waits for one request, removes it, and gives the index that it had. Returns `None` if there are none.

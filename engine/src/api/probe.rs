@@ -74,7 +74,11 @@ impl Comm {
             }
         };
         // SAFETY: the posting names no memory.
-        unsafe { Request::post(&self.group, None, Custody { absorb, ..Custody::owned() }, |_| posting) }
+        unsafe {
+            Request::post(&self.group, None, Custody { absorb: Some(absorb), ..Custody::owned() }, |_| {
+                posting
+            })
+        }
     }
 
     /// Claims a message if one is there. It never waits for a peer's application, but may take a round trip.

@@ -18,6 +18,9 @@ use super::group::Group;
 use crate::runtime::{Core, Ended, Gain, Manner, Posting};
 use crate::{Error, Result, Status};
 
+/// Bounds how long `wait_all` holds the lock: a few microseconds.
+const COLLECTED_PER_LOCK: usize = 256;
+
 /// An operation in flight. It advances whether or not anyone waits for it, and ends exactly once.
 ///
 /// Dropping it never blocks: a send carries on, and a receive that is still unmatched is withdrawn. It is
@@ -57,6 +60,8 @@ pub struct Failed<B> {
 
 enum Stage {
     Posted(RequestId),
+    /// Taken out of the table by `collect_successes`.
+    Succeeded(Status),
     Refused(Box<Error>),
     Spent,
 }
@@ -66,12 +71,14 @@ pub(crate) struct Custody<B> {
     /// Gives the buffer to the engine when the request is dropped. Without it, a scope waits for the request.
     pub(crate) bequeath: Option<fn(B) -> Box<dyn Send>>,
     /// Puts what the request yielded into the buffer.
-    pub(crate) absorb: fn(&mut B, Gain, Status, &Arc<Group>),
+    pub(crate) absorb: Option<Absorb<B>>,
 }
+
+pub(crate) type Absorb<B> = fn(&mut B, Gain, Status, &Arc<Group>);
 
 impl<B> Custody<B> {
     pub(crate) fn borrowed() -> Custody<B> {
-        Custody { bequeath: None, absorb: |_, _, _, _| {} }
+        Custody { bequeath: None, absorb: None }
     }
 
     pub(crate) fn owned() -> Custody<B>
@@ -88,6 +95,7 @@ impl<B> Request<B> {
     /// # Safety
     /// The posting's memory must stay valid until the request is done. Either it lives as long as the buffer,
     /// wherever that moves, and the custody bequeaths the buffer, or the caller waits for the request.
+    #[inline(always)]
     pub(crate) unsafe fn post(
         group: &Arc<Group>,
         buffer: B,
@@ -109,6 +117,7 @@ impl<B> Request<B> {
     }
 
     /// Why it was never posted, if so: a wrong argument, say. Its outcome is that same error.
+    #[doc(hidden)]
     pub fn refusal(&self) -> Option<&Error> {
         match &self.stage {
             Stage::Refused(error) => Some(error),
@@ -118,6 +127,7 @@ impl<B> Request<B> {
 
     /// Polls it as its [`Future`] does, but leaves the outcome in place: a send that has failed still counts as
     /// not waited for.
+    #[doc(hidden)]
     pub fn poll_status(&self, context: &mut Context<'_>) -> Poll<Result<Status>> {
         if !self.watch_in_background(Some(context.waker().clone())) {
             return Poll::Pending;
@@ -127,6 +137,7 @@ impl<B> Request<B> {
                 (Ok(arrival), _) => Ok(self.group.status(arrival)),
                 (Err(failure), capacity_bytes) => Err(self.group.error(failure, capacity_bytes)),
             },
+            (None, Stage::Succeeded(status)) => Ok(*status),
             (None, Stage::Refused(error)) => Err((**error).clone()),
             (None, Stage::Posted(_)) => Err(Error::Forked),
             (None, Stage::Spent) => panic!("a request was polled after it gave its outcome"),
@@ -134,7 +145,12 @@ impl<B> Request<B> {
     }
 
     /// Waits for it to end.
+    #[inline]
     pub fn wait(mut self) -> Outcome<B> {
+        if let Stage::Succeeded(status) = self.stage {
+            // SAFETY: the request is out of the table.
+            return Ok(Completed { buffer: unsafe { self.spend().1 }, status });
+        }
         self.wait_until(None).expect("a wait with no deadline ends the request")
     }
 
@@ -154,6 +170,7 @@ impl<B> Request<B> {
     }
 
     /// The core and the id of a request that is in the table.
+    #[inline(always)]
     pub(super) fn live(&self) -> Option<(&Core, RequestId)> {
         match self.stage {
             Stage::Posted(id) => Some((self.group.core().ok()?, id)),
@@ -179,28 +196,73 @@ impl<B> Request<B> {
         })
     }
 
+    /// Takes those that have succeeded out of the table, many to one hold of the lock. They must be waited for next.
+    pub(super) fn collect_successes(requests: &mut [Request<B>]) {
+        for requests in requests.chunks_mut(COLLECTED_PER_LOCK) {
+            let group = requests[0].group.clone();
+            let Ok(core) = group.core() else { continue };
+            core.with(|state| {
+                state.end_burst();
+                for request in requests.iter_mut().filter(|request| request.custody.absorb.is_none()) {
+                    if let Some((_, id)) = request.live().filter(|&(own, _)| std::ptr::eq(own, core))
+                        && let Some(arrival) = state.requests.take_success(id)
+                    {
+                        request.stage = Stage::Succeeded(request.group.status(arrival));
+                    }
+                }
+            });
+        }
+    }
+
     fn wait_until(&mut self, deadline: Option<Instant>) -> Option<Outcome<B>> {
         let ended = match self.live() {
             Some((core, id)) => Some(core.wait(id, deadline)?),
             None => None,
         };
-        let stage = std::mem::replace(&mut self.stage, Stage::Spent);
-        assert!(!matches!(stage, Stage::Spent), "a request was polled after it gave its outcome");
-        // SAFETY: it was not spent and now is. The engine is done with the buffer, or never had it, or runs in
-        // another process.
-        let mut buffer = unsafe { self.buffer.assume_init_read() };
+        // SAFETY: the engine is done with the buffer, or never had it, or runs in another process.
+        let (stage, mut buffer) = unsafe { self.spend() };
         Some(match (ended, stage) {
             (Some(Ended { outcome: Ok(arrival), gain, .. }), _) => {
                 let status = self.group.status(arrival);
-                (self.custody.absorb)(&mut buffer, gain, status, &self.group);
+                self.custody.absorb.inspect(|absorb| absorb(&mut buffer, gain, status, &self.group));
                 Ok(Completed { buffer, status })
             }
             (Some(Ended { outcome: Err(failure), capacity_bytes, .. }), _) => {
-                Err(Failed { buffer, error: self.group.error(failure, capacity_bytes) })
+                Err(Failed { buffer, error: self.group.error(*failure, capacity_bytes) })
             }
+            (None, Stage::Succeeded(status)) => Ok(Completed { buffer, status }),
             (None, Stage::Refused(error)) => Err(Failed { buffer, error: *error }),
             (None, _) => Err(Failed { buffer, error: Error::Forked }),
         })
+    }
+
+    /// Gives the stage that it was in, and its buffer.
+    ///
+    /// # Safety
+    /// No engine may be using the buffer.
+    #[inline]
+    unsafe fn spend(&mut self) -> (Stage, B) {
+        let stage = std::mem::replace(&mut self.stage, Stage::Spent);
+        assert!(!matches!(stage, Stage::Spent), "a request was polled after it gave its outcome");
+        // SAFETY: it was not spent, and now is.
+        (stage, unsafe { self.buffer.assume_init_read() })
+    }
+
+    /// # Safety
+    /// It must not be spent, and must not be used again.
+    #[inline(never)]
+    unsafe fn abandon(&mut self) {
+        match (self.live(), self.custody.bequeath) {
+            (Some((core, id)), Some(bequeath)) => {
+                // SAFETY: it is not spent, and is not used again.
+                let buffer = bequeath(unsafe { self.buffer.assume_init_read() });
+                core.with(|state| state.abandon(id, buffer));
+            }
+            // A borrow needs no dropping, and its scope will wait.
+            (Some(_), None) => {}
+            // SAFETY: it is not spent, and no engine in this process has it.
+            (None, _) => unsafe { self.buffer.assume_init_drop() },
+        }
     }
 }
 
@@ -218,18 +280,11 @@ impl<B> Future for Request<B> {
 impl<B> Unpin for Request<B> {}
 
 impl<B> Drop for Request<B> {
+    #[inline]
     fn drop(&mut self) {
-        match (self.live(), self.custody.bequeath) {
-            _ if matches!(self.stage, Stage::Spent) => {}
-            (Some((core, id)), Some(bequeath)) => {
-                // SAFETY: it is not spent, and is not used again.
-                let buffer = bequeath(unsafe { self.buffer.assume_init_read() });
-                core.with(|state| state.abandon(id, buffer));
-            }
-            // A borrow needs no dropping, and its scope will wait.
-            (Some(_), None) => {}
-            // SAFETY: it is not spent, and no engine in this process has it.
-            (None, _) => unsafe { self.buffer.assume_init_drop() },
+        if !matches!(self.stage, Stage::Spent) {
+            // SAFETY: this is its end.
+            unsafe { self.abandon() };
         }
     }
 }

@@ -151,9 +151,9 @@ impl<'scope> Scope<'scope, '_> {
         for id in posted {
             let Ended { outcome, capacity_bytes, .. } = core.wait(id, None).expect("there is no deadline");
             if let (Ok(()), Err(failure)) = (&result, outcome)
-                && failure != Failure::Cancelled
+                && *failure != Failure::Cancelled
             {
-                result = Err(self.comm.group.error(failure, capacity_bytes));
+                result = Err(self.comm.group.error(*failure, capacity_bytes));
             }
         }
         result

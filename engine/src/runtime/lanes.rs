@@ -9,13 +9,10 @@ use ringway_transport::{Backend, BulkReceiver, BulkSender, Departed, Event, Regi
 use slab::Slab;
 
 use super::loss::LossWatch;
-use super::mail::{FIRST_THREAD, Order};
+
 use super::progress::Owner;
 use super::requests::Pin;
 use super::{Core, State};
-
-/// A peer that opens more bulk lanes than this is refused them.
-const MAX_LANES_PER_PEER: usize = 256;
 
 type Cookie = (Chunk, Pin);
 
@@ -30,31 +27,12 @@ pub(super) struct Lanes {
 
 #[derive(Default)]
 struct PeerLanes {
-    dialled: bool,
     hungry: bool,
     senders: Vec<usize>,
     receivers: Vec<usize>,
 }
 
 impl Lanes {
-    pub(super) fn stream(&mut self, peer: Rank, core: &Core) {
-        if !std::mem::replace(&mut self.peers.entry(peer).or_default().dialled, true) {
-            core.with(|state| state.order(FIRST_THREAD, Order::DialBulk(peer)));
-        }
-        self.mark_hungry(peer);
-    }
-
-    /// If the peer has no lane at all, sends what is waiting over the control lane. The next transfer dials again.
-    pub(super) fn do_without(&mut self, peer: Rank, reason: &str, core: &Core) {
-        let Some(lanes) = self.peers.get_mut(&peer).filter(|lanes| lanes.senders.is_empty()) else { return };
-        lanes.dialled = false;
-        core.with(|state| {
-            if !state.endpoint.handle_no_bulk_lane(peer) {
-                state.handle_lane_trouble(peer, format!("no bulk connection could be made: {reason}"));
-            }
-        });
-    }
-
     pub(super) fn adopt_sender(&mut self, peer: Rank, socket: Arc<dyn Socket>, way: Way, core: &Core) {
         if let Some(limit) = core.tuning.peer_timeout {
             // A living peer always reads its bulk lanes, so this only ends one that the network has lost.
@@ -72,14 +50,11 @@ impl Lanes {
     }
 
     pub(super) fn adopt_receiver(&mut self, peer: Rank, socket: Arc<dyn Socket>, backend: &mut dyn Backend) {
-        let lanes = self.peers.entry(peer).or_default();
-        if lanes.receivers.len() < MAX_LANES_PER_PEER {
-            let owner = Owner::Receiver(self.receivers.vacant_key()).pack();
-            let key = self.receivers.insert((peer, BulkReceiver::new(socket, owner)));
-            lanes.receivers.push(key);
-            // SAFETY: a receiver is removed only in `handle_receiver`, when it has no operation.
-            unsafe { self.receivers[key].1.resume(backend) };
-        }
+        let owner = Owner::Receiver(self.receivers.vacant_key()).pack();
+        let key = self.receivers.insert((peer, BulkReceiver::new(socket, owner)));
+        self.peers.entry(peer).or_default().receivers.push(key);
+        // SAFETY: a receiver is removed only in `handle_receiver`, when it has no operation.
+        unsafe { self.receivers[key].1.resume(backend) };
     }
 
     /// Breaks a peer's lanes. Each is removed when its last operation has ended.
@@ -224,7 +199,7 @@ impl Lanes {
         }
     }
 
-    fn mark_hungry(&mut self, peer: Rank) {
+    pub(super) fn mark_hungry(&mut self, peer: Rank) {
         if self.peers.get_mut(&peer).is_some_and(|lanes| !std::mem::replace(&mut lanes.hungry, true)) {
             self.hungry.push(peer);
         }

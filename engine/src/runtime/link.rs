@@ -5,6 +5,7 @@
 
 use std::io::{self, ErrorKind};
 use std::net::Shutdown;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,6 +13,7 @@ use ringway_protocol::{ENTRY_BYTES, Failure, Frame, Rank, Violation};
 use ringway_transport::Socket;
 
 use super::State;
+use super::dealer::BulkLanes;
 use super::loss::LossWatch;
 use super::outbox::Batch;
 use super::requests::Pin;
@@ -19,8 +21,9 @@ use super::requests::Pin;
 /// A send this soon after a write, with no wait between them, is taken for part of a burst.
 const BURST_GAP: Duration = Duration::from_micros(20);
 
-/// A batch this large gains nothing by waiting.
-const FULL_BATCH_BYTES: usize = 64 << 10;
+/// A batch is full at a quarter of what its burst has written so far, within these bounds. So a few long
+/// messages leave at once, and a stream of them fills its packets.
+const FULL_BATCH_BYTES: RangeInclusive<usize> = 64 << 10..=1 << 20;
 
 /// A peer that follows the protocol runs out of things to ask while it does not read. What it can ask until then
 /// grows with its credit and with our requests, and this many answers are allowed on top.
@@ -35,6 +38,9 @@ pub(super) struct Link {
     schedule: Schedule,
     /// When the last write ended, and in which burst.
     last_write: Option<(Instant, u64)>,
+    /// What that burst has written.
+    burst_bytes: usize,
+    pub(super) bulk: BulkLanes,
     hang_up: bool,
     /// Frames in `back` that the peer has called for while its socket was full.
     unread_answers: u64,
@@ -68,10 +74,17 @@ pub(super) struct Write {
     batch: Batch,
 }
 
+impl Link {
+    #[inline]
+    fn full_batch_bytes(&self) -> usize {
+        (self.burst_bytes / 4).clamp(*FULL_BATCH_BYTES.start(), *FULL_BATCH_BYTES.end())
+    }
+}
+
 impl Write {
     pub(super) fn perform(&mut self) -> io::Result<usize> {
         // SAFETY: the batch owns its bytes and pins its payloads.
-        unsafe { self.socket.send(&self.batch.regions(), false) }
+        self.batch.with_regions(|regions| unsafe { self.socket.send(regions, false) })
     }
 }
 
@@ -85,6 +98,8 @@ impl State {
             back: Batch::starting_with(greeting),
             schedule: Schedule::Due,
             last_write: None,
+            burst_bytes: 0,
+            bulk: BulkLanes::default(),
             hang_up: false,
             unread_answers: 0,
             losses: LossWatch::default(),
@@ -94,13 +109,23 @@ impl State {
         self.due.push(peer);
     }
 
-    pub(super) fn transmit(&mut self, peer: Rank, frame: &Frame, send: Option<Pin>, urgency: Urgency) {
-        self.trace(|trace| trace.frame_sent(peer, frame, send.as_ref().map(Pin::id)));
+    #[inline(always)]
+    pub(super) fn transmit(&mut self, peer: Rank, frame: Frame, send: Option<Pin>, urgency: Urgency) {
+        let id = send.as_ref().map(Pin::id);
+        self.trace(move |trace| trace.frame_sent(peer, &{ frame }, id));
         let link = self.links.get_mut(&peer).expect("the endpoint only speaks over open links");
-        link.back.push(frame, send);
-        let may_wait = urgency == Urgency::Burst && link.back.len_bytes() < FULL_BATCH_BYTES;
+        link.back.push(&frame, send);
+        let may_wait = urgency == Urgency::Burst && link.back.len_bytes() < link.full_batch_bytes();
+        if !(may_wait && link.schedule == Schedule::Deferred) {
+            self.schedule(peer, may_wait, urgency == Urgency::Answer || matches!(frame, Frame::Grant { .. }));
+        }
+    }
+
+    /// Decides when a frame that has just been queued is written.
+    fn schedule(&mut self, peer: Rank, may_wait: bool, is_answer: bool) {
+        let link = self.links.get_mut(&peer).expect("it has the frame");
         match (link.schedule, link.last_write) {
-            (Schedule::Blocked, _) if urgency == Urgency::Answer || matches!(frame, Frame::Grant { .. }) => {
+            (Schedule::Blocked, _) if is_answer => {
                 link.unread_answers += 1;
                 let owed = self.memory_budget_bytes / ENTRY_BYTES + 4 * self.requests.capacity() as u64;
                 if link.unread_answers > owed + SPARE_ANSWERS {
@@ -109,7 +134,7 @@ impl State {
                 return;
             }
             (Schedule::Due | Schedule::Blocked, _) => return,
-            (Schedule::Deferred, _) if may_wait => return,
+
             (Schedule::Idle, Some((written_at, burst))) if may_wait && burst == self.burst => {
                 let now = self.network.now();
                 if now < written_at + BURST_GAP {
@@ -126,7 +151,7 @@ impl State {
 
     /// Makes all deferred frames due, and lets the next send leave at once.
     #[inline]
-    pub(super) fn end_burst(&mut self) {
+    pub(crate) fn end_burst(&mut self) {
         self.burst += 1;
         while let Some(peer) = self.deferred.pop() {
             self.reschedule(peer, Schedule::Deferred);
@@ -191,19 +216,19 @@ impl State {
 
     pub(super) fn end_write(&mut self, Write { peer, mut batch, .. }: Write, result: io::Result<usize>) {
         self.trace(|trace| trace.read_clock());
-        batch.advance(*result.as_ref().unwrap_or(&0), |pin| {
-            self.requests.conclude_send(pin.id(), Ok(()), &mut self.chores);
-            self.requests.unpin(pin, &mut self.chores);
-        });
+        let written_bytes = *result.as_ref().unwrap_or(&0);
+        batch.advance(written_bytes, |pin| self.requests.finish_send(pin, &mut self.chores));
         let Some(link) = self.links.get_mut(&peer) else {
             return self.fail_batch(batch, &self.endpoint.failure_of(peer));
         };
         let unfinished = batch.len_bytes() > 0;
         link.front = Some(batch);
         let now = self.network.now();
-        link.last_write = Some((now, self.burst));
-        let lost =
-            result.as_ref().is_ok_and(|&len_bytes| link.losses.handle_sent(&*link.socket, len_bytes, now));
+        let previous = link.last_write.replace((now, self.burst));
+        let earlier_bytes =
+            previous.filter(|&(_, burst)| burst == self.burst).map_or(0, |_| link.burst_bytes);
+        link.burst_bytes = earlier_bytes.saturating_add(written_bytes);
+        let lost = link.losses.handle_sent(&*link.socket, written_bytes, now);
         match result {
             Ok(_) if unfinished || link.hang_up || link.schedule == Schedule::Due => {
                 link.schedule = Schedule::Due;

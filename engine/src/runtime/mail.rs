@@ -13,8 +13,7 @@ pub(super) const FIRST_THREAD: usize = 0;
 pub(super) enum Order {
     DialControl(Rank),
     DialBulk(Rank),
-    /// The last bulk dial to this peer has failed for lack of this resource.
-    DoWithout(Rank, Arc<str>),
+
     /// The endpoint has chunks for this peer.
     Stream(Rank),
     AdoptSender {
@@ -65,19 +64,8 @@ impl State {
         }
     }
 
-    /// Passes a new bulk lane to its thread, unless the link has ended meanwhile.
-    pub(super) fn adopt(&mut self, peer: Rank, adoption: Order) {
-        if self.links.contains_key(&peer) {
-            if let Order::AdoptSender { socket, .. } = &adoption {
-                self.requests.meter.watch_socket(peer, socket);
-            }
-            self.order(self.thread_of(peer), adoption);
-        }
-    }
-
-    /// The thread that has a peer's bulk lanes.
-    pub(super) fn thread_of(&self, peer: Rank) -> usize {
-        peer as usize % self.mail.len()
+    pub(super) fn order_all(&mut self, order: impl Fn() -> Order) {
+        (0..self.mail.len()).for_each(|thread| self.order(thread, order()));
     }
 
     /// Drops every link that is left, and ends the progress threads.
@@ -85,6 +73,6 @@ impl State {
         self.abort_collectives();
         self.endpoint.abort();
         self.apply_actions();
-        (0..self.mail.len()).for_each(|thread| self.order(thread, Order::Stop));
+        self.order_all(|| Order::Stop);
     }
 }

@@ -5,11 +5,11 @@
 
 use std::sync::{Arc, Weak};
 
-use ringway_protocol::{Arrival, Class, Depth, Failure, Rank, RequestId};
-use ringway_transport::Socket;
+use ringway_protocol::{Arrival, Class, Depth, Envelope, Failure, Pattern, Rank, RequestId};
+use ringway_transport::{Network, Region, Socket};
 
-use super::requests::Role;
-use super::{Chore, Core, Posting, State};
+use super::requests::{Role, Slot};
+use super::{Chore, Core, State};
 use crate::RequestKind;
 use crate::trace::Recorder;
 
@@ -56,32 +56,23 @@ pub(super) struct Note {
 
 impl Meter {
     #[inline]
-    pub(super) fn done(
-        &mut self,
-        id: RequestId,
-        role: &Role,
-        note: Note,
-        outcome: &Result<Arrival, Failure>,
-    ) {
-        match (role, outcome) {
-            (Role::Send(peer, Arrival { envelope, .. }), _) => {
-                let (tally, class) = (self.tally(*peer), envelope.context.class());
-                if class == Class::User {
-                    tally.queued.remove(envelope.len_bytes);
-                }
-                if outcome.is_ok() {
-                    tally.sent[class as usize].add(envelope.len_bytes);
-                }
+    pub(super) fn done(&mut self, slot: &Slot) {
+        let Arrival { source, envelope: Envelope { context, len_bytes, .. } } = slot.message;
+        if let Role::Send(peer) = slot.role {
+            let tally = self.tally(peer);
+            if context.class() == Class::User {
+                tally.queued.remove(len_bytes);
             }
-            (_, Ok(Arrival { source, envelope })) if note.kind == Some(RequestKind::Receive) => {
-                self.tally(*source).received[envelope.context.class() as usize].add(envelope.len_bytes);
+            if slot.failure.is_none() {
+                tally.sent[context.class() as usize].add(len_bytes);
             }
-            _ => {}
+        } else if slot.failure.is_none() && slot.note.kind == Some(RequestKind::Receive) {
+            self.tally(source).received[context.class() as usize].add(len_bytes);
         }
         if let Some(recorder) = &mut self.recorder
-            && note.kind.is_some()
+            && slot.note.kind.is_some()
         {
-            recorder.done(id, outcome);
+            recorder.done(slot.id, slot.failure.as_deref().map_or(Ok(len_bytes), Err));
         }
     }
 
@@ -96,6 +87,13 @@ impl Meter {
             self.peers.resize_with(peer as usize + 1, || None);
         }
         self.peers[peer as usize].get_or_insert_default()
+    }
+}
+
+impl Note {
+    #[inline]
+    fn new(kind: RequestKind, network: &dyn Network) -> Note {
+        Note { posted_ns: network.rough_time_ns(), kind: Some(kind), awaited: false }
     }
 }
 
@@ -148,38 +146,36 @@ impl State {
         }
     }
 
-    /// Comes before the endpoint is given a request.
-    #[inline]
-    pub(super) fn note_posting(&mut self, id: RequestId, posting: &Posting) {
-        let (kind, pattern) = match posting {
-            Posting::Send { peer, envelope, .. } => {
-                if envelope.context.class() == Class::User {
-                    self.requests.meter.tally(*peer).queued.add(envelope.len_bytes);
-                }
-                self.trace(|trace| trace.send_posted(id, *peer, envelope));
-                (RequestKind::Send, None)
-            }
-            Posting::Receive(pattern, _) | Posting::ReceiveToFit(pattern, _) => {
-                (RequestKind::Receive, Some(pattern))
-            }
-            Posting::ReceiveClaimed(..) => (RequestKind::Receive, None),
-            Posting::Claim(pattern) | Posting::Probe(pattern) => (RequestKind::Probe, Some(pattern)),
-            Posting::Collective(_) => return,
-        };
+    /// Enters a send in the table, before the endpoint is given it.
+    #[inline(always)]
+    pub(super) fn enter_send(&mut self, peer: Rank, envelope: Envelope, memory: Region) -> RequestId {
+        let slot = self.requests.insert(Role::Send(peer), memory);
+        slot.message = Arrival { source: self.endpoint.rank(), envelope };
+        slot.note = Note::new(RequestKind::Send, &*self.network);
+        let id = slot.id;
+        if envelope.context.class() == Class::User {
+            self.requests.meter.tally(peer).queued.add(envelope.len_bytes);
+        }
+        self.trace(|trace| trace.send_posted(id, peer, envelope));
+        id
+    }
+
+    /// The same for a receive or a probe. One whose message is claimed already has no pattern.
+    #[inline(always)]
+    pub(super) fn enter_receive(
+        &mut self,
+        role: Role,
+        kind: RequestKind,
+        pattern: Option<Pattern>,
+        memory: Region,
+    ) -> RequestId {
+        let slot = self.requests.insert(role, memory);
+        slot.note = Note::new(kind, &*self.network);
+        let id = slot.id;
         if let Some(pattern) = pattern {
             self.trace(|trace| trace.receive_posted(id, pattern, kind == RequestKind::Probe));
         }
-        let posted_ns = self.network.rough_time_ns();
-        self.requests.slot(id).note = Note { posted_ns, kind: Some(kind), awaited: false };
-    }
-
-    /// Comes after that.
-    #[inline]
-    pub(super) fn note_posted(&mut self, role: &Role) {
-        self.note_matching();
-        if let Role::Send(peer, _) = *role {
-            self.note_credit(peer);
-        }
+        id
     }
 
     /// The program waits for this request, or tests it.

@@ -3,8 +3,10 @@
 //! One lock guards the [`State`]. Callers and progress threads alike take it, feed the endpoint, and then
 //! [settle](Core::settle): transfers, wake-ups and drops that the change made due happen with the lock free.
 
+mod array;
 mod collective;
 mod connector;
+mod dealer;
 mod lanes;
 mod lease;
 mod link;
@@ -116,15 +118,21 @@ impl Core {
     }
 
     /// Changes the state, and does all that the change makes due.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn with<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.lock();
         let result = change(&mut state);
         state.apply_actions();
+        self.release(state);
+        result
+    }
+
+    /// Gives up the lock, once the endpoint's actions have been applied.
+    #[inline(always)]
+    fn release<'a>(&'a self, state: Guard<'a, State>) {
         if !(state.due.is_empty() && state.chores.is_empty()) {
             self.settle(state);
         }
-        result
     }
 
     /// Looks at the state, and runs no chores.

@@ -39,10 +39,12 @@ impl Batch {
         Batch { bytes: bytes.to_vec(), len_bytes: bytes.len(), ..Batch::default() }
     }
 
+    #[inline]
     pub(super) fn len_bytes(&self) -> usize {
         self.len_bytes
     }
 
+    #[inline(always)]
     pub(super) fn push(&mut self, frame: &Frame, send: Option<Pin>) {
         let before = self.bytes.len();
         frame.encode(&mut self.bytes);
@@ -59,21 +61,25 @@ impl Batch {
         self.len_bytes += self.bytes.len() - before;
     }
 
-    /// What to write next. It is valid until the batch changes.
-    pub(super) fn regions(&self) -> SmallVec<[Region; 64]> {
-        let mut regions = SmallVec::new();
+    /// Calls `write` with what to write next.
+    #[inline]
+    pub(super) fn with_regions<T>(&self, write: impl FnOnce(&[Region]) -> T) -> T {
         let mut start = self.written;
+        if self.len_bytes == self.bytes.len() - start {
+            return write(&[Region::reading(&self.bytes[start..])]);
+        }
+        let mut regions = SmallVec::<[Region; 64]>::new();
         for send in self.sends.iter().filter(|send| !send.payload.is_empty()) {
             regions.extend([Region::reading(&self.bytes[start..send.end]), send.payload]);
             start = send.end;
             if regions.len() >= MAX_REGIONS {
-                return regions;
+                return write(&regions);
             }
         }
         if start < self.bytes.len() {
             regions.push(Region::reading(&self.bytes[start..]));
         }
-        regions
+        write(&regions)
     }
 
     /// Drops what has been written, and hands over the sends that this finishes.
@@ -127,7 +133,7 @@ mod tests {
             let (mut expected, mut ends) = (b"hello".to_vec(), Vec::new());
             for (start, len) in lens.into_iter().enumerate() {
                 let memory = Region::reading(&payloads[start..]);
-                let id = requests.insert(Role::Receive, memory);
+                let id = requests.insert(Role::Receive, memory).id;
                 let frame = len.map_or(Frame::Ping, |len| Frame::Data { id, len_bytes: len as u32 });
                 batch.push(&frame, len.map(|_| requests.pin(id)));
                 frame.encode(&mut expected);
@@ -138,7 +144,7 @@ mod tests {
             for room in writes.into_iter().chain([1 << 20; 4]) {
                 let before = wire.len();
                 // SAFETY: the batch and the payloads are alive.
-                batch.regions().into_iter().for_each(|region| unsafe { region.append_to(&mut wire) });
+                batch.with_regions(|regions| regions.iter().for_each(|region| unsafe { region.append_to(&mut wire) }));
                 wire.truncate(before + room);
                 batch.advance(wire.len() - before, |pin| finished.push(pin.id()));
                 let due = ends.iter().filter(|&&(_, end)| end <= wire.len()).map(|&(id, _)| id);

@@ -3,12 +3,13 @@
 use std::alloc::Layout;
 use std::task::Waker;
 
-use ringway_protocol::{Arrival, ClaimId, Envelope, Failure, Intent, Pattern, Rank, RequestId, Ticket};
+use ringway_protocol::{Arrival, ClaimId, Envelope, Failure, Frame, Intent, Pattern, Rank, RequestId};
 use ringway_transport::Region;
 
 use super::link::Urgency;
-use super::requests::{Ended, Role};
+use super::requests::{Role, Slot};
 use super::{Core, State, Task, Tuning};
+use crate::RequestKind;
 
 /// A request to be posted.
 pub(crate) enum Posting {
@@ -38,18 +39,17 @@ pub(crate) enum Manner {
 impl State {
     /// # Safety
     /// The posting's memory must stay valid, and writable for a receive, until the request is done.
+    #[inline(always)]
     pub(crate) unsafe fn post(&mut self, posting: Posting, manner: Manner, tuning: &Tuning) -> RequestId {
+        let urgency = if manner == Manner::Waits { Urgency::Now } else { Urgency::Burst };
         // SAFETY: the caller vouches for the memory.
-        let id = unsafe { self.submit(posting) };
-        match manner {
-            Manner::Waits => self.apply_actions(),
-            Manner::Leaves => {
-                self.apply_actions_with(Urgency::Burst);
-                self.lease.note_pending(&*self.network);
-                // A large transfer starts with frames that must not wait for the alarm.
-                if self.requests.slot(id).memory.len() as u64 > tuning.limits.eager_limit_bytes {
-                    self.lease.end_lingering(self.network.poller());
-                }
+        let id = unsafe { self.submit(posting, urgency) };
+        self.apply_actions_with(urgency);
+        if manner == Manner::Leaves {
+            self.lease.note_pending(&*self.network);
+            // A large transfer starts with frames that must not wait for the alarm.
+            if self.requests.slot(id).memory.len() as u64 > tuning.limits.eager_limit_bytes {
+                self.lease.end_lingering(self.network.poller());
             }
         }
         id
@@ -59,54 +59,64 @@ impl State {
     ///
     /// # Safety
     /// As for [`post`](Self::post).
-    pub(super) unsafe fn submit(&mut self, posting: Posting) -> RequestId {
-        let (role, memory) = match posting {
-            Posting::Send { peer, envelope, memory, .. } => {
-                (Role::Send(peer, Arrival { source: self.endpoint.rank(), envelope }), memory)
-            }
-            Posting::Receive(_, memory) | Posting::ReceiveClaimed(_, memory) => (Role::Receive, memory),
-            Posting::ReceiveToFit(_, element) => (Role::ReceiveToFit(element), Region::EMPTY),
-            Posting::Claim(_) | Posting::Probe(_) => (Role::Receive, Region::EMPTY),
-            Posting::Collective(ref task) => (Role::Collective, task.longest_buffer()),
-        };
-        let (id, len_bytes) = (self.requests.insert(role, memory), memory.len() as u64);
-        self.note_posting(id, &posting);
-        self.requests.slot(id).ticket = match posting {
-            Posting::Send { peer, envelope, synchronous, .. } => {
-                self.endpoint.send(id, peer, envelope, synchronous, || {
-                    let mut payload = Vec::with_capacity(memory.len());
+    #[inline(always)]
+    pub(super) unsafe fn submit(&mut self, posting: Posting, urgency: Urgency) -> RequestId {
+        let (pattern, role, intent, memory) = match posting {
+            Posting::Send { peer, envelope, synchronous, memory } => {
+                let id = self.enter_send(peer, envelope, memory);
+                if !synchronous && self.endpoint.try_send_eager(peer, &envelope) {
+                    let pin = self.requests.pin(id);
+                    self.transmit(peer, Frame::Eager { envelope }, Some(pin), urgency);
+                } else {
                     // SAFETY: the caller vouches for the memory.
-                    unsafe { memory.append_to(&mut payload) };
-                    payload
-                })
+                    unsafe { self.submit_send(id, peer, synchronous) };
+                }
+                return id;
             }
-            Posting::Receive(pattern, _) => self.endpoint.receive(id, pattern, Intent::Receive(len_bytes)),
-            Posting::ReceiveToFit(pattern, _) | Posting::Claim(pattern) => {
-                self.endpoint.receive(id, pattern, Intent::Claim)
-            }
-            Posting::Probe(pattern) => self.endpoint.receive(id, pattern, Intent::Probe),
-            Posting::ReceiveClaimed(claim, _) => {
-                self.endpoint.receive_claimed(claim, Some((id, len_bytes)));
-                Ticket::default()
+            Posting::ReceiveClaimed(claim, memory) => {
+                let id = self.enter_receive(Role::Receive, RequestKind::Receive, None, memory);
+                self.endpoint.receive_claimed(claim, Some((id, memory.len() as u64)));
+                return id;
             }
             Posting::Collective(task) => {
+                let id = self.requests.insert(Role::Collective, task.longest_buffer()).id;
                 self.start_collective(id, task);
-                Ticket::default()
+                return id;
             }
+            Posting::Receive(pattern, memory) => {
+                (pattern, Role::Receive, Intent::Receive(memory.len() as u64), memory)
+            }
+            Posting::ReceiveToFit(pattern, element) => {
+                (pattern, Role::ReceiveToFit(element), Intent::Claim, Region::EMPTY)
+            }
+            Posting::Claim(pattern) => (pattern, Role::Receive, Intent::Claim, Region::EMPTY),
+            Posting::Probe(pattern) => (pattern, Role::Receive, Intent::Probe, Region::EMPTY),
         };
-        self.note_posted(&role);
+        let is_probe = matches!((role, intent), (Role::Receive, Intent::Claim | Intent::Probe));
+        let kind = if is_probe { RequestKind::Probe } else { RequestKind::Receive };
+        let id = self.enter_receive(role, kind, Some(pattern), memory);
+        let early = self.endpoint.try_receive_early(id, pattern, intent);
+        self.requests.slot(id).ticket = early.unwrap_or_else(|| self.endpoint.receive(id, pattern, intent));
+        self.note_matching();
         id
     }
 
-    /// Takes the request out of the table if it is done. If not, `waker` is woken when it is.
-    #[inline]
-    pub(crate) fn poll(&mut self, id: RequestId, waker: Option<Waker>) -> Option<Ended> {
-        self.watch(id, waker)?;
-        self.requests.take(id)
+    /// # Safety
+    /// The send's memory must be readable.
+    unsafe fn submit_send(&mut self, id: RequestId, peer: Rank, synchronous: bool) {
+        let &mut Slot { message: Arrival { envelope, .. }, memory, .. } = self.requests.slot(id);
+        self.requests.slot(id).ticket = self.endpoint.send(id, peer, envelope, synchronous, || {
+            let mut payload = Vec::with_capacity(memory.len());
+            // SAFETY: the caller vouches for the memory.
+            unsafe { memory.append_to(&mut payload) };
+            payload
+        });
+        self.note_matching();
+        self.note_credit(peer);
     }
 
     /// The request's place in the order of completion. If it has none yet, `waker` is woken when it does.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn watch(&mut self, id: RequestId, waker: Option<Waker>) -> Option<u64> {
         self.note_interest(id);
         self.requests.watch(id, waker, &mut self.chores)
@@ -121,7 +131,7 @@ impl State {
 
     pub(crate) fn cancel(&mut self, id: RequestId) {
         self.endpoint.cancel(id, self.requests.slot(id).ticket);
-        if let Role::Send(peer, _) = self.requests.slot(id).role {
+        if let Role::Send(peer) = self.requests.slot(id).role {
             self.note_credit(peer);
         }
     }
@@ -138,9 +148,19 @@ impl Core {
     ///
     /// # Safety
     /// The posting's memory must stay valid, and writable for a receive, until the request is done.
+    #[inline(always)]
     pub(crate) unsafe fn post(&self, posting: Posting, manner: Manner) -> RequestId {
+        // Plain sends and receives each get a copy of the code that is compiled for them alone.
         // SAFETY: the caller vouches for the memory.
-        self.with(|state| unsafe { state.post(posting, manner, &self.tuning) })
+        unsafe {
+            match posting {
+                Posting::Send { peer, envelope, synchronous: false, memory } => {
+                    self.post_send(peer, &envelope, memory, manner)
+                }
+                Posting::Receive(pattern, memory) => self.post_receive(&pattern, memory, manner),
+                _ => self.post_any(posting, manner),
+            }
+        }
     }
 
     pub(crate) fn try_probe(&self, pattern: Pattern) -> Result<Option<Arrival>, Failure> {
@@ -151,5 +171,33 @@ impl Core {
             }
             found
         })
+    }
+
+    #[inline(never)]
+    unsafe fn post_send(&self, peer: Rank, envelope: &Envelope, memory: Region, manner: Manner) -> RequestId {
+        let envelope = *envelope;
+        // SAFETY: as for `post`.
+        unsafe { self.post_inlined(Posting::Send { peer, envelope, synchronous: false, memory }, manner) }
+    }
+
+    #[inline(never)]
+    unsafe fn post_receive(&self, pattern: &Pattern, memory: Region, manner: Manner) -> RequestId {
+        // SAFETY: as for `post`.
+        unsafe { self.post_inlined(Posting::Receive(*pattern, memory), manner) }
+    }
+
+    #[inline(never)]
+    unsafe fn post_any(&self, posting: Posting, manner: Manner) -> RequestId {
+        // SAFETY: as for `post`.
+        unsafe { self.post_inlined(posting, manner) }
+    }
+
+    #[inline(always)]
+    unsafe fn post_inlined(&self, posting: Posting, manner: Manner) -> RequestId {
+        let mut state = self.state.lock();
+        // SAFETY: as for `post`.
+        let id = unsafe { state.post(posting, manner, &self.tuning) };
+        self.release(state);
+        id
     }
 }

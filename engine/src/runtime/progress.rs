@@ -122,8 +122,8 @@ impl Progress {
             (Order::DialControl(peer), Some(connector)) => connector.dial_control(peer, core),
             (Order::DialBulk(peer), Some(connector)) => connector.dial_bulk(peer, core),
             (Order::DialControl(_) | Order::DialBulk(_), None) => unreachable!("only the first thread dials"),
-            (Order::DoWithout(peer, reason), _) => self.lanes.do_without(peer, &reason, core),
-            (Order::Stream(peer), _) => self.lanes.stream(peer, core),
+
+            (Order::Stream(peer), _) => self.lanes.mark_hungry(peer),
             (Order::AdoptSender { peer, socket, same_host }, _) => {
                 let way = core.tuning.way_policy.first_way(backend.has_zero_copy(), same_host);
                 self.lanes.adopt_sender(peer, socket, way, core);
@@ -181,7 +181,7 @@ impl Progress {
         if self.next_tick.is_some_and(|tick| tick <= now) {
             self.core.with(|state| {
                 state.endpoint.handle_tick();
-                (0..state.mail.len()).for_each(|thread| state.order(thread, Order::CheckLanes));
+                state.order_all(|| Order::CheckLanes);
             });
             self.schedule_tick();
         }

@@ -169,6 +169,7 @@ impl Lane {
             self.feed(payload, &mut staged, state);
         }
         loop {
+            while self.deliver_whole(peer, &mut staged, state)? {}
             let Some(frame) = Frame::decode(&mut staged)? else {
                 self.stub = staged.into();
                 state.note_credit(peer);
@@ -179,10 +180,39 @@ impl Lane {
             state.apply_actions_with(Urgency::Answer);
             let len_bytes = frame.payload_bytes();
             self.feed(Payload::new(landing?, len_bytes, state), &mut staged, state);
-            if len_bytes > 0 {
-                self.staging_bytes =
-                    if len_bytes < LONG_PAYLOAD_BYTES { STAGING_BYTES } else { SHORT_STAGING_BYTES };
-            }
+            self.expect_more_like(len_bytes);
+        }
+    }
+
+    /// Delivers the next message if it is staged whole and its receive is posted, as most short ones are.
+    #[inline(always)]
+    fn deliver_whole(
+        &mut self,
+        peer: Rank,
+        staged: &mut &[u8],
+        state: &mut State,
+    ) -> Result<bool, Violation> {
+        let mut rest = *staged;
+        let Some((envelope, payload)) = Frame::decode_whole_eager(&mut rest) else { return Ok(false) };
+        let arrival = Arrival { source: peer, envelope };
+        let Some(request) = state.endpoint.try_match_eager(&arrival)? else { return Ok(false) };
+        state.trace(|trace| trace.frame_heard(peer, &Frame::Eager { envelope }));
+        state.note_matching();
+        // SAFETY: the request is a receive that is not done, and the state is locked.
+        unsafe { state.requests.slot(request).memory.copy_from(Region::reading(payload)) };
+        state.requests.conclude(request, Ok(arrival), &mut state.chores);
+        state.apply_actions_with(Urgency::Answer);
+        self.expect_more_like(envelope.len_bytes);
+        *staged = rest;
+        Ok(true)
+    }
+
+    #[inline]
+    fn expect_more_like(&mut self, payload_bytes: u64) {
+        match payload_bytes {
+            0 => {}
+            1..LONG_PAYLOAD_BYTES => self.staging_bytes = STAGING_BYTES,
+            _ => self.staging_bytes = SHORT_STAGING_BYTES,
         }
     }
 

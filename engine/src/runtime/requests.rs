@@ -6,12 +6,13 @@ use std::collections::VecDeque;
 use std::task::Waker;
 
 use ringway_protocol::collective::CallId;
-use ringway_protocol::{Arrival, ClaimId, Class, Envelope, Failure, Rank, RequestId, Ticket};
+use ringway_protocol::{Arrival, ClaimId, Class, Context, Envelope, Failure, Rank, RequestId, Ticket};
 use ringway_transport::Region;
-use slab::Slab;
+
 use smallvec::SmallVec;
 
 use super::Chore;
+use super::array::Array;
 use super::meter::{Meter, Note};
 
 /// How many undelivered messages `close` lists. It counts them all.
@@ -21,7 +22,9 @@ pub(super) type Chores = SmallVec<[Chore; 4]>;
 
 #[derive(Default)]
 pub(crate) struct Requests {
-    slots: Slab<Slot>,
+    /// A slot is filled and emptied in place: moving one in and out of a slab took a tenth of a message's time.
+    slots: Vec<Slot>,
+    vacant: Vec<u32>,
     posted_count: u32,
     done_count: u64,
     /// Requests whose payload is on bulk lanes.
@@ -41,18 +44,29 @@ pub(super) struct Slot {
     pub(super) memory: Region,
     pub(super) ticket: Ticket,
     pub(super) gain: Gain,
+    /// A send's message from the start, and any other request's once it has succeeded.
+    pub(super) message: Arrival,
+    pub(super) failure: Option<Box<Failure>>,
+    stage: Stage,
     pins: u32,
     streaming: bool,
-    outcome: Option<Result<Arrival, Failure>>,
-    /// Its place in the order of completion, once it is done.
-    done_number: Option<u64>,
     watcher: Watcher,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Vacant,
+    Running,
+    /// It has its outcome, and a pin.
+    Concluded,
+    /// With its place in the order of completion.
+    Done(u64),
 }
 
 #[derive(Clone, Copy)]
 pub(super) enum Role {
     /// A send to this rank.
-    Send(Rank, Arrival),
+    Send(Rank),
     Receive,
     /// A receive that allocates an array of this element to fit.
     ReceiveToFit(Layout),
@@ -67,12 +81,6 @@ pub(crate) enum Gain {
     Nothing,
     Claim(ClaimId),
     Array(Array),
-}
-
-/// Zeroed memory from the global allocator.
-pub(crate) struct Array {
-    memory: Region,
-    layout: Layout,
 }
 
 enum Watcher {
@@ -93,7 +101,7 @@ pub(super) struct Pin {
 
 /// A request that has been taken out of the table.
 pub(crate) struct Ended {
-    pub(crate) outcome: Result<Arrival, Failure>,
+    pub(crate) outcome: Result<Arrival, Box<Failure>>,
     pub(crate) gain: Gain,
     /// The length of its buffer.
     pub(crate) capacity_bytes: usize,
@@ -107,52 +115,40 @@ pub(crate) struct Undelivered {
 }
 
 impl Requests {
-    #[inline]
-    pub(super) fn insert(&mut self, role: Role, memory: Region) -> RequestId {
+    /// The new request's slot.
+    #[inline(always)]
+    pub(super) fn insert(&mut self, role: Role, memory: Region) -> &mut Slot {
         self.posted_count = self.posted_count.wrapping_add(1);
-        let index = u32::try_from(self.slots.vacant_key()).expect("fewer than 2^32 requests");
-        let id = RequestId(u64::from(self.posted_count) << 32 | u64::from(index));
-        self.slots.insert(Slot {
-            id,
-            role,
-            note: Note::default(),
-            memory,
-            ticket: Ticket::default(),
-            gain: Gain::Nothing,
-            pins: 0,
-            streaming: false,
-            outcome: None,
-            done_number: None,
-            watcher: Watcher::Nobody,
-        });
-        id
+        let index = self.vacant.pop().unwrap_or_else(|| self.grow());
+        let slot = &mut self.slots[index as usize];
+        slot.id = RequestId(u64::from(self.posted_count) << 32 | u64::from(index));
+        (slot.role, slot.memory, slot.stage) = (role, memory, Stage::Running);
+        (slot.note, slot.ticket) = Default::default();
+        slot
     }
 
     pub(crate) fn contains(&self, id: RequestId) -> bool {
-        self.slots.get(index(id)).is_some_and(|slot| slot.id == id)
+        self.slots.get(index(id)).is_some_and(|slot| slot.is(id))
     }
 
-    /// No fewer than the most requests that it has held at once.
+    /// The most requests that it has held at once.
     pub(super) fn capacity(&self) -> usize {
-        self.slots.capacity()
+        self.slots.len()
     }
 
     /// The requests that are not done, in no particular order.
     pub(super) fn pending(&self) -> impl Iterator<Item = &Slot> {
-        self.slots.iter().take(self.slots.len()).map(|(_, slot)| slot).filter(|slot| !slot.is_done())
+        self.occupied().filter(|slot| !slot.is_done())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn slot(&mut self, id: RequestId) -> &mut Slot {
-        self.slots.get_mut(index(id)).filter(|slot| slot.id == id).expect("the request is in the table")
+        self.slots.get_mut(index(id)).filter(|slot| slot.is(id)).expect("the request is in the table")
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn pin(&mut self, id: RequestId) -> Pin {
-        let slot = self.slot(id);
-        assert!(slot.done_number.is_none(), "a request that is done has no memory");
-        slot.pins += 1;
-        Pin { id, memory: slot.memory }
+        self.slot(id).pin()
     }
 
     #[inline]
@@ -161,16 +157,29 @@ impl Requests {
         self.publish_if_done(pin.id, chores);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn conclude(&mut self, id: RequestId, outcome: Result<Arrival, Failure>, chores: &mut Chores) {
-        assert!(self.slot(id).outcome.replace(outcome).is_none(), "a request ends once");
+        let slot = self.slot(id);
+        slot.conclude();
+        match outcome {
+            Ok(message) => slot.message = message,
+            Err(failure) => slot.failure = Some(Box::new(failure)),
+        }
         self.publish_if_done(id, chores);
     }
 
+    /// A send has succeeded.
     #[inline]
-    pub(super) fn conclude_send(&mut self, id: RequestId, outcome: Result<(), Failure>, chores: &mut Chores) {
-        let Role::Send(_, sent) = self.slot(id).role else { unreachable!("only sends are sent") };
-        self.conclude(id, outcome.map(|()| sent), chores);
+    pub(super) fn conclude_send(&mut self, id: RequestId, chores: &mut Chores) {
+        self.slot(id).conclude();
+        self.publish_if_done(id, chores);
+    }
+
+    /// A send has succeeded with the end of this use of its memory.
+    #[inline]
+    pub(super) fn finish_send(&mut self, pin: Pin, chores: &mut Chores) {
+        self.slot(pin.id).pins -= 1;
+        self.conclude_send(pin.id, chores);
     }
 
     pub(super) fn mark_streaming(&mut self, id: RequestId) {
@@ -179,12 +188,8 @@ impl Requests {
         }
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.slots.is_empty()
-    }
-
-    pub(super) fn is_at_most_one(&self) -> bool {
-        self.slots.len() <= 1
+    pub(super) fn len(&self) -> usize {
+        self.slots.len() - self.vacant.len()
     }
 
     pub(super) fn any_streaming(&self) -> bool {
@@ -192,21 +197,19 @@ impl Requests {
     }
 
     /// The request's place in the order of completion. If it has none yet, `waker` is woken when it does.
-    #[inline]
+    #[inline(always)]
     pub(super) fn watch(&mut self, id: RequestId, waker: Option<Waker>, chores: &mut Chores) -> Option<u64> {
         let slot = self.slot(id);
         let unused = match waker {
-            Some(waker) if slot.done_number.is_none() => {
-                std::mem::replace(&mut slot.watcher, Watcher::Waker(waker))
-            }
+            Some(waker) if !slot.is_done() => std::mem::replace(&mut slot.watcher, Watcher::Waker(waker)),
             Some(waker) => Watcher::Waker(waker),
-            None => Watcher::Nobody,
+            None => return slot.done_number(),
         };
         // Even dropping a waker may run the application's code.
         if let Watcher::Waker(waker) = unused {
             chores.push(Chore::Forget(waker));
         }
-        slot.done_number
+        slot.done_number()
     }
 
     /// Makes a request that was just submitted a step of a collective.
@@ -217,84 +220,156 @@ impl Requests {
     /// The outcome of a request that is done, and the length of its buffer.
     pub(crate) fn peek(&mut self, id: RequestId) -> (Result<Arrival, Failure>, usize) {
         let slot = self.slot(id);
-        (slot.outcome.clone().expect("a request that is done has an outcome"), slot.memory.len())
+        assert!(slot.is_done(), "only a request that is done has an outcome");
+        (slot.failure.as_deref().cloned().map_or(Ok(slot.message), Err), slot.memory.len())
     }
 
     /// Takes a request out of the table if it is done.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(&mut self, id: RequestId) -> Option<Ended> {
-        self.slot(id).done_number?;
-        let Slot { outcome, gain, memory, .. } = self.slots.remove(index(id));
+        self.slot(id).done_number()?;
+        let slot = self.vacate(id);
         Some(Ended {
-            outcome: outcome.expect("a request that is done has an outcome"),
-            gain,
-            capacity_bytes: memory.len(),
+            outcome: slot.failure.take().map_or(Ok(slot.message), Err),
+            gain: std::mem::take(&mut slot.gain),
+            capacity_bytes: slot.memory.len(),
         })
+    }
+
+    /// The same, if it has succeeded and yields nothing.
+    #[inline(always)]
+    pub(crate) fn take_success(&mut self, id: RequestId) -> Option<Arrival> {
+        let slot = self.slot(id);
+        let is_plain = slot.is_done() && slot.failure.is_none() && matches!(slot.gain, Gain::Nothing);
+        is_plain.then(|| self.vacate(id).message)
     }
 
     /// Keeps the buffer of a request whose handle is gone, until the request is done.
     pub(super) fn abandon(&mut self, id: RequestId, buffer: Box<dyn Send>, chores: &mut Chores) {
         let slot = self.slot(id);
-        if let Watcher::Waker(waker) = std::mem::replace(&mut slot.watcher, Watcher::Orphan(buffer)) {
+        if slot.is_done() {
+            self.bury(id, buffer, chores);
+        } else if let Watcher::Waker(waker) = std::mem::replace(&mut slot.watcher, Watcher::Orphan(buffer)) {
             chores.push(Chore::Forget(waker));
-        }
-        if slot.done_number.is_some() {
-            self.bury(id, chores);
         }
     }
 
     /// The failed sends whose handles were dropped, or have not been waited for.
     pub(crate) fn take_undelivered(&mut self) -> Undelivered {
         let mut undelivered = std::mem::take(&mut self.undelivered);
-        self.slots.iter().for_each(|(_, slot)| undelivered.note(slot));
+        self.occupied().for_each(|slot| undelivered.note(slot));
         undelivered
     }
 
+    fn occupied(&self) -> impl Iterator<Item = &Slot> {
+        self.slots.iter().filter(|slot| slot.stage != Stage::Vacant).take(self.len())
+    }
+
+    /// The caller must take the slot's failure and gain.
+    #[inline]
+    fn vacate(&mut self, id: RequestId) -> &mut Slot {
+        self.vacant.push(index(id) as u32);
+        let slot = &mut self.slots[index(id)];
+        slot.stage = Stage::Vacant;
+        slot
+    }
+
+    /// Adds a vacant slot, and returns its index.
+    #[cold]
+    fn grow(&mut self) -> u32 {
+        self.slots.push(Slot {
+            id: RequestId(0),
+            role: Role::Receive,
+            note: Note::default(),
+            memory: Region::EMPTY,
+            ticket: Ticket::default(),
+            gain: Gain::Nothing,
+            message: Arrival { source: 0, envelope: Envelope::new(Context::WORLD, 0, 0) },
+            failure: None,
+            stage: Stage::Vacant,
+            pins: 0,
+            streaming: false,
+            watcher: Watcher::Nobody,
+        });
+        u32::try_from(self.slots.len() - 1).expect("fewer than 2^32 requests")
+    }
+
+    #[inline(always)]
     fn publish_if_done(&mut self, id: RequestId, chores: &mut Chores) {
         let slot = &mut self.slots[index(id)];
-        if slot.pins > 0 || slot.outcome.is_none() {
+        if slot.pins > 0 || slot.stage != Stage::Concluded {
             return;
         }
         self.done_count += 1;
-        self.streaming_count -= usize::from(slot.streaming);
-        slot.done_number = Some(self.done_count);
-        slot.outcome.iter().for_each(|outcome| self.meter.done(id, &slot.role, slot.note, outcome));
-        if matches!(slot.watcher, Watcher::Orphan(_)) {
-            self.bury(id, chores);
-        } else if let Watcher::Collective(call) = slot.watcher {
-            self.done_for_collectives.push_back((call, id));
-        } else if let Watcher::Waker(waker) = std::mem::replace(&mut slot.watcher, Watcher::Nobody) {
-            chores.push(Chore::Wake(waker));
+        self.streaming_count -= usize::from(std::mem::take(&mut slot.streaming));
+        slot.stage = Stage::Done(self.done_count);
+        self.meter.done(slot);
+        if !matches!(slot.watcher, Watcher::Nobody) {
+            self.tell_watcher(id, chores);
         }
     }
 
-    fn bury(&mut self, id: RequestId, chores: &mut Chores) {
-        let slot = self.slots.remove(index(id));
-        self.undelivered.note(&slot);
-        match slot.gain {
+    #[inline(never)]
+    fn tell_watcher(&mut self, id: RequestId, chores: &mut Chores) {
+        match std::mem::replace(&mut self.slot(id).watcher, Watcher::Nobody) {
+            Watcher::Nobody => {}
+            Watcher::Waker(waker) => chores.push(Chore::Wake(waker)),
+            Watcher::Orphan(buffer) => self.bury(id, buffer, chores),
+            Watcher::Collective(call) => self.done_for_collectives.push_back((call, id)),
+        }
+    }
+
+    fn bury(&mut self, id: RequestId, buffer: Box<dyn Send>, chores: &mut Chores) {
+        self.undelivered.note(&self.slots[index(id)]);
+        match self.take(id).expect("it is done").gain {
             Gain::Nothing => {}
             Gain::Claim(claim) => self.unwanted.push(claim),
             Gain::Array(array) => chores.push(Chore::Drop(Box::new(array))),
         }
-        if let Watcher::Orphan(buffer) = slot.watcher {
-            chores.push(Chore::Drop(buffer));
-        }
+        chores.push(Chore::Drop(buffer));
     }
 }
 
 impl Slot {
+    #[inline]
     pub(super) fn is_done(&self) -> bool {
-        self.done_number.is_some()
+        self.done_number().is_some()
+    }
+
+    #[inline(always)]
+    pub(super) fn pin(&mut self) -> Pin {
+        assert!(!self.is_done(), "a request that is done has no memory");
+        self.pins += 1;
+        Pin { id: self.id, memory: self.memory }
+    }
+
+    #[inline]
+    fn is(&self, id: RequestId) -> bool {
+        self.id == id && self.stage != Stage::Vacant
+    }
+
+    #[inline]
+    fn done_number(&self) -> Option<u64> {
+        match self.stage {
+            Stage::Done(number) => Some(number),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    fn conclude(&mut self) {
+        assert!(self.stage == Stage::Running, "a request ends once");
+        self.stage = Stage::Concluded;
     }
 }
 
 impl Undelivered {
     fn note(&mut self, slot: &Slot) {
-        let (Role::Send(dest, sent), Some(Err(failure))) = (slot.role, &slot.outcome) else { return };
-        if *failure != Failure::Cancelled && sent.envelope.context.class() == Class::User {
+        let (Role::Send(dest), Some(failure)) = (slot.role, slot.failure.as_deref()) else { return };
+        if *failure != Failure::Cancelled && slot.message.envelope.context.class() == Class::User {
             self.count += 1;
             if self.listed.len() < MAX_LISTED_UNDELIVERED {
-                self.listed.push((dest, sent.envelope, failure.clone()));
+                self.listed.push((dest, slot.message.envelope, failure.clone()));
             }
         }
     }
@@ -310,44 +385,7 @@ impl Pin {
     }
 }
 
-impl Array {
-    /// The fewest elements that hold `len_bytes`, unless the allocator refuses.
-    pub(super) fn zeroed(element: Layout, len_bytes: u64) -> Option<Array> {
-        let size = usize::try_from(len_bytes).ok()?.checked_next_multiple_of(element.size())?;
-        let layout = Layout::from_size_align(size, element.align()).ok()?;
-        if size == 0 {
-            return Some(Array { memory: Region::EMPTY, layout });
-        }
-        // SAFETY: the size is not zero.
-        let address = unsafe { std::alloc::alloc_zeroed(layout) };
-        (!address.is_null()).then(|| Array { memory: Region::new(address, size), layout })
-    }
-
-    pub(super) fn memory(&self) -> Region {
-        self.memory
-    }
-
-    pub(crate) fn into_vec<T: bytemuck::Pod>(mut self) -> Vec<T> {
-        let memory = std::mem::replace(&mut self.memory, Region::EMPTY);
-        if memory.is_empty() {
-            return Vec::new();
-        }
-        let len = memory.len() / size_of::<T>();
-        assert_eq!(Layout::array::<T>(len), Ok(self.layout), "the array was made for this element");
-        // SAFETY: the global allocator gave this memory for that very layout, and any bytes are a `T`.
-        unsafe { Vec::from_raw_parts(memory.address().cast(), len, len) }
-    }
-}
-
-impl Drop for Array {
-    fn drop(&mut self) {
-        if !self.memory.is_empty() {
-            // SAFETY: it was allocated with this layout, and `into_vec` has not taken it.
-            unsafe { std::alloc::dealloc(self.memory.address(), self.layout) };
-        }
-    }
-}
-
+#[inline]
 fn index(id: RequestId) -> usize {
     id.0 as u32 as usize
 }

@@ -181,8 +181,8 @@ impl State {
             age_us: micros(now_ns - slot.note.posted_ns),
             ..PendingRequest::default()
         };
-        if let Role::Send(peer, sent) = slot.role {
-            request.address(Some(peer), sent.envelope.context, Some(sent.envelope.tag));
+        if let Role::Send(peer) = slot.role {
+            request.address(Some(peer), slot.message.envelope.context, Some(slot.message.envelope.tag));
             request.waiting_for = match self.endpoint.send_stage(slot.id, slot.ticket) {
                 SendStage::Held if self.endpoint.is_dialing(peer) => WaitingFor::Connection,
                 SendStage::Held => WaitingFor::Credit,

@@ -6,11 +6,12 @@ use std::task::Waker;
 use ringway_protocol::{Action, Arrival, ClaimId, Endpoint, Failure, Map, Rank, RequestId};
 use ringway_transport::{Network, WayPolicy};
 
+use super::array::Array;
 use super::collective::Collectives;
 use super::lease::Lease;
 use super::link::{Link, Urgency};
 use super::mail::{FIRST_THREAD, Mailbox, Order};
-use super::requests::{Array, Chores, Gain, Pin, Requests, Role};
+use super::requests::{Chores, Gain, Pin, Requests, Role};
 use super::wait::Habits;
 use super::{Chore, CopySource, LongCopy, Tuning};
 
@@ -139,14 +140,14 @@ impl State {
         crate::simulation::narrate(format_args!("{action:?}"));
         match action {
             Action::Connect(peer) => self.order(FIRST_THREAD, Order::DialControl(peer)),
-            Action::Transmit(peer, frame) => self.transmit(peer, &frame, None, urgency),
+            Action::Transmit(peer, frame) => self.transmit(peer, frame, None, urgency),
             Action::TransmitLast(peer, frame, send) => {
                 let pin = self.requests.pin(send);
-                self.transmit(peer, &frame, Some(pin), urgency);
+                self.transmit(peer, frame, Some(pin), urgency);
             }
             Action::Stream(peer, send) => {
                 self.requests.mark_streaming(send);
-                self.order(self.thread_of(peer), Order::Stream(peer));
+                self.stream(peer);
             }
             Action::StartPaceTicks => self.order(FIRST_THREAD, Order::StartPaceTicks),
             Action::Notified(peer, call, notice) => self.handle_notice(peer, call, notice),
@@ -163,7 +164,7 @@ impl State {
             Action::Received(request, arrival) => {
                 self.requests.conclude(request, Ok(arrival), &mut self.chores)
             }
-            Action::Sent(request) => self.requests.conclude_send(request, Ok(()), &mut self.chores),
+            Action::Sent(request) => self.requests.conclude_send(request, &mut self.chores),
             Action::Failed(request, failure) => {
                 self.requests.conclude(request, Err(failure), &mut self.chores)
             }
@@ -173,10 +174,7 @@ impl State {
     fn disconnect(&mut self, peer: Rank, failure: &Failure) {
         self.note_link_ended(peer, failure);
         self.close_link(peer, failure);
-        self.order(FIRST_THREAD, Order::Disconnect(peer));
-        if self.thread_of(peer) != FIRST_THREAD {
-            self.order(self.thread_of(peer), Order::Disconnect(peer));
-        }
+        self.order_all(|| Order::Disconnect(peer));
         self.wake_link_watcher();
     }
 

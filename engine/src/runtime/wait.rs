@@ -66,18 +66,24 @@ enum Part {
 
 impl Core {
     /// Waits for a request, and takes it out of the table.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn wait(&self, id: RequestId, deadline: Option<Instant>) -> Option<Ended> {
-        let early = self.with(|state| {
-            state.end_burst();
-            state.poll(id, None)
-        });
-        early.or_else(|| self.block_on_request(id, deadline))
+        let mut state = self.state.lock();
+        state.end_burst();
+        if state.watch(id, None).is_none() {
+            self.release(state);
+            self.block_on_request(id, deadline)?;
+            state = self.state.lock();
+        }
+        let ended = state.requests.take(id);
+        self.release(state);
+        ended
     }
 
+    /// Waits until a request is done, and leaves it in the table.
     #[inline(never)]
-    fn block_on_request(&self, id: RequestId, deadline: Option<Instant>) -> Option<Ended> {
-        self.block_on(deadline, |waker| self.with(|state| state.poll(id, waker.cloned())))
+    pub(crate) fn block_on_request(&self, id: RequestId, deadline: Option<Instant>) -> Option<u64> {
+        self.block_on(deadline, |waker| self.with(|state| state.watch(id, waker.cloned())))
     }
 
     /// Waits until `check` gives something or the deadline passes. When `check` is given a waker and has
@@ -144,7 +150,7 @@ impl Core {
         if state.habits.slept_long {
             state.lease.cancel_alarm(poller);
         } else {
-            state.lease.postpone_alarm(state.requests.is_at_most_one(), now, poller);
+            state.lease.postpone_alarm(state.requests.len() <= 1, now, poller);
         }
         !self.tuning.spin.is_zero() && state.habits.may_spin()
     }
@@ -158,7 +164,7 @@ impl Core {
                     return state.lease.give_back(self.network.poller());
                 }
                 state.lease.leave(&*self.network);
-                if !state.requests.is_empty() {
+                if state.requests.len() > 0 {
                     state.lease.note_pending(&*self.network);
                 }
             }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
-use ringway_protocol::{Arrival, Envelope, Failure, Frame, Matching, Pattern, Rank, RequestId};
+use ringway_protocol::{Envelope, Failure, Frame, Matching, Pattern, Rank, RequestId};
 use ringway_transport::Network;
 
 use super::blocks::{Block, Blocks};
@@ -83,7 +83,7 @@ impl Recorder {
         self.now_ns = self.now_ns.max((self.network.now() - self.origin).as_nanos() as u64);
     }
 
-    pub(crate) fn send_posted(&mut self, id: RequestId, peer: Rank, envelope: &Envelope) {
+    pub(crate) fn send_posted(&mut self, id: RequestId, peer: Rank, envelope: Envelope) {
         self.read_clock();
         self.record(
             Kind::Send,
@@ -91,14 +91,14 @@ impl Recorder {
         );
         if peer == self.rank {
             self.departed(peer, id, Manner::Announced);
-            self.arrived(peer, envelope, Manner::Announced);
+            self.arrived(peer, &envelope, Manner::Announced);
         }
     }
 
     pub(crate) fn receive_posted(
         &mut self,
         id: RequestId,
-        Pattern { source, subject }: &Pattern,
+        Pattern { source, subject }: Pattern,
         probes: bool,
     ) {
         self.read_clock();
@@ -155,8 +155,9 @@ impl Recorder {
         self.record(Kind::Awaited, [name(id)]);
     }
 
-    pub(crate) fn done(&mut self, id: RequestId, outcome: &Result<Arrival, Failure>) {
-        if !outcome.as_ref().is_ok_and(|arrival| arrival.envelope.len_bytes <= BATCHED_BYTES) {
+    /// A success comes with its message's length.
+    pub(crate) fn done(&mut self, id: RequestId, outcome: Result<u64, &Failure>) {
+        if !outcome.is_ok_and(|len_bytes| len_bytes <= BATCHED_BYTES) {
             self.read_clock();
         }
         let outcome = match outcome {

@@ -9,7 +9,14 @@ use super::{Call, ElementType, Op, Pattern};
 ///
 /// Any bits are a valid signature, since a peer supplies them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// Every envelope has one, and would be padded to its alignment.
+#[repr(Rust, packed(8))]
 pub struct Signature(pub u128);
+
+impl Signature {
+    /// That of a message outside any collective.
+    pub const NONE: Signature = Signature(0);
+}
 
 /// What a signature's length field holds.
 enum Length {
@@ -119,7 +126,7 @@ impl fmt::Display for Signature {
         let (Some((name, meaning)), Some(element)) =
             (COLLECTIVES.get(code(COLLECTIVE_SHIFT)), ElementType::NUMBERS.get(code(ELEMENT_SHIFT)))
         else {
-            return write!(f, "an unknown collective ({:#x})", self.0);
+            return write!(f, "an unknown collective ({:#x})", { self.0 });
         };
         let length = self.0 as u64;
         let count = length / element.size_bytes() as u64;

@@ -3,7 +3,7 @@
 use super::{Endpoint, Matching};
 use crate::matching::{Body, Message};
 use crate::pacer::Claimant;
-use crate::peer::{Farewell, Voice};
+use crate::peer::{Farewell, Peer, Voice};
 use crate::{Arrival, Chunk, Class, Credit, Failure, Frame, Pattern, Rank, RequestId, Violation};
 
 /// Where the payload that follows a frame belongs.
@@ -46,6 +46,28 @@ impl Endpoint {
         Ok(landing)
     }
 
+    /// [`handle_frame`](Self::handle_frame) for the commonest case, an eager message whose receive is posted and
+    /// has room: gives that receive. In every other case it does nothing.
+    #[inline]
+    pub fn try_match_eager(&mut self, arrival: &Arrival) -> Result<Option<RequestId>, Violation> {
+        let (peer, envelope) = (arrival.source, &arrival.envelope);
+        let listens = |link: &mut Peer| link.farewell != Farewell::Closed && link.voice == Voice::Speaking;
+        if self.closing || !self.peers[peer as usize].active().is_some_and(listens) {
+            return Ok(None);
+        }
+        let Some((index, _)) = self.receives.find(arrival).filter(|(_, posting)| posting.takes(envelope))
+        else {
+            return Ok(None);
+        };
+        let class = envelope.context.class();
+        self.end_turn(Claimant::Eager(peer, class));
+        self.ledgers[class as usize].pass(peer, Credit::of_message(envelope.len_bytes), &mut self.actions)?;
+        self.seeks[class as usize].drop_sightings(arrival);
+        let request = self.take_receive(index).request;
+        self.journal.note(Matching::Direct(peer, request));
+        Ok(Some(request))
+    }
+
     /// Takes the whole payload of a [`Landing::Buffer`], before the next frame of its lane.
     pub fn handle_buffered(&mut self, arrival: Arrival, payload: Vec<u8>) {
         let cost = Credit::of_message(arrival.envelope.len_bytes);
@@ -77,19 +99,13 @@ impl Endpoint {
         if self.closing {
             return Ok(Landing::Discard);
         }
-        let (peer, envelope) = (arrival.source, arrival.envelope);
-        self.end_turn(Claimant::Eager(peer, envelope.context.class()));
-        let (class, cost) = (envelope.context.class() as usize, Credit::of_message(envelope.len_bytes));
-        let Some((index, _)) = self.receives.find(&arrival).filter(|(_, posting)| posting.takes(&envelope))
-        else {
-            return self.ledgers[class].check(peer, cost).map(|()| Landing::Buffer(arrival));
-        };
-        self.ledgers[class].charge(peer, cost)?;
-        self.ledgers[class].release(peer, cost, &mut self.actions);
-        self.seeks[class].drop_sightings(&arrival);
-        let request = self.take_receive(index).request;
-        self.journal.note(Matching::Direct(peer, request));
-        Ok(Landing::Request(request, arrival))
+        if let Some(request) = self.try_match_eager(&arrival)? {
+            return Ok(Landing::Request(request, arrival));
+        }
+        let (peer, class) = (arrival.source, arrival.envelope.context.class());
+        self.end_turn(Claimant::Eager(peer, class));
+        self.ledgers[class as usize].check(peer, Credit::of_message(arrival.envelope.len_bytes))?;
+        Ok(Landing::Buffer(arrival))
     }
 
     /// Frames about the messages that we send to the peer.

@@ -129,6 +129,7 @@ impl Endpoint {
     }
 
     /// Bytes have come from the peer, on any lane.
+    #[inline]
     pub fn handle_heard(&mut self, peer: Rank) {
         if let Some(link) = self.peers[peer as usize].active() {
             link.silent_ticks = 0;

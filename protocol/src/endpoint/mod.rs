@@ -126,6 +126,7 @@ impl Endpoint {
     }
 
     /// This endpoint's rank.
+    #[inline]
     pub fn rank(&self) -> Rank {
         self.rank
     }

@@ -34,6 +34,23 @@ impl Endpoint {
         Ticket::default()
     }
 
+    /// [`receive`](Self::receive) for the commonest case, which leads to no action: the source is a rank in
+    /// contact, and no message waits. In every other case it does nothing.
+    #[inline(always)]
+    pub fn try_receive_early(
+        &mut self,
+        request: RequestId,
+        pattern: Pattern,
+        intent: Intent,
+    ) -> Option<Ticket> {
+        self.peers[pattern.source? as usize].active()?;
+        let is_plain = !self.closing
+            && intent != Intent::Probe
+            && self.seeks[pattern.subject.context.class() as usize].is_idle()
+            && self.unexpected.first(&pattern).is_none();
+        is_plain.then(|| Ticket(Place::Receive(self.receives.push(request, pattern, intent))))
+    }
+
     /// The message that a receive with this pattern would take now, if one is known.
     pub fn try_probe(&mut self, pattern: Pattern) -> Result<Option<Arrival>, Failure> {
         if let Some((_, arrival)) = self.search(&pattern)? {
@@ -88,6 +105,7 @@ impl Endpoint {
         }
     }
 
+    #[inline(always)]
     pub(super) fn take_receive(&mut self, index: usize) -> Posting {
         let posting = self.receives.remove(index);
         self.stop_seeking(posting.pattern);
@@ -100,11 +118,12 @@ impl Endpoint {
         posting
     }
 
+    #[inline(always)]
     pub(super) fn stop_seeking(&mut self, pattern: Pattern) {
-        let seeks = &mut self.seeks[pattern.subject.context.class() as usize];
-        if !seeks.is_idle() {
+        let class = pattern.subject.context.class() as usize;
+        if !self.seeks[class].is_idle() {
             let posted = |pattern: &Pattern| self.receives.has(pattern) || self.probes.has(pattern);
-            seeks.forget(pattern, posted, &mut self.actions);
+            self.seeks[class].forget(pattern, posted, &mut self.actions);
         }
     }
 

@@ -39,8 +39,28 @@ impl Endpoint {
         Ticket(Place::Send { peer, class, held })
     }
 
+    /// [`send`](Self::send) for the commonest case, a message that may leave at once with its payload. If this
+    /// returns true, the engine queues the message's `Eager` frame as for [`Action::TransmitLast`], ahead
+    /// of any action. Otherwise it has done nothing.
+    #[inline]
+    pub fn try_send_eager(&mut self, peer: Rank, envelope: &Envelope) -> bool {
+        let class = envelope.context.class() as usize;
+        let Some(link) = self.peers[peer as usize].active() else { return false };
+        let leaves = !self.closing
+            && self.actions.is_empty()
+            && link.farewell == Farewell::None
+            && envelope.len_bytes <= self.eager_limit_bytes
+            && link.backlogs[class].is_empty()
+            && link.backlogs[class].purse.try_spend(envelope.len_bytes);
+        if leaves {
+            self.ledgers[class].handle_sending(peer, &mut self.actions);
+        }
+        leaves
+    }
+
     /// Says whether the frames that follow are read by a waiting caller. If one clears the only transfer to its
     /// peer, and that is of middling size, it stays on the control lane: no other thread then wakes for it.
+    #[inline]
     pub fn set_attended(&mut self, attended: bool) {
         self.attended = attended;
     }

@@ -62,7 +62,7 @@ impl Comm {
             self.group.collective(Pattern::Split, Operand::reading(own), Operand::writing(all))
         };
         let custody = Custody {
-            absorb: |split: &mut Split, _, status, parent| split.conclude(status, parent),
+            absorb: Some(|split: &mut Split, _, status, parent| split.conclude(status, parent)),
             ..Custody::owned()
         };
         // SAFETY: both arrays are on the heap, and live as long as the `Split`.

@@ -5,7 +5,7 @@ use std::fmt;
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 
-use super::{Custody, Request, Stage};
+use super::{Absorb, Custody, Request, Stage};
 use crate::Status;
 use crate::api::group::Group;
 use crate::runtime::Gain;
@@ -21,7 +21,7 @@ trait Contents: Any + Send {
 #[repr(C)]
 struct Typed<Held, B> {
     buffer: Held,
-    absorb: fn(&mut B, Gain, Status, &Arc<Group>),
+    absorb: Option<Absorb<B>>,
 }
 
 impl<B: Send + 'static> Request<B> {
@@ -48,7 +48,7 @@ impl<B: Send + 'static> Request<B> {
         let custody = Custody {
             // A request that its scope waits for is still left to that scope.
             bequeath: self.custody.bequeath.and(Custody::<AnyBuffer>::owned().bequeath),
-            absorb: |buffer: &mut AnyBuffer, gain, status, group| buffer.0.absorb(gain, status, group),
+            absorb: Some(|buffer: &mut AnyBuffer, gain, status, group| buffer.0.absorb(gain, status, group)),
         };
         Request { group: self.group.clone(), stage, buffer: MaybeUninit::new(AnyBuffer(typed)), custody }
     }
@@ -67,7 +67,7 @@ impl AnyBuffer {
 
 impl<B: Send + 'static> Contents for Typed<B, B> {
     fn absorb(&mut self, gain: Gain, status: Status, group: &Arc<Group>) {
-        (self.absorb)(&mut self.buffer, gain, status, group);
+        self.absorb.inspect(|absorb| absorb(&mut self.buffer, gain, status, group));
     }
 }
 

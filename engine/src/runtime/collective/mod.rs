@@ -15,6 +15,7 @@ pub(super) use self::faults::AUDIT_PERIOD;
 use self::faults::Audits;
 pub(super) use self::local::LocalStep;
 pub(crate) use self::task::Task;
+use super::link::Urgency;
 use super::mail::Order;
 use super::state::LOCKED_COPY_BYTES;
 use super::{Chore, Posting, State};
@@ -83,7 +84,7 @@ impl State {
 
     /// One of a collective's sends or receives is done.
     pub(super) fn handle_transfer_done(&mut self, call: CallId, transfer: RequestId) {
-        let outcome = self.requests.take(transfer).expect("it is done").outcome;
+        let outcome = self.requests.take(transfer).expect("it is done").outcome.map_err(|failure| *failure);
         self.with_collective(call, |state, task| {
             let step = task.take_transfer(transfer);
             if let Some((fault, failure)) = task.find_fault(step, outcome, state.endpoint.rank()) {
@@ -138,7 +139,7 @@ impl State {
         let posting = match step {
             Step::Send { to, span } => {
                 let envelope =
-                    Envelope { context, tag, len_bytes: span.len as u64, signature: task.signature.0 };
+                    Envelope { context, tag, len_bytes: span.len as u64, signature: task.signature };
                 Posting::Send {
                     peer: task.job_rank(to),
                     envelope,
@@ -154,7 +155,7 @@ impl State {
         };
         // SAFETY: the task's request keeps its memory, and is not done before this one. The cursor lets no
         // other step write what this one uses.
-        let transfer = unsafe { self.submit(posting) };
+        let transfer = unsafe { self.submit(posting, Urgency::Now) };
         self.requests.report_to_collective(transfer, call);
         task.transfers.push((transfer, id));
     }

@@ -116,8 +116,8 @@ impl Task {
         let fault = match (outcome, self.cursor.step(id)) {
             (Ok(arrival) | Err(Failure::Truncated(arrival)), Step::Receive { span, .. }) => {
                 let Arrival { source: sender, envelope: Envelope { signature, len_bytes, .. } } = arrival;
-                if Signature(signature) != self.signature {
-                    Fault::Differ { ranks: [own_rank, sender], calls: [self.signature, Signature(signature)] }
+                if signature != self.signature {
+                    Fault::Differ { ranks: [own_rank, sender], calls: [self.signature, signature] }
                 } else if len_bytes != span.len as u64 {
                     Fault::Length {
                         sender,
@@ -154,12 +154,7 @@ impl Task {
 
     /// The outcome of a task that has succeeded: its output, as if this rank had sent that to itself.
     pub(super) fn summary(&self, call: CallId, own_rank: Rank) -> Arrival {
-        let envelope = Envelope {
-            context: call.context,
-            tag: call.number,
-            len_bytes: self.output.len() as u64,
-            signature: 0,
-        };
+        let envelope = Envelope::new(call.context, call.number, self.output.len() as u64);
         Arrival { source: own_rank, envelope }
     }
 }

@@ -11,7 +11,7 @@ use ringway_transport::{Backend, Listener, Operation};
 use super::greeting::{Greeting, Side, Stage, sized};
 use super::{Connector, descriptor_shortage};
 use crate::runtime::Core;
-use crate::runtime::mail::Order;
+
 use crate::runtime::progress::Owner;
 
 const MAX_UNPROVEN: usize = 64;
@@ -141,7 +141,7 @@ impl Connector {
             },
             (Stage::Welcome(peer), Ok(_)) => {
                 let socket = self.greetings.remove(key).socket;
-                core.with(|state| state.adopt(peer, Order::AdoptReceiver { peer, socket }));
+                core.with(|state| state.adopt_receiver(peer, socket));
                 return false;
             }
             (Stage::Hello, Err(error)) => {

@@ -14,7 +14,6 @@ use ringway_transport::{Backend, Route, is_out_of_descriptors};
 use super::greeting::{Greeting, Side, sized};
 use super::{Connector, descriptor_need, descriptor_shortage};
 use crate::runtime::Core;
-use crate::runtime::mail::Order;
 
 const HEAD_START: Duration = Duration::from_millis(250);
 
@@ -123,9 +122,7 @@ impl Connector {
             }
             Ok(Ok(Verdict::Accepted)) => {
                 self.end_dial(dial, backend);
-                core.with(|state| {
-                    state.adopt(peer, Order::AdoptSender { peer, socket, same_host: route.same_host })
-                });
+                core.with(|state| state.adopt_sender(peer, socket, route.same_host));
             }
             // The peer's dial should arrive and end this one. If it does not, this one goes on.
             Ok(Ok(_)) => {
@@ -237,9 +234,7 @@ impl Connector {
         core.with(|state| match (purpose, failure) {
             (Purpose::Control, failure) => state.endpoint.handle_dial_failed(peer, failure),
             (_, DialFailure::Exhausted(_)) if others_remain => {}
-            (_, DialFailure::Exhausted(reason)) => {
-                state.order(state.thread_of(peer), Order::DoWithout(peer, reason))
-            }
+            (_, DialFailure::Exhausted(reason)) => state.do_without_lanes(peer, &reason),
             (_, DialFailure::Refused(reason)) => {
                 state.handle_lane_trouble(peer, format!("no bulk connection could be made: {reason}"));
             }

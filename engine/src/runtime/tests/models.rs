@@ -25,7 +25,7 @@ fn spawn<T: Send + 'static>(body: impl FnOnce() -> T + Send + 'static) -> JoinHa
 }
 
 fn envelope(tag: u64) -> Envelope {
-    Envelope { context: Context::WORLD, tag, len_bytes: 0, signature: 0 }
+    Envelope::new(Context::WORLD, tag, 0)
 }
 
 #[derive(Clone)]
