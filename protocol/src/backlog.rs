@@ -1,7 +1,8 @@
 //! The sends to one peer, in one class, that have not left: they go in order as credit allows, or out of
 //! order when the receiver seeks them.
 
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, BinaryHeap, VecDeque};
 
 use crate::action::Actions;
 use crate::chains::{Chains, Keyed};
@@ -12,6 +13,9 @@ use crate::{Action, Class, Envelope, Failure, Frame, Map, Rank, RequestId, Subje
 /// A receiver may seek this many subjects at once. Each stands for a receive that it has posted, and takes
 /// memory here that no budget covers.
 pub(crate) const MAX_SOUGHT: usize = if cfg!(test) { 1 << 12 } else { 1 << 22 };
+
+/// The most offers that are out at once.
+const MAX_RUN: usize = 256;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Send {
@@ -27,7 +31,13 @@ pub(crate) struct Backlog {
     pub(crate) purse: Purse,
     held: Chains<Held, 3>,
     next_number: u64,
-    phase: Phase,
+    /// The receiver has been told that messages are held.
+    holding: bool,
+    /// Nothing leaves until these are answered, since it might overtake an offered message.
+    offers: VecDeque<Offer>,
+    /// How many offers the next run may have. It grows with each one accepted, and halves after a refusal.
+    run_limit: usize,
+    refused: bool,
     /// The receiver's subjects, each with the number of the earliest held message that fits it.
     sought: Map<Subject, Option<u64>>,
     /// The subjects that have such a message, earliest first.
@@ -50,16 +60,9 @@ impl Keyed<3> for Held {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Phase {
-    Flowing,
-    /// The receiver has been told that messages are held.
-    Holding,
-    /// Nothing leaves until this offer is answered, since it might overtake the offered message.
-    Offering {
-        index: usize,
-        cancelled: bool,
-    },
+struct Offer {
+    index: usize,
+    cancelled: bool,
 }
 
 impl Backlog {
@@ -70,7 +73,10 @@ impl Backlog {
             purse: Purse::default(),
             held: Chains::default(),
             next_number: 0,
-            phase: Phase::Flowing,
+            holding: false,
+            offers: VecDeque::new(),
+            run_limit: 2,
+            refused: false,
             sought: Map::default(),
             hits: BTreeSet::new(),
             epoch: 0,
@@ -99,7 +105,7 @@ impl Backlog {
 
     /// Sends what credit allows, and then offers what the receiver seeks.
     pub(crate) fn advance(&mut self, outgoing: &mut Outgoing, actions: &mut Actions) {
-        if let Phase::Offering { .. } = self.phase {
+        if !self.offers.is_empty() {
             return;
         }
         while let Some((index, &Held { send, .. })) = self.held.first(&None) {
@@ -109,8 +115,7 @@ impl Backlog {
                 Departure::Hold => return self.hold(actions),
             };
         }
-        if self.phase == Phase::Holding {
-            self.phase = Phase::Flowing;
+        if std::mem::take(&mut self.holding) {
             actions.transmit(self.peer, Frame::Drained { class: self.class });
         }
     }
@@ -120,9 +125,9 @@ impl Backlog {
         if !self.holds(index, request) {
             return false;
         }
-        match &mut self.phase {
-            Phase::Offering { index: offered, cancelled } if *offered == index => *cancelled = true,
-            _ => self.withdraw(index, actions),
+        match self.offers.iter_mut().find(|offer| offer.index == index) {
+            Some(offer) => offer.cancelled = true,
+            None => self.withdraw(index, actions),
         }
         true
     }
@@ -154,11 +159,10 @@ impl Backlog {
         outgoing: &mut Outgoing,
         actions: &mut Actions,
     ) -> Result<(), Violation> {
-        let Phase::Offering { index, cancelled } = self.phase else {
-            return Err(Violation("an answer to no offer"));
-        };
-        self.phase = Phase::Holding;
+        let Offer { index, cancelled } = self.offers.pop_front().ok_or(Violation("an answer to no offer"))?;
+        self.refused |= !accepted;
         if accepted {
+            self.run_limit = MAX_RUN.min(self.run_limit + 1);
             let send = self.remove(index);
             outgoing.insert(send.request, send.envelope.len_bytes);
             if cancelled {
@@ -211,24 +215,41 @@ impl Backlog {
     }
 
     fn hold(&mut self, actions: &mut Actions) {
-        if self.phase == Phase::Flowing {
-            self.phase = Phase::Holding;
+        if !std::mem::replace(&mut self.holding, true) {
             actions.transmit(self.peer, Frame::Held { class: self.class });
         }
-        let Some(&(_, subject)) = self.hits.first() else { return };
-        let (index, &Held { send, .. }) =
-            self.held.first(&Some(subject)).expect("a hit names a held message");
-        self.phase = Phase::Offering { index, cancelled: false };
-        actions.transmit(
-            self.peer,
-            Frame::Offer { id: send.request, envelope: send.envelope, epoch: self.epoch },
-        );
+        if !self.hits.is_empty() {
+            self.offer_run(actions);
+        }
+    }
+
+    /// Offers the earliest held messages that fit any sought subject, in order and with none left out.
+    fn offer_run(&mut self, actions: &mut Actions) {
+        if std::mem::take(&mut self.refused) {
+            self.run_limit = (self.run_limit / 2).max(1);
+        }
+        let entry = |subject, (index, held): (usize, &Held)| Reverse((held.number, index, subject));
+        let first_of = |subject| self.held.first(&Some(subject)).expect("a hit names a held message");
+        // A message is under two subjects at most, so later hits cannot reach into the run.
+        let hits = self.hits.iter().take(2 * self.run_limit);
+        let mut next: BinaryHeap<_> = hits.map(|&(_, subject)| entry(subject, first_of(subject))).collect();
+        while self.offers.len() < self.run_limit
+            && let Some(Reverse((_, index, subject))) = next.pop()
+        {
+            next.extend(self.held.after(&Some(subject), index).map(|found| entry(subject, found)));
+            if self.offers.back().is_none_or(|last| last.index != index) {
+                let Send { request: id, envelope, .. } = self.held.get(index).expect("it is queued").send;
+                let follows = !self.offers.is_empty();
+                actions.transmit(self.peer, Frame::Offer { id, envelope, epoch: self.epoch, follows });
+                self.offers.push_back(Offer { index, cancelled: false });
+            }
+        }
     }
 
     fn withdraw(&mut self, index: usize, actions: &mut Actions) {
         let send = self.remove(index);
         actions.fail(send.request, Failure::Cancelled);
-        if self.phase != Phase::Flowing {
+        if self.holding {
             // A probe may have seen the message in an offer.
             actions.transmit(self.peer, Frame::Held { class: self.class });
         }

@@ -103,6 +103,13 @@ impl<T: Keyed<N>, const N: usize> Chains<T, N> {
         Some((index as usize, &self.nodes[index as usize].value))
     }
 
+    /// The entry after this one under a key that it has.
+    pub(crate) fn after(&self, key: &T::Key, index: usize) -> Option<(usize, &T)> {
+        let node = &self.nodes[index];
+        let next = node.links[node.value.keys().iter().position(|own| own == key)?].next as usize;
+        (next != self.first(key)?.0).then(|| (next, &self.nodes[next].value))
+    }
+
     pub(crate) fn get(&self, index: usize) -> Option<&T> {
         self.nodes.get(index).map(|node| &node.value)
     }
@@ -164,27 +171,28 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded(128))]
+            #![proptest_config(crate::seeded(128))]
 
-        #[test]
-        fn every_queue_keeps_its_order_whatever_is_removed(
-            steps in prop::collection::vec((0..3u8, 3..6u8, any::<Option<Index>>()), 0..100),
-        ) {
-            let (mut chains, mut list) = (Chains::<Item, 2>::default(), Vec::<(usize, Item)>::new());
-            for (number, (one, other, victim)) in steps.into_iter().enumerate() {
-                if let Some(victim) = victim.filter(|_| list.len() > number % 8) {
-                    let (index, item) = list.remove(victim.index(list.len()));
-                    prop_assert_eq!(chains.remove(index), item);
-                } else {
-                    list.push((chains.push((number, [one, other])), (number, [one, other])));
+            #[test]
+            fn every_queue_keeps_its_order_whatever_is_removed(
+                steps in prop::collection::vec((0..3u8, 3..6u8, any::<Option<Index>>()), 0..100),
+            ) {
+                let (mut chains, mut list) = (Chains::<Item, 2>::default(), Vec::<(usize, Item)>::new());
+                for (number, (one, other, victim)) in steps.into_iter().enumerate() {
+                    if let Some(victim) = victim.filter(|_| list.len() > number % 8) {
+                        let (index, item) = list.remove(victim.index(list.len()));
+                        prop_assert_eq!(chains.remove(index), item);
+                    } else {
+                        list.push((chains.push((number, [one, other])), (number, [one, other])));
+                    }
+                    for key in 0..6 {
+                        let expected = list.iter().filter(|(_, item)| item.1.contains(&key));
+    let queue = std::iter::successors(chains.first(&key), |&(index, _)| chains.after(&key, index));
+    prop_assert!(queue.eq(expected.map(|(index, item)| (*index, item))));
+                    }
                 }
-                for key in 0..6 {
-                    let oldest = list.iter().find(|(_, item)| item.1.contains(&key));
-                    prop_assert_eq!(chains.first(&key), oldest.map(|(index, item)| (*index, item)));
-                }
+                list.into_iter().for_each(|(index, _)| _ = chains.remove(index));
+                prop_assert!(chains.is_empty() && chains.heads.is_empty());
             }
-            list.into_iter().for_each(|(index, _)| _ = chains.remove(index));
-            prop_assert!(chains.is_empty() && chains.heads.is_empty());
         }
-    }
 }

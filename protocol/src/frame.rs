@@ -87,8 +87,9 @@ frames! {
     18 Forget { subject: Subject },
     /// It wants none of the subjects that it has named.
     19 ForgetAll { class: Class },
-    /// The earliest held message that fits a sought subject, after `epoch` frames of `Seek`.
-    20 Offer { id: RequestId, envelope: Envelope, epoch: u64 },
+    /// The earliest held message that fits a sought subject, after `epoch` frames of `Seek`. If it `follows`, it is
+    /// the earliest only once the offer before it has been accepted.
+    20 Offer { id: RequestId, envelope: Envelope, epoch: u64, follows: bool },
     /// Answers `Offer`. An accepted message goes on as if it had been announced.
     21 Answer { class: Class, accepted: bool },
     /// Asks for a sign of life.

@@ -3,6 +3,8 @@
 //! A sender offers the earliest held message that fits any subject it has been told. So if a receive's
 //! subject was known to it then, no earlier held message fits that receive, and taking the offer keeps the
 //! order of an unbounded matcher. Epochs, which count `Seek` frames, say what it had been told.
+//!
+//! Offers come in runs, each the earliest after those before it. Once one is declined, so is the rest of its run.
 
 use std::collections::VecDeque;
 
@@ -29,6 +31,8 @@ struct Holder {
     told: Map<Subject, u64>,
     /// Held messages that were offered and left: the earliest for each subject.
     sightings: Map<Subject, Envelope>,
+    /// Whether its latest offer was accepted.
+    accepted: bool,
 }
 
 impl Seeks {
@@ -86,6 +90,16 @@ impl Seeks {
                 actions.transmit(peer, Frame::Forget { subject });
             }
         });
+    }
+
+    /// Whether an offer may be considered. It counts as declined until it is accepted.
+    pub(crate) fn open_offer(&mut self, peer: Rank, follows: bool) -> bool {
+        self.holders.get_mut(&peer).is_some_and(|holder| std::mem::take(&mut holder.accepted) || !follows)
+    }
+
+    pub(crate) fn accept_offer(&mut self, arrival: &Arrival) {
+        self.holders.get_mut(&arrival.source).expect("the offer was opened").accepted = true;
+        self.drop_sightings(arrival);
     }
 
     /// Whether the peer knew of a subject, without a break since, when it made an offer in `epoch`.

@@ -127,6 +127,11 @@ pub trait Poller: Send + Sync {
     fn remove(&self, socket: &dyn Socket);
     /// Appends the ready sockets, waiting up to `timeout` for one or for an interrupt.
     fn poll(&self, timeout: Option<Duration>, ready: &mut Vec<Ready>);
+    /// A `poll` that does not wait, for a caller that has shut the gate and reads this socket itself. It need not
+    /// report that socket, which lets the poller stop watching it until the next `poll` or until the gate opens.
+    fn poll_beside(&self, _socket: &dyn Socket, _key: u32, ready: &mut Vec<Ready>) {
+        self.poll(Some(Duration::ZERO), ready);
+    }
     /// Keeps `poll` from waiting, and counts as a ready socket for `handle`, until it is cleared.
     fn interrupt(&self);
     /// Undoes `interrupt`.

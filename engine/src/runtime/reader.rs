@@ -21,12 +21,19 @@ const SHORT_STAGING_BYTES: usize = 256;
 /// A lane is read this many times before the others have their turn.
 const READS_PER_TURN: usize = 4;
 
+/// After this many reads from one lane, it pays to have the poller stop watching it.
+const LONG_STREAK: u32 = 64;
+
 #[derive(Default)]
 pub(super) struct Reader {
     lanes: Map<Rank, Lane>,
     staging: Vec<u8>,
     /// The peer that spoke last.
     last: Option<Rank>,
+    /// How many reads in a row were from that peer, with no sleep between them.
+    streak: u32,
+    /// Turns of spinning since the poller was last asked.
+    turns: u32,
     /// An empty list, kept for its allocation.
     ready: Vec<Ready>,
 }
@@ -82,15 +89,29 @@ impl Core {
         any
     }
 
-    /// Tries the lane that spoke last, which spares asking the poller, and returns whether it had anything.
-    pub(super) fn read_last(&self) -> bool {
+    /// One turn of a spinning caller, which returns whether any lane had anything. It tries the lane that spoke
+    /// last, and asks the poller about the others once in so many turns. Those are counted across waits, or a
+    /// lane that always answers at once would starve the rest.
+    pub(super) fn read_spinning(&self, turns_per_poll: u32) -> bool {
         let mut reader = self.reader.lock();
-        let heard = reader.last.is_some_and(|peer| reader.read(self, peer));
-        drop(reader);
-        if heard {
-            self.with(|_| ());
+        reader.turns += 1;
+        if reader.turns < turns_per_poll {
+            let heard = reader.last.is_some_and(|peer| reader.read(self, peer));
+            drop(reader);
+            if heard {
+                self.with(|_| ());
+            }
+            return heard;
         }
-        heard
+        reader.turns = 0;
+        let mut ready = std::mem::take(&mut reader.ready);
+        let favourite = reader.last.filter(|_| reader.streak >= LONG_STREAK);
+        match favourite.and_then(|peer| reader.lanes.get_key_value(&peer)) {
+            Some((&peer, lane)) => self.network.poller().poll_beside(&*lane.socket, peer, &mut ready),
+            None => self.network.poller().poll(Some(Duration::ZERO), &mut ready),
+        }
+        drop(reader);
+        self.read_listed(ready)
     }
 }
 
@@ -104,6 +125,7 @@ impl Reader {
     }
 
     pub(super) fn lend_list(&mut self) -> Vec<Ready> {
+        self.streak = 0;
         std::mem::take(&mut self.ready)
     }
 
@@ -130,7 +152,8 @@ impl Reader {
                 Err(error) => format!("its connection broke: {error}"),
                 Ok(0) => "its connection ended without a close".to_owned(),
                 Ok(read_bytes) => {
-                    self.last = Some(peer);
+                    self.streak =
+                        if self.last.replace(peer) == Some(peer) { self.streak.saturating_add(1) } else { 0 };
                     let direct_bytes = read_bytes.min(direct.len());
                     let staged = &staging[..lane.stub.len() + read_bytes - direct_bytes];
                     match lane.consume(peer, direct_bytes, staged, &mut core.state.lock()) {

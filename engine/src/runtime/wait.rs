@@ -181,8 +181,7 @@ impl Core {
             let end = start + timeout.map_or(self.tuning.spin, |timeout| timeout.min(self.tuning.spin));
             let turns_per_poll = if self.tuning.crowded { 2 } else { TURNS_PER_POLL };
             for turn in 1.. {
-                let heard = if turn % turns_per_poll == 0 { self.read_ready() } else { self.read_last() };
-                if heard || signal.is_raised() {
+                if self.read_spinning(turns_per_poll) || signal.is_raised() {
                     return Stint { spin_paid: Some(true), slept: Duration::ZERO };
                 }
                 if self.tuning.crowded && turn % turns_per_poll == 0 {

@@ -25,12 +25,15 @@ impl Endpoint {
     }
 
     /// Matches an offered message if the sender knew enough when it chose it. Probes only look at it.
-    pub(super) fn consider_offer(&mut self, id: RequestId, arrival: Arrival, epoch: u64) {
+    pub(super) fn consider_offer(&mut self, id: RequestId, arrival: Arrival, epoch: u64, follows: bool) {
         let (peer, class) = (arrival.source, arrival.envelope.context.class());
+        if !self.seeks[class as usize].open_offer(peer, follows) {
+            return self.actions.transmit(peer, Frame::Answer { class, accepted: false });
+        }
         let receive = self.receives.find(&arrival).map(|(index, posting)| (index, posting.pattern.subject));
         match receive {
             Some((index, subject)) if self.seeks[class as usize].knew(peer, &subject, epoch) => {
-                self.seeks[class as usize].drop_sightings(&arrival);
+                self.seeks[class as usize].accept_offer(&arrival);
                 let posting = self.take_receive(index);
                 self.journal.note(Matching::Direct(peer, posting.request));
                 self.actions.transmit(peer, Frame::Answer { class, accepted: true });

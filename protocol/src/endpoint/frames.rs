@@ -169,8 +169,8 @@ impl Endpoint {
                     cost,
                 });
             }
-            Frame::Offer { id, envelope, epoch } => {
-                self.consider_offer(id, Arrival { source: peer, envelope }, epoch)
+            Frame::Offer { id, envelope, epoch, follows } => {
+                self.consider_offer(id, Arrival { source: peer, envelope }, epoch, follows)
             }
             Frame::Revoke { id } if shelved(id) => {
                 self.unshelve(peer, id, &Failure::Cancelled);

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use ringway::Engine;
+use ringway::{Engine, Op};
 
 use super::hosts::{become_host, ipv4};
 use super::{config, exchange, sent_bytes, shell, sockets};
@@ -18,6 +18,30 @@ fn several_progress_threads_share_the_peers() {
         exchange(&engine.world(), 300_000);
         engine.close().unwrap();
         harness::eventually("the threads end", || threads() == before);
+    });
+}
+
+#[test]
+fn one_peers_lanes_are_received_on_several_threads() {
+    // Whichever thread copies into a new page takes its fault.
+    let faults = |name: &str| -> u64 {
+        let stats = fs::read_dir("/proc/self/task").unwrap().map(|task| task.unwrap().path().join("stat"));
+        let stat = stats.filter_map(|path| fs::read_to_string(path).ok()).find(|stat| stat.contains(name));
+        stat.unwrap().split(' ').nth(9).unwrap().parse().unwrap()
+    };
+    Job::new(2).set("progress_threads", 2).set("bulk_lanes", 2).run(|world| {
+        rustix::thread::disable_transparent_huge_pages(true).unwrap();
+        let mut spread = [0u8];
+        for round in 0.. {
+            let before = ["(ringway-0)", "(ringway-1)"].map(|name| (name, faults(name)));
+            exchange(world, 10 << 20);
+            spread[0] = u8::from(before.iter().all(|&(name, before)| faults(name) > before + 1000));
+            world.allreduce(&mut spread, Op::Min).unwrap();
+            if spread == [1] {
+                break;
+            }
+            assert!(round < 20, "one thread received nearly everything");
+        }
     });
 }
 

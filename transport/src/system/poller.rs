@@ -1,8 +1,10 @@
 //! The poller: one epoll set of sockets, inside a second that also holds the alarm.
 
+use std::collections::HashSet;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
@@ -20,6 +22,17 @@ pub(super) struct GatedEpoll {
     interrupt: EventBell,
     alarm: Unshared<OwnedFd>,
     outer: Unshared<OwnedFd>,
+    exceptions: Mutex<Exceptions>,
+}
+
+/// The sockets that are not simply watched for reading.
+#[derive(Default)]
+struct Exceptions {
+    /// Out of the set while a caller spins on it. Each packet for a socket in the set runs epoll's callbacks with
+    /// that socket locked, which adds a twelfth to a round trip.
+    aside: Option<(Handle, u32)>,
+    /// Watched for writing too, and so never set aside.
+    blocked: HashSet<Handle>,
 }
 
 impl GatedEpoll {
@@ -30,6 +43,7 @@ impl GatedEpoll {
             interrupt: EventBell::new()?,
             alarm: Unshared::open(|| rustix::time::timerfd_create(TimerfdClockId::Monotonic, flags))?,
             outer: Unshared::open(|| epoll::create(CreateFlags::CLOEXEC))?,
+            exceptions: Mutex::default(),
         };
         epoll::add(&*poller.sockets, &poller.interrupt, EventData::new_u64(INTERRUPT), EventFlags::IN)?;
         for inner in [&*poller.sockets, &*poller.alarm] {
@@ -37,23 +51,28 @@ impl GatedEpoll {
         }
         Ok(poller)
     }
-}
 
-impl Poller for GatedEpoll {
-    fn add(&self, socket: &dyn Socket, key: u32) -> io::Result<()> {
-        Ok(epoll::add(&*self.sockets, descriptor(socket), EventData::new_u64(key.into()), EventFlags::IN)?)
+    fn exceptions(&self) -> MutexGuard<'_, Exceptions> {
+        self.exceptions.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn set_write_interest(&self, socket: &dyn Socket, key: u32, interested: bool) {
-        let flags = if interested { EventFlags::IN | EventFlags::OUT } else { EventFlags::IN };
-        let _ = epoll::modify(&*self.sockets, descriptor(socket), EventData::new_u64(key.into()), flags);
+    /// Puts back the socket that was set aside. If the kernel has no memory for that, it gives the socket's key
+    /// and interrupts, so that the socket is tried until this succeeds.
+    fn restore(&self, exceptions: &mut Exceptions) -> Option<u32> {
+        let (handle, key) = exceptions.aside?;
+        if self.watch(handle, key, exceptions.blocked.contains(&handle)).is_ok() {
+            exceptions.aside = None;
+            return None;
+        }
+        self.interrupt();
+        Some(key)
     }
 
-    fn remove(&self, socket: &dyn Socket) {
-        let _ = epoll::delete(&*self.sockets, descriptor(socket));
+    fn watch(&self, handle: Handle, key: u32, writing: bool) -> io::Result<()> {
+        Ok(epoll::add(&*self.sockets, descriptor(handle), EventData::new_u64(key.into()), interest(writing))?)
     }
 
-    fn poll(&self, timeout: Option<Duration>, ready: &mut Vec<Ready>) {
+    fn wait(&self, timeout: Option<Duration>, ready: &mut Vec<Ready>) {
         let mut events = [MaybeUninit::uninit(); 64];
         // A signal ends the wait early, which every caller allows for.
         let Ok((events, _)) = epoll::wait(&*self.sockets, &mut events, epoll_timeout(timeout).as_ref())
@@ -70,6 +89,51 @@ impl Poller for GatedEpoll {
             }
         }
     }
+}
+
+impl Poller for GatedEpoll {
+    fn add(&self, socket: &dyn Socket, key: u32) -> io::Result<()> {
+        self.watch(socket.handle(), key, false)
+    }
+
+    fn set_write_interest(&self, socket: &dyn Socket, key: u32, interested: bool) {
+        let (handle, mut exceptions) = (socket.handle(), self.exceptions());
+        let data = EventData::new_u64(key.into());
+        let is_added = exceptions.aside == Some((handle, key))
+            || epoll::modify(&*self.sockets, descriptor(handle), data, interest(interested)).is_ok();
+        if interested && is_added {
+            exceptions.blocked.insert(handle);
+        } else {
+            exceptions.blocked.remove(&handle);
+        }
+        self.restore(&mut exceptions);
+    }
+
+    fn remove(&self, socket: &dyn Socket) {
+        let (handle, mut exceptions) = (socket.handle(), self.exceptions());
+        exceptions.aside.take_if(|(aside, _)| *aside == handle);
+        exceptions.blocked.remove(&handle);
+        let _ = epoll::delete(&*self.sockets, descriptor(handle));
+    }
+
+    fn poll(&self, timeout: Option<Duration>, ready: &mut Vec<Ready>) {
+        let stranded = self.restore(&mut self.exceptions());
+        ready.extend(stranded.map(|key| Ready { key, readable: true, writable: true }));
+        self.wait(timeout, ready);
+    }
+
+    fn poll_beside(&self, socket: &dyn Socket, key: u32, ready: &mut Vec<Ready>) {
+        let (handle, mut exceptions) = (socket.handle(), self.exceptions());
+        if exceptions.aside != Some((handle, key))
+            && self.restore(&mut exceptions).is_none()
+            && !exceptions.blocked.contains(&handle)
+            && epoll::delete(&*self.sockets, descriptor(handle)).is_ok()
+        {
+            exceptions.aside = Some((handle, key));
+        }
+        drop(exceptions);
+        self.wait(Some(Duration::ZERO), ready);
+    }
 
     fn interrupt(&self) {
         self.interrupt.ring();
@@ -84,6 +148,7 @@ impl Poller for GatedEpoll {
     }
 
     fn set_gate(&self, open: bool) {
+        self.restore(&mut self.exceptions());
         let flags = if open { EventFlags::IN } else { EventFlags::empty() };
         epoll::modify(&*self.outer, &*self.sockets, EventData::new_u64(0), flags)
             .expect("the inner set stays added");
@@ -99,7 +164,11 @@ impl Poller for GatedEpoll {
     }
 }
 
-fn descriptor(socket: &dyn Socket) -> BorrowedFd<'_> {
-    // SAFETY: a socket's handle is open while the socket lives.
-    unsafe { BorrowedFd::borrow_raw(socket.handle().0) }
+fn interest(writing: bool) -> EventFlags {
+    if writing { EventFlags::IN | EventFlags::OUT } else { EventFlags::IN }
+}
+
+fn descriptor<'a>(handle: Handle) -> BorrowedFd<'a> {
+    // SAFETY: it is that of a socket that is borrowed, or that has been added and so lives until it is removed.
+    unsafe { BorrowedFd::borrow_raw(handle.0) }
 }

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::collective::{CallId, Fault, Notice};
+use crate::collective::{CallId, Fault, Notice, Signature};
 use crate::{
     Action, Admission, Arrival, CHUNK_HEADER_BYTES, Chunk, ClaimId, Class, Context, Credit, DialFailure,
     Endpoint, Envelope, Frame, Intent, Landing, Limits, MAX_FRAME_BYTES, Pattern, Rank, RequestId, Subject,
@@ -79,7 +79,12 @@ impl Script<'_> {
     fn envelope(&mut self) -> Envelope {
         let context = self.context();
         let signature = if context.class() == Class::User { 0 } else { self.byte().into() };
-        Envelope { context, tag: self.pick([0, 1]), len_bytes: self.len_bytes(), signature }
+        Envelope {
+            context,
+            tag: self.pick([0, 1]),
+            len_bytes: self.len_bytes(),
+            signature: Signature(signature),
+        }
     }
 
     /// Any frame. Those that name a transfer give it `id`, and perhaps `len_bytes`.
@@ -106,7 +111,12 @@ impl Script<'_> {
             26 => Frame::Seek { subject: self.subject() },
             27 => Frame::Forget { subject: self.subject() },
             28 => Frame::ForgetAll { class: self.class() },
-            29 => Frame::Offer { id, envelope: self.envelope(), epoch: self.pick([0, 1, u64::MAX]) },
+            29 => Frame::Offer {
+                id,
+                envelope: self.envelope(),
+                epoch: self.pick([0, 1, u64::MAX]),
+                follows: self.flag(),
+            },
             30 => Frame::Answer { class: self.class(), accepted: self.flag() },
             31 => self.pick([Frame::Ping, Frame::Pong]),
             32 => self.pick([Frame::Lost { rank }, Frame::Watching { rank }]),

@@ -8,7 +8,9 @@ use proptest::test_runner::TestRunner;
 use self::hostile::{Script, play};
 use super::*;
 use crate::backlog::MAX_SOUGHT;
-use crate::{CHUNK_HEADER_BYTES, Chunk, Frame, MAX_FRAME_BYTES, Subject, seeded};
+use crate::{
+    CHUNK_HEADER_BYTES, Chunk, Credit, Envelope, Frame, Intent, MAX_FRAME_BYTES, Pattern, Subject, seeded,
+};
 
 /// Rank 0, with a link to each of three peers.
 fn connected() -> Endpoint {
@@ -35,6 +37,35 @@ fn a_peer_cannot_queue_for_turns_without_bound() {
     let want = Frame::Want { class: Class::User, payload_bytes: 64 << 10 };
     assert!((1..4).all(|peer| endpoint.handle_frame(peer, want).is_ok()));
     assert!(endpoint.handle_frame(3, want).is_err(), "its first question has had no answer");
+}
+
+/// Posts a receive for an empty message of rank 1's, which then comes.
+fn hear_expected(endpoint: &mut Endpoint) {
+    let subject = Subject { context: Context::WORLD, tag: None };
+    endpoint.receive(RequestId(0), Pattern { source: Some(1), subject }, Intent::Receive(0));
+    let landing = endpoint.handle_frame(1, Frame::Eager { envelope: Envelope::new(Context::WORLD, 0, 0) });
+    assert!(matches!(landing, Ok(Landing::Request(..))));
+}
+
+fn take_grants(endpoint: &mut Endpoint) -> usize {
+    let is_grant = |action: &Action| matches!(action, Action::Transmit(1, Frame::Grant { .. }));
+    std::iter::from_fn(|| endpoint.poll_action()).filter(is_grant).count()
+}
+
+#[test]
+fn credit_rides_with_replies_and_leaves_alone_only_when_there_are_none() {
+    let mut endpoint = connected();
+    let credit = Credit { payload_bytes: 0, envelopes: 1000 };
+    endpoint.handle_frame(1, Frame::Grant { class: Class::User, credit }).unwrap();
+    take_grants(&mut endpoint);
+    for _ in 0..1000 {
+        hear_expected(&mut endpoint);
+        assert_eq!(take_grants(&mut endpoint), 0);
+        assert!(endpoint.try_send_eager(1, &Envelope::new(Context::WORLD, 0, 0)));
+        take_grants(&mut endpoint);
+    }
+    (0..1000).for_each(|_| hear_expected(&mut endpoint));
+    assert!(take_grants(&mut endpoint) > 0);
 }
 
 #[test]
@@ -67,7 +98,22 @@ proptest! {
     }
 
     #[test]
-    fn the_longest_stub_is_always_enough_to_decide(
+    fn the_shortcut_for_eager_frames_decodes_as_the_long_way_does(choices: [u8; 16], tail in vec(any::<u8>(), 0..9), len_bytes in 0..9u64) {
+        let eager = Frame::Eager { envelope: Envelope::new(Context(u64::from(choices[1])), 3, len_bytes) };
+        for frame in [eager, Script(&choices).frame(RequestId(0), len_bytes)] {
+            let mut bytes = Vec::new();
+            frame.encode(&mut bytes);
+            bytes.extend(&tail);
+            let mut rest = &bytes[..];
+            let expected = match (frame, tail.split_at_checked(frame.payload_bytes() as usize)) {
+                (Frame::Eager { envelope }, Some((payload, after))) => (Some((envelope, payload)), after),
+                _ => (None, rest),
+            };
+            prop_assert_eq!((Frame::decode_whole_eager(&mut rest), rest), expected);
+        }
+    }
+
+#[test] fn the_longest_stub_is_always_enough_to_decide(
         kind in 0..40u8,
         rest in vec(prop_oneof![0..2u8, any::<u8>()], MAX_FRAME_BYTES - 1),
     ) {
