@@ -7,12 +7,13 @@ use crate::{Outcome, Request};
 
 /// Waits for every request, and gives their outcomes in the same order. One failure does not affect the rest.
 pub fn wait_all<B>(requests: impl IntoIterator<Item = Request<B>>) -> Vec<Outcome<B>> {
-    // The last tends to end last, so the caller is woken once and not for each.
+    // Later ones tend to end later, so by waiting backwards the caller is woken once and not for each.
+    let await_done =
+        |request: &Request<B>| _ = request.live().map(|(core, id)| core.block_on_request(id, None));
     let mut requests: Vec<_> = requests.into_iter().collect();
-    if let Some((core, id)) = requests.last().and_then(Request::live) {
-        core.block_on_request(id, None);
-    }
+    requests.last().into_iter().for_each(await_done);
     Request::collect_successes(&mut requests);
+    requests.iter().rev().for_each(await_done);
     requests.into_iter().map(Request::wait).collect()
 }
 

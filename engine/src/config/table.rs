@@ -117,7 +117,7 @@ settings! {
     parse: cores::parse,
     build(cores: impl AsRef<str>): cores.as_ref();
 
-    /// Threads that move data, each with a ring of its own, from 1 to 64. Peers are spread over them.
+    /// Threads that move data, each with a ring of its own, from 1 to 64. Bulk lanes are spread over them.
     progress_threads: usize = "1",
     parse: |text| values::whole(text, 1..=64),
     build(threads: usize): threads.to_string();

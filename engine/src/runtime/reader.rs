@@ -192,7 +192,7 @@ impl Lane {
             self.feed(payload, &mut staged, state);
         }
         loop {
-            while self.deliver_whole(peer, &mut staged, state)? {}
+            while self.deliver_whole(peer, &mut staged, state) {}
             let Some(frame) = Frame::decode(&mut staged)? else {
                 self.stub = staged.into();
                 state.note_credit(peer);
@@ -209,16 +209,11 @@ impl Lane {
 
     /// Delivers the next message if it is staged whole and its receive is posted, as most short ones are.
     #[inline(always)]
-    fn deliver_whole(
-        &mut self,
-        peer: Rank,
-        staged: &mut &[u8],
-        state: &mut State,
-    ) -> Result<bool, Violation> {
+    fn deliver_whole(&mut self, peer: Rank, staged: &mut &[u8], state: &mut State) -> bool {
         let mut rest = *staged;
-        let Some((envelope, payload)) = Frame::decode_whole_eager(&mut rest) else { return Ok(false) };
+        let Some((envelope, payload)) = Frame::decode_whole_eager(&mut rest) else { return false };
         let arrival = Arrival { source: peer, envelope };
-        let Some(request) = state.endpoint.try_match_eager(&arrival)? else { return Ok(false) };
+        let Some(request) = state.endpoint.try_match_eager(&arrival) else { return false };
         state.trace(|trace| trace.frame_heard(peer, &Frame::Eager { envelope }));
         state.note_matching();
         // SAFETY: the request is a receive that is not done, and the state is locked.
@@ -227,7 +222,7 @@ impl Lane {
         state.apply_actions_with(Urgency::Answer);
         self.expect_more_like(envelope.len_bytes);
         *staged = rest;
-        Ok(true)
+        true
     }
 
     #[inline]

@@ -188,8 +188,9 @@ impl Requests {
         }
     }
 
-    pub(super) fn len(&self) -> usize {
-        self.slots.len() - self.vacant.len()
+    /// How many are not done.
+    pub(super) fn pending_count(&self) -> u32 {
+        self.posted_count.wrapping_sub(self.done_count as u32)
     }
 
     pub(super) fn any_streaming(&self) -> bool {
@@ -262,7 +263,10 @@ impl Requests {
     }
 
     fn occupied(&self) -> impl Iterator<Item = &Slot> {
-        self.slots.iter().filter(|slot| slot.stage != Stage::Vacant).take(self.len())
+        self.slots
+            .iter()
+            .filter(|slot| slot.stage != Stage::Vacant)
+            .take(self.slots.len() - self.vacant.len())
     }
 
     /// The caller must take the slot's failure and gain.

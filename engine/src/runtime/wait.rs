@@ -150,7 +150,7 @@ impl Core {
         if state.habits.slept_long {
             state.lease.cancel_alarm(poller);
         } else {
-            state.lease.postpone_alarm(state.requests.len() <= 1, now, poller);
+            state.lease.postpone_alarm(state.requests.pending_count() <= 1, now, poller);
         }
         !self.tuning.spin.is_zero() && state.habits.may_spin()
     }
@@ -164,7 +164,7 @@ impl Core {
                     return state.lease.give_back(self.network.poller());
                 }
                 state.lease.leave(&*self.network);
-                if state.requests.len() > 0 {
+                if state.requests.pending_count() > 0 {
                     state.lease.note_pending(&*self.network);
                 }
             }

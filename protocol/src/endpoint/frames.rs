@@ -3,7 +3,7 @@
 use super::{Endpoint, Matching};
 use crate::matching::{Body, Message};
 use crate::pacer::Claimant;
-use crate::peer::{Farewell, Peer, Voice};
+use crate::peer::{Farewell, Voice};
 use crate::{Arrival, Chunk, Class, Credit, Failure, Frame, Pattern, Rank, RequestId, Violation};
 
 /// Where the payload that follows a frame belongs.
@@ -49,23 +49,21 @@ impl Endpoint {
     /// [`handle_frame`](Self::handle_frame) for the commonest case, an eager message whose receive is posted and
     /// has room: gives that receive. In every other case it does nothing.
     #[inline]
-    pub fn try_match_eager(&mut self, arrival: &Arrival) -> Result<Option<RequestId>, Violation> {
-        let (peer, envelope) = (arrival.source, &arrival.envelope);
-        let listens = |link: &mut Peer| link.farewell != Farewell::Closed && link.voice == Voice::Speaking;
-        if self.closing || !self.peers[peer as usize].active().is_some_and(listens) {
-            return Ok(None);
+    pub fn try_match_eager(&mut self, arrival: &Arrival) -> Option<RequestId> {
+        let (peer, envelope, class) = (arrival.source, &arrival.envelope, arrival.envelope.context.class());
+        let link = self.peers[peer as usize].active()?;
+        if self.closing || link.farewell == Farewell::Closed || link.voice != Voice::Speaking {
+            return None;
         }
-        let Some((index, _)) = self.receives.find(arrival).filter(|(_, posting)| posting.takes(envelope))
-        else {
-            return Ok(None);
-        };
-        let class = envelope.context.class();
+        let (index, _) = self.receives.find(arrival).filter(|(_, posting)| posting.takes(envelope))?;
+        self.ledgers[class as usize]
+            .pass(peer, Credit::of_message(envelope.len_bytes), &mut self.actions)
+            .ok()?;
         self.end_turn(Claimant::Eager(peer, class));
-        self.ledgers[class as usize].pass(peer, Credit::of_message(envelope.len_bytes), &mut self.actions)?;
         self.seeks[class as usize].drop_sightings(arrival);
         let request = self.take_receive(index).request;
         self.journal.note(Matching::Direct(peer, request));
-        Ok(Some(request))
+        Some(request)
     }
 
     /// Takes the whole payload of a [`Landing::Buffer`], before the next frame of its lane.
@@ -99,7 +97,7 @@ impl Endpoint {
         if self.closing {
             return Ok(Landing::Discard);
         }
-        if let Some(request) = self.try_match_eager(&arrival)? {
+        if let Some(request) = self.try_match_eager(&arrival) {
             return Ok(Landing::Request(request, arrival));
         }
         let (peer, class) = (arrival.source, arrival.envelope.context.class());

@@ -153,6 +153,7 @@ impl State {
             }
             _ => unreachable!("{step:?} is no transfer"),
         };
+        // A send leaves at once, since steps on other ranks wait for it.
         // SAFETY: the task's request keeps its memory, and is not done before this one. The cursor lets no
         // other step write what this one uses.
         let transfer = unsafe { self.submit(posting, Urgency::Now) };
