@@ -104,10 +104,12 @@ impl<B> Request<B> {
     ) -> Request<B> {
         let mut buffer = MaybeUninit::new(buffer);
         // SAFETY: the buffer was just put there, and the caller vouches for the posting's memory.
-        let posted = group
-            .core()
-            .and_then(|core| unsafe { Ok(core.post(describe(buffer.assume_init_mut())?, Manner::Leaves)) });
-        let stage = posted.map_or_else(|error| Stage::Refused(Box::new(error)), Stage::Posted);
+        let stage = unsafe {
+            match group.core().and_then(|core| Ok((core, describe(buffer.assume_init_mut())?))) {
+                Ok((core, posting)) => Stage::Posted(core.post(posting, Manner::Leaves)),
+                Err(error) => Stage::Refused(Box::new(error)),
+            }
+        };
         Request { group: group.clone(), stage, buffer, custody }
     }
 

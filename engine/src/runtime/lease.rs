@@ -25,6 +25,8 @@ pub(super) struct Lease {
     alarm: Option<Instant>,
     /// The alarm was set `ALARM` ahead, doubled so many times.
     doublings: u32,
+    /// A request has been left pending since the alarm was last pushed, so another soon will be.
+    leaves_requests: bool,
     /// Callers that sleep until someone else reads their messages.
     pub(super) dependants: usize,
 }
@@ -67,6 +69,7 @@ impl Lease {
     /// A request is left pending, so a distant alarm will no longer do.
     #[inline]
     pub(super) fn note_pending(&mut self, network: &dyn Network) {
+        self.leaves_requests = true;
         if self.doublings > 0 {
             self.ensure_alarm(network.now(), network.poller());
         }
@@ -98,11 +101,12 @@ impl Lease {
     /// For the holder, while no write is deferred: moves the alarm on once half of its time has gone. It moves
     /// further each time if the holder's request is `alone`.
     pub(super) fn postpone_alarm(&mut self, alone: bool, now: Instant, poller: &dyn Poller) {
-        match self.alarm {
-            Some(alarm) if alarm >= now + ALARM * (1 << self.doublings) / 2 => {}
-            Some(_) if alone => self.set_alarm(Some((now, MAX_DOUBLINGS.min(self.doublings + 1))), poller),
-            _ => self.set_alarm(Some((now, 0)), poller),
+        if self.alarm.is_some_and(|alarm| alarm >= now + ALARM * (1 << self.doublings) / 2) {
+            return;
         }
+        let backs_off = !std::mem::take(&mut self.leaves_requests) && alone && self.alarm.is_some();
+        let doublings = if backs_off { MAX_DOUBLINGS.min(self.doublings + 1) } else { 0 };
+        self.set_alarm(Some((now, doublings)), poller);
     }
 
     /// For the holder, while no write is deferred: spares the progress thread a wake-up during a long sleep.

@@ -5,25 +5,18 @@
 
 use std::io::{self, ErrorKind};
 use std::net::Shutdown;
-use std::ops::RangeInclusive;
+
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use ringway_protocol::{ENTRY_BYTES, Failure, Frame, Rank, Violation};
 use ringway_transport::Socket;
 
 use super::State;
+use super::burst::Burst;
 use super::dealer::BulkLanes;
 use super::loss::LossWatch;
 use super::outbox::Batch;
 use super::requests::Pin;
-
-/// A send this soon after a write, with no wait between them, is taken for part of a burst.
-const BURST_GAP: Duration = Duration::from_micros(20);
-
-/// A batch is full at a quarter of what its burst has written so far, within these bounds. So a few long
-/// messages leave at once, and a stream of them fills its packets.
-const FULL_BATCH_BYTES: RangeInclusive<usize> = 64 << 10..=1 << 20;
 
 /// A peer that follows the protocol runs out of things to ask while it does not read. What it can ask until then
 /// grows with its credit and with our requests, and this many answers are allowed on top.
@@ -36,10 +29,7 @@ pub(super) struct Link {
     front: Option<Batch>,
     back: Batch,
     schedule: Schedule,
-    /// When the last write ended, and in which burst.
-    last_write: Option<(Instant, u64)>,
-    /// What that burst has written.
-    burst_bytes: usize,
+    burst: Burst,
     pub(super) bulk: BulkLanes,
     hang_up: bool,
     /// Frames in `back` that the peer has called for while its socket was full.
@@ -74,13 +64,6 @@ pub(super) struct Write {
     batch: Batch,
 }
 
-impl Link {
-    #[inline]
-    fn full_batch_bytes(&self) -> usize {
-        (self.burst_bytes / 4).clamp(*FULL_BATCH_BYTES.start(), *FULL_BATCH_BYTES.end())
-    }
-}
-
 impl Write {
     pub(super) fn perform(&mut self) -> io::Result<usize> {
         // SAFETY: the batch owns its bytes and pins its payloads.
@@ -97,8 +80,7 @@ impl State {
             front: Some(Batch::default()),
             back: Batch::starting_with(greeting),
             schedule: Schedule::Due,
-            last_write: None,
-            burst_bytes: 0,
+            burst: Burst::default(),
             bulk: BulkLanes::default(),
             hang_up: false,
             unread_answers: 0,
@@ -115,7 +97,7 @@ impl State {
         self.trace(move |trace| trace.frame_sent(peer, &{ frame }, id));
         let link = self.links.get_mut(&peer).expect("the endpoint only speaks over open links");
         link.back.push(&frame, send);
-        let may_wait = urgency == Urgency::Burst && link.back.len_bytes() < link.full_batch_bytes();
+        let may_wait = urgency == Urgency::Burst && !link.burst.is_full(link.back.len_bytes());
         if !(may_wait && link.schedule == Schedule::Deferred) {
             self.schedule(peer, may_wait, urgency == Urgency::Answer || matches!(frame, Frame::Grant { .. }));
         }
@@ -124,7 +106,7 @@ impl State {
     /// Decides when a frame that has just been queued is written.
     fn schedule(&mut self, peer: Rank, may_wait: bool, is_answer: bool) {
         let link = self.links.get_mut(&peer).expect("it has the frame");
-        match (link.schedule, link.last_write) {
+        match (link.schedule, link.burst.open_until(self.waits)) {
             (Schedule::Blocked, _) if is_answer => {
                 link.unread_answers += 1;
                 let owed = self.memory_budget_bytes / ENTRY_BYTES + 4 * self.requests.capacity() as u64;
@@ -135,9 +117,9 @@ impl State {
             }
             (Schedule::Due | Schedule::Blocked, _) => return,
 
-            (Schedule::Idle, Some((written_at, burst))) if may_wait && burst == self.burst => {
+            (Schedule::Idle, Some(end)) if may_wait => {
                 let now = self.network.now();
-                if now < written_at + BURST_GAP {
+                if now < end {
                     link.schedule = Schedule::Deferred;
                     self.deferred.push(peer);
                     return self.lease.ensure_alarm(now, self.network.poller());
@@ -149,10 +131,10 @@ impl State {
         self.due.push(peer);
     }
 
-    /// Makes all deferred frames due, and lets the next send leave at once.
+    /// A caller waits, or the alarm has gone off: makes all deferred frames due.
     #[inline]
     pub(crate) fn end_burst(&mut self) {
-        self.burst += 1;
+        self.waits += 1;
         while let Some(peer) = self.deferred.pop() {
             self.reschedule(peer, Schedule::Deferred);
         }
@@ -217,17 +199,18 @@ impl State {
     pub(super) fn end_write(&mut self, Write { peer, mut batch, .. }: Write, result: io::Result<usize>) {
         self.trace(|trace| trace.read_clock());
         let written_bytes = *result.as_ref().unwrap_or(&0);
-        batch.advance(written_bytes, |pin| self.requests.finish_send(pin, &mut self.chores));
+        let mut sends = 0;
+        batch.advance(written_bytes, |pin| {
+            sends += 1;
+            self.requests.finish_send(pin, &mut self.chores);
+        });
         let Some(link) = self.links.get_mut(&peer) else {
             return self.fail_batch(batch, &self.endpoint.failure_of(peer));
         };
         let unfinished = batch.len_bytes() > 0;
         link.front = Some(batch);
         let now = self.network.now();
-        let previous = link.last_write.replace((now, self.burst));
-        let earlier_bytes =
-            previous.filter(|&(_, burst)| burst == self.burst).map_or(0, |_| link.burst_bytes);
-        link.burst_bytes = earlier_bytes.saturating_add(written_bytes);
+        link.burst.handle_write(written_bytes, sends, now, self.waits);
         let lost = link.losses.handle_sent(&*link.socket, written_bytes, now);
         match result {
             Ok(_) if unfinished || link.hang_up || link.schedule == Schedule::Due => {

@@ -55,7 +55,7 @@ pub(super) struct Note {
 }
 
 impl Meter {
-    #[inline]
+    #[inline(always)]
     pub(super) fn done(&mut self, slot: &Slot) {
         let Arrival { source, envelope: Envelope { context, len_bytes, .. } } = slot.message;
         if let Role::Send(peer) = slot.role {

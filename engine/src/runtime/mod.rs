@@ -4,6 +4,7 @@
 //! [settle](Core::settle): transfers, wake-ups and drops that the change made due happen with the lock free.
 
 mod array;
+mod burst;
 mod collective;
 mod connector;
 mod dealer;

@@ -3,7 +3,9 @@
 use std::alloc::Layout;
 use std::task::Waker;
 
-use ringway_protocol::{Arrival, ClaimId, Envelope, Failure, Frame, Intent, Pattern, Rank, RequestId};
+use ringway_protocol::{
+    Arrival, ClaimId, Context, Envelope, Failure, Frame, Intent, Pattern, Rank, RequestId, Subject,
+};
 use ringway_transport::Region;
 
 use super::link::Urgency;
@@ -150,14 +152,22 @@ impl Core {
     /// The posting's memory must stay valid, and writable for a receive, until the request is done.
     #[inline(always)]
     pub(crate) unsafe fn post(&self, posting: Posting, manner: Manner) -> RequestId {
-        // Plain sends and receives each get a copy of the code that is compiled for them alone.
+        // Plain sends and receives each get a copy of the code that is compiled for them alone. It takes
+        // their fields singly, since copying a structure that was just written stalls the processor.
         // SAFETY: the caller vouches for the memory.
         unsafe {
             match posting {
-                Posting::Send { peer, envelope, synchronous: false, memory } => {
-                    self.post_send(peer, &envelope, memory, manner)
+                Posting::Send {
+                    peer,
+                    envelope: envelope @ Envelope { context, tag, .. },
+                    synchronous: false,
+                    memory,
+                } if envelope == Envelope::new(context, tag, memory.len() as u64) => {
+                    self.post_send(peer, context, tag, memory, manner)
                 }
-                Posting::Receive(pattern, memory) => self.post_receive(&pattern, memory, manner),
+                Posting::Receive(Pattern { source, subject: Subject { context, tag } }, memory) => {
+                    self.post_receive(source, context, tag, memory, manner)
+                }
                 _ => self.post_any(posting, manner),
             }
         }
@@ -174,16 +184,31 @@ impl Core {
     }
 
     #[inline(never)]
-    unsafe fn post_send(&self, peer: Rank, envelope: &Envelope, memory: Region, manner: Manner) -> RequestId {
-        let envelope = *envelope;
+    unsafe fn post_send(
+        &self,
+        peer: Rank,
+        context: Context,
+        tag: u64,
+        memory: Region,
+        manner: Manner,
+    ) -> RequestId {
+        let envelope = Envelope::new(context, tag, memory.len() as u64);
         // SAFETY: as for `post`.
         unsafe { self.post_inlined(Posting::Send { peer, envelope, synchronous: false, memory }, manner) }
     }
 
     #[inline(never)]
-    unsafe fn post_receive(&self, pattern: &Pattern, memory: Region, manner: Manner) -> RequestId {
+    unsafe fn post_receive(
+        &self,
+        source: Option<Rank>,
+        context: Context,
+        tag: Option<u64>,
+        memory: Region,
+        manner: Manner,
+    ) -> RequestId {
+        let pattern = Pattern { source, subject: Subject { context, tag } };
         // SAFETY: as for `post`.
-        unsafe { self.post_inlined(Posting::Receive(*pattern, memory), manner) }
+        unsafe { self.post_inlined(Posting::Receive(pattern, memory), manner) }
     }
 
     #[inline(never)]

@@ -31,7 +31,7 @@ pub(crate) struct State {
     pub(super) due: Vec<Rank>,
     pub(super) deferred: Vec<Rank>,
     /// Counts the waits that end bursts of sends.
-    pub(super) burst: u64,
+    pub(super) waits: u64,
     /// A waiting caller may copy a payload that a bulk lane would have sent without a copy.
     pub(super) may_inline: bool,
     pub(super) memory_budget_bytes: u64,
@@ -72,7 +72,7 @@ impl State {
             links: Map::default(),
             due: Vec::new(),
             deferred: Vec::new(),
-            burst: 0,
+            waits: 0,
             may_inline: tuning.way_policy != WayPolicy::Always,
             memory_budget_bytes: tuning.limits.memory_budget_bytes,
             lease: Lease::default(),

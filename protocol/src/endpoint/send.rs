@@ -42,7 +42,7 @@ impl Endpoint {
     /// [`send`](Self::send) for the commonest case, a message that may leave at once with its payload. If this
     /// returns true, the engine queues the message's `Eager` frame as for [`Action::TransmitLast`], ahead
     /// of any action. Otherwise it has done nothing.
-    #[inline]
+    #[inline(always)]
     pub fn try_send_eager(&mut self, peer: Rank, envelope: &Envelope) -> bool {
         let class = envelope.context.class() as usize;
         let Some(link) = self.peers[peer as usize].active() else { return false };
