@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 #[cfg(feature = "hwloc")]
 use ringway_transport::placement::Topology;
 use ringway_transport::placement::{Machine, Seat, Share};
+use ringway_transport::shielded;
 
 #[cfg(feature = "hwloc")]
 use crate::config::Part;
@@ -25,7 +26,7 @@ pub(crate) fn plan(
     match Machine::detect() {
         Ok(machine) => seats(&machine, place, share).map_err(|why| settings.refuse("cores", why)),
         Err(error) if *place == Place::Auto => {
-            tracing::warn!(%error, "cannot pin threads here; progress threads stay unpinned");
+            shielded(|| tracing::warn!(%error, "cannot pin threads here; progress threads stay unpinned"));
             Ok(unpinned)
         }
         Err(error) => Err(settings.refuse("cores", format!("cannot pin threads here: {error}; use none"))),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ringway_protocol::Endpoint;
+use ringway_transport::shielded;
 
 use super::buffer::PoolBuffer;
 use super::group::Group;
@@ -167,7 +168,7 @@ impl Engine {
         });
         self.await_links(deadline, Endpoint::is_finished)?;
         launched.stop();
-        tracing::info!(rank = self.world.rank(), "engine closed");
+        shielded(|| tracing::info!(rank = self.world.rank(), "engine closed"));
         let undelivered = launched.core.with(|state| state.requests.take_undelivered());
         if undelivered.count == 0 {
             return Ok(());
@@ -189,7 +190,7 @@ impl Drop for Engine {
             self.fail_everything();
         }
         if let Err(error @ Error::Undelivered { .. }) = self.shut_down(None) {
-            tracing::warn!("{error}");
+            shielded(|| tracing::warn!("{error}"));
         }
     }
 }

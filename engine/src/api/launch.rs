@@ -5,7 +5,7 @@ use std::thread::JoinHandle;
 
 use ringway_protocol::Limits;
 use ringway_transport::placement::{Machine, Seat};
-use ringway_transport::{Epoll, Pool, RingFeatures, SystemNetwork, Uring, thread};
+use ringway_transport::{Epoll, Pool, RingFeatures, SystemNetwork, Uring, shielded, thread};
 
 use crate::config::Settings;
 use crate::runtime::{Core, Doorway, Progress, ThreadReport, Tuning};
@@ -51,7 +51,9 @@ pub(super) fn launch(settings: &Settings, job: Job) -> Result<Launched> {
         }
     }
     launched.observers.0 = Server::start(&launched.core, settings.dump_signal);
-    tracing::info!(rank = job.rank, size = job.size, job = hex::encode(job_name), "engine started");
+    shielded(|| {
+        tracing::info!(rank = job.rank, size = job.size, job = hex::encode(job_name), "engine started")
+    });
     Ok(launched)
 }
 
@@ -109,7 +111,7 @@ fn settle_in(
         if settings.backend == Backend::Uring {
             return Err(settings.refuse("backend", reason).into());
         }
-        tracing::info!("using epoll, since {reason}");
+        shielded(|| tracing::info!("using epoll, since {reason}"));
     }
     let epoll = Epoll::new().map_err(|error| Error::system("open an epoll descriptor", error))?;
     Ok((Box::new(epoll), report(Backend::Epoll, fallback_reason)))

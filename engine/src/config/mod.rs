@@ -18,6 +18,8 @@ use std::ffi::OsString;
 use std::fmt;
 use std::path::Path;
 
+use ringway_transport::shielded;
+
 #[cfg(feature = "hwloc")]
 pub(crate) use cores::Part;
 pub(crate) use cores::{Cores, Place};
@@ -157,7 +159,7 @@ pub(crate) struct Gathered {
 impl Gathered {
     fn into_result(self) -> Result<Config, ConfigError> {
         for variable in &self.ignored {
-            tracing::info!(variable, "ignoring a variable that is not a setting");
+            shielded(|| tracing::info!(variable, "ignoring a variable that is not a setting"));
         }
         self.errors.into_iter().next().map_or(Ok(self.config), Err)
     }

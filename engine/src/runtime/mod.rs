@@ -27,14 +27,12 @@ mod sync;
 mod tests;
 mod wait;
 
-use std::cell::Cell;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
 use ringway_protocol::{Arrival, Endpoint, Limits, Rank};
-use ringway_transport::{Bell, Lineage, Network, Region, WayPolicy};
+use ringway_transport::{Bell, Lineage, Network, Region, WayPolicy, is_shielded, shielded};
 
 use self::collective::LocalStep;
 pub(crate) use self::collective::Task;
@@ -184,26 +182,11 @@ impl LongCopy {
     }
 }
 
-/// Runs the application's code. Its panic has been reported by the hook, and must not unwind through a
-/// thread that other requests depend on.
-fn shielded(foreign: impl FnOnce()) {
-    let outer = IN_CALLBACK.replace(true);
-    if let Err(payload) = catch_unwind(AssertUnwindSafe(foreign)) {
-        // Dropping the payload could panic in turn.
-        std::mem::forget(payload);
-    }
-    IN_CALLBACK.set(outer);
-}
-
-thread_local! {
-    static IN_CALLBACK: Cell<bool> = const { Cell::new(false) };
-}
-
 /// Whether an engine has called the code that this thread is running. Such code must not wait for the engine: the
 /// thread may be the one that reads its lanes.
 pub(crate) fn is_in_callback() -> bool {
     // Simulated threads share one set of thread-locals.
-    !cfg!(test) && IN_CALLBACK.get()
+    !cfg!(test) && is_shielded()
 }
 
 /// Aborts the process if it is dropped by a panic that began after it was made.

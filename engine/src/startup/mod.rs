@@ -20,6 +20,7 @@ use std::net::TcpListener;
 
 use ringway_protocol::Rank;
 use ringway_protocol::handshake::Credentials;
+use ringway_transport::shielded;
 use rustix::rand::{GetRandomFlags, getrandom};
 
 pub(crate) use self::allgather::Allgather;
@@ -56,7 +57,7 @@ pub(crate) struct Job {
 pub(crate) fn join(settings: &Settings) -> Result<Job, StartupError> {
     let deadline = Deadline::after(settings.start_timeout);
     let Launcher { name, rank, size, local, exchange } = Launcher::detect(settings)?;
-    tracing::debug!(launcher = name, rank, size, ?exchange, "joining the job");
+    shielded(|| tracing::debug!(launcher = name, rank, size, ?exchange, "joining the job"));
     let root = if let Exchange::Rendezvous { root, .. } = &exchange { Some(root) } else { None };
     let applicant = Applicant::new(settings, rank, size, local, root)?;
     let card = applicant.listeners.card();

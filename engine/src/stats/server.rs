@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use ringway_transport::{Bell, EventBell, Unshared, thread};
+use ringway_transport::{Bell, EventBell, Unshared, shielded, thread};
 use rustix::event::{PollFd, PollFlags, poll};
 use signal_hook_registry::SigId;
 use socket2::{Domain, SockAddr, Socket, Type};
@@ -45,13 +45,14 @@ struct Desk {
 impl Server {
     /// A rank that cannot be asked still works, so a failure is only logged.
     pub(crate) fn start(core: &Arc<Core>, dump_signal: Option<i32>) -> Option<Server> {
-        let listener = listen(core)
-            .inspect_err(|error| tracing::warn!(%error, "`ringway stats` cannot reach this rank"));
+        let listener = listen(core).inspect_err(|error| {
+            shielded(|| tracing::warn!(%error, "`ringway stats` cannot reach this rank"))
+        });
         if listener.is_err() && dump_signal.is_none() {
             return None;
         }
         Server::spawn(core.clone(), listener.ok(), dump_signal)
-            .inspect_err(|error| tracing::warn!(%error, "cannot serve the statistics"))
+            .inspect_err(|error| shielded(|| tracing::warn!(%error, "cannot serve the statistics")))
             .ok()
     }
 
@@ -106,7 +107,7 @@ impl Desk {
             match accepted {
                 Some(Ok(caller)) => {
                     let _ = answer(&caller, core)
-                        .inspect_err(|error| tracing::debug!(%error, "statistics not sent"));
+                        .inspect_err(|error| shielded(|| tracing::debug!(%error, "statistics not sent")));
                 }
                 Some(Err(error)) if error.kind() != ErrorKind::WouldBlock => std::thread::sleep(RETRY),
                 _ if woken.is_err() => std::thread::sleep(RETRY),

@@ -11,7 +11,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant, SystemTime};
 
 use ringway_protocol::{Map, Rank};
-use ringway_transport::{Unshared, thread};
+use ringway_transport::{Unshared, shielded, thread};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::Recorder;
@@ -110,7 +110,9 @@ impl Scribe {
         queue.try_iter().flatten().chain(last).for_each(|block| self.write(&block));
         match self.dropped_records.load(Ordering::Relaxed) {
             0 => {}
-            records => tracing::warn!(records, "the trace could not keep up, and lacks some records"),
+            records => {
+                shielded(|| tracing::warn!(records, "the trace could not keep up, and lacks some records"))
+            }
         }
     }
 
@@ -132,7 +134,7 @@ impl Scribe {
         let _ = self.file.set_len(self.len_bytes);
         self.dropped_records.fetch_add(block.records.into(), Ordering::Relaxed);
         if !std::mem::replace(&mut self.has_failed, true) {
-            tracing::warn!(%error, "cannot write the trace");
+            shielded(|| tracing::warn!(%error, "cannot write the trace"));
         }
     }
 }

@@ -8,7 +8,7 @@ use std::time::Instant;
 use slab::Slab;
 
 use super::blend::Blend;
-use crate::{Backend, Event, Operation, Region, Socket, Token};
+use crate::{Backend, Event, Operation, Region, Socket, Token, shielded};
 
 /// Below this, pinning pages costs more than copying them.
 const MIN_ZERO_COPY_BYTES: usize = 32 << 10;
@@ -251,7 +251,7 @@ impl<C, const HEADER: usize> BulkSender<C, HEADER> {
                 Ok(()) => {}
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return self.await_room(backend),
                 Err(error) if error.kind() == ErrorKind::Unsupported && current.way == Way::Lent => {
-                    tracing::info!(%error, "pages cannot be lent, so this lane copies");
+                    shielded(|| tracing::info!(%error, "pages cannot be lent, so this lane copies"));
                     (current.way, self.preferred) = (Way::Copied, Way::Copied);
                 }
                 Err(error) => self.error = Some(error),

@@ -7,6 +7,8 @@ mod topology;
 
 use std::io;
 
+use crate::shielded;
+
 pub use cpus::{CpuList, Machine};
 pub use spread::Share;
 #[cfg(feature = "hwloc")]
@@ -59,7 +61,9 @@ impl Seat {
         mask[node / WORD_BITS] = 1 << (node % WORD_BITS);
         if set_policy(mask.as_ptr(), mask.len() * WORD_BITS) != 0 {
             let error = io::Error::last_os_error();
-            tracing::warn!(node, %error, "cannot prefer the NUMA node; memory stays where it is first used");
+            shielded(
+                || tracing::warn!(node, %error, "cannot prefer the NUMA node; memory stays where it is first used"),
+            );
         }
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use ringway_protocol::handshake::{Answering, Caller, HELLO_BYTES, PROOF_BYTES, Purpose, Verdict};
 use ringway_protocol::{Admission, DialFailure};
-use ringway_transport::{Backend, Listener, Operation};
+use ringway_transport::{Backend, Listener, Operation, shielded};
 
 use super::greeting::{Greeting, Side, Stage, sized};
 use super::{Connector, descriptor_shortage};
@@ -184,7 +184,7 @@ impl Connector {
             Admission::Crossed => Some(Verdict::Crossed),
             Admission::Accept if core.network.check_room().is_err() => {
                 let reason = descriptor_shortage(core);
-                tracing::warn!(peer, "{reason}");
+                shielded(|| tracing::warn!(peer, "{reason}"));
                 if purpose == Purpose::Control {
                     self.drop_dials(peer, Some(purpose), backend);
                     core.with(|state| {
@@ -237,6 +237,6 @@ impl Connector {
 }
 
 fn count_refusal(why: &dyn std::fmt::Display, core: &Core) {
-    tracing::info!("refused a connection: {why}");
+    shielded(|| tracing::info!("refused a connection: {why}"));
     core.state.lock().counters.refused_connections += 1;
 }

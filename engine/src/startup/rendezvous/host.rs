@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use ringway_protocol::Rank;
 use ringway_protocol::handshake::Refusal;
+use ringway_transport::shielded;
 use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::io::Errno;
@@ -262,7 +263,7 @@ impl<'a> Host<'a> {
     fn turn_away(&mut self, reason: String) {
         self.turned_away += 1;
         if self.reasons.len() < MAX_REASONS && !self.reasons.contains(&reason) {
-            tracing::warn!(reason, "turned a connection away from the rendezvous");
+            shielded(|| tracing::warn!(reason, "turned a connection away from the rendezvous"));
             self.reasons.push(reason);
         }
     }
