@@ -1,5 +1,6 @@
 //! Runs through a schedule, letting out each step as soon as it is safe to start.
 
+use std::collections::BTreeSet;
 use std::mem::discriminant;
 
 use super::{Schedule, Step};
@@ -12,17 +13,20 @@ use super::{Schedule, Step};
 pub struct Cursor {
     schedule: Schedule,
     next: usize,
-    running: Vec<StepId>,
+    /// The running sends. After [`widen`](Self::widen) there may be very many.
+    sends: BTreeSet<StepId>,
+    /// The running receives and local steps.
+    writers: Vec<StepId>,
 }
 
 /// A step's place in its schedule.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct StepId(usize);
 
 impl Cursor {
     /// A cursor before the first step.
     pub fn new(schedule: Schedule) -> Self {
-        Self { schedule, next: 0, running: Vec::new() }
+        Self { schedule, next: 0, sends: BTreeSet::new(), writers: Vec::new() }
     }
 
     /// Starts the next step, unless it must wait for a running one. Never gives [`Step::AwaitReceives`].
@@ -34,22 +38,26 @@ impl Cursor {
             }
             let id = StepId(self.next);
             self.next += 1;
-            if step != Step::AwaitReceives {
-                self.running.push(id);
-                return Some((id, step));
+            match step {
+                Step::AwaitReceives => continue,
+                Step::Send { .. } => _ = self.sends.insert(id),
+                _ => self.writers.push(id),
             }
+            return Some((id, step));
         }
     }
 
     /// Records that a running step has finished.
     pub fn handle_finished(&mut self, id: StepId) {
-        let place = self.running.iter().position(|&running| running == id).expect("the step is running");
-        self.running.swap_remove(place);
+        if !self.sends.remove(&id) {
+            let place = self.writers.iter().position(|&writer| writer == id).expect("the step is running");
+            self.writers.swap_remove(place);
+        }
     }
 
     /// Whether no step is running. If [`poll_step`](Self::poll_step) then gives none, all have finished.
     pub fn is_idle(&self) -> bool {
-        self.running.is_empty()
+        self.sends.is_empty() && self.writers.is_empty()
     }
 
     /// Whether any receive has not finished, started or not.
@@ -82,17 +90,24 @@ impl Cursor {
     }
 
     fn running(&self) -> impl Iterator<Item = &Step> {
-        self.running.iter().map(|id| &self.schedule.steps[id.0])
+        self.writers.iter().chain(&self.sends).map(|id| &self.schedule.steps[id.0])
     }
 
     fn must_wait(&self, step: &Step) -> bool {
-        if *step == Step::AwaitReceives {
-            return self.running().any(|running| matches!(running, Step::Receive { .. }));
+        let mut writers = self.writers.iter().map(|id| &self.schedule.steps[id.0]);
+        match step {
+            Step::AwaitReceives => writers.any(|writer| matches!(writer, Step::Receive { .. })),
+            // Sends only read, so they never conflict with each other.
+            Step::Send { .. } => {
+                self.sends.len() >= self.schedule.window || writers.any(|writer| writer.conflicts_with(step))
+            }
+            _ => {
+                let alike = writers.filter(|writer| discriminant(*writer) == discriminant(step)).count();
+                // Local steps go one at a time: they share one thread anyway.
+                let window = if step.peer().is_some() { self.schedule.window } else { 1 };
+                alike >= window || self.running().any(|running| running.conflicts_with(step))
+            }
         }
-        let alike = self.running().filter(|running| discriminant(*running) == discriminant(step)).count();
-        // Local steps go one at a time: they share one thread anyway.
-        let window = if step.peer().is_some() { self.schedule.window } else { 1 };
-        alike >= window || self.running().any(|running| running.conflicts_with(step))
     }
 }
 

@@ -65,8 +65,8 @@ impl State {
             }
             // If the calls agree, every message between the two is matched by now, and cannot be cancelled.
             Notice::Finished => self.with_collective(call, |state, task| {
-                let with_peer = task.transfers.iter().filter(|&&(_, step)| task.peer_of(step) == peer);
-                with_peer.for_each(|&(transfer, _)| state.cancel(transfer));
+                let with_peer = task.transfers.iter().filter(|&(_, &step)| task.peer_of(step) == peer);
+                with_peer.for_each(|(&transfer, _)| state.cancel(transfer));
             }),
             Notice::Abandoned(fault) => {
                 self.collectives.register.record(call, fault);
@@ -97,6 +97,6 @@ impl State {
         for peer in task.cursor.remaining_peers() {
             self.endpoint.notify(task.job_rank(peer), call, Notice::Abandoned(fault));
         }
-        task.transfers.iter().for_each(|&(transfer, _)| self.cancel(transfer));
+        task.transfers.keys().for_each(|&transfer| self.cancel(transfer));
     }
 }

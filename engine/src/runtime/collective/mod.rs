@@ -158,7 +158,7 @@ impl State {
         // other step write what this one uses.
         let transfer = unsafe { self.submit(posting, Urgency::Now) };
         self.requests.report_to_collective(transfer, call);
-        task.transfers.push((transfer, id));
+        task.transfers.insert(transfer, id);
     }
 
     fn start_local_step(&mut self, step: LocalStep, task: &mut Task) {

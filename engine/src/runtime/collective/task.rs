@@ -6,9 +6,8 @@ use std::sync::Arc;
 use ringway_protocol::collective::{
     self as schedule, Call, CallId, Cursor, ElementType, Fault, Op, Schedule, Signature, Span, Step, StepId,
 };
-use ringway_protocol::{Arrival, Context, Envelope, Failure, Rank, RequestId};
+use ringway_protocol::{Arrival, Context, Envelope, Failure, Map, Rank, RequestId};
 use ringway_transport::Region;
-use smallvec::SmallVec;
 
 use super::LocalStep;
 use crate::runtime::state::LOCKED_COPY_BYTES;
@@ -18,7 +17,7 @@ pub(crate) struct Task {
     pub(super) signature: Signature,
     pub(super) cursor: Cursor,
     /// The sends and receives that are posted.
-    pub(super) transfers: SmallVec<[(RequestId, StepId); 4]>,
+    pub(super) transfers: Map<RequestId, StepId>,
     /// Once there is one, no more steps start.
     pub(super) failure: Option<Failure>,
     /// Whether a step has finished since the last audit.
@@ -47,7 +46,7 @@ impl Task {
         Ok(Box::new(Task {
             context,
             signature: call.signature(),
-            transfers: SmallVec::new(),
+            transfers: Map::default(),
             failure: None,
             has_moved: true,
             members,
@@ -97,8 +96,7 @@ impl Task {
     }
 
     pub(super) fn take_transfer(&mut self, transfer: RequestId) -> StepId {
-        let place = self.transfers.iter().position(|&(posted, _)| posted == transfer);
-        self.transfers.swap_remove(place.expect("the task posted it")).1
+        self.transfers.remove(&transfer).expect("the task posted it")
     }
 
     pub(super) fn finish(&mut self, id: StepId) {
@@ -156,5 +154,37 @@ impl Task {
     pub(super) fn summary(&self, call: CallId, own_rank: Rank) -> Arrival {
         let envelope = Envelope::new(call.context, call.number, self.output.len() as u64);
         Arrival { source: own_rank, envelope }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::{Duration, Instant};
+
+    use ringway_protocol::collective::{Pattern, Tuning};
+
+    use super::*;
+
+    /// This takes about a second. If a step's cost grew with the number in flight, it would take an hour.
+    #[test]
+    fn a_widened_broadcast_of_very_many_segments_ends() {
+        const SEGMENTS: usize = 300_000;
+        let (pattern, element) = (Pattern::Broadcast { root: 0 }, ElementType::U8);
+        let call = Call { pattern, rank: 0, size: 3, element, input_bytes: 0, output_bytes: SEGMENTS };
+        let schedule = call.plan(&Tuning { segment_bytes: 1, ..Tuning::default() }).unwrap();
+        let mut task = Task::new(&call, schedule, Context::WORLD, None, [Region::EMPTY; 2]).unwrap();
+        let start = Instant::now();
+        let transfers = (0..SEGMENTS as u64).map(RequestId);
+        let transfers = transfers.inspect(|_| assert!(start.elapsed() < Duration::from_secs(60), "it hangs"));
+        task.cursor.widen();
+        for transfer in transfers.clone() {
+            let (id, _) = task.cursor.poll_step().expect("no send waits for another");
+            task.transfers.insert(transfer, id);
+        }
+        for transfer in transfers.rev() {
+            let id = task.take_transfer(transfer);
+            task.finish(id);
+        }
+        assert!(task.cursor.is_idle() && task.cursor.poll_step().is_none());
     }
 }
