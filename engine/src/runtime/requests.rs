@@ -72,6 +72,8 @@ pub(super) enum Role {
     ReceiveToFit(Layout),
     /// A whole collective. Its messages are requests of their own.
     Collective,
+    /// A collective that has failed with the slot's message still to send to this rank.
+    Unsent(Rank),
 }
 
 /// What a request yields besides its outcome.
@@ -369,8 +371,13 @@ impl Slot {
 
 impl Undelivered {
     fn note(&mut self, slot: &Slot) {
-        let (Role::Send(dest), Some(failure)) = (slot.role, slot.failure.as_deref()) else { return };
-        if *failure != Failure::Cancelled && slot.message.envelope.context.class() == Class::User {
+        let (Role::Send(dest) | Role::Unsent(dest), Some(failure)) = (slot.role, slot.failure.as_deref())
+        else {
+            return;
+        };
+        let is_step =
+            matches!(slot.role, Role::Send(_)) && slot.message.envelope.context.class() != Class::User;
+        if *failure != Failure::Cancelled && !is_step {
             self.count += 1;
             if self.listed.len() < MAX_LISTED_UNDELIVERED {
                 self.listed.push((dest, slot.message.envelope, failure.clone()));
