@@ -88,7 +88,8 @@ pub enum Error {
     #[error("this handle belongs to the parent process: a forked child must start an engine of its own")]
     Forked,
 
-    /// [`Engine::close`](crate::Engine::close) found sends that had failed with nobody told.
+    /// [`Engine::close`](crate::Engine::close) found sends, or collectives with something left to send, that
+    /// had failed with nobody told.
     #[error("{count} message(s) not delivered: {}", Examples(.messages))]
     #[non_exhaustive]
     Undelivered {
@@ -109,13 +110,15 @@ pub enum Error {
     },
 }
 
-/// A message that did not reach its receiver.
+/// A message that did not reach its receiver. One stands for all those of a collective.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct UndeliveredMessage {
     /// The receiver's rank in the whole job.
     pub dest: usize,
-    /// The message's tag.
+    /// Whether it was part of a collective.
+    pub collective: bool,
+    /// The message's tag, or how many collectives its communicator had started before its own.
     pub tag: u64,
     /// The message's length.
     pub bytes: u64,
@@ -134,9 +137,11 @@ struct Examples<'a>(&'a [UndeliveredMessage]);
 impl fmt::Display for Examples<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SHOWN: usize = 3;
-        for (index, UndeliveredMessage { dest, tag, bytes, error }) in self.0.iter().take(SHOWN).enumerate() {
+        for (index, message) in self.0.iter().take(SHOWN).enumerate() {
+            let UndeliveredMessage { dest, collective, tag, bytes, error } = message;
+            let label = if *collective { "of collective" } else { "with tag" };
             let separator = if index == 0 { "" } else { "; " };
-            write!(f, "{separator}{bytes} bytes with tag {tag} to rank {dest} ({error})")?;
+            write!(f, "{separator}{bytes} bytes {label} {tag} to rank {dest} ({error})")?;
         }
         if self.0.len() > SHOWN { f.write_str("; ...") } else { Ok(()) }
     }

@@ -177,7 +177,7 @@ typedef struct ringway_undelivered {
      */
     enum ringway_code error;
     /**
-     * The message's tag.
+     * The message's tag, or for a collective how many its communicator had started before it.
      */
     uint64_t tag;
     /**

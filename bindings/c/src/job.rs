@@ -25,7 +25,7 @@ pub struct ringway_undelivered {
     pub dest: c_int,
     /// Why its send failed.
     pub error: ringway_code,
-    /// The message's tag.
+    /// The message's tag, or for a collective how many its communicator had started before it.
     pub tag: u64,
     /// The message's length.
     pub bytes: usize,

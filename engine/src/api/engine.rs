@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ringway_protocol::Endpoint;
+use ringway_protocol::{Class, Endpoint};
 use ringway_transport::shielded;
 
 use super::buffer::PoolBuffer;
@@ -97,7 +97,8 @@ impl Engine {
     /// not been waited for, it returns [`Error::Undelivered`].
     ///
     /// A collective that has only sends left counts as those sends. One that still has to receive is withdrawn,
-    /// and fails on the ranks that depend on this one.
+    /// and fails on the ranks that depend on this one. Any that fails with something left to send is reported
+    /// as a send is, as one message.
     pub fn close(mut self) -> Result<()> {
         self.shut_down(None)
     }
@@ -175,6 +176,7 @@ impl Engine {
         }
         let messages = undelivered.listed.into_iter().map(|(dest, envelope, failure)| UndeliveredMessage {
             dest: dest as usize,
+            collective: envelope.context.class() != Class::User,
             tag: envelope.tag,
             bytes: envelope.len_bytes,
             error: self.world.group.error(failure, 0),

@@ -65,6 +65,11 @@ impl Cursor {
         self.remaining().any(|step| matches!(step, Step::Receive { .. }))
     }
 
+    /// The steps that have not started.
+    pub fn unstarted(&self) -> &[Step] {
+        &self.schedule.steps[self.next..]
+    }
+
     /// Lifts the limit on the number of transfers in flight.
     pub fn widen(&mut self) {
         self.schedule.window = usize::MAX;
@@ -86,7 +91,7 @@ impl Cursor {
     }
 
     fn remaining(&self) -> impl Iterator<Item = &Step> {
-        self.running().chain(&self.schedule.steps[self.next..])
+        self.running().chain(self.unstarted())
     }
 
     fn running(&self) -> impl Iterator<Item = &Step> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ringway::{Comm, Error, Op, Result};
+use ringway::{Comm, Error, Op, Result, UndeliveredMessage};
 
 use super::{LARGE, block, total};
 use crate::harness::{self, Job, Signal, announce, wait_for};
@@ -11,6 +11,12 @@ use crate::harness::{self, Job, Signal, announce, wait_for};
 fn assert_mismatch(result: Result<()>, words: &[&str]) {
     let says = |text: &str| words.iter().all(|word| text.contains(word));
     assert!(matches!(&result, Err(Error::Mismatch(text)) if says(text)), "{result:?}");
+}
+
+#[track_caller]
+fn sole_undelivered(closed: Result<()>) -> UndeliveredMessage {
+    let Err(Error::Undelivered { count: 1, mut messages, .. }) = closed else { panic!("{closed:?}") };
+    messages.remove(0)
 }
 
 fn assert_still_works(world: &Comm) {
@@ -206,7 +212,7 @@ fn close_withdraws_a_collective_that_still_receives() {
         let world = engine.world();
         if rank == 3 {
             let sum = world.iallreduce(block(0, LARGE), Op::Sum);
-            engine.close().unwrap();
+            assert_eq!(sole_undelivered(engine.close()).error, Error::Closed);
             assert_eq!(sum.wait().unwrap_err().error, Error::Closed);
             assert_eq!(world.barrier(), Err(Error::Closed));
             return announce("rank 3 has closed");
@@ -219,5 +225,26 @@ fn close_withdraws_a_collective_that_still_receives() {
             "{result:?}"
         );
         meet(&world, 0..3);
+    });
+}
+
+#[test]
+fn close_reports_a_dropped_collective_that_failed_with_something_to_send() {
+    Job::new(2).run_processes(|rank| {
+        let engine = harness::start();
+        let world = engine.world();
+        world.barrier().unwrap();
+        if rank == 1 {
+            return engine.close().unwrap();
+        }
+        drop(world.ibroadcast(0, block(0, LARGE)));
+        // One that only receives has nothing to deliver, and the failure of the last has been told.
+        drop(world.ibroadcast(1, block(0, LARGE)));
+        assert!(world.broadcast(0, &mut block(0, LARGE)).is_err());
+        let closed = engine.close();
+        assert!(closed.as_ref().is_err_and(|error| error.to_string().contains("of collective 1 to rank 1")));
+        let message = sole_undelivered(closed);
+        assert_eq!((message.dest, message.tag, message.bytes), (1, 1, 4 * LARGE as u64));
+        assert!(matches!(message.error, Error::PeerClosed { rank: 1, .. }), "{message:?}");
     });
 }

@@ -70,7 +70,10 @@ class Forked(Error):
 
 @dataclass(frozen=True)
 class UndeliveredMessage:
-    """A message that did not reach ``dest``, which is a rank of the whole job."""
+    """A message that did not reach ``dest``, which is a rank of the whole job.
+
+    One stands for all those of a collective. Its ``tag`` is how many the communicator had started before it.
+    """
 
     dest: int
     tag: int

@@ -17,6 +17,7 @@ pub(super) use self::local::LocalStep;
 pub(crate) use self::task::Task;
 use super::link::Urgency;
 use super::mail::Order;
+use super::requests::Role;
 use super::state::LOCKED_COPY_BYTES;
 use super::{Chore, Posting, State};
 
@@ -87,6 +88,9 @@ impl State {
         let outcome = self.requests.take(transfer).expect("it is done").outcome.map_err(|failure| *failure);
         self.with_collective(call, |state, task| {
             let step = task.take_transfer(transfer);
+            if let (Err(_), send @ Step::Send { .. }) = (&outcome, task.cursor.step(step)) {
+                task.failed_send.get_or_insert(send);
+            }
             if let Some((fault, failure)) = task.find_fault(step, outcome, state.endpoint.rank()) {
                 state.fail(call, task, fault, failure);
             }
@@ -126,6 +130,10 @@ impl State {
         if !task.cursor.is_idle() {
             self.collectives.running.insert(call, Running { request, task });
             return;
+        }
+        if let Some((dest, envelope)) = task.unsent(call) {
+            let slot = self.requests.slot(request);
+            (slot.role, slot.message.envelope) = (Role::Unsent(dest), envelope);
         }
         let outcome = task.failure.take().map_or_else(|| Ok(task.summary(call, self.endpoint.rank())), Err);
         self.requests.conclude(request, outcome, &mut self.chores);

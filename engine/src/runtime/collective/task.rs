@@ -20,6 +20,8 @@ pub(crate) struct Task {
     pub(super) transfers: Map<RequestId, StepId>,
     /// Once there is one, no more steps start.
     pub(super) failure: Option<Failure>,
+    /// The first of its sends to have failed.
+    pub(super) failed_send: Option<Step>,
     /// Whether a step has finished since the last audit.
     pub(super) has_moved: bool,
     /// Each member's rank in the job, unless that is its rank here.
@@ -48,6 +50,7 @@ impl Task {
             signature: call.signature(),
             transfers: Map::default(),
             failure: None,
+            failed_send: None,
             has_moved: true,
             members,
             reduction: call.pattern.op().map(|op| (op, call.element)),
@@ -148,6 +151,14 @@ impl Task {
     pub(super) fn failure_from(&self, fault: Fault) -> Failure {
         let place = |rank| self.members.as_ref()?.iter().position(|&member| member == rank);
         fault.failure(|rank| place(rank).unwrap_or(rank as usize))
+    }
+
+    /// The receiver and the envelope of a message that a failed task has not delivered, if there is one.
+    pub(super) fn unsent(&self, call: CallId) -> Option<(Rank, Envelope)> {
+        self.failed_send.iter().chain(self.cursor.unstarted()).find_map(|step| {
+            let Step::Send { to, span } = *step else { return None };
+            Some((self.job_rank(to), Envelope::new(call.context, call.number, span.len as u64)))
+        })
     }
 
     /// The outcome of a task that has succeeded: its output, as if this rank had sent that to itself.
