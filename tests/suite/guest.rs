@@ -66,6 +66,28 @@ fn a_fork_in_mid_transfer_harms_no_parent_and_the_childs_handles_give_errors() {
 }
 
 #[test]
+fn a_queue_that_another_thread_was_using_at_a_fork_gives_errors_in_the_child() {
+    Job::new(1).run(|world| {
+        let queue = CompletionQueue::new();
+        queue.push(world.irecv(0, 0, vec![0u8]));
+        let child_succeeds = |_| {
+            let (child, ()) = fork((), |()| {
+                // SAFETY: the call takes no pointers. Its signal ends a child that blocks.
+                unsafe { libc::alarm(PATIENCE.as_secs() as u32 / 2) };
+                assert_eq!(queue.wait().unwrap().1.unwrap_err().error, Error::Forked);
+            });
+            waitpid(Some(child), WaitOptions::empty()).unwrap().unwrap().1.exit_status() == Some(0)
+        };
+        thread::scope(|scope| {
+            let forks = scope.spawn(|| assert!((0..50).all(child_succeeds)));
+            while !forks.is_finished() {
+                assert_eq!(queue.len(), 1);
+            }
+        });
+    });
+}
+
+#[test]
 fn a_forked_child_does_not_hide_its_parents_death() {
     Job::new(2).set("peer_timeout", "off").expect_killed(1).run(|world| {
         exchange(world, 1 - world.rank(), 1 << 20);

@@ -1,5 +1,5 @@
 //! Closes our descriptors in a forked child. A copy left open there would keep a dead rank's connections
-//! alive, so that its peers would not notice its death.
+//! alive, so that its peers would not notice its death. Also keeps a fork from copying a held lock.
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
@@ -8,16 +8,19 @@ use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Mutex, MutexGuard, Once, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 type Registry = MutexGuard<'static, BTreeSet<RawFd>>;
+type ShutGate = RwLockWriteGuard<'static, ()>;
 
 static OPEN: Mutex<BTreeSet<RawFd>> = Mutex::new(BTreeSet::new());
+/// Shared by the holders of every [`ForkSafeMutex`], and taken before `OPEN`.
+static GATE: RwLock<()> = RwLock::new(());
 static FORKS: AtomicU64 = AtomicU64::new(0);
 
 thread_local! {
-    /// The registry's lock, held across a fork by the thread that forks.
-    static HELD: Cell<Option<ManuallyDrop<Registry>>> = const { Cell::new(None) };
+    /// The locks that the thread that forks holds across the fork.
+    static HELD: Cell<Option<ManuallyDrop<(Registry, ShutGate)>>> = const { Cell::new(None) };
 }
 
 /// Tells the process in which it was made from that process's forked children.
@@ -89,12 +92,52 @@ impl<T: AsRawFd> Drop for Unshared<T> {
     }
 }
 
+/// A mutex that a fork waits for, so that the child finds it free and its contents whole. A thread may hold
+/// only one at a time.
+pub struct ForkSafeMutex<T>(Mutex<T>);
+
+/// Holds a [`ForkSafeMutex`].
+pub struct ForkSafeGuard<'a, T> {
+    // Fields are dropped in order, and the gate must be the last.
+    contents: MutexGuard<'a, T>,
+    _gate: RwLockReadGuard<'static, ()>,
+}
+
+impl<T> ForkSafeMutex<T> {
+    /// A free one.
+    pub fn new(contents: T) -> ForkSafeMutex<T> {
+        // This installs the handlers.
+        Lineage::current();
+        ForkSafeMutex(Mutex::new(contents))
+    }
+
+    /// Takes it, even if a holder has panicked.
+    pub fn lock(&self) -> ForkSafeGuard<'_, T> {
+        let _gate = GATE.read().unwrap_or_else(PoisonError::into_inner);
+        ForkSafeGuard { contents: self.0.lock().unwrap_or_else(PoisonError::into_inner), _gate }
+    }
+}
+
+impl<T> Deref for ForkSafeGuard<'_, T> {
+    type Target = T;
+    fn deref(&self) -> &T {
+        &self.contents
+    }
+}
+
+impl<T> DerefMut for ForkSafeGuard<'_, T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.contents
+    }
+}
+
 fn registry() -> Registry {
     OPEN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 extern "C" fn before_fork() {
-    HELD.set(Some(ManuallyDrop::new(registry())));
+    let gate = GATE.write().unwrap_or_else(PoisonError::into_inner);
+    HELD.set(Some(ManuallyDrop::new((registry(), gate))));
 }
 
 extern "C" fn in_parent() {
@@ -103,7 +146,7 @@ extern "C" fn in_parent() {
 
 extern "C" fn in_child() {
     FORKS.fetch_add(1, Ordering::Relaxed);
-    let Some(mut registry) = HELD.take().map(ManuallyDrop::into_inner) else { return };
+    let Some((mut registry, _gate)) = HELD.take().map(ManuallyDrop::into_inner) else { return };
     for &descriptor in registry.iter() {
         // SAFETY: its owner sees the fork, and never closes it again.
         unsafe { libc::close(descriptor) };

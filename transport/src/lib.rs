@@ -21,7 +21,7 @@ pub mod thread;
 pub use backend::{Backend, Completion, Epoll, Event, Operation, RingFeatures, Token, Uring};
 pub use bulk::{BulkReceiver, BulkSender, Departed, Reception, Way, WayPolicy};
 pub use callback::{is_shielded, shielded};
-pub use fork::{Lineage, Unshared};
+pub use fork::{ForkSafeGuard, ForkSafeMutex, Lineage, Unshared};
 pub use network::{Bell, Handle, Health, Listener, Network, Poller, Ready, Socket};
 pub use pool::{Pool, PoolBuffer};
 pub use region::Region;

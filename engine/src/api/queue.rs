@@ -8,7 +8,7 @@ use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 
 use ringway_protocol::Map;
-use ringway_transport::{Bell, EventBell, Lineage};
+use ringway_transport::{Bell, EventBell, ForkSafeMutex, Lineage};
 
 use super::group::Group;
 use crate::{Error, Outcome, Request, Result};
@@ -27,7 +27,7 @@ use crate::{Error, Outcome, Request, Result};
 /// # Ok::<(), ringway::Error>(())
 /// ```
 pub struct CompletionQueue<B> {
-    held: Mutex<Held<B>>,
+    held: ForkSafeMutex<Held<B>>,
     ready: Arc<Ready>,
 }
 
@@ -40,6 +40,7 @@ struct Held<B> {
 
 /// The part that wakers reach.
 struct Ready {
+    /// A forked child never takes this.
     ended: Mutex<Ended>,
     /// Rung while `ended` has keys.
     bell: OnceLock<EventBell>,
@@ -62,12 +63,12 @@ impl<B> CompletionQueue<B> {
     pub fn new() -> CompletionQueue<B> {
         let ready = Ready { ended: Mutex::default(), bell: OnceLock::new(), lineage: Lineage::current() };
         let held = Held { requests: Map::default(), next_key: 0, group: None };
-        CompletionQueue { held: Mutex::new(held), ready: Arc::new(ready) }
+        CompletionQueue { held: ForkSafeMutex::new(held), ready: Arc::new(ready) }
     }
 
     /// Adds a request, and returns the key that it will come out with. Keys count up from 0.
     pub fn push(&self, request: Request<B>) -> u64 {
-        let mut held = lock(&self.held);
+        let mut held = self.held.lock();
         let key = held.next_key;
         held.next_key += 1;
         let waker = Waker::from(Arc::new(Entry { ready: self.ready.clone(), key }));
@@ -97,7 +98,7 @@ impl<B> CompletionQueue<B> {
     pub fn try_pop(&self) -> Option<(u64, Outcome<B>)> {
         let found = self.pop(None).flatten();
         if found.is_none() {
-            let group = lock(&self.held).group.clone()?;
+            let group = self.held.lock().group.clone()?;
             group.core().ok()?.with(|state| state.hand_over());
         }
         found
@@ -106,7 +107,7 @@ impl<B> CompletionQueue<B> {
     /// Calls [`Request::cancel`] on the request with this key, if it is still here.
     pub fn cancel(&self, key: u64) {
         let find = |request: &Request<B>| Some((request.group.clone(), request.live()?.1));
-        let Some((group, id)) = lock(&self.held).requests.get(&key).and_then(find) else { return };
+        let Some((group, id)) = self.held.lock().requests.get(&key).and_then(find) else { return };
         if let Ok(core) = group.core() {
             core.with(|state| state.requests.contains(id).then(|| state.cancel(id)));
         }
@@ -114,7 +115,7 @@ impl<B> CompletionQueue<B> {
 
     /// The number of requests that it holds, ended or not.
     pub fn len(&self) -> usize {
-        lock(&self.held).requests.len()
+        self.held.lock().requests.len()
     }
 
     /// Whether it holds none.
@@ -140,7 +141,7 @@ impl<B> CompletionQueue<B> {
     }
 
     fn wait_until(&self, deadline: Option<Instant>) -> Option<(u64, Outcome<B>)> {
-        let group = lock(&self.held).group.clone()?;
+        let group = self.held.lock().group.clone()?;
         match group.core() {
             Ok(core) => core.block_on(deadline, |waker| self.pop(waker))?,
             Err(_) => self.pop(None)?,
@@ -149,7 +150,7 @@ impl<B> CompletionQueue<B> {
 
     /// `Some(None)` if the queue is empty. With `None`, `waker` is woken when that may have changed.
     fn pop(&self, waker: Option<&Waker>) -> Option<Option<(u64, Outcome<B>)>> {
-        let mut held = lock(&self.held);
+        let mut held = self.held.lock();
         if held.requests.is_empty() {
             return Some(None);
         }
