@@ -57,8 +57,8 @@ frames! {
     3 Clear { id: RequestId, up_to_bytes: u64 },
     /// The message is matched, but its payload is not wanted.
     4 Skip { id: RequestId },
-    /// The payload of a cleared message follows, for which no bulk lane was worth waking.
-    5 Data { id: RequestId, len_bytes: u32 },
+    /// The whole payload of a message follows, once any of it is cleared: no bulk lane was worth waking, or to be had.
+    5 Data { id: RequestId, len_bytes: u64 },
     /// The receiver has read the whole of a payload that came in lent pages.
     6 Read { id: RequestId },
     /// The send had not ended when `Read` came, so the pages held the right bytes.
@@ -142,7 +142,7 @@ impl Frame {
     pub fn payload_bytes(&self) -> u64 {
         match self {
             Frame::Eager { envelope } => envelope.len_bytes,
-            Frame::Data { len_bytes, .. } => u64::from(*len_bytes),
+            Frame::Data { len_bytes, .. } => *len_bytes,
             _ => 0,
         }
     }

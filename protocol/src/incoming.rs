@@ -46,12 +46,11 @@ impl Incoming {
     pub(crate) fn handle_data(
         &mut self,
         id: RequestId,
-        len_bytes: u32,
+        len_bytes: u64,
     ) -> Result<(RequestId, Arrival), Violation> {
-        let len_bytes = u64::from(len_bytes);
         let whole = |transfer: &Transfer| {
             transfer.arrival.envelope.len_bytes == len_bytes
-                && transfer.cleared_bytes == len_bytes
+                && (transfer.cleared_bytes > 0 || len_bytes == 0)
                 && transfer.begun.is_empty()
         };
         self.take_if(id, whole).ok_or(Violation("it sent a payload that was not cleared"))

@@ -9,7 +9,7 @@ use crate::{Action, Chunk, Failure, Frame, Map, Rank, RequestId, Violation};
 const INLINE_BYTES: u64 = 16 << 10;
 
 /// So does a longer one that is alone, while a caller waits: the hand-offs would double its time.
-const ATTENDED_INLINE_BYTES: u64 = 2 << 20;
+pub(crate) const ATTENDED_INLINE_BYTES: u64 = 2 << 20;
 
 pub(crate) struct Outgoing {
     peer: Rank,
@@ -87,7 +87,7 @@ impl Outgoing {
         transfer.cleared_bytes = up_to_bytes;
         if whole && up_to_bytes <= inline_bytes {
             self.transfers.remove(&id);
-            let data = Frame::Data { id, len_bytes: up_to_bytes as u32 };
+            let data = Frame::Data { id, len_bytes: up_to_bytes };
             actions.push(Action::TransmitLast(self.peer, data, id));
         } else if !had_turn && transfer.dispatched_bytes < up_to_bytes {
             self.turns.push_back(id);
@@ -96,19 +96,15 @@ impl Outgoing {
         Ok(())
     }
 
-    /// Moves the transfers that wait for a bulk lane to the control lane, and returns whether all could be.
-    pub(crate) fn send_inline(&mut self, actions: &mut Actions) -> bool {
-        self.turns.retain(|&id| {
-            let transfer = &self.transfers[&id];
-            let whole = transfer.dispatched_bytes == 0 && transfer.cleared_bytes == transfer.len_bytes;
-            let Some(len_bytes) = u32::try_from(transfer.len_bytes).ok().filter(|_| whole) else {
-                return true;
-            };
-            self.transfers.remove(&id);
+    /// Moves the transfers that wait for the first bulk lane to the control lane. A paced one goes whole too: its
+    /// receiver clears no more until some of it has come, so no `Clear` can cross it.
+    pub(crate) fn send_inline(&mut self, actions: &mut Actions) {
+        for id in self.turns.drain(..) {
+            let Transfer { len_bytes, dispatched_bytes, .. } =
+                self.transfers.remove(&id).expect("a transfer with a turn has not ended");
+            assert_eq!(dispatched_bytes, 0, "no chunk leaves without a lane");
             actions.push(Action::TransmitLast(self.peer, Frame::Data { id, len_bytes }, id));
-            false
-        });
-        self.turns.is_empty()
+        }
     }
 
     pub(crate) fn poll_chunk(&mut self, max_bytes: u32, lend: impl FnOnce(&Chunk) -> bool) -> Option<Chunk> {

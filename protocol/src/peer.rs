@@ -37,6 +37,8 @@ pub(crate) struct Peer {
     pub(crate) first_words: Vec<Frame>,
     /// Ticks since its last byte.
     pub(crate) silent_ticks: u32,
+    /// Its pings may be stuck behind a long payload on the control lane, so it needs signs of life unasked.
+    pub(crate) cannot_ask: bool,
 }
 
 /// Our side of the conversation.
@@ -93,6 +95,7 @@ impl Peer {
             incoming: Incoming::default(),
             first_words: Vec::new(),
             silent_ticks: 0,
+            cannot_ask: false,
         })
     }
 

@@ -1,9 +1,10 @@
 //! Many ranks connecting at once.
 
+use std::fs::File;
 use std::thread;
 use std::time::Duration;
 
-use ringway::{Error, Source, Tag};
+use ringway::{Comm, Error, Source, Tag};
 use rustix::process::{Rlimit, getrlimit, setrlimit};
 
 use crate::harness::{self, Job, PATIENCE, Resource, process};
@@ -78,21 +79,38 @@ fn a_hundred_peers_against_64_descriptors_get_an_error_that_names_the_limit_and_
     });
 }
 
+/// Leaves rank 0 of two with no descriptor to spare, while the files live.
+fn use_up_descriptors(world: &Comm) -> Vec<File> {
+    // Lets a dial that crossed at start-up end first, so that its descriptor is taken too.
+    world.barrier().unwrap();
+    let taken = std::iter::from_fn(|| File::open("/dev/null").ok().filter(|_| world.rank() == 0)).collect();
+    world.barrier().unwrap();
+    taken
+}
+
 #[test]
 fn large_messages_cross_an_open_link_when_no_descriptor_is_left() {
     Job::new(2).limit(Resource::Nofile, 64).run(|world| {
-        let (rank, peer) = (world.rank(), 1 - world.rank());
-        let take_one = || std::fs::File::open("/dev/null").ok().filter(|_| rank == 0);
-        // Lets a dial that crossed at start-up end first, so that its descriptor is taken too.
-        world.barrier().unwrap();
-        let taken: Vec<_> = std::iter::from_fn(take_one).collect();
-        world.barrier().unwrap();
+        let (peer, _taken) = (1 - world.rank(), use_up_descriptors(world));
         for round in 0..2u8 {
             let mut received = vec![0u8; 8 << 20];
             world.sendrecv(peer, 0, &vec![round + 1; 8 << 20], peer, 0, &mut received).unwrap();
             assert!(received == vec![round + 1; 8 << 20]);
         }
         world.barrier().unwrap();
-        drop(taken);
+    });
+}
+
+#[test]
+fn a_message_that_takes_longer_than_the_timeout_on_the_control_lane_loses_no_peer() {
+    let job = Job::new(2).set("backend", "auto").set("peer_timeout", "3s").on_link("--rate 100mbit");
+    job.limit(Resource::Nofile, 64).run(|world| {
+        const LEN: usize = 64 << 20;
+        let _taken = use_up_descriptors(world);
+        match world.rank() {
+            0 => _ = world.send(1, 0, &vec![1u8; LEN]).unwrap(),
+            _ => assert!(world.recv_vec::<u8>(0, 0).unwrap().buffer == vec![1; LEN]),
+        }
+        world.barrier().unwrap();
     });
 }

@@ -190,7 +190,7 @@ fn bad_frames_after_the_handshake_end_that_one_link() {
         (encode(&announcements.collect::<Vec<_>>()), "credit"),
         (encode(&[Frame::Return { class, credit: all }]), "credit"),
         (encode(&[announce, announce]), "one name for two"),
-        (encode(&[Frame::Data { id: ID, len_bytes: u32::MAX }]), "not cleared"),
+        (encode(&[Frame::Data { id: ID, len_bytes: u64::MAX }]), "not cleared"),
         (encode(&[Frame::Clear { id: ID, up_to_bytes: u64::MAX }]), "not announced"),
         (encode(&[Frame::Skip { id: ID }]), "skipped"),
         (encode(&[Frame::Read { id: ID }]), "not lent"),

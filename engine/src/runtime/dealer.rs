@@ -53,12 +53,10 @@ impl State {
 
     /// The last bulk dial to this peer has failed for lack of some resource. If it has no lane at all, what is
     /// waiting takes the control lane, and the next transfer dials again.
-    pub(super) fn do_without_lanes(&mut self, peer: Rank, reason: &str) {
+    pub(super) fn do_without_lanes(&mut self, peer: Rank) {
         let Some(link) = self.links.get_mut(&peer).filter(|link| link.bulk.senders == 0) else { return };
         link.bulk.dialled = false;
-        if !self.endpoint.handle_no_bulk_lane(peer) {
-            self.handle_lane_trouble(peer, format!("no bulk connection could be made: {reason}"));
-        }
+        self.endpoint.handle_no_bulk_lane(peer);
     }
 
     /// Both the peers and each peer's lanes are dealt round the threads, so one transfer can use several cores.

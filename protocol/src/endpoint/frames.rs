@@ -2,6 +2,7 @@
 
 use super::{Endpoint, Matching};
 use crate::matching::{Body, Message};
+use crate::outgoing::ATTENDED_INLINE_BYTES;
 use crate::pacer::Claimant;
 use crate::peer::{Farewell, Voice};
 use crate::{Arrival, Chunk, Class, Credit, Failure, Frame, Pattern, Rank, RequestId, Violation};
@@ -28,6 +29,7 @@ impl Endpoint {
         if link.voice != Voice::Speaking && frame != Frame::Closed {
             return Ok(Landing::Discard);
         }
+        link.cannot_ask = matches!(frame, Frame::Data { len_bytes, .. } if len_bytes > ATTENDED_INLINE_BYTES);
         let landing = match frame {
             Frame::Eager { envelope } => return self.handle_eager(Arrival { source: peer, envelope }),
             Frame::Data { id, len_bytes } => {

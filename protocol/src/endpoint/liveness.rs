@@ -152,7 +152,7 @@ impl Endpoint {
             } else if link.voice == Voice::Speaking && link.farewell == Farewell::Closed {
                 // It cannot ask any more, and waits while we drain its bulk lanes.
                 self.actions.transmit(peer, Frame::Pong);
-            } else if link.voice == Voice::Speaking && link.silent_ticks > 1 {
+            } else if link.voice == Voice::Speaking && (link.silent_ticks > 1 || link.cannot_ask) {
                 self.actions.transmit(peer, Frame::Ping);
             }
         }

@@ -75,13 +75,12 @@ impl Endpoint {
         self.peers[peer as usize].active()?.outgoing.poll_chunk(max_bytes, lend)
     }
 
-    /// No bulk lane to the peer can be had, so what waits for one takes the control lane. Returns false if a
-    /// transfer cannot, being paced or of 4 GiB or more.
-    pub fn handle_no_bulk_lane(&mut self, peer: Rank) -> bool {
-        let Some(link) = self.peers[peer as usize].active() else { return true };
-        let all_sent = link.outgoing.send_inline(&mut self.actions);
-        self.advance_farewell(peer);
-        all_sent
+    /// There is no bulk lane to the peer, and none can be had, so what waits for one takes the control lane.
+    pub fn handle_no_bulk_lane(&mut self, peer: Rank) {
+        if let Some(link) = self.peers[peer as usize].active() {
+            link.outgoing.send_inline(&mut self.actions);
+            self.advance_farewell(peer);
+        }
     }
 
     /// The kernel has taken the whole of a chunk.

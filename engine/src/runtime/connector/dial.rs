@@ -234,7 +234,7 @@ impl Connector {
         core.with(|state| match (purpose, failure) {
             (Purpose::Control, failure) => state.endpoint.handle_dial_failed(peer, failure),
             (_, DialFailure::Exhausted(_)) if others_remain => {}
-            (_, DialFailure::Exhausted(reason)) => state.do_without_lanes(peer, &reason),
+            (_, DialFailure::Exhausted(_)) => state.do_without_lanes(peer),
             (_, DialFailure::Refused(reason)) => {
                 state.handle_lane_trouble(peer, format!("no bulk connection could be made: {reason}"));
             }

@@ -96,7 +96,7 @@ impl Script<'_> {
             4..8 => Frame::Announce { id, envelope: self.envelope() },
             8..11 => Frame::Clear { id, up_to_bytes: len_bytes },
             11 => Frame::Skip { id },
-            12 => Frame::Data { id, len_bytes: len_bytes as u32 },
+            12 => Frame::Data { id, len_bytes },
             13 => Frame::Read { id },
             14 => Frame::Confirm { id },
             15 => Frame::Revoke { id },

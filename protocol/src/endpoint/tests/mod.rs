@@ -126,3 +126,39 @@ proptest! {
         prop_assert_eq!(Chunk::decode(&header).ok().map(|chunk| chunk.encode()), (flag < 2).then_some(header));
     }
 }
+
+/// Carries frames between ranks 0 and 1 until neither has more, and gives the payloads that followed them.
+fn converse(ends: &mut [Endpoint; 2]) -> Vec<(u64, Landing)> {
+    let mut payloads = Vec::new();
+    while let Some((from, action)) = (0..2).find_map(|rank| Some((rank, ends[rank].poll_action()?))) {
+        if let Action::Transmit(0 | 1, frame) | Action::TransmitLast(0 | 1, frame, _) = action {
+            let landing = ends[1 - from].handle_frame(from as Rank, frame).unwrap();
+            if let Frame::Data { len_bytes, .. } = frame {
+                payloads.push((len_bytes, landing));
+            }
+        }
+    }
+    payloads
+}
+
+#[test]
+fn with_no_bulk_lane_a_paced_or_huge_transfer_takes_the_control_lane() {
+    for (paced, len_bytes) in [(true, 1 << 20), (false, 5 << 30)] {
+        let limits = Limits { memory_budget_bytes: 1 << 20, eager_limit_bytes: 1 << 16 };
+        let mut ends = [connected(), Endpoint::new(1, 4, limits)];
+        ends[1].handle_connected(0);
+        if paced {
+            (1..4).for_each(|peer| _ = ends[0].handle_frame(peer, Frame::Congested));
+        }
+        let subject = Subject { context: Context::WORLD, tag: None };
+        ends[0].receive(RequestId(1), Pattern { source: Some(1), subject }, Intent::Receive(len_bytes));
+        ends[1].send(RequestId(2), 0, Envelope::new(Context::WORLD, 0, len_bytes), false, Vec::new);
+        assert!(converse(&mut ends).is_empty());
+        ends[1].handle_no_bulk_lane(0);
+        let payloads = converse(&mut ends);
+        assert!(matches!(payloads[..], [(len, Landing::Request(RequestId(1), _))] if len == len_bytes));
+        // Nothing more is cleared, which the sender would take for a violation.
+        (0..3).for_each(|_| _ = ends[0].handle_pace_tick());
+        assert!(converse(&mut ends).is_empty());
+    }
+}
