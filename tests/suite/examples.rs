@@ -1,19 +1,26 @@
 //! The examples, started as their own instructions say.
 
 use std::fs;
-use std::path::Path;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use image::{Rgb, RgbImage};
 
-use crate::harness::{self, Ended, finish, ringway, scratch};
+use crate::harness::{self, Ended, Job, Signal, finish, ringway, scratch};
 
 /// None if the example is not built: `cargo test` builds them, but not when it is given `--test`.
-fn run_example(ranks: usize, name: &str, argument: impl AsRef<Path>) -> Option<Ended> {
+fn example(name: &str) -> Option<PathBuf> {
     let program = Path::new(env!("CARGO_BIN_EXE_ringway")).with_file_name("examples").join(name);
     if !program.exists() {
         harness::skip("it needs `cargo build --examples` first");
         return None;
     }
+    Some(program)
+}
+
+fn run_example(ranks: usize, name: &str, argument: impl AsRef<Path>) -> Option<Ended> {
+    let program = example(name)?;
     Some(finish(ringway(&format!("run -n {ranks} --")).arg(program).arg(argument.as_ref()).spawn().unwrap()))
 }
 
@@ -49,6 +56,21 @@ fn the_examples_of_many_ranks_check_their_own_results() {
         let Some(ended) = run_example(5, name, count) else { return };
         assert!(ended.code == Some(0) && ended.stdout.contains(words), "{ended:?}");
     }
+}
+
+#[test]
+fn farm_deals_a_dead_workers_task_again() {
+    let Some(farm) = example("farm") else { return };
+    let printed = Job::new(3).set("backend", "auto").expect_killed(2).run_processes(|rank| {
+        if rank < 2 {
+            panic!("{}", Command::new(&farm).arg("3").exec());
+        }
+        let engine = harness::start();
+        engine.world().recv(0, ringway::Tag::Any, &mut [0u64]).unwrap();
+        harness::signal(2, Signal::KILL);
+    });
+    let words = ["worker 2 is lost", "25997 primes below 300000, all checked"];
+    assert!(words.iter().all(|words| printed[0].contains(words)), "{printed:?}");
 }
 
 #[test]

@@ -248,3 +248,18 @@ fn close_reports_a_dropped_collective_that_failed_with_something_to_send() {
         assert!(matches!(message.error, Error::PeerClosed { rank: 1, .. }), "{message:?}");
     });
 }
+
+#[test]
+fn the_messages_that_a_failed_collective_strands_are_freed() {
+    Job::new(2).run(|world| {
+        if world.rank() == 0 {
+            world.broadcast(0, &mut [7u8; 1000]).unwrap();
+        } else {
+            harness::eventually("the message has come", || world.stats().budget_used_bytes > 0);
+            assert!(matches!(world.broadcast(2, &mut [0u8; 1000]), Err(Error::InvalidArgument(_))));
+            harness::eventually("it is freed", || world.stats().budget_used_bytes == 0);
+        }
+        meet(world, [0, 1]);
+        assert_still_works(world);
+    });
+}
