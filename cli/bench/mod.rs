@@ -72,12 +72,12 @@ pub(crate) fn main(args: Args) -> Result<u8> {
     plan.busy_ranks(ranks)?;
 
     // Only the engine knows every launcher, so it says whether this process is one rank of several.
-    let engine = Engine::start(Config::from_env()?)?;
-    let world = engine.world();
-    if world.size() == 1 {
-        engine.close()?;
+    let config = Config::from_env()?;
+    if Engine::job_size(&config)? == 1 {
         return own_command_line(ranks)?.bind(args.bind, plan.busy_ranks(ranks)?)?.run();
     }
+    let engine = Engine::start(config)?;
+    let world = engine.world();
     ensure!(
         args.ranks.is_none_or(|ranks| ranks == world.size()),
         "--ranks {ranks}: the launcher started {} ranks",

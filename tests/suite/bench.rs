@@ -89,6 +89,13 @@ fn under_a_launcher_it_starts_no_ranks_of_its_own() {
 }
 
 #[test]
+fn a_trace_holds_the_measuring_ranks_and_no_other() {
+    let folder = scratch().join("trace");
+    let ended = finish(ringway("bench latency --count 20").env("RINGWAY_TRACE", &folder).spawn().unwrap());
+    assert_eq!((ended.code, fs::read_dir(folder).unwrap().count()), (Some(0), 2), "{ended:?}");
+}
+
+#[test]
 fn a_sweep_gives_a_table_and_a_plot() {
     let table = stdout_of("bench latency --bytes 512..2KiB --count 10 --plot sweep.svg");
     let rows: Vec<_> = table.lines().map(|line| line.trim_start().split("  ").next().unwrap()).collect();

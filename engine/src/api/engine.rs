@@ -68,6 +68,12 @@ impl Engine {
         Engine::run(&settings, job)
     }
 
+    /// The number of ranks in the job that [`start`](Self::start) would join. It starts nothing.
+    #[doc(hidden)]
+    pub fn job_size(config: &Config) -> Result<usize> {
+        Ok(startup::job_size(&config.resolve()?)? as usize)
+    }
+
     /// The communicator of all ranks.
     pub fn world(&self) -> Comm {
         self.world.clone()

@@ -53,6 +53,11 @@ pub(crate) struct Job {
     pub(crate) refused_connections: u64,
 }
 
+/// The number of ranks in the job that [`join`] would join.
+pub(crate) fn job_size(settings: &Settings) -> Result<u32, StartupError> {
+    Ok(Launcher::detect(settings)?.size)
+}
+
 /// Joins the job that the settings or the launcher describe, and waits for all of its ranks.
 pub(crate) fn join(settings: &Settings) -> Result<Job, StartupError> {
     let deadline = Deadline::after(settings.start_timeout);
