@@ -19,7 +19,7 @@ pub mod tcp;
 pub mod thread;
 
 pub use backend::{Backend, Completion, Epoll, Event, Operation, RingFeatures, Token, Uring};
-pub use bulk::{BulkReceiver, BulkSender, Departed, Reception, Way, WayPolicy};
+pub use bulk::{BulkReceiver, BulkSender, Departed, Way, WayPolicy};
 pub use callback::{is_shielded, shielded};
 pub use fork::{ForkSafeGuard, ForkSafeMutex, Lineage, Unshared};
 pub use network::{Bell, Handle, Health, Listener, Network, Poller, Ready, Socket};

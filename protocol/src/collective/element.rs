@@ -1,4 +1,7 @@
 //! What a collective's buffers hold, and how a reduction combines two of those values.
+//!
+//! The `ringway` crate re-exports [`Op`] and [`ElementType`]. Unlike the rest of this crate, their public methods
+//! and traits are part of its interface, and must keep working in later releases.
 
 use std::any::TypeId;
 use std::fmt;

@@ -19,7 +19,7 @@ mod signature;
 mod tests;
 mod tree;
 
-pub use call::{Call, CallError, Pattern};
+pub use call::{Call, Pattern};
 pub use cursor::{Cursor, StepId};
 pub use element::{ElementType, Op};
 pub use notice::{CallId, Fault, Notice};

@@ -3,9 +3,10 @@
 //! The choice depends only on the signature and the number of ranks. So all ranks make the same one,
 //! and a float reduction associates the same way on every run.
 
+use super::call::CallError;
 use super::layout::{Blocks, Place};
 use super::tree::{Segments, Shape, Subtree, Tree};
-use super::{Call, CallError, Pattern, Region, Schedule, Span, direct, doubling, ring};
+use super::{Call, Pattern, Region, Schedule, Span, direct, doubling, ring};
 
 /// The sizes at which one algorithm gives way to another. All ranks must use the same.
 #[derive(Clone, Copy, Debug)]

@@ -158,11 +158,6 @@ impl Step {
 }
 
 impl Span {
-    /// The span's offsets in its region.
-    pub fn range(self) -> Range<usize> {
-        self.start..self.start + self.len
-    }
-
     /// The part at these offsets from the span's own start.
     pub(super) fn slice(self, range: Range<usize>) -> Self {
         assert!(range.start <= range.end && range.end <= self.len);
@@ -177,6 +172,7 @@ impl Span {
     }
 
     fn overlaps(self, other: Self) -> bool {
-        self.region == other.region && self.start.max(other.start) < self.range().end.min(other.range().end)
+        self.region == other.region
+            && self.start.max(other.start) < (self.start + self.len).min(other.start + other.len)
     }
 }

@@ -7,5 +7,5 @@ mod blend;
 mod receiver;
 mod sender;
 
-pub use self::receiver::{BulkReceiver, Reception};
+pub use self::receiver::BulkReceiver;
 pub use self::sender::{BulkSender, Departed, Way, WayPolicy};

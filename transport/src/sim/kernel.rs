@@ -16,8 +16,8 @@ use crate::{Handle, Ready, Region};
 pub struct Tally {
     /// Connections made.
     pub connections: u64,
-    /// Packets that arrived.
-    pub packets: u64,
+    /// Packets that arrived. It makes two tallies differ if anything moved between them.
+    pub(super) packets: u64,
     /// Bytes sent by lending pages.
     pub lent_bytes: u64,
     /// Bytes sent from the sender's own pages.
