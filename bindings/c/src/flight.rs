@@ -47,6 +47,20 @@ impl Flight {
         }
     }
 
+    pub(crate) fn wait_all(flights: Vec<Flight>) -> Vec<Ending> {
+        if flights.iter().any(|flight| matches!(flight, Flight::Erased(_))) {
+            return ringway::wait_all(flights.into_iter().map(Flight::erase))
+                .into_iter()
+                .map(ending)
+                .collect();
+        }
+        let plain = flights.into_iter().filter_map(|flight| match flight {
+            Flight::Plain(request) => Some(request),
+            Flight::Erased(_) => None,
+        });
+        ringway::wait_all(plain).into_iter().map(|outcome| Ok((outcome?.status, None))).collect()
+    }
+
     pub(crate) fn wait_timeout(self, timeout: Duration) -> Result<Ending, Flight> {
         match self {
             Flight::Plain(request) => request

@@ -80,14 +80,13 @@ pub unsafe extern "C" fn ringway_wait_all(
         // SAFETY: the caller vouches for both arrays.
         let (handles, statuses) =
             unsafe { (array("requests", requests, count)?, array("statuses", statuses, wanted)?) };
-        // The last tends to end last, so the caller is woken once and not for each.
-        let outcomes: Vec<_> = lend_all(handles)?.into_iter().rev().map(Flight::wait).collect();
+        let outcomes = Flight::wait_all(lend_all(handles)?);
         let mut retired = Vec::with_capacity(outcomes.len());
         {
             let mut table = table();
             retired.extend(live(handles).map(|handle| table.retire(handle)));
         }
-        let (mut ended, mut result) = (retired.into_iter().zip(outcomes.into_iter().rev()), Ok(()));
+        let (mut ended, mut result) = (retired.into_iter().zip(outcomes), Ok(()));
         for (index, handle) in handles.iter_mut().enumerate() {
             let mut status = ringway_status::BLANK;
             if !std::mem::replace(handle, null_mut()).is_null() {

@@ -25,6 +25,7 @@ mod state;
 mod sync;
 #[cfg(test)]
 mod tests;
+mod undelivered;
 mod wait;
 
 use std::sync::Arc;

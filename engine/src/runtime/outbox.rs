@@ -134,7 +134,7 @@ mod tests {
             for (start, len) in lens.into_iter().enumerate() {
                 let memory = Region::reading(&payloads[start..]);
                 let id = requests.insert(Role::Receive, memory).id;
-                let frame = len.map_or(Frame::Ping, |len| Frame::Data { id, len_bytes: len as _ });
+                let frame = len.map_or(Frame::Ping, |len| Frame::Data { id, len_bytes: len as u64 });
                 batch.push(&frame, len.map(|_| requests.pin(id)));
                 frame.encode(&mut expected);
                 expected.extend(&payloads[start..][..len.unwrap_or(0)]);

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use std::task::Waker;
 
 use ringway_protocol::collective::CallId;
-use ringway_protocol::{Arrival, ClaimId, Class, Context, Envelope, Failure, Rank, RequestId, Ticket};
+use ringway_protocol::{Arrival, ClaimId, Context, Envelope, Failure, Rank, RequestId, Ticket};
 use ringway_transport::Region;
 
 use smallvec::SmallVec;
@@ -14,9 +14,7 @@ use smallvec::SmallVec;
 use super::Chore;
 use super::array::Array;
 use super::meter::{Meter, Note};
-
-/// How many undelivered messages `close` lists. It counts them all.
-const MAX_LISTED_UNDELIVERED: usize = 100;
+use super::undelivered::Undelivered;
 
 pub(super) type Chores = SmallVec<[Chore; 4]>;
 
@@ -107,13 +105,6 @@ pub(crate) struct Ended {
     pub(crate) gain: Gain,
     /// The length of its buffer.
     pub(crate) capacity_bytes: usize,
-}
-
-/// Failed sends whose outcome nobody took.
-#[derive(Default)]
-pub(crate) struct Undelivered {
-    pub(crate) count: u64,
-    pub(crate) listed: Vec<(Rank, Envelope, Failure)>,
 }
 
 impl Requests {
@@ -366,23 +357,6 @@ impl Slot {
     fn conclude(&mut self) {
         assert!(self.stage == Stage::Running, "a request ends once");
         self.stage = Stage::Concluded;
-    }
-}
-
-impl Undelivered {
-    fn note(&mut self, slot: &Slot) {
-        let (Role::Send(dest) | Role::Unsent(dest), Some(failure)) = (slot.role, slot.failure.as_deref())
-        else {
-            return;
-        };
-        let is_step =
-            matches!(slot.role, Role::Send(_)) && slot.message.envelope.context.class() != Class::User;
-        if *failure != Failure::Cancelled && !is_step {
-            self.count += 1;
-            if self.listed.len() < MAX_LISTED_UNDELIVERED {
-                self.listed.push((dest, slot.message.envelope, failure.clone()));
-            }
-        }
     }
 }
 
