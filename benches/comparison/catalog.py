@@ -14,6 +14,7 @@ SETTINGS = {
     "ringway-zc": {"RINGWAY_ZERO_COPY": "always"},
     "ringway-nospin": {"RINGWAY_SPIN": "0"},
     "ringway-epoll": {"RINGWAY_BACKEND": "epoll"},
+    "ringway-roomy": {"RINGWAY_MEMORY_BUDGET": "512MiB"},
 }
 POOL, SHARED_MEMORY = "ringway-pool", "ompi-shm"
 CONTENDERS = (RINGWAY, *SETTINGS, POOL, *PEERS, "ofi-thread", SHARED_MEMORY)
@@ -72,7 +73,8 @@ def stream(size: int, scenario: str = "stream") -> Row:
     name = f"{scenario}-{size_name(size)}"
     if size < 64 * KIB:
         return Row(name, scenario, size, ("msgs_per_s",), variants=latency(size).variants)
-    variants = (*SETTINGS, SHARED_MEMORY) if scenario == "fresh" else (*SETTINGS, POOL, SHARED_MEMORY)
+    variants = ("ringway-copy", "ringway-zc", *latency(size).variants)
+    variants += () if scenario == "fresh" else (POOL,)
     return Row(name, scenario, size, ("mb_per_s", "cpu_s_per_gb"), variants=variants)
 
 
@@ -145,10 +147,15 @@ def _scaling() -> Iterator[Entry]:
         return Target(row.name, key, 1 / 1.5 if key in HIGHER_IS_BETTER else 1.5, base_row=base.name)
 
     keys = ("posted_ns", "unexpected_ns")
-    shallow, *deeper = (Row(f"depth-{depth}", "depth", 25, keys, depth=depth, peers=()) for depth in DEPTHS)
+    # The default budget holds some thousands of messages. The rest stay at the sender, unless there is room.
+    roomy = ("ringway-roomy",)
+    shallow, *deeper = (
+        Row(f"depth-{depth}", "depth", 25, keys, depth=depth, peers=(), variants=roomy) for depth in DEPTHS
+    )
     yield shallow, []
     for row in deeper:
-        yield row, [flat(row, shallow, key) for key in keys]
+        targets = [flat(row, shallow, key) for key in keys]
+        yield row, [*targets, *(replace(target, contender=roomy[0]) for target in targets)]
     for alone in (latency(8), stream(25)):
         row = replace(alone, name=f"{alone.name}-200idle", ranks=202, peers=(), variants=())
         yield alone, []

@@ -46,7 +46,7 @@ impl Blocks {
     }
 
     /// Times must not fall.
-    #[inline]
+    #[inline(always)]
     pub(super) fn push<const N: usize>(&mut self, kind: u8, time_ns: u64, fields: [u64; N]) {
         const { assert!(N < 8) };
         if self.len + MAX_RECORD_BYTES > BLOCK_BYTES {
