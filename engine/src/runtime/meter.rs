@@ -34,7 +34,7 @@ pub(super) struct Tally {
     pub(super) stalled_since_ns: Option<u64>,
     /// The connections that we send on, the control lane first.
     pub(super) sockets: Vec<Weak<dyn Socket>>,
-    /// Those of connections that have ended.
+    /// Their retransmissions, once the link has ended.
     pub(super) past_retransmits: u64,
 }
 

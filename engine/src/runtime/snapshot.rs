@@ -34,16 +34,24 @@ impl Core {
         let links: Vec<_> = self.inspect(|state| {
             let tallies = (0..).zip(&state.requests.meter.peers);
             let tallies = tallies.filter_map(|(rank, tally)| Some((rank, tally.as_deref()?)));
-            tallies.map(|(rank, tally)| (rank, tally.past_retransmits, sockets_of(tally))).collect()
+            tallies.map(|(rank, tally)| (rank, sockets_of(tally))).collect()
         });
         // The kernel is asked with the lock free.
-        let ask = |(rank, past_retransmits, sockets): (Rank, u64, Vec<Arc<dyn Socket>>)| {
+        let ask = |(rank, sockets): (Rank, Vec<Arc<dyn Socket>>)| {
             let mut lanes = sockets.iter().map(|socket| socket.health());
             let mut health = lanes.next().unwrap_or_default();
-            health.retransmits += past_retransmits + lanes.map(|lane| lane.retransmits).sum::<u64>();
+            health.retransmits += lanes.map(|lane| lane.retransmits).sum::<u64>();
             (rank, health)
         };
-        links.into_iter().map(ask).collect()
+        let mut links: Vec<_> = links.into_iter().map(ask).collect();
+        // Only now, since a link may have ended meanwhile. That clears the kernel's counters, once they are noted.
+        self.inspect(|state| {
+            for (rank, health) in &mut links {
+                let tally = state.requests.meter.peers[*rank as usize].as_ref();
+                health.retransmits = health.retransmits.max(tally.map_or(0, |tally| tally.past_retransmits));
+            }
+        });
+        links
     }
 }
 
