@@ -23,9 +23,7 @@ fn connected() -> Endpoint {
 #[test]
 fn a_peer_cannot_seek_without_bound() {
     let mut endpoint = connected();
-    let mut seek = |tag| {
-        endpoint.handle_frame(1, Frame::Seek { subject: Subject { context: Context::WORLD, tag: Some(tag) } })
-    };
+    let mut seek = |tag| endpoint.handle_frame(1, Frame::Seek { subject: subject(Some(tag)) });
     assert!((0..MAX_SOUGHT as u64).all(|tag| seek(tag).is_ok()));
     assert!(seek(u64::MAX).is_err());
 }
@@ -41,15 +39,13 @@ fn a_peer_cannot_queue_for_turns_without_bound() {
 
 /// Posts a receive for an empty message of rank 1's, which then comes.
 fn hear_expected(endpoint: &mut Endpoint) {
-    let subject = Subject { context: Context::WORLD, tag: None };
-    endpoint.receive(RequestId(0), Pattern { source: Some(1), subject }, Intent::Receive(0));
+    endpoint.receive(RequestId(0), Pattern { source: Some(1), subject: subject(None) }, Intent::Receive(0));
     let landing = endpoint.handle_frame(1, Frame::Eager { envelope: Envelope::new(Context::WORLD, 0, 0) });
     assert!(matches!(landing, Ok(Landing::Request(..))));
 }
 
 fn take_grants(endpoint: &mut Endpoint) -> usize {
-    let is_grant = |action: &Action| matches!(action, Action::Transmit(1, Frame::Grant { .. }));
-    std::iter::from_fn(|| endpoint.poll_action()).filter(is_grant).count()
+    take_frames(endpoint).filter(|frame| matches!(frame, Frame::Grant { .. })).count()
 }
 
 #[test]
@@ -66,6 +62,67 @@ fn credit_rides_with_replies_and_leaves_alone_only_when_there_are_none() {
     }
     (0..1000).for_each(|_| hear_expected(&mut endpoint));
     assert!(take_grants(&mut endpoint) > 0);
+}
+
+fn take_frames(endpoint: &mut Endpoint) -> impl Iterator<Item = Frame> {
+    std::iter::from_fn(|| endpoint.poll_action()).filter_map(|action| match action {
+        Action::Transmit(1, frame) => Some(frame),
+        _ => None,
+    })
+}
+
+fn subject(tag: Option<u64>) -> Subject {
+    Subject { context: Context::WORLD, tag }
+}
+
+#[test]
+fn a_run_offers_every_sought_message_once_and_in_order() {
+    let (mut endpoint, class) = (connected(), Class::User);
+    for (id, tag) in (0..).zip([9, 1, 9, 2, 1, 2, 9, 1]) {
+        endpoint.send(RequestId(id), 1, Envelope::new(Context::WORLD, tag, 0), false, Vec::new);
+    }
+    let mut hear = |frame| {
+        endpoint.handle_frame(1, frame).unwrap();
+        let offers = take_frames(&mut endpoint).filter_map(|frame| match frame {
+            Frame::Offer { id, follows, .. } => Some((id.0, follows)),
+            _ => None,
+        });
+        offers.collect::<Vec<_>>()
+    };
+    let accept = Frame::Answer { class, accepted: true };
+    assert_eq!(hear(Frame::Seek { subject: subject(Some(1)) }), []);
+    assert_eq!(hear(Frame::Seek { subject: subject(Some(2)) }), []);
+    assert_eq!(hear(Frame::Supply { class, credit: Credit::ZERO, enough: false }), [(1, false), (3, true)]);
+    assert_eq!(hear(Frame::Seek { subject: subject(None) }), []);
+    assert_eq!(hear(accept), []);
+    assert_eq!(hear(accept), [(0, false), (2, true), (4, true), (5, true)]);
+}
+
+#[test]
+fn an_offer_cannot_overtake_one_of_its_run_that_was_declined() {
+    let mut endpoint = connected();
+    endpoint.handle_frame(1, Frame::Held { class: Class::User }).unwrap();
+    let receive = |endpoint: &mut Endpoint, id, tag| {
+        endpoint.receive(
+            RequestId(id),
+            Pattern { source: Some(1), subject: subject(tag) },
+            Intent::Receive(0),
+        )
+    };
+    let offer = |endpoint: &mut Endpoint, tag, follows| {
+        let (id, envelope) = (RequestId(tag), Envelope::new(Context::WORLD, tag, 0));
+        endpoint.handle_frame(1, Frame::Offer { id, envelope, epoch: 1, follows }).unwrap();
+        take_frames(endpoint).any(|frame| matches!(frame, Frame::Answer { accepted: true, .. }))
+    };
+    // The sender knows of any tag, but not of the oldest receive, which its first offer fits.
+    let first = receive(&mut endpoint, 0, None);
+    let unknown = receive(&mut endpoint, 1, Some(7));
+    receive(&mut endpoint, 2, None);
+    endpoint.withdraw(RequestId(0), first);
+    assert!(!offer(&mut endpoint, 7, false));
+    endpoint.withdraw(RequestId(1), unknown);
+    assert!(!offer(&mut endpoint, 8, true), "the last receive is now due the message with tag 7");
+    assert!(offer(&mut endpoint, 7, false));
 }
 
 #[test]
