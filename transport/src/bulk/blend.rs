@@ -1,7 +1,7 @@
 //! Whether a lane that lends pages should copy some chunks as well.
 //!
 //! Lending leaves all the copying to the receiver's core, from cold pages. On some processors that is the
-//! bottleneck, and a stream runs a third faster if the sender's idle core copies most chunks. On others it runs
+//! bottleneck, and a stream runs a sixth faster if the sender's idle core copies half the chunks. On others it runs
 //! slower, and on a slow link it only costs CPU. So a busy lane tries both, and keeps the copies only while
 //! they clearly pay.
 
@@ -16,13 +16,13 @@ const MAX_GAP: Duration = Duration::from_millis(20);
 /// Below this many bytes a second, copying is not the bottleneck on any processor.
 const MIN_RATE: f64 = 1.5e9;
 
-/// A blend lends one chunk in so many, which loads both cores about equally.
-const LEND_ONE_IN: u64 = 4;
+/// A blend lends one chunk in so many. Copying more of them is no faster.
+const LEND_ONE_IN: u64 = 2;
 
 /// How much faster a blend must be, to be worth its CPU.
 const MIN_GAIN: f64 = 1.05;
 
-/// The loser is tried again after a number of trials that doubles up to this.
+/// The loser is tried again after a number of trials that grows fourfold up to this.
 const MAX_REIGN: u32 = 64;
 
 #[derive(Default)]
@@ -68,7 +68,14 @@ impl Blend {
         }
         let (blended, lent) = if self.blends { (self.rate, rate) } else { (rate, self.rate) };
         let blends = blended > lent * MIN_GAIN;
-        self.reign = if blends == self.blends { (self.reign * 2 + 1).min(MAX_REIGN) } else { 1 };
+        // Lending that wins back is doubted soon, since it is the likelier to have won by noise.
+        self.reign = if blends == self.blends {
+            (self.reign * 4 + 3).min(MAX_REIGN)
+        } else if blends {
+            7
+        } else {
+            1
+        };
         (self.blends, self.trials) = (blends, 0);
     }
 
@@ -98,7 +105,7 @@ mod tests {
     #[test]
     fn a_lane_blends_only_where_copying_is_clearly_faster() {
         let us = Duration::from_micros;
-        assert!(lent_share(us(220), us(150)) < 0.4);
+        assert!(lent_share(us(220), us(150)) < 0.6);
         assert!(lent_share(us(180), us(290)) > 0.85);
         assert!(lent_share(us(500), us(495)) > 0.85);
     }
