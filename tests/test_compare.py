@@ -38,6 +38,10 @@ class Comparison(unittest.TestCase):
         summary = self.summary("stream-1MiB", "mb_per_s", values)
         self.assertRegex(summary, r"130 \(1.00-900\).*ucx 100 .*1.30.*≥ 1.4.: MISSED; ≥ 0.9.: met")
 
+    def test_the_ratio_in_turn_is_shown_but_decides_nothing(self) -> None:
+        summary = self.summary("stream-1MiB", "mb_per_s", {"ringway": [20, 30, 160], "ofi": [10, 60, 80]})
+        self.assertRegex(summary, r"0.50.\s*\| 2.00.*≥ 1.4.: MISSED")
+
     def test_a_latency_is_judged_against_the_lowest(self) -> None:
         summary = self.summary("latency-8B", "p99_us", {"ringway": [9], "ompi": [8], "ofi": [20]})
         self.assertRegex(summary, r"ompi 8.00 .*≤ 1.: MISSED")

@@ -77,6 +77,16 @@ class Results:
         choose = max if key in HIGHER_IS_BETTER else min
         return choose(measured, key=lambda entry: entry[1].median) if measured else None
 
+    def paired_ratio(self, row: str, contender: str, rival: str, key: str) -> float | None:
+        """The median ratio between runs of one repeat, which a machine's drifting speed disturbs less."""
+        theirs = self.runs(row, rival)
+        ratios = [
+            run.figures[key] / theirs[repeat].figures[key]
+            for repeat, run in self.runs(row, contender).items()
+            if key in run.figures and repeat in theirs and theirs[repeat].figures.get(key)
+        ]
+        return statistics.median(ratios) if ratios else None
+
     def _keep(self, run: Run) -> None:
         self._runs.setdefault((run.row, run.contender), {})[run.repeat] = run
 

@@ -11,7 +11,8 @@ TIMES = "\N{MULTIPLICATION SIGN}"
 
 def summary(catalog: Catalog, rows: Sequence[Row], results: Results) -> str:
     """Each of Ringway's figures beside the best peer's and the targets."""
-    heading = ["row", "figure", "contender", "median (range)", "runs", "compared with", "ratio", "target"]
+    heading = ["row", "figure", "contender", "median (range)", "runs", "compared with"]
+    heading += ["ratio", "in turn", "target"]
     lines = [
         line
         for row in rows
@@ -52,9 +53,10 @@ def _summary_line(catalog: Catalog, results: Results, row: Row, key: str, conten
         return None
     targets = [t for t in catalog.targets if (t.row, t.key, t.contender) == (row.name, key, contender)]
     rival = results.best_peer(row, key)
+    paired = results.paired_ratio(row.name, contender, rival[0], key) if rival else None
     for base in (target.base_row for target in targets if target.base_row):
         theirs = results.spread(base, contender, key)
-        rival = (base, theirs) if theirs else None
+        rival, paired = (base, theirs) if theirs else None, None
     ratio = ours.median / rival[1].median if rival and rival[1].median else None
     return [
         row.name,
@@ -63,7 +65,7 @@ def _summary_line(catalog: Catalog, results: Results, row: Row, key: str, conten
         _spread(ours),
         str(ours.runs),
         f"{rival[0]} {_spread(rival[1])}" if rival else "",
-        "" if ratio is None else f"{ratio:.2f}{TIMES}",
+        *("" if value is None else f"{value:.2f}{TIMES}" for value in (ratio, paired)),
         "; ".join(_verdict(target, ours.median if target.absolute else ratio) for target in targets),
     ]
 
