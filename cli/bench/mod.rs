@@ -12,7 +12,6 @@ mod trial;
 mod workloads;
 
 use std::ffi::OsStr;
-
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::{env, fs};

@@ -171,28 +171,28 @@ mod tests {
     }
 
     proptest! {
-            #![proptest_config(crate::seeded(128))]
+        #![proptest_config(crate::seeded(128))]
 
-            #[test]
-            fn every_queue_keeps_its_order_whatever_is_removed(
-                steps in prop::collection::vec((0..3u8, 3..6u8, any::<Option<Index>>()), 0..100),
-            ) {
-                let (mut chains, mut list) = (Chains::<Item, 2>::default(), Vec::<(usize, Item)>::new());
-                for (number, (one, other, victim)) in steps.into_iter().enumerate() {
-                    if let Some(victim) = victim.filter(|_| list.len() > number % 8) {
-                        let (index, item) = list.remove(victim.index(list.len()));
-                        prop_assert_eq!(chains.remove(index), item);
-                    } else {
-                        list.push((chains.push((number, [one, other])), (number, [one, other])));
-                    }
-                    for key in 0..6 {
-                        let expected = list.iter().filter(|(_, item)| item.1.contains(&key));
-    let queue = std::iter::successors(chains.first(&key), |&(index, _)| chains.after(&key, index));
-    prop_assert!(queue.eq(expected.map(|(index, item)| (*index, item))));
-                    }
+        #[test]
+        fn every_queue_keeps_its_order_whatever_is_removed(
+            steps in prop::collection::vec((0..3u8, 3..6u8, any::<Option<Index>>()), 0..100),
+        ) {
+            let (mut chains, mut list) = (Chains::<Item, 2>::default(), Vec::<(usize, Item)>::new());
+            for (number, (one, other, victim)) in steps.into_iter().enumerate() {
+                if let Some(victim) = victim.filter(|_| list.len() > number % 8) {
+                    let (index, item) = list.remove(victim.index(list.len()));
+                    prop_assert_eq!(chains.remove(index), item);
+                } else {
+                    list.push((chains.push((number, [one, other])), (number, [one, other])));
                 }
-                list.into_iter().for_each(|(index, _)| _ = chains.remove(index));
-                prop_assert!(chains.is_empty() && chains.heads.is_empty());
+                for key in 0..6 {
+                    let expected = list.iter().filter(|(_, item)| item.1.contains(&key));
+                    let queue = std::iter::successors(chains.first(&key), |&(index, _)| chains.after(&key, index));
+                    prop_assert!(queue.eq(expected.map(|(index, item)| (*index, item))));
+                }
             }
+            list.into_iter().for_each(|(index, _)| _ = chains.remove(index));
+            prop_assert!(chains.is_empty() && chains.heads.is_empty());
         }
+    }
 }

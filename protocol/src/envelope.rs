@@ -121,6 +121,7 @@ impl Envelope {
     pub fn new(context: Context, tag: u64, len_bytes: u64) -> Envelope {
         Envelope { context, tag, len_bytes, signature: Signature::NONE }
     }
+
     /// The two subjects that this message fits: with its tag, then with any.
     pub(crate) fn subjects(&self) -> [Subject; 2] {
         [Some(self.tag), None].map(|tag| Subject { context: self.context, tag })

@@ -208,8 +208,7 @@ impl Account {
 
     #[inline]
     fn need(&self, free: Credit) -> Need {
-        let limit = self.window.min(self.ceiling(free));
-        let room = limit - self.unspent - self.buffered;
+        let (limit, room) = (self.limit(free), self.room(free));
         let reaches = |part: u64| {
             let worthwhile = limit.map(|limit| (limit / part).max(1));
             room.payload_bytes >= worthwhile.payload_bytes || room.envelopes >= worthwhile.envelopes
@@ -223,8 +222,14 @@ impl Account {
         }
     }
 
+    #[inline]
+    fn limit(&self, free: Credit) -> Credit {
+        self.window.min(self.ceiling(free))
+    }
+
+    #[inline]
     fn room(&self, free: Credit) -> Credit {
-        self.window.min(self.ceiling(free)) - self.unspent - self.buffered
+        self.limit(free) - self.unspent - self.buffered
     }
 
     fn top_up(&mut self, free: &mut Credit) -> Credit {

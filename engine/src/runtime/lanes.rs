@@ -9,7 +9,6 @@ use ringway_transport::{Backend, BulkReceiver, BulkSender, Departed, Event, Regi
 use slab::Slab;
 
 use super::loss::LossWatch;
-
 use super::progress::Owner;
 use super::requests::Pin;
 use super::{Core, State};

@@ -2,10 +2,10 @@
 //!
 //! A lane has one writer at a time, which takes its batch out of the state and writes with the lock free. The
 //! first send of a burst is written at once. The rest wait for the next wait, a full batch or the alarm.
+//! [`Burst`] says what counts as one.
 
 use std::io::{self, ErrorKind};
 use std::net::Shutdown;
-
 use std::sync::Arc;
 
 use ringway_protocol::{ENTRY_BYTES, Failure, Frame, Rank, Violation};
@@ -116,7 +116,6 @@ impl State {
                 return;
             }
             (Schedule::Due | Schedule::Blocked, _) => return,
-
             (Schedule::Idle, Some(end)) if may_wait => {
                 let now = self.network.now();
                 if now < end {

@@ -13,7 +13,6 @@ pub(super) const FIRST_THREAD: usize = 0;
 pub(super) enum Order {
     DialControl(Rank),
     DialBulk(Rank),
-
     /// The endpoint has chunks for this peer.
     Stream(Rank),
     AdoptSender {

@@ -122,7 +122,6 @@ impl Progress {
             (Order::DialControl(peer), Some(connector)) => connector.dial_control(peer, core),
             (Order::DialBulk(peer), Some(connector)) => connector.dial_bulk(peer, core),
             (Order::DialControl(_) | Order::DialBulk(_), None) => unreachable!("only the first thread dials"),
-
             (Order::Stream(peer), _) => self.lanes.mark_hungry(peer),
             (Order::AdoptSender { peer, socket, same_host }, _) => {
                 let way = core.tuning.way_policy.first_way(backend.has_zero_copy(), same_host);

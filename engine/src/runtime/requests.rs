@@ -8,7 +8,6 @@ use std::task::Waker;
 use ringway_protocol::collective::CallId;
 use ringway_protocol::{Arrival, ClaimId, Context, Envelope, Failure, Rank, RequestId, Ticket};
 use ringway_transport::Region;
-
 use smallvec::SmallVec;
 
 use super::Chore;
@@ -20,7 +19,7 @@ pub(super) type Chores = SmallVec<[Chore; 4]>;
 
 #[derive(Default)]
 pub(crate) struct Requests {
-    /// A slot is filled and emptied in place: moving one in and out of a slab took a tenth of a message's time.
+    /// A slot is filled and emptied in place: a slab would copy the whole of it in and out for each message.
     slots: Vec<Slot>,
     vacant: Vec<u32>,
     posted_count: u32,
@@ -141,7 +140,10 @@ impl Requests {
 
     #[inline(always)]
     pub(super) fn pin(&mut self, id: RequestId) -> Pin {
-        self.slot(id).pin()
+        let slot = self.slot(id);
+        assert!(!slot.is_done(), "a request that is done has no memory");
+        slot.pins += 1;
+        Pin { id, memory: slot.memory }
     }
 
     #[inline]
@@ -331,13 +333,6 @@ impl Slot {
     #[inline]
     pub(super) fn is_done(&self) -> bool {
         self.done_number().is_some()
-    }
-
-    #[inline(always)]
-    pub(super) fn pin(&mut self) -> Pin {
-        assert!(!self.is_done(), "a request that is done has no memory");
-        self.pins += 1;
-        Pin { id: self.id, memory: self.memory }
     }
 
     #[inline]

@@ -25,6 +25,10 @@ const MIN_GAIN: f64 = 1.05;
 /// The loser is tried again after a number of trials that grows fourfold up to this.
 const MAX_REIGN: u32 = 64;
 
+/// Lending that wins back is doubted sooner, since it is the likelier to have won by noise.
+const FIRST_REIGN_OF_BLEND: u32 = 7;
+const FIRST_REIGN_OF_LENDING: u32 = 1;
+
 #[derive(Default)]
 pub(super) struct Blend {
     /// Whether blending is the winner so far.
@@ -68,13 +72,12 @@ impl Blend {
         }
         let (blended, lent) = if self.blends { (self.rate, rate) } else { (rate, self.rate) };
         let blends = blended > lent * MIN_GAIN;
-        // Lending that wins back is doubted soon, since it is the likelier to have won by noise.
         self.reign = if blends == self.blends {
             (self.reign * 4 + 3).min(MAX_REIGN)
         } else if blends {
-            7
+            FIRST_REIGN_OF_BLEND
         } else {
-            1
+            FIRST_REIGN_OF_LENDING
         };
         (self.blends, self.trials) = (blends, 0);
     }

@@ -11,7 +11,6 @@ use ringway_transport::{Backend, Listener, Operation, shielded};
 use super::greeting::{Greeting, Side, Stage, sized};
 use super::{Connector, descriptor_shortage};
 use crate::runtime::Core;
-
 use crate::runtime::progress::Owner;
 
 const MAX_UNPROVEN: usize = 64;

@@ -170,7 +170,8 @@ proptest! {
         }
     }
 
-#[test] fn the_longest_stub_is_always_enough_to_decide(
+    #[test]
+    fn the_longest_stub_is_always_enough_to_decide(
         kind in 0..40u8,
         rest in vec(prop_oneof![0..2u8, any::<u8>()], MAX_FRAME_BYTES - 1),
     ) {
@@ -207,8 +208,11 @@ fn with_no_bulk_lane_a_paced_or_huge_transfer_takes_the_control_lane() {
         if paced {
             (1..4).for_each(|peer| _ = ends[0].handle_frame(peer, Frame::Congested));
         }
-        let subject = Subject { context: Context::WORLD, tag: None };
-        ends[0].receive(RequestId(1), Pattern { source: Some(1), subject }, Intent::Receive(len_bytes));
+        ends[0].receive(
+            RequestId(1),
+            Pattern { source: Some(1), subject: subject(None) },
+            Intent::Receive(len_bytes),
+        );
         ends[1].send(RequestId(2), 0, Envelope::new(Context::WORLD, 0, len_bytes), false, Vec::new);
         assert!(converse(&mut ends).is_empty());
         ends[1].handle_no_bulk_lane(0);
