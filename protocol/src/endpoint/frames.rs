@@ -61,6 +61,7 @@ impl Endpoint {
         self.ledgers[class as usize]
             .pass(peer, Credit::of_message(envelope.len_bytes), &mut self.actions)
             .ok()?;
+        link.cannot_ask = false;
         self.end_turn(Claimant::Eager(peer, class));
         self.seeks[class as usize].drop_sightings(arrival);
         let request = self.take_receive(index).request;
