@@ -10,6 +10,8 @@ use bytes::{Bytes, BytesMut};
 use ringway_protocol::collective::ElementType;
 use ringway_transport::Region;
 
+use crate::{Engine, Error, Result};
+
 /// Memory that a send can own while it is in flight.
 ///
 /// A value may be dropped on a progress thread, if its request was dropped first.
@@ -47,6 +49,19 @@ pub unsafe trait RecvBuffer: Send + 'static {
 
 /// Bytes from [`Engine::buffer`](crate::Engine::buffer). They go back to the engine's pool when dropped.
 pub struct PoolBuffer(pub(super) ringway_transport::PoolBuffer);
+
+impl Engine {
+    /// A buffer that is cheaper to send from than other memory: it lies in huge pages where it can, near the
+    /// progress thread, and is registered with the ring once instead of being pinned for every send.
+    ///
+    /// It holds zeroes, or what an earlier buffer of this engine held.
+    pub fn buffer(&self, len_bytes: usize) -> Result<PoolBuffer> {
+        self.pool()?
+            .take(len_bytes)
+            .map(PoolBuffer)
+            .map_err(|error| Error::system(format!("map {len_bytes} bytes"), error))
+    }
+}
 
 /// For types that dereference to a slice on the heap or in static memory.
 macro_rules! buffers {

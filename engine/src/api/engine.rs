@@ -5,9 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ringway_protocol::{Class, Endpoint};
-use ringway_transport::shielded;
+use ringway_transport::{Pool, shielded};
 
-use super::buffer::PoolBuffer;
 use super::group::Group;
 use super::launch::{Launched, launch};
 use crate::config::Settings;
@@ -79,18 +78,6 @@ impl Engine {
         self.world.clone()
     }
 
-    /// A buffer that is cheaper to send from than other memory: it lies in huge pages where it can, near the
-    /// progress thread, and is registered with the ring once instead of being pinned for every send.
-    ///
-    /// It holds zeroes, or what an earlier buffer of this engine held.
-    pub fn buffer(&self, len_bytes: usize) -> Result<PoolBuffer> {
-        self.world.group.core()?;
-        let pool = &self.launched.as_ref().ok_or(Error::Closed)?.pool;
-        pool.take(len_bytes)
-            .map(PoolBuffer)
-            .map_err(|error| Error::system(format!("map {len_bytes} bytes"), error))
-    }
-
     /// What the engine has done so far.
     pub fn stats(&self) -> Stats {
         self.world.stats()
@@ -120,6 +107,11 @@ impl Engine {
         self.fail_everything();
         // A rank that has failed knows that not everything was delivered.
         let _ = self.close();
+    }
+
+    pub(super) fn pool(&self) -> Result<&Pool> {
+        self.world.group.core()?;
+        Ok(&self.launched.as_ref().ok_or(Error::Closed)?.pool)
     }
 
     fn run(settings: &Settings, job: Job) -> Result<Engine> {

@@ -1,6 +1,7 @@
 //! Joining a job: find the launcher, listen, exchange addresses, and agree on credentials.
 
 mod allgather;
+mod applicant;
 mod card;
 mod deadline;
 mod directory;
@@ -24,15 +25,13 @@ use ringway_transport::shielded;
 use rustix::rand::{GetRandomFlags, getrandom};
 
 pub(crate) use self::allgather::Allgather;
+use self::applicant::Applicant;
 use self::deadline::Deadline;
 pub(crate) use self::directory::Directory;
 pub use self::error::StartupError;
-use self::interfaces::Interfaces;
 use self::launcher::{Exchange, Launcher};
-use self::listeners::Listeners;
 use self::pmi::Pmi;
 use self::pmix::Pmix;
-use self::rendezvous::{Rendezvous, Root};
 use self::roster::Roster;
 use crate::config::{MAX_RANKS, Settings};
 
@@ -65,20 +64,10 @@ pub(crate) fn join(settings: &Settings) -> Result<Job, StartupError> {
     shielded(|| tracing::debug!(launcher = name, rank, size, ?exchange, "joining the job"));
     let root = if let Exchange::Rendezvous { root, .. } = &exchange { Some(root) } else { None };
     let applicant = Applicant::new(settings, rank, size, local, root)?;
-    let card = applicant.listeners.card();
+    let card = applicant.card();
     let roster = match exchange {
         Exchange::Alone => Roster::new(random()?, [card]),
-        Exchange::Rendezvous { root, job } => {
-            let key_file = settings.secret.is_none().then(key_file::path).transpose()?;
-            let secret = match &key_file {
-                Some(path) => key_file::load(path)?,
-                None => settings.secret.iter().flat_map(|secret| secret.as_bytes()).copied().collect(),
-            };
-            let credentials = Credentials::new(&secret, job.as_bytes());
-            let (roster, refused_connections) =
-                Rendezvous { root: &root, credentials, key_file, rank, size, card, deadline }.run()?;
-            return Ok(Job { refused_connections, ..applicant.admit(roster, Some(&secret))? });
-        }
+        Exchange::Rendezvous { root, job } => return applicant.meet(settings, &root, &job, size, deadline),
         Exchange::Pmi(fd) => {
             let mut pmi = Pmi::connect(fd, rank, deadline)?;
             let roster = store::exchange(&mut pmi, rank, size, &card)?;
@@ -117,67 +106,9 @@ pub(crate) fn join_with<E: From<StartupError>>(
             return Err(error);
         }
     };
-    let card = applicant.listeners.card();
+    let card = applicant.card();
     let roster = allgather::exchange(allgather, rank, size, seed, &card)?;
     Ok((settings, applicant.admit(roster, None)?))
-}
-
-/// A rank that listens, but knows no other yet.
-struct Applicant {
-    rank: Rank,
-    local_rank: Option<usize>,
-    local_size: Option<usize>,
-    interfaces: Interfaces,
-    listeners: Listeners,
-}
-
-impl Applicant {
-    fn new(
-        settings: &Settings,
-        rank: Rank,
-        size: u32,
-        local: Option<(usize, usize)>,
-        root: Option<&Root>,
-    ) -> Result<Self, StartupError> {
-        let stays_here = size == 1 || root.is_some_and(Root::is_loopback);
-        let mut interfaces = Interfaces::default();
-        // A wrong `interface` is an error even where none is needed, so that a trial run shows it.
-        if !stays_here || !settings.interface.is_empty() {
-            interfaces = Interfaces::discover(&settings.interface)?;
-        }
-        if stays_here {
-            interfaces.chosen.clear();
-        }
-        let listeners = match size {
-            1 => Listeners::default(),
-            _ => Listeners::open(settings, &interfaces, root.map(Root::first_port))?,
-        };
-        let local_rank = settings.local_rank.or(local.map(|(rank, _)| rank));
-        let local_size = settings.local_size.or(local.map(|(_, size)| size));
-        Ok(Self { rank, local_rank, local_size, interfaces, listeners })
-    }
-
-    /// Without a `secret` the roster's seed is one, having come by a channel that only the job can read.
-    fn admit(self, roster: Roster, secret: Option<&[u8]>) -> Result<Job, StartupError> {
-        let Self { rank, interfaces, listeners, .. } = self;
-        let credentials = Credentials::new(secret.unwrap_or(&roster.seed), &roster.seed);
-        let size = roster.size();
-        let directory = Directory::new(roster, rank, interfaces)?;
-        let (counted_rank, counted_size) = directory.local_place(rank);
-        let local_rank = self.local_rank.unwrap_or(counted_rank);
-        let local_size = self.local_size.unwrap_or(counted_size).max(local_rank + 1);
-        let listeners = listeners.finish(directory.is_one_host());
-        Ok(Job {
-            rank,
-            size,
-            local_rank,
-            local_size,
-            credentials,
-            listeners,
-            directory,
-            refused_connections: 0,
-        })
-    }
 }
 
 /// Draws bytes from the kernel's generator, which never cuts a request of up to 256 short.

@@ -1,4 +1,4 @@
-//! Peers coming and going: opening links, heartbeats, and the news of a loss.
+//! Peers coming and going: opening links, and the news of a loss.
 //!
 //! Each rank keeps a link to its next living neighbour round the ring, so every rank is watched by one.
 //! Whoever witnesses a loss tells its links, and they pass it on. A rank with a link of its own to the lost
@@ -10,9 +10,6 @@ use super::Endpoint;
 use crate::matching::Posted;
 use crate::peer::{Exit, Farewell, Standing, Voice};
 use crate::{Action, Context, Failure, Frame, Pattern, Rank, Violation};
-
-/// How many calls of [`Endpoint::handle_tick`] make one `peer_timeout`.
-pub const TICKS_PER_TIMEOUT: u32 = 16;
 
 /// What to do with a control lane that a peer has opened to us.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,37 +125,6 @@ impl Endpoint {
         }
     }
 
-    /// Bytes have come from the peer, on any lane.
-    #[inline]
-    pub fn handle_heard(&mut self, peer: Rank) {
-        if let Some(link) = self.peers[peer as usize].active() {
-            link.silent_ticks = 0;
-        }
-    }
-
-    /// Pings quiet peers and gives up on silent ones. Counting ticks rather than time means that a rank which
-    /// was itself suspended does not blame its peers on waking.
-    pub fn handle_tick(&mut self) {
-        for peer in self.active.iter().copied().collect::<Vec<_>>() {
-            let Some(link) = self.peers[peer as usize].active() else { continue };
-            link.silent_ticks += 1;
-            let is_overdue = link.silent_ticks >= TICKS_PER_TIMEOUT - 1;
-            if is_overdue && link.voice == Voice::Dialing {
-                // This witnesses no more than a refusal does: a rank that has closed may have a route that is mute.
-                let reason = "it cannot be reached: it did not answer within peer_timeout";
-                self.handle_dial_failed(peer, DialFailure::Refused(reason.into()));
-            } else if is_overdue {
-                self.handle_broken(peer, "it did not answer within peer_timeout");
-            } else if link.voice == Voice::Speaking && link.farewell == Farewell::Closed {
-                // It cannot ask any more, and waits while we drain its bulk lanes.
-                self.actions.transmit(peer, Frame::Pong);
-            } else if link.voice == Voice::Speaking && (link.silent_ticks > 1 || link.cannot_ask) {
-                self.actions.transmit(peer, Frame::Ping);
-            }
-        }
-        self.advance_watch();
-    }
-
     /// Frames about the peer itself, and about other ranks.
     pub(super) fn handle_as_neighbour(&mut self, peer: Rank, frame: Frame) -> Result<(), Violation> {
         match frame {
@@ -267,7 +233,7 @@ impl Endpoint {
         }
     }
 
-    fn advance_watch(&mut self) {
+    pub(super) fn advance_watch(&mut self) {
         let before = self.watch.target;
         while self.peers[self.watch.target as usize].is_gone() {
             self.watch.target = (self.watch.target + 1) % self.size();

@@ -4,6 +4,7 @@
 mod arrive;
 mod close;
 mod frames;
+mod heartbeat;
 mod liveness;
 mod notices;
 mod observe;
@@ -16,7 +17,8 @@ mod tests;
 use slab::Slab;
 
 pub use self::frames::Landing;
-pub use self::liveness::{Admission, DialFailure, TICKS_PER_TIMEOUT};
+pub use self::heartbeat::TICKS_PER_TIMEOUT;
+pub use self::liveness::{Admission, DialFailure};
 pub use self::observe::{Contact, Matching, SendStage};
 pub use self::receive::ClaimId;
 use crate::action::Actions;

@@ -1,0 +1,94 @@
+//! A rank that listens, but knows no other yet.
+
+use ringway_protocol::Rank;
+use ringway_protocol::handshake::Credentials;
+
+use super::card::Card;
+use super::deadline::Deadline;
+use super::interfaces::Interfaces;
+use super::listeners::Listeners;
+use super::rendezvous::{Rendezvous, Root};
+use super::roster::Roster;
+use super::{Directory, Job, StartupError, key_file};
+use crate::config::Settings;
+
+pub(super) struct Applicant {
+    rank: Rank,
+    local_rank: Option<usize>,
+    local_size: Option<usize>,
+    interfaces: Interfaces,
+    listeners: Listeners,
+}
+
+impl Applicant {
+    pub(super) fn new(
+        settings: &Settings,
+        rank: Rank,
+        size: u32,
+        local: Option<(usize, usize)>,
+        root: Option<&Root>,
+    ) -> Result<Self, StartupError> {
+        let stays_here = size == 1 || root.is_some_and(Root::is_loopback);
+        let mut interfaces = Interfaces::default();
+        // A wrong `interface` is an error even where none is needed, so that a trial run shows it.
+        if !stays_here || !settings.interface.is_empty() {
+            interfaces = Interfaces::discover(&settings.interface)?;
+        }
+        if stays_here {
+            interfaces.chosen.clear();
+        }
+        let listeners = match size {
+            1 => Listeners::default(),
+            _ => Listeners::open(settings, &interfaces, root.map(Root::first_port))?,
+        };
+        let local_rank = settings.local_rank.or(local.map(|(rank, _)| rank));
+        let local_size = settings.local_size.or(local.map(|(_, size)| size));
+        Ok(Self { rank, local_rank, local_size, interfaces, listeners })
+    }
+
+    pub(super) fn card(&self) -> Card {
+        self.listeners.card()
+    }
+
+    /// Meets the other ranks of the job with this name at its root.
+    pub(super) fn meet(
+        self,
+        settings: &Settings,
+        root: &Root,
+        job: &str,
+        size: u32,
+        deadline: Deadline,
+    ) -> Result<Job, StartupError> {
+        let key_file = settings.secret.is_none().then(key_file::path).transpose()?;
+        let secret = match &key_file {
+            Some(path) => key_file::load(path)?,
+            None => settings.secret.iter().flat_map(|secret| secret.as_bytes()).copied().collect(),
+        };
+        let (credentials, rank, card) = (Credentials::new(&secret, job.as_bytes()), self.rank, self.card());
+        let (roster, refused_connections) =
+            Rendezvous { root, credentials, key_file, rank, size, card, deadline }.run()?;
+        Ok(Job { refused_connections, ..self.admit(roster, Some(&secret))? })
+    }
+
+    /// Without a `secret` the roster's seed is one, having come by a channel that only the job can read.
+    pub(super) fn admit(self, roster: Roster, secret: Option<&[u8]>) -> Result<Job, StartupError> {
+        let Self { rank, interfaces, listeners, .. } = self;
+        let credentials = Credentials::new(secret.unwrap_or(&roster.seed), &roster.seed);
+        let size = roster.size();
+        let directory = Directory::new(roster, rank, interfaces)?;
+        let (counted_rank, counted_size) = directory.local_place(rank);
+        let local_rank = self.local_rank.unwrap_or(counted_rank);
+        let local_size = self.local_size.unwrap_or(counted_size).max(local_rank + 1);
+        let listeners = listeners.finish(directory.is_one_host());
+        Ok(Job {
+            rank,
+            size,
+            local_rank,
+            local_size,
+            credentials,
+            listeners,
+            directory,
+            refused_connections: 0,
+        })
+    }
+}
