@@ -37,6 +37,7 @@ fn with_ringway(bytes: usize, measure: impl FnOnce(Routine)) {
         while world.recv(0, DATA, &mut buffer).is_ok() {
             world.send(0, DATA, &buffer[..1]).unwrap();
         }
+        engine.close().unwrap();
     });
     let engine = Engine::start(config.rank(0)).unwrap();
     let (world, buffer) = (engine.world(), vec![1u8; bytes]);
