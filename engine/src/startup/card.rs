@@ -13,9 +13,10 @@ use super::interfaces::MAX_OFFERED;
 /// The offered addresses, and loopback.
 const MAX_ADDRESSES: usize = MAX_OFFERED + 1;
 const ADDRESS_BYTES: usize = 18;
-pub(super) const MAX_HOST_BYTES: usize = 17 + MAX_ADDRESSES * ADDRESS_BYTES;
-/// The same in every version, so that an allgather among mixed versions still lines up.
-pub(super) const CARD_BYTES: usize = 224;
+/// The kernel's limit.
+const MAX_NAME_BYTES: usize = 64;
+pub(super) const MAX_HOST_BYTES: usize = 18 + MAX_NAME_BYTES + MAX_ADDRESSES * ADDRESS_BYTES;
+pub(super) const CARD_BYTES: usize = 4 + MAX_HOST_BYTES;
 
 /// Where a rank listens. No two living processes have the same card.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,6 +30,8 @@ pub(super) struct Card {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Host {
     pub(super) id: HostId,
+    /// For messages only. It is never looked up.
+    pub(super) name: Box<str>,
     /// Best first.
     pub(super) addresses: Vec<Address>,
 }
@@ -75,10 +78,17 @@ impl Card {
 }
 
 impl Host {
+    pub(super) fn of_this_thread(addresses: Vec<Address>) -> Self {
+        let name = printable(rustix::system::uname().nodename().to_bytes());
+        Self { id: HostId::of_this_thread(), name, addresses }
+    }
+
     pub(super) fn encode(&self, out: &mut impl BufMut) {
         assert!(self.addresses.len() <= MAX_ADDRESSES);
         out.put_u64_le(self.id.kernel);
         out.put_u64_le(self.id.network_namespace);
+        out.put_u8(self.name.len() as u8);
+        out.put_slice(self.name.as_bytes());
         out.put_u8(self.addresses.len() as u8);
         for address in &self.addresses {
             out.put_u128(match address.ip {
@@ -93,6 +103,8 @@ impl Host {
     pub(super) fn decode(input: &mut &[u8]) -> Option<Self> {
         let id =
             HostId { kernel: input.try_get_u64_le().ok()?, network_namespace: input.try_get_u64_le().ok()? };
+        let name_bytes = usize::from(input.try_get_u8().ok()?);
+        let name = printable(input.split_off(..name_bytes)?);
         let count = usize::from(input.try_get_u8().ok()?);
         if count > MAX_ADDRESSES || input.len() < count * ADDRESS_BYTES {
             return None;
@@ -102,12 +114,12 @@ impl Host {
             nic: input.get_u8(),
             proven: input.get_u8() != 0,
         });
-        Some(Self { id, addresses: addresses.collect() })
+        Some(Self { id, name, addresses: addresses.collect() })
     }
 }
 
 impl HostId {
-    pub(super) fn of_this_thread() -> Self {
+    fn of_this_thread() -> Self {
         // Without /proc the host's name is the best sign left.
         let boot = std::fs::read("/proc/sys/kernel/random/boot_id")
             .unwrap_or_else(|_| rustix::system::uname().nodename().to_bytes().to_vec());
@@ -116,4 +128,10 @@ impl HostId {
             network_namespace: std::fs::metadata("/proc/thread-self/ns/net").map_or(0, |link| link.ino()),
         }
     }
+}
+
+/// Makes a host's name safe to print, and short enough for a card.
+fn printable(name: &[u8]) -> Box<str> {
+    let bytes = name.iter().take(MAX_NAME_BYTES);
+    bytes.map(|&byte| if byte.is_ascii_graphic() { char::from(byte) } else { '?' }).collect()
 }

@@ -41,6 +41,11 @@ impl Directory {
         addresses.into_iter().map(route).collect()
     }
 
+    /// What the host of `peer` calls itself, for messages.
+    pub(crate) fn host_name(&self, peer: Rank) -> &str {
+        &self.roster.find(peer).0.name
+    }
+
     /// Fails if some rank offers no address that this one could dial.
     pub(super) fn new(roster: Roster, rank: Rank, interfaces: Interfaces) -> Result<Self, StartupError> {
         let mut ambiguous: HashSet<_> = interfaces.owned.iter().copied().collect();
@@ -100,9 +105,10 @@ impl Directory {
         let theirs: Vec<_> = host.addresses.iter().map(|address| address.ip).collect();
         let ours: Vec<_> = self.interfaces.chosen.iter().map(|(link, _)| link.subnet.addr()).collect();
         StartupError::Network(format!(
-            "rank {peer} is on another host, and none of its addresses {theirs:?} can be used from {ours:?}: \
+            "rank {peer} is on {}, and none of its addresses {theirs:?} can be used from {ours:?}: \
              each is loopback, is shared by several hosts or is of another IP version; \
-             set `interface` to a network that joins the hosts"
+             set `interface` to a network that joins the hosts",
+            self.host_name(peer)
         ))
     }
 }

@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use socket2::{Domain, Socket, Type};
 
 use super::StartupError;
-use super::card::{Address, Card, Host, HostId};
+use super::card::{Address, Card, Host};
 use super::interfaces::Interfaces;
 use crate::config::Settings;
 
@@ -61,7 +61,7 @@ impl Listeners {
 
     pub(super) fn card(&self) -> Card {
         let addresses = self.bound.iter().map(|&(_, address)| address).collect();
-        Card { host: Host { id: HostId::of_this_thread(), addresses }, port: self.port }
+        Card { host: Host::of_this_thread(addresses), port: self.port }
     }
 
     /// Closes all but loopback if the job is on `one_host`, and gives the rest.

@@ -97,7 +97,7 @@ mod tests {
         let ips = [Ipv4Addr::LOCALHOST.into(), Ipv4Addr::from(host).into(), Ipv6Addr::from(1 << 100).into()];
         let addresses = ips.map(|ip| Address { ip, nic: 1, proven: host < 9 }).to_vec();
         let id = HostId { kernel: host.into(), network_namespace: 7 };
-        Card { host: Host { id, addresses }, port: rank as u16 }
+        Card { host: Host { id, name: format!("node{host}").into(), addresses }, port: rank as u16 }
     }
 
     fn encoded(size: u32) -> Vec<u8> {
@@ -108,9 +108,9 @@ mod tests {
     }
 
     #[test]
-    fn ten_thousand_ranks_fit_in_72_kilobytes() {
+    fn ten_thousand_ranks_fit_in_73_kilobytes() {
         let bytes = encoded(10_000);
-        assert!(bytes.len() < 72_000, "{}", bytes.len());
+        assert!(bytes.len() < 73_000, "{}", bytes.len());
         let roster = Roster::decode(&bytes, 10_000).unwrap();
         assert!((0..10_000).all(|rank| roster.find(rank) == (&card(rank).host, card(rank).port)));
     }

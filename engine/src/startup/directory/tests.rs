@@ -9,7 +9,8 @@ fn directory(ranks: &[(u64, u64, &str)], wanted: &[&str]) -> Result<Directory, S
         let offered = chosen.iter().map(|(link, nic)| (link.subnet.addr(), *nic, link.name == "proven"));
         let addresses = [([127, 0, 0, 1].into(), 0, false)].into_iter().chain(offered);
         let addresses = addresses.map(|(ip, nic, proven)| Address { ip, nic, proven }).collect();
-        Card { host: Host { id: HostId { kernel, network_namespace }, addresses }, port: 9 }
+        let (id, name) = (HostId { kernel, network_namespace }, format!("node{kernel}").into());
+        Card { host: Host { id, name, addresses }, port: 9 }
     });
     Directory::new(Roster::new([0; 32], cards), 0, choose(ranks[0].2, wanted)?)
 }
@@ -64,5 +65,5 @@ fn lanes_take_turns_over_the_listed_nics() {
 #[test]
 fn hosts_with_no_network_in_common_fail_at_once() {
     let message = directory(&[(1, 1, "e=10.0.0.1/8"), (2, 1, "e=fd00::2/64")], &[]).unwrap_err().to_string();
-    assert!(message.starts_with("rank 1 ") && message.contains("`interface`"), "{message}");
+    assert!(message.starts_with("rank 1 is on node2,") && message.contains("`interface`"), "{message}");
 }
