@@ -44,8 +44,9 @@ mod stats;
 mod trace;
 
 pub use api::{
-    AnyBuffer, Canceller, Comm, Completed, CompletionQueue, Engine, Failed, Message, Outcome, PoolBuffer,
-    RecvBuffer, Request, Scope, SendBuffer, Source, Split, Status, Tag, wait_all, wait_any, wait_any_timeout,
+    AnyBuffer, Canceller, Comm, Completed, CompletionQueue, Engine, Failed, Message, NULL_RANK, Outcome,
+    PoolBuffer, RecvBuffer, Request, Scope, SendBuffer, Source, Split, Status, Tag, wait_all, wait_any,
+    wait_any_timeout,
 };
 pub use config::{Backend, Config, ConfigError, Origin, Setting, ZeroCopy};
 #[doc(hidden)]

@@ -17,6 +17,7 @@ mod harness_checks;
 mod lost_peers;
 mod matching;
 mod memory_safety;
+mod null_rank;
 mod observe;
 mod ownership;
 mod placement;

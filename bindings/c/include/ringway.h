@@ -3,7 +3,8 @@
  *
  * These rules hold for every function, unless it says otherwise.
  *
- * - It returns RINGWAY_OK or an error code. ringway_error_message() then has the cause.
+ * - It returns RINGWAY_OK or an error code. ringway_error_message() then has the cause. Ignoring
+ *   the code draws a warning, unless you cast it to void.
  * - Any thread may call it at any time, but not from a signal handler.
  * - A handle is a token and not an address. One that is null, stale or of another kind gives an error.
  * - Any other pointer must be valid for the size given with it. A buffer may be null if it is empty, and a
@@ -31,10 +32,28 @@
 #define RINGWAY_VERSION_MINOR 1
 #define RINGWAY_VERSION_PATCH 0
 
+/* GCC accepts a cast to void only for the standard attribute. __extension__ allows that before C23. */
+#if defined(__GNUC__) && !defined(__clang__) && defined(__has_c_attribute) && !defined(__cplusplus)
+#if __has_c_attribute(__nodiscard__)
+#define RINGWAY_NODISCARD __extension__ [[__nodiscard__]]
+#endif
+#elif defined(__GNUC__) && !defined(__clang__) && __GNUC__ >= 7 && defined(__cplusplus)
+#define RINGWAY_NODISCARD [[nodiscard]]
+#endif
+#ifndef RINGWAY_NODISCARD
+#define RINGWAY_NODISCARD __attribute__((__warn_unused_result__))
+#endif
+
 /**
  * As a source: any rank. Such a receive also hears of lost ranks: each fails one.
  */
 #define RINGWAY_ANY_SOURCE -1
+
+/**
+ * As a destination or a source: no neighbour, as MPI_PROC_NULL. A send, receive, probe or claim with it
+ * succeeds at once and touches no buffer. Its status has this as the source, a tag of 0 and no bytes.
+ */
+#define RINGWAY_NULL_RANK -2147483647
 
 /**
  * In a status or an error: no rank is concerned. It is not valid as a source.
@@ -359,33 +378,39 @@ const char *ringway_error_name(int code);
 /**
  * Makes the default settings, and reads neither variables nor a file.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_config_new(struct ringway_config **config);
 
 /**
  * Reads the file that RINGWAY_CONFIG names, if any, and then the other RINGWAY_ variables.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_config_from_env(struct ringway_config **config);
 
 /**
  * Reads a TOML file of settings, and no variables.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_config_from_file(const char *path, struct ringway_config **config);
 
 /**
  * Sets a setting from the text that its variable would hold, as in ("memory_budget", "64MiB"). A refusal
  * changes nothing. Two threads must not set one config at once, or one's change may be lost.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_config_set(struct ringway_config *config, const char *name, const char *value);
 
 /**
  * Lists every setting as JSON: {"spin": {"value": "50us", "origin": ...}, ...}. The secret is hidden.
  * Release the text with ringway_free().
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_config_json(struct ringway_config *config, char **json);
 
 /**
  * Releases settings. A job that started with them does not need them.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_config_free(struct ringway_config *config);
 
 /**
@@ -397,6 +422,7 @@ const char *ringway_version(void);
  * Joins the job that the launcher or the settings describe, and waits for all of its ranks. With neither,
  * this is rank 0 of 1. A null `config` stands for ringway_config_from_env().
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_start(struct ringway_config *config, struct ringway_comm **world);
 
 /**
@@ -405,6 +431,7 @@ enum ringway_code ringway_start(struct ringway_config *config, struct ringway_co
  * `allgather` is called once, on this thread, with `context`. Its bytes hold the job's secret. A rank with a
  * bad setting calls it too, so that the others fail instead of waiting.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_start_with(struct ringway_config *config,
                                      int rank,
                                      int size,
@@ -419,6 +446,7 @@ enum ringway_code ringway_start_with(struct ringway_config *config,
  * its own sends while their peers live. Afterwards the library touches no buffer. Other handles are still to
  * be released. A rank that exits without closing is lost to its peers.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_close(struct ringway_comm *world);
 
 /**
@@ -427,6 +455,7 @@ enum ringway_code ringway_close(struct ringway_comm *world);
  * `count`, unless it is null, gets the number of such messages. `list` gets the first of them: at most
  * `capacity`, and at most 100.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_close_timeout(struct ringway_comm *world,
                                         int64_t timeout_ns,
                                         struct ringway_undelivered *list,
@@ -437,28 +466,33 @@ enum ringway_code ringway_close_timeout(struct ringway_comm *world,
  * Leaves the job at once, as a rank that has failed, and releases `world`. This rank's requests fail, and
  * its peers see it as lost. Unlike MPI_Abort, it ends no process.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_abort(struct ringway_comm *world);
 
 /**
  * This process's rank, from 0.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_rank(struct ringway_comm *comm, int *rank);
 
 /**
  * The number of ranks.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_size(struct ringway_comm *comm, int *size);
 
 /**
  * The same ranks, with messages and collectives that never meet the original's. It does not wait: every
  * rank's first duplicate of a communicator is one communicator, every rank's second is another, and so on.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_comm_dup(struct ringway_comm *comm, struct ringway_comm **duplicate);
 
 /**
  * A communicator of the ranks that give the same `color`, in the order of their keys and then of their
  * ranks. It is a collective.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_comm_split(struct ringway_comm *comm,
                                      uint64_t color,
                                      int64_t key,
@@ -467,6 +501,7 @@ enum ringway_code ringway_comm_split(struct ringway_comm *comm,
 /**
  * Starts a ringway_comm_split(). The call that ends the request writes `*part`, which must live until then.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_comm_isplit(struct ringway_comm *comm,
                                       uint64_t color,
                                       int64_t key,
@@ -476,16 +511,19 @@ enum ringway_code ringway_comm_isplit(struct ringway_comm *comm,
 /**
  * Releases a duplicate or a part. Its requests carry on. The world is released by ringway_close().
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_comm_free(struct ringway_comm *comm);
 
 /**
  * What this rank has done so far, on all communicators, as JSON. Release the text with ringway_free().
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_stats_json(struct ringway_comm *comm, char **json);
 
 /**
  * Sends, and returns once the kernel has the bytes. That may or may not wait for the receiver.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_send(struct ringway_comm *comm,
                                int dest,
                                uint64_t tag,
@@ -495,6 +533,7 @@ enum ringway_code ringway_send(struct ringway_comm *comm,
 /**
  * Starts a ringway_send(). Starting a request never blocks, and the request advances with no further call.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_isend(struct ringway_comm *comm,
                                 int dest,
                                 uint64_t tag,
@@ -505,6 +544,7 @@ enum ringway_code ringway_isend(struct ringway_comm *comm,
 /**
  * Sends, and returns once a receive has matched the message and the kernel has the bytes.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_ssend(struct ringway_comm *comm,
                                 int dest,
                                 uint64_t tag,
@@ -514,6 +554,7 @@ enum ringway_code ringway_ssend(struct ringway_comm *comm,
 /**
  * Starts a ringway_ssend().
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_issend(struct ringway_comm *comm,
                                  int dest,
                                  uint64_t tag,
@@ -524,6 +565,7 @@ enum ringway_code ringway_issend(struct ringway_comm *comm,
 /**
  * Waits for a message of at most `bytes`, and puts it at the start of `data`.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_recv(struct ringway_comm *comm,
                                int source,
                                uint64_t tag,
@@ -535,6 +577,7 @@ enum ringway_code ringway_recv(struct ringway_comm *comm,
  * Starts a ringway_recv(). Several receives may name the same memory, whose bytes then come from any of
  * them.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_irecv(struct ringway_comm *comm,
                                 int source,
                                 uint64_t tag,
@@ -546,6 +589,7 @@ enum ringway_code ringway_irecv(struct ringway_comm *comm,
  * Waits for a message, and allocates to fit it. `*data` is aligned to 16 bytes, or null if the message is
  * empty. Release it with ringway_free().
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_recv_alloc(struct ringway_comm *comm,
                                      int source,
                                      uint64_t tag,
@@ -555,6 +599,7 @@ enum ringway_code ringway_recv_alloc(struct ringway_comm *comm,
 /**
  * Starts a ringway_recv_alloc(). The call that ends the request writes `*data`, which must live until then.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_irecv_alloc(struct ringway_comm *comm,
                                       int source,
                                       uint64_t tag,
@@ -565,6 +610,7 @@ enum ringway_code ringway_irecv_alloc(struct ringway_comm *comm,
  * Sends and receives at once, so that a ring of such calls cannot deadlock. The status is that of the
  * message received. If the send fails, a receive that is still unmatched is withdrawn.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_sendrecv(struct ringway_comm *comm,
                                    int dest,
                                    uint64_t send_tag,
@@ -579,6 +625,7 @@ enum ringway_code ringway_sendrecv(struct ringway_comm *comm,
 /**
  * Waits for a message that a receive with these arguments would take, and leaves it.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_probe(struct ringway_comm *comm,
                                 int source,
                                 uint64_t tag,
@@ -587,6 +634,7 @@ enum ringway_code ringway_probe(struct ringway_comm *comm,
 /**
  * Starts a ringway_probe(), as a request. The counterpart of MPI_Iprobe is ringway_try_probe().
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_iprobe(struct ringway_comm *comm,
                                  int source,
                                  uint64_t tag,
@@ -595,6 +643,7 @@ enum ringway_code ringway_iprobe(struct ringway_comm *comm,
 /**
  * Probes without waiting. If a message has been sent, repeated calls will find it.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_try_probe(struct ringway_comm *comm,
                                     int source,
                                     uint64_t tag,
@@ -604,6 +653,7 @@ enum ringway_code ringway_try_probe(struct ringway_comm *comm,
 /**
  * A matched probe: waits for a message, and reserves it for the caller.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_claim(struct ringway_comm *comm,
                                 int source,
                                 uint64_t tag,
@@ -613,6 +663,7 @@ enum ringway_code ringway_claim(struct ringway_comm *comm,
 /**
  * Starts a ringway_claim(). The call that ends the request writes `*message`, which must live until then.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_iclaim(struct ringway_comm *comm,
                                  int source,
                                  uint64_t tag,
@@ -623,6 +674,7 @@ enum ringway_code ringway_iclaim(struct ringway_comm *comm,
  * Claims a message if one is there, and otherwise succeeds with a null `*message`. It never waits for a
  * peer's application, but may take a round trip.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_try_claim(struct ringway_comm *comm,
                                     int source,
                                     uint64_t tag,
@@ -632,6 +684,7 @@ enum ringway_code ringway_try_claim(struct ringway_comm *comm,
 /**
  * Receives a claimed message, and releases its handle unless an argument is wrong.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_message_recv(struct ringway_message *message,
                                        void *data,
                                        size_t bytes,
@@ -640,6 +693,7 @@ enum ringway_code ringway_message_recv(struct ringway_message *message,
 /**
  * Starts a ringway_message_recv().
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_message_irecv(struct ringway_message *message,
                                         void *data,
                                         size_t bytes,
@@ -648,18 +702,21 @@ enum ringway_code ringway_message_irecv(struct ringway_message *message,
 /**
  * Discards a claimed message. Its send succeeds.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_message_free(struct ringway_message *message);
 
 /**
  * Waits for a request to end, and returns how it ended. A request that has ended is released, and `*request`
  * is made null, here and in the other waits. A wait sleeps, and signals do not interrupt it.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_wait(struct ringway_request **request, struct ringway_status *status);
 
 /**
  * Like ringway_wait(), but gives RINGWAY_ERROR_TIMEOUT once the time is up. The request is then still in
  * flight.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_wait_timeout(struct ringway_request **request,
                                        int64_t timeout_ns,
                                        struct ringway_status *status);
@@ -668,6 +725,7 @@ enum ringway_code ringway_wait_timeout(struct ringway_request **request,
  * If the request has ended, sets `*done` and does what ringway_wait() does. Otherwise it clears `*done` and
  * succeeds. No request needs this call in order to advance.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_test(struct ringway_request **request, bool *done, struct ringway_status *status);
 
 /**
@@ -676,6 +734,7 @@ enum ringway_code ringway_test(struct ringway_request **request, bool *done, str
  *
  * If a handle is wrong, nothing is waited for and no status is written.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_wait_all(size_t count,
                                    struct ringway_request **requests,
                                    struct ringway_status *statuses);
@@ -685,6 +744,7 @@ enum ringway_code ringway_wait_all(size_t count,
  * so none is starved. `*index` is its place, or SIZE_MAX if none ended: RINGWAY_ERROR_TIMEOUT, or
  * RINGWAY_ERROR_EMPTY if all are null. The cost grows with `count`: for hundreds, use a queue.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_wait_any(size_t count,
                                    struct ringway_request **requests,
                                    int64_t timeout_ns,
@@ -697,6 +757,7 @@ enum ringway_code ringway_wait_any(size_t count,
  *
  * It wins for a receive that is unmatched, and for a send that has not left. It never wins for a collective.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_cancel(struct ringway_request *request);
 
 /**
@@ -704,16 +765,19 @@ enum ringway_code ringway_cancel(struct ringway_request *request);
  * else carries on, so its buffer must live until a peer's reply shows that it has ended, or until
  * ringway_close().
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_request_free(struct ringway_request **request);
 
 /**
  * Makes an empty queue.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_queue_new(struct ringway_queue **queue);
 
 /**
  * Gives a request to the queue, with any `context`. Until it comes out, its handle serves only to cancel it.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_queue_push(struct ringway_queue *queue,
                                      struct ringway_request *request,
                                      void *context);
@@ -723,6 +787,7 @@ enum ringway_code ringway_queue_push(struct ringway_queue *queue,
  * RINGWAY_ERROR_TIMEOUT once the time is up, or RINGWAY_ERROR_EMPTY at once if the queue holds none. A
  * timeout of 0 never waits.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_queue_wait(struct ringway_queue *queue,
                                      int64_t timeout_ns,
                                      struct ringway_completion *completion);
@@ -730,18 +795,21 @@ enum ringway_code ringway_queue_wait(struct ringway_queue *queue,
 /**
  * The number of requests that the queue holds, ended or not.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_queue_length(struct ringway_queue *queue, size_t *length);
 
 /**
  * A descriptor for poll() or epoll, readable while a request is ready to come out. It belongs to the queue:
  * neither read it nor close it.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_queue_descriptor(struct ringway_queue *queue, int *descriptor);
 
 /**
  * Releases a queue, and its requests as ringway_request_free() does. A wait that is under way keeps it until
  * it returns.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_queue_free(struct ringway_queue *queue);
 
 /**
@@ -751,11 +819,13 @@ enum ringway_code ringway_queue_free(struct ringway_queue *queue);
  * arguments are refused counts in that order too, and fails on the ranks that depend on it. Counts are in
  * elements. Blocks lie in rank order with no gaps, and an input must not overlap its output.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_barrier(struct ringway_comm *comm);
 
 /**
  * Copies the root's `count` elements to every rank. The root's are only read.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_broadcast(struct ringway_comm *comm,
                                     int root,
                                     void *data,
@@ -766,6 +836,7 @@ enum ringway_code ringway_broadcast(struct ringway_comm *comm,
  * Puts every rank's `count` elements in the root's `output`, in rank order. Other ranks' `output` is not
  * used.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_gather(struct ringway_comm *comm,
                                  int root,
                                  const void *input,
@@ -776,6 +847,7 @@ enum ringway_code ringway_gather(struct ringway_comm *comm,
 /**
  * Like ringway_gather(), with `counts[i]` elements from rank i. Only the root reads `counts`.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_gatherv(struct ringway_comm *comm,
                                   int root,
                                   const void *input,
@@ -787,6 +859,7 @@ enum ringway_code ringway_gatherv(struct ringway_comm *comm,
 /**
  * Gives each rank its `count` elements of the root's `input`. Other ranks' `input` is not used.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_scatter(struct ringway_comm *comm,
                                   int root,
                                   const void *input,
@@ -797,6 +870,7 @@ enum ringway_code ringway_scatter(struct ringway_comm *comm,
 /**
  * Like ringway_scatter(), with `counts[i]` elements for rank i. Only the root reads `counts`.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_scatterv(struct ringway_comm *comm,
                                    int root,
                                    const void *input,
@@ -808,6 +882,7 @@ enum ringway_code ringway_scatterv(struct ringway_comm *comm,
 /**
  * Puts every rank's `count` elements in every rank's `output`, in rank order.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_allgather(struct ringway_comm *comm,
                                     const void *input,
                                     void *output,
@@ -817,6 +892,7 @@ enum ringway_code ringway_allgather(struct ringway_comm *comm,
 /**
  * Like ringway_allgather(), with `counts[i]` elements from rank i.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_allgatherv(struct ringway_comm *comm,
                                      const void *input,
                                      void *output,
@@ -826,6 +902,7 @@ enum ringway_code ringway_allgatherv(struct ringway_comm *comm,
 /**
  * Block j of rank i's `input` becomes block i of rank j's `output`. A block has `count` elements.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_alltoall(struct ringway_comm *comm,
                                    const void *input,
                                    void *output,
@@ -835,6 +912,7 @@ enum ringway_code ringway_alltoall(struct ringway_comm *comm,
 /**
  * Like ringway_alltoall(), with a count for each block.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_alltoallv(struct ringway_comm *comm,
                                     const void *input,
                                     const size_t *input_counts,
@@ -845,6 +923,7 @@ enum ringway_code ringway_alltoallv(struct ringway_comm *comm,
 /**
  * Combines all ranks' `data` into the root's. Other ranks' is only read.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_reduce(struct ringway_comm *comm,
                                  int root,
                                  void *data,
@@ -855,6 +934,7 @@ enum ringway_code ringway_reduce(struct ringway_comm *comm,
 /**
  * Combines all ranks' `data` into every rank's. A float result has the same bits on every rank.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_allreduce(struct ringway_comm *comm,
                                     void *data,
                                     size_t count,
@@ -864,6 +944,7 @@ enum ringway_code ringway_allreduce(struct ringway_comm *comm,
 /**
  * Combines all ranks' `input`, and gives each rank its block of `count` elements.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_reduce_scatter(struct ringway_comm *comm,
                                          const void *input,
                                          void *output,
@@ -877,11 +958,13 @@ enum ringway_code ringway_reduce_scatter(struct ringway_comm *comm,
  * A collective advances with no further call, reductions included. Its arrays of counts are read only while
  * it is being started.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_ibarrier(struct ringway_comm *comm, struct ringway_request **request);
 
 /**
  * Starts a ringway_broadcast().
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_ibroadcast(struct ringway_comm *comm,
                                      int root,
                                      void *data,
@@ -892,6 +975,7 @@ enum ringway_code ringway_ibroadcast(struct ringway_comm *comm,
 /**
  * Starts a ringway_gather().
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_igather(struct ringway_comm *comm,
                                   int root,
                                   const void *input,
@@ -903,6 +987,7 @@ enum ringway_code ringway_igather(struct ringway_comm *comm,
 /**
  * Starts a ringway_gatherv().
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_igatherv(struct ringway_comm *comm,
                                    int root,
                                    const void *input,
@@ -915,6 +1000,7 @@ enum ringway_code ringway_igatherv(struct ringway_comm *comm,
 /**
  * Starts a ringway_scatter().
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_iscatter(struct ringway_comm *comm,
                                    int root,
                                    const void *input,
@@ -926,6 +1012,7 @@ enum ringway_code ringway_iscatter(struct ringway_comm *comm,
 /**
  * Starts a ringway_scatterv().
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_iscatterv(struct ringway_comm *comm,
                                     int root,
                                     const void *input,
@@ -938,6 +1025,7 @@ enum ringway_code ringway_iscatterv(struct ringway_comm *comm,
 /**
  * Starts a ringway_allgather().
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_iallgather(struct ringway_comm *comm,
                                      const void *input,
                                      void *output,
@@ -948,6 +1036,7 @@ enum ringway_code ringway_iallgather(struct ringway_comm *comm,
 /**
  * Starts a ringway_allgatherv().
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_iallgatherv(struct ringway_comm *comm,
                                       const void *input,
                                       void *output,
@@ -958,6 +1047,7 @@ enum ringway_code ringway_iallgatherv(struct ringway_comm *comm,
 /**
  * Starts a ringway_alltoall().
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_ialltoall(struct ringway_comm *comm,
                                     const void *input,
                                     void *output,
@@ -968,6 +1058,7 @@ enum ringway_code ringway_ialltoall(struct ringway_comm *comm,
 /**
  * Starts a ringway_alltoallv().
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_ialltoallv(struct ringway_comm *comm,
                                      const void *input,
                                      const size_t *input_counts,
@@ -979,6 +1070,7 @@ enum ringway_code ringway_ialltoallv(struct ringway_comm *comm,
 /**
  * Starts a ringway_reduce().
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_ireduce(struct ringway_comm *comm,
                                   int root,
                                   void *data,
@@ -990,6 +1082,7 @@ enum ringway_code ringway_ireduce(struct ringway_comm *comm,
 /**
  * Starts a ringway_allreduce().
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_iallreduce(struct ringway_comm *comm,
                                      void *data,
                                      size_t count,
@@ -1000,6 +1093,7 @@ enum ringway_code ringway_iallreduce(struct ringway_comm *comm,
 /**
  * Starts a ringway_reduce_scatter().
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_ireduce_scatter(struct ringway_comm *comm,
                                           const void *input,
                                           void *output,
@@ -1013,12 +1107,14 @@ enum ringway_code ringway_ireduce_scatter(struct ringway_comm *comm,
  * it can, and is registered with the ring once. It holds zeroes, or what an earlier such buffer held.
  * Release it with ringway_free(), before or after ringway_close().
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_alloc(struct ringway_comm *world, size_t bytes, void **data);
 
 /**
  * Releases memory or text that this library gave out. No request may be using it. Null is allowed. Any other
  * address that is not the start of such memory gives RINGWAY_ERROR_ARGUMENT.
  */
+RINGWAY_NODISCARD
 enum ringway_code ringway_free(void *data);
 
 #ifdef __cplusplus

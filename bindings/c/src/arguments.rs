@@ -5,12 +5,16 @@ use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 use std::time::Duration;
 
-use ringway::{Source, Tag};
+use ringway::{NULL_RANK, Source, Tag};
 
 use crate::error::{Failure, Result};
 
 /// As a source: any rank. Such a receive also hears of lost ranks: each fails one.
 pub const RINGWAY_ANY_SOURCE: c_int = -1;
+
+/// As a destination or a source: no neighbour, as MPI_PROC_NULL. A send, receive, probe or claim with it
+/// succeeds at once and touches no buffer. Its status has this as the source, a tag of 0 and no bytes.
+pub const RINGWAY_NULL_RANK: c_int = -2147483647;
 
 /// In a status or an error: no rank is concerned. It is not valid as a source.
 pub const RINGWAY_NO_RANK: c_int = -2;
@@ -26,15 +30,19 @@ pub(crate) fn rank(name: &str, rank: c_int) -> Result<usize> {
         .map_err(|_| Failure::argument(format_args!("{name} = {rank}: it cannot be negative")))
 }
 
+fn peer(name: &str, peer: c_int) -> Result<usize> {
+    if peer == RINGWAY_NULL_RANK { Ok(NULL_RANK) } else { rank(name, peer) }
+}
+
 pub(crate) fn address(dest: c_int, tag: u64) -> Result<(usize, u64)> {
     if tag == RINGWAY_ANY_TAG {
         return Err(Failure::argument("tag = RINGWAY_ANY_TAG: a send needs a tag of its own"));
     }
-    Ok((rank("dest", dest)?, tag))
+    Ok((peer("dest", dest)?, tag))
 }
 
 pub(crate) fn pattern(source: c_int, tag: u64) -> Result<(Source, Tag)> {
-    let source = if source == RINGWAY_ANY_SOURCE { Source::Any } else { rank("source", source)?.into() };
+    let source = if source == RINGWAY_ANY_SOURCE { Source::Any } else { peer("source", source)?.into() };
     Ok((source, if tag == RINGWAY_ANY_TAG { Tag::Any } else { tag.into() }))
 }
 

@@ -6,9 +6,9 @@ use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::ptr::{NonNull, null_mut};
 
-use ringway::{AnyBuffer, Canceller, Error, Message, Split, Status};
+use ringway::{AnyBuffer, Canceller, Error, Message, NULL_RANK, Split, Status};
 
-use crate::arguments::{RINGWAY_NO_RANK, output};
+use crate::arguments::{RINGWAY_NO_RANK, RINGWAY_NULL_RANK, output};
 use crate::comm::ringway_comm;
 use crate::error::ringway_code::{RINGWAY_ERROR_HANDLE, RINGWAY_OK};
 use crate::error::{Failure, Result, guard, ringway_code};
@@ -197,7 +197,8 @@ pub(crate) fn blank(
 pub(crate) fn report(result: Result<Status, Error>, status: &mut ringway_status) -> Result<()> {
     match result {
         Ok(Status { source, tag, bytes, .. }) => {
-            (status.source, status.tag, status.bytes) = (source as c_int, tag, bytes as usize);
+            let source = if source == NULL_RANK { RINGWAY_NULL_RANK } else { source as c_int };
+            (status.source, status.tag, status.bytes) = (source, tag, bytes as usize);
             Ok(())
         }
         Err(error) => {

@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 
-use ringway::{Comm, Error, Request};
+use ringway::{Comm, Error, NULL_RANK, Request};
 
 use crate::arguments::{address, output, pattern};
 use crate::comm::{find, ringway_comm};
@@ -167,7 +167,7 @@ pub unsafe extern "C" fn ringway_sendrecv(
             )
         };
         // A wrong `dest` must be found before the receive can take a message.
-        if dest >= comm.size() {
+        if dest >= comm.size() && dest != NULL_RANK {
             return report(comm.send_from(dest, send_tag, &outgoing), status);
         }
         let receive = comm.irecv(source, recv_tag, incoming);

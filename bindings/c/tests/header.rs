@@ -14,6 +14,19 @@ const PREAMBLE: &str = concat!(
     env!("CARGO_PKG_VERSION_MINOR"),
     "\n#define RINGWAY_VERSION_PATCH ",
     env!("CARGO_PKG_VERSION_PATCH"),
+    r"
+
+/* GCC accepts a cast to void only for the standard attribute. __extension__ allows that before C23. */
+#if defined(__GNUC__) && !defined(__clang__) && defined(__has_c_attribute) && !defined(__cplusplus)
+#if __has_c_attribute(__nodiscard__)
+#define RINGWAY_NODISCARD __extension__ [[__nodiscard__]]
+#endif
+#elif defined(__GNUC__) && !defined(__clang__) && __GNUC__ >= 7 && defined(__cplusplus)
+#define RINGWAY_NODISCARD [[nodiscard]]
+#endif
+#ifndef RINGWAY_NODISCARD
+#define RINGWAY_NODISCARD __attribute__((__warn_unused_result__))
+#endif",
 );
 
 #[test]
@@ -25,6 +38,8 @@ fn the_header_has_not_drifted() {
     let mut generated = Vec::new();
     bindings.unwrap().write(&mut generated);
     let generated = String::from_utf8(generated).unwrap();
+    // cbindgen can mark all functions or single ones, but not those of one return type.
+    let generated = generated.replace("\nenum ringway_code ", "\nRINGWAY_NODISCARD\nenum ringway_code ");
 
     let path = root.join("include/ringway.h");
     if env::var_os("UPDATE_HEADER").is_some() {

@@ -62,6 +62,35 @@ CASE(a_ring_of_sendrecv_does_not_deadlock, 3) {
     free(outgoing), free(incoming);
 }
 
+CASE(the_null_rank_ends_everything_at_once, 3) {
+    start();
+    int left = rank > 0 ? rank - 1 : RINGWAY_NULL_RANK, right = rank + 1 < size ? rank + 1 : RINGWAY_NULL_RANK;
+    int halo = 99;
+    ringway_status status, statuses[2];
+    OK(ringway_sendrecv(world, right, 1, &rank, sizeof rank, left, 1, &halo, sizeof halo, &status));
+    CHECK(status.source == left && halo == (rank > 0 ? left : 99));
+
+    /* None of what follows may take this. */
+    OK(ringway_send(world, rank, 1, "a", 1));
+    ringway_request *requests[2];
+    ringway_message *message;
+    void *data;
+    bool found;
+    OK(ringway_ssend(world, RINGWAY_NULL_RANK, 1, "b", 1));
+    OK(ringway_isend(world, RINGWAY_NULL_RANK, 1, "c", 1, &requests[0]));
+    OK(ringway_irecv_alloc(world, RINGWAY_NULL_RANK, 1, &data, &requests[1]));
+    OK(ringway_wait_all(2, requests, statuses));
+    CHECK(!data && statuses[0].bytes == 0 && statuses[1].source == RINGWAY_NULL_RANK);
+    OK(ringway_try_probe(world, RINGWAY_NULL_RANK, 1, &found, &status));
+    CHECK(found && status.source == RINGWAY_NULL_RANK);
+    OK(ringway_claim(world, RINGWAY_NULL_RANK, 1, &message, NULL));
+    OK(ringway_message_recv(message, &halo, sizeof halo, &status));
+    CHECK(status.source == RINGWAY_NULL_RANK && status.tag == 0 && status.bytes == 0);
+    OK(ringway_recv(world, rank, 1, &halo, sizeof halo, &status));
+    CHECK(status.bytes == 1);
+    GIVES(RINGWAY_ERROR_ARGUMENT, ringway_broadcast(world, RINGWAY_NULL_RANK, &halo, 1, RINGWAY_BYTE));
+}
+
 CASE(a_long_message_fails_only_its_receive, 2) {
     start();
     if (rank == 0) {

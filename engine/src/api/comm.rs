@@ -76,7 +76,7 @@ impl Comm {
     ) -> Request<Vec<T>> {
         const { assert!(size_of::<T>() > 0, "elements of size zero cannot hold a message") };
         let posting = self.group.pattern(source.into(), tag.into());
-        let posting = posting.map(|pattern| Posting::ReceiveToFit(pattern, Layout::new::<T>()));
+        let posting = posting.map(|pattern| Some(Posting::ReceiveToFit(pattern?, Layout::new::<T>())));
         let absorb = |buffer: &mut Vec<T>, gain, _, _: &_| {
             if let Gain::Array(array) = gain {
                 *buffer = array.into_vec();
@@ -156,7 +156,8 @@ impl Comm {
         incoming: &mut [U],
     ) -> Result<Status> {
         let (source, recv_tag) = (source.into(), recv_tag.into());
-        self.group.job_rank("dest", dest)?;
+        // Both peers are checked before either half can take effect.
+        self.group.send(dest, send_tag, false, region_of(outgoing))?;
         self.group.pattern(source, recv_tag)?;
         self.scope(|scope| {
             let receive = scope.irecv(source, recv_tag, incoming);
@@ -170,13 +171,14 @@ impl Comm {
         })?
     }
 
-    /// Posts a request and waits for it.
+    /// Posts a request and waits for it. With none, it succeeds as with the null rank.
     ///
     /// # Safety
     /// The posting's memory must be valid during the call.
     #[inline(always)]
-    pub(super) unsafe fn run(&self, posting: Posting) -> Result<Status> {
+    pub(super) unsafe fn run(&self, posting: impl Into<Option<Posting>>) -> Result<Status> {
         let core = self.group.core()?;
+        let Some(posting) = posting.into() else { return Ok(Status::NULL) };
         let _guard = NoUnwind::new();
         // SAFETY: the request is done before this returns, and this does not unwind.
         self.finish(core, unsafe { core.post(posting, Manner::Waits) })

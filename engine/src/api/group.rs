@@ -7,7 +7,7 @@ use ringway_protocol::{Arrival, Context, Descent, Envelope, Failure, Map, Patter
 use ringway_transport::Region;
 
 use crate::runtime::{Core, Posting};
-use crate::{Comm, Error, Result, Source, Status, Tag};
+use crate::{Comm, Error, NULL_RANK, Result, Source, Status, Tag};
 
 pub(crate) struct Group {
     core: Arc<Core>,
@@ -57,28 +57,39 @@ impl Group {
         if self.core.lineage.is_forked() { Err(Error::Forked) } else { Ok(&self.core) }
     }
 
+    /// What to post for a send. For the null rank there is nothing, here and in the two functions below.
     #[inline(always)]
-    pub(crate) fn send(&self, dest: usize, tag: u64, synchronous: bool, memory: Region) -> Result<Posting> {
+    pub(crate) fn send(
+        &self,
+        dest: usize,
+        tag: u64,
+        synchronous: bool,
+        memory: Region,
+    ) -> Result<Option<Posting>> {
+        if dest == NULL_RANK {
+            return Ok(None);
+        }
         let envelope = Envelope::new(self.context, tag, memory.len() as u64);
-        Ok(Posting::Send { peer: self.job_rank("dest", dest)?, envelope, synchronous, memory })
+        Ok(Some(Posting::Send { peer: self.job_rank("dest", dest)?, envelope, synchronous, memory }))
     }
 
     #[inline(always)]
-    pub(crate) fn receive(&self, source: Source, tag: Tag, memory: Region) -> Result<Posting> {
-        Ok(Posting::Receive(self.pattern(source, tag)?, memory))
+    pub(crate) fn receive(&self, source: Source, tag: Tag, memory: Region) -> Result<Option<Posting>> {
+        Ok(self.pattern(source, tag)?.map(|pattern| Posting::Receive(pattern, memory)))
     }
 
     #[inline(always)]
-    pub(crate) fn pattern(&self, source: Source, tag: Tag) -> Result<Pattern> {
+    pub(crate) fn pattern(&self, source: Source, tag: Tag) -> Result<Option<Pattern>> {
         let source = match source {
             Source::Any => None,
+            Source::Rank(NULL_RANK) => return Ok(None),
             Source::Rank(rank) => Some(self.job_rank("source", rank)?),
         };
         let tag = match tag {
             Tag::Any => None,
             Tag::Is(tag) => Some(tag),
         };
-        Ok(Pattern { source, subject: Subject { context: self.context, tag } })
+        Ok(Some(Pattern { source, subject: Subject { context: self.context, tag } }))
     }
 
     #[inline]
@@ -116,7 +127,7 @@ impl Group {
 
     /// A member's rank in the whole job. `argument` names it in the error.
     #[inline(always)]
-    pub(crate) fn job_rank(&self, argument: &str, rank: usize) -> Result<Rank> {
+    fn job_rank(&self, argument: &str, rank: usize) -> Result<Rank> {
         if rank < self.size { Ok(self.job_rank_of(rank)) } else { Err(self.no_such_rank(argument, rank)) }
     }
 

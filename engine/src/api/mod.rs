@@ -17,7 +17,7 @@ pub use self::buffer::{PoolBuffer, RecvBuffer, SendBuffer};
 pub use self::collective::Split;
 pub use self::comm::Comm;
 pub use self::engine::Engine;
-pub use self::envelope::{Source, Status, Tag};
+pub use self::envelope::{NULL_RANK, Source, Status, Tag};
 pub use self::many::{wait_all, wait_any, wait_any_timeout};
 pub use self::probe::Message;
 pub use self::queue::CompletionQueue;

@@ -21,6 +21,7 @@ const HANDOVER: Duration = Duration::from_millis(100);
 pub struct Message {
     comm: Comm,
     status: Status,
+    /// `None` for the null rank's empty message, and once it is being received.
     claim: Option<ClaimId>,
 }
 
@@ -32,14 +33,19 @@ impl Comm {
 
     /// Starts a [`probe`](Self::probe), as a request that can be awaited, timed or cancelled.
     pub fn iprobe(&self, source: impl Into<Source>, tag: impl Into<Tag>) -> Request<()> {
-        let posting = self.group.pattern(source.into(), tag.into()).map(Posting::Probe);
+        let posting =
+            self.group.pattern(source.into(), tag.into()).map(|pattern| pattern.map(Posting::Probe));
         // SAFETY: the posting names no memory.
         unsafe { Request::post(&self.group, (), Custody::owned(), |_| posting) }
     }
 
     /// Probes without waiting. If a message has been sent, repeated calls will find it.
     pub fn try_probe(&self, source: impl Into<Source>, tag: impl Into<Tag>) -> Result<Option<Status>> {
-        match self.group.core()?.try_probe(self.group.pattern(source.into(), tag.into())?) {
+        let core = self.group.core()?;
+        let Some(pattern) = self.group.pattern(source.into(), tag.into())? else {
+            return Ok(Some(Status::NULL));
+        };
+        match core.try_probe(pattern) {
             Ok(found) => Ok(found.map(|arrival| self.group.status(arrival))),
             Err(failure) => Err(self.group.error(failure, 0)),
         }
@@ -63,7 +69,13 @@ impl Comm {
 
     /// Starts a [`claim`](Self::claim). On success the request's buffer holds the message.
     pub fn iclaim(&self, source: impl Into<Source>, tag: impl Into<Tag>) -> Request<Option<Message>> {
-        let posting = self.group.pattern(source.into(), tag.into()).map(Posting::Claim);
+        let posting =
+            self.group.pattern(source.into(), tag.into()).map(|pattern| pattern.map(Posting::Claim));
+        let empty = matches!(posting, Ok(None)).then(|| Message {
+            comm: self.clone(),
+            status: Status::NULL,
+            claim: None,
+        });
         let absorb = |buffer: &mut Option<Message>, gain, status, group: &std::sync::Arc<_>| {
             if let Gain::Claim(claim) = gain {
                 *buffer = Some(Message {
@@ -75,7 +87,7 @@ impl Comm {
         };
         // SAFETY: the posting names no memory.
         unsafe {
-            Request::post(&self.group, None, Custody { absorb: Some(absorb), ..Custody::owned() }, |_| {
+            Request::post(&self.group, empty, Custody { absorb: Some(absorb), ..Custody::owned() }, |_| {
                 posting
             })
         }
@@ -122,8 +134,8 @@ impl Message {
         unsafe { self.comm.run(posting) }
     }
 
-    fn posting(&mut self, memory: Region) -> Posting {
-        Posting::ReceiveClaimed(self.claim.take().expect("a message is received once"), memory)
+    fn posting(&mut self, memory: Region) -> Option<Posting> {
+        Some(Posting::ReceiveClaimed(self.claim.take()?, memory))
     }
 }
 

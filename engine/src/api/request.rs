@@ -60,7 +60,7 @@ pub struct Failed<B> {
 
 enum Stage {
     Posted(RequestId),
-    /// Taken out of the table by `collect_successes`.
+    /// Taken out of the table by `collect_successes`, or never in it because its peer is the null rank.
     Succeeded(Status),
     Refused(Box<Error>),
     Spent,
@@ -90,23 +90,24 @@ impl<B> Custody<B> {
 }
 
 impl<B> Request<B> {
-    /// Posts what `describe` makes of the buffer.
+    /// Posts what `describe` makes of the buffer. If that is nothing, it succeeds as with the null rank.
     ///
     /// # Safety
     /// The posting's memory must stay valid until the request is done. Either it lives as long as the buffer,
     /// wherever that moves, and the custody bequeaths the buffer, or the caller waits for the request.
     #[inline(always)]
-    pub(crate) unsafe fn post(
+    pub(crate) unsafe fn post<P: Into<Option<Posting>>>(
         group: &Arc<Group>,
         buffer: B,
         custody: Custody<B>,
-        describe: impl FnOnce(&mut B) -> Result<Posting>,
+        describe: impl FnOnce(&mut B) -> Result<P>,
     ) -> Request<B> {
         let mut buffer = MaybeUninit::new(buffer);
         // SAFETY: the buffer was just put there, and the caller vouches for the posting's memory.
         let stage = unsafe {
-            match group.core().and_then(|core| Ok((core, describe(buffer.assume_init_mut())?))) {
-                Ok((core, posting)) => Stage::Posted(core.post(posting, Manner::Leaves)),
+            match group.core().and_then(|core| Ok((core, describe(buffer.assume_init_mut())?.into()))) {
+                Ok((core, Some(posting))) => Stage::Posted(core.post(posting, Manner::Leaves)),
+                Ok((_, None)) => Stage::Succeeded(Status::NULL),
                 Err(error) => Stage::Refused(Box::new(error)),
             }
         };

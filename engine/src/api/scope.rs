@@ -120,7 +120,7 @@ impl<'scope> Scope<'scope, '_> {
     }
 
     /// `describe` may name only memory that is borrowed for `'scope`.
-    fn post<B>(&self, slice: B, describe: impl FnOnce(&mut B) -> Result<Posting>) -> Request<B> {
+    fn post<B>(&self, slice: B, describe: impl FnOnce(&mut B) -> Result<Option<Posting>>) -> Request<B> {
         let _guard = NoUnwind::new();
         let describe =
             |slice: &mut B| describe(slice).inspect_err(|error| _ = self.mistake.set(error.clone()));
