@@ -53,6 +53,8 @@ pub use config::{Backend, Config, ConfigError, Origin, Setting, ZeroCopy};
 pub use diagnosis::{Diagnosis, Finding, Problem, Reading};
 pub use error::{Error, Result, UndeliveredMessage};
 // These two are defined in an internal crate, but are as stable as the rest, with their methods and traits.
+#[doc(hidden)]
+pub use ringway_protocol::collective::Dtype;
 #[doc(inline)]
 pub use ringway_protocol::collective::{ElementType, Op};
 pub use startup::StartupError;

@@ -41,6 +41,8 @@ pub enum Action {
     Received(RequestId, Arrival),
     /// A send has succeeded.
     Sent(RequestId),
+    /// The send has succeeded too, but its receiver discarded the message without asking for the payload.
+    Skipped(RequestId),
     /// A request has failed.
     Failed(RequestId, Failure),
     /// The peer has news of a collective.

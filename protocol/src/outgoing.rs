@@ -63,7 +63,7 @@ impl Outgoing {
 
     pub(crate) fn handle_skip(&mut self, id: RequestId, actions: &mut Actions) -> Result<(), Violation> {
         self.take_if(id, |transfer| transfer.stage != Stage::Matched, "it skipped no waiting message")?;
-        actions.push(Action::Sent(id));
+        actions.push(Action::Skipped(id));
         Ok(())
     }
 

@@ -53,6 +53,20 @@ impl Comm {
         self.start_send(dest, tag, true, buffer)
     }
 
+    /// [`issend`](Self::issend) for a message that others follow. The flag says whether the receiver discarded it
+    /// unread, and so will never ask for those.
+    #[doc(hidden)]
+    pub fn issend_noting_discard(&self, dest: usize, tag: u64, message: Vec<u8>) -> Request<(Vec<u8>, bool)> {
+        let describe =
+            |(message, _): &mut (Vec<u8>, bool)| self.group.send(dest, tag, true, region_of(message));
+        let custody = Custody {
+            absorb: Some(|sent: &mut (Vec<u8>, bool), gain, _, _: &_| sent.1 = matches!(gain, Gain::Skipped)),
+            ..Custody::owned()
+        };
+        // SAFETY: a vector's memory lives as long as it does.
+        unsafe { Request::post(&self.group, (message, false), custody, describe) }
+    }
+
     /// Starts a receive. It fills the buffer up to its length, never its capacity, and leaves the length as it
     /// was. A longer message fails it with [`Error::Truncated`].
     pub fn irecv<B: RecvBuffer>(

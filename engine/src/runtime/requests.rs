@@ -80,6 +80,8 @@ pub(crate) enum Gain {
     Nothing,
     Claim(ClaimId),
     Array(Array),
+    /// The news that a send's receiver discarded the message unread.
+    Skipped,
 }
 
 enum Watcher {
@@ -321,7 +323,7 @@ impl Requests {
     fn bury(&mut self, id: RequestId, buffer: Box<dyn Send>, chores: &mut Chores) {
         self.undelivered.note(&self.slots[index(id)]);
         match self.take(id).expect("it is done").gain {
-            Gain::Nothing => {}
+            Gain::Nothing | Gain::Skipped => {}
             Gain::Claim(claim) => self.unwanted.push(claim),
             Gain::Array(array) => chores.push(Chore::Drop(Box::new(array))),
         }

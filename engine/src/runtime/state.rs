@@ -165,6 +165,10 @@ impl State {
                 self.requests.conclude(request, Ok(arrival), &mut self.chores)
             }
             Action::Sent(request) => self.requests.conclude_send(request, &mut self.chores),
+            Action::Skipped(request) => {
+                self.requests.slot(request).gain = Gain::Skipped;
+                self.requests.conclude_send(request, &mut self.chores)
+            }
             Action::Failed(request, failure) => {
                 self.requests.conclude(request, Err(failure), &mut self.chores)
             }

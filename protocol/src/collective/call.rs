@@ -122,7 +122,7 @@ impl Call<'_> {
         if let Some(root) = pattern.root().filter(|&root| root >= size) {
             return Err(CallError::Root { root, size });
         }
-        if let Some(op) = pattern.op().filter(|op| !op.applies_to(element)) {
+        if let Some(op) = pattern.op().filter(|&op| element.reduced_as(op).is_none()) {
             return Err(CallError::Op { op, element });
         }
         let input = self.measure("input", self.input_bytes)?;

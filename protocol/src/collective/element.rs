@@ -6,6 +6,8 @@
 use std::any::TypeId;
 use std::fmt;
 
+use super::Dtype;
+
 /// The type of a buffer's elements. All ranks of a collective must use the same one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -36,6 +38,9 @@ pub enum ElementType {
     F64,
     /// Other plain data, of this many bytes each. It travels as bytes, and cannot be reduced.
     Other(usize),
+    /// A type of Python's arrays that is none of the numbers above.
+    #[doc(hidden)]
+    Dtype(Dtype),
 }
 
 /// How a reduction combines the ranks' elements.
@@ -62,7 +67,7 @@ pub enum Op {
 
 impl ElementType {
     /// The numeric types. A type's place in this list is its code on the wire.
-    pub(super) const NUMBERS: [Self; 12] = [
+    const NUMBERS: [Self; 12] = [
         Self::U8,
         Self::U16,
         Self::U32,
@@ -111,7 +116,32 @@ impl ElementType {
             Self::U64 | Self::I64 | Self::F64 => 8,
             Self::U128 | Self::I128 => 16,
             Self::Other(size_bytes) => size_bytes,
+            Self::Dtype(dtype) => dtype.size_bytes(),
         }
+    }
+
+    /// The numbers on which a reduction works, or `None` if `op` is not defined on this type.
+    #[doc(hidden)]
+    pub fn reduced_as(self, op: Op) -> Option<Self> {
+        match self {
+            Self::Other(_) => None,
+            Self::Dtype(dtype) => dtype.reduced_as(op),
+            Self::F32 | Self::F64 if matches!(op, Op::BitAnd | Op::BitOr | Op::BitXor) => None,
+            number => Some(number),
+        }
+    }
+
+    /// Its name on the wire. Records travel as bytes, whose code is 0.
+    pub(super) fn code(self) -> u64 {
+        match self {
+            Self::Dtype(dtype) => dtype.code(),
+            _ => Self::NUMBERS.iter().position(|&number| number == self).unwrap_or(0) as u64,
+        }
+    }
+
+    pub(super) fn from_code(code: u64) -> Option<Self> {
+        let number = usize::try_from(code).ok().and_then(|code| Self::NUMBERS.get(code).copied());
+        number.or_else(|| Dtype::from_code(code).map(Self::Dtype))
     }
 }
 
@@ -119,14 +149,6 @@ impl Op {
     /// Every operation. An operation's place in this list is its code on the wire.
     pub(super) const ALL: [Self; 7] =
         [Self::Sum, Self::Product, Self::Min, Self::Max, Self::BitAnd, Self::BitOr, Self::BitXor];
-
-    pub(super) fn applies_to(self, element: ElementType) -> bool {
-        match element {
-            ElementType::Other(_) => false,
-            ElementType::F32 | ElementType::F64 => !matches!(self, Self::BitAnd | Self::BitOr | Self::BitXor),
-            _ => true,
-        }
-    }
 }
 
 impl fmt::Display for ElementType {
@@ -137,6 +159,7 @@ impl fmt::Display for ElementType {
             Self::I8 | Self::I16 | Self::I32 | Self::I64 | Self::I128 => write!(f, "i{bits}"),
             Self::F32 | Self::F64 => write!(f, "f{bits}"),
             Self::Other(size_bytes) => write!(f, "{size_bytes}-byte records"),
+            Self::Dtype(dtype) => dtype.fmt(f),
         }
     }
 }

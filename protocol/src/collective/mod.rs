@@ -7,6 +7,7 @@ mod call;
 mod cursor;
 mod direct;
 mod doubling;
+mod dtype;
 mod element;
 mod layout;
 mod notice;
@@ -21,6 +22,7 @@ mod tree;
 
 pub use call::{Call, Pattern};
 pub use cursor::{Cursor, StepId};
+pub use dtype::Dtype;
 pub use element::{ElementType, Op};
 pub use notice::{CallId, Fault, Notice};
 pub use plan::Tuning;

@@ -3,7 +3,7 @@
 
 use std::fmt;
 
-use super::{Call, ElementType, Op, Pattern};
+use super::{Call, Dtype, ElementType, Op, Pattern};
 
 /// A call's collective, element type, operation, root and length. Ranks agree when theirs are equal.
 ///
@@ -48,12 +48,39 @@ const COLLECTIVES: [(&str, Length); 14] = [
     ("split", Length::NoData),
 ];
 
-const ROOT_SHIFT: u32 = 64;
-const OP_SHIFT: u32 = 96;
-const ELEMENT_SHIFT: u32 = 104;
-const COLLECTIVE_SHIFT: u32 = 112;
-const NO_ROOT: u32 = u32::MAX;
-const NO_OP: u8 = u8::MAX;
+/// Some of a signature's bits.
+#[derive(Clone, Copy)]
+struct Field {
+    shift: u32,
+    bits: u32,
+}
+
+/// No address space is larger.
+const LENGTH: Field = Field { shift: 0, bits: 56 };
+const ROOT: Field = LENGTH.next(24);
+const OP: Field = ROOT.next(3);
+const ELEMENT: Field = OP.next(Dtype::CODE_BITS);
+const COLLECTIVE: Field = ELEMENT.next(4);
+const _: () = assert!(COLLECTIVE.shift + COLLECTIVE.bits <= u128::BITS);
+
+impl Field {
+    const fn next(self, bits: u32) -> Field {
+        Field { shift: self.shift + self.bits, bits }
+    }
+
+    /// All ones, which stands for no root or no operation.
+    fn max(self) -> u64 {
+        (1 << self.bits) - 1
+    }
+
+    fn pack(self, value: u64) -> u128 {
+        u128::from(value & self.max()) << self.shift
+    }
+
+    fn unpack(self, signature: Signature) -> u64 {
+        (signature.0 >> self.shift) as u64 & self.max()
+    }
+}
 
 impl Pattern<'_> {
     /// The name of the method that makes this call.
@@ -92,56 +119,57 @@ impl Call<'_> {
             | Pattern::Alltoallv { .. } => 0,
             Pattern::Gather { .. } | Pattern::Allgather => self.input_bytes as u64,
             Pattern::Alltoall => (self.input_bytes / self.size) as u64,
-            Pattern::Allgatherv { counts } => digest(counts, self.element.size_bytes()),
+            Pattern::Allgatherv { counts } => {
+                let lengths = counts.iter().map(|count| count.wrapping_mul(self.element.size_bytes()) as u64);
+                digest(lengths.flat_map(u64::to_le_bytes))
+            }
             Pattern::Broadcast { .. }
             | Pattern::Scatter { .. }
             | Pattern::Reduce { .. }
             | Pattern::Allreduce { .. }
             | Pattern::ReduceScatter { .. } => self.output_bytes as u64,
         };
-        let root = self.pattern.root().map_or(NO_ROOT, |root| root as u32);
-        let op =
-            Op::ALL.iter().position(|&op| Some(op) == self.pattern.op()).map_or(NO_OP, |code| code as u8);
-        // Records travel as bytes, whose code is 0.
-        let element = ElementType::NUMBERS.iter().position(|&number| number == self.element).unwrap_or(0);
+        let op = Op::ALL.iter().position(|&op| Some(op) == self.pattern.op());
         Signature(
-            u128::from(length)
-                | u128::from(root) << ROOT_SHIFT
-                | u128::from(op) << OP_SHIFT
-                | (element as u128) << ELEMENT_SHIFT
-                | u128::from(self.pattern.code()) << COLLECTIVE_SHIFT,
+            LENGTH.pack(length)
+                | ROOT.pack(self.pattern.root().map_or(ROOT.max(), |root| root as u64))
+                | OP.pack(op.map_or(OP.max(), |code| code as u64))
+                | ELEMENT.pack(self.element.code())
+                | COLLECTIVE.pack(self.pattern.code().into()),
         )
     }
 }
 
-/// FNV-1a over the lengths in bytes. It guards against mistakes, not against a hostile member.
-fn digest(counts: &[usize], element_bytes: usize) -> u64 {
-    let bytes = counts.iter().flat_map(|&count| (count.wrapping_mul(element_bytes) as u64).to_le_bytes());
+/// FNV-1a. It guards against mistakes, not against a hostile member.
+pub(super) fn digest(bytes: impl Iterator<Item = u8>) -> u64 {
     bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
 }
 
 impl fmt::Display for Signature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let code = |shift: u32| usize::from((self.0 >> shift) as u8);
-        let (Some((name, meaning)), Some(element)) =
-            (COLLECTIVES.get(code(COLLECTIVE_SHIFT)), ElementType::NUMBERS.get(code(ELEMENT_SHIFT)))
-        else {
+        let (Some((name, meaning)), Some(element)) = (
+            COLLECTIVES.get(COLLECTIVE.unpack(*self) as usize),
+            ElementType::from_code(ELEMENT.unpack(*self)),
+        ) else {
             return write!(f, "an unknown collective ({:#x})", { self.0 });
         };
-        let length = self.0 as u64;
-        let count = length / element.size_bytes() as u64;
+        let length = LENGTH.unpack(*self);
+        let amount = match length.checked_div(element.size_bytes() as u64) {
+            Some(count) => format!("{count} x {element}"),
+            None => format!("{length} bytes of {element}"),
+        };
         match meaning {
             Length::NoData => return f.write_str(name),
             Length::PerPair => write!(f, "{name}({element}"),
-            Length::Total => write!(f, "{name}({count} x {element}"),
-            Length::PerRank => write!(f, "{name}({count} x {element} per rank"),
+            Length::Total => write!(f, "{name}({amount}"),
+            Length::PerRank => write!(f, "{name}({amount} per rank"),
             Length::Digest => write!(f, "{name}({element}, counts with digest {length:x}"),
         }?;
-        if let Some(op) = Op::ALL.get(code(OP_SHIFT)) {
+        if let Some(op) = Op::ALL.get(OP.unpack(*self) as usize) {
             write!(f, ", {op}")?;
         }
-        match (self.0 >> ROOT_SHIFT) as u32 {
-            NO_ROOT => f.write_str(")"),
+        match ROOT.unpack(*self) {
+            root if root == ROOT.max() => f.write_str(")"),
             root => write!(f, ", root {root})"),
         }
     }

@@ -368,8 +368,7 @@ fn signatures_tell_calls_apart_and_read_well() {
 
 proptest! {
     #[test]
-    fn any_bits_can_be_shown_as_a_signature(bits: u128, collective in 0u128..16, element in 0u128..14) {
-        let plausible = bits & ((1 << 104) - 1) | element << 104 | collective << 112;
-        prop_assert!(!Signature(bits).to_string().is_empty() && !Signature(plausible).to_string().is_empty());
+    fn any_bits_can_be_shown_as_a_signature(bits: u128) {
+        prop_assert!(!Signature(bits).to_string().is_empty());
     }
 }

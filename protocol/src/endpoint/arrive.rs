@@ -76,7 +76,7 @@ impl Endpoint {
     /// Lets the sender of a matched message finish without sending its payload.
     pub(super) fn discard(&mut self, message: &Message) {
         match message.send() {
-            Some(send) if message.arrival.source == self.rank => self.actions.push(Action::Sent(send)),
+            Some(send) if message.arrival.source == self.rank => self.actions.push(Action::Skipped(send)),
             Some(id) => self.actions.transmit(message.arrival.source, Frame::Skip { id }),
             None => {}
         }

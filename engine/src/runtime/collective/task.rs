@@ -53,7 +53,7 @@ impl Task {
             failed_send: None,
             has_moved: true,
             members,
-            reduction: call.pattern.op().map(|op| (op, call.element)),
+            reduction: call.pattern.op().and_then(|op| Some((op, call.element.reduced_as(op)?))),
             input,
             output,
             scratch: Region::new(allocation.as_mut_ptr(), schedule.scratch_bytes()),

@@ -307,7 +307,9 @@ impl Stage {
                     self.succeed(request);
                     self.claims.push(claim);
                 }
-                Action::Received(request, _) | Action::Sent(request) => _ = self.succeed(request),
+                Action::Received(request, _) | Action::Sent(request) | Action::Skipped(request) => {
+                    _ = self.succeed(request)
+                }
                 Action::Failed(request, _) => _ = self.end(request),
                 _ => {}
             }
