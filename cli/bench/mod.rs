@@ -60,8 +60,8 @@ pub(crate) struct Args {
     /// Print one JSON object a line
     #[arg(long)]
     json: bool,
-    /// Draw the figures against the message size or the depth
-    #[arg(long, value_name = "FILE.svg", requires = "workload")]
+    /// Draw the figures against the message size or the depth, as SVG
+    #[arg(long, value_name = "FILE.svg", requires = "workload", value_parser = plot::path_parser())]
     plot: Option<PathBuf>,
 }
 

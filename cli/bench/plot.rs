@@ -1,6 +1,9 @@
 //! Draws a sweep as SVG: one panel for each figure.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use plotters::coord::Shift;
 use plotters::coord::ranged1d::{DefaultFormatting, KeyPointHint};
 use plotters::prelude::*;
@@ -13,6 +16,19 @@ use super::workloads::Figure;
 const PANEL_PIXELS: (u32, u32) = (820, 290);
 const INK: RGBColor = RGBColor(0x1f, 0x63, 0xc6);
 const MOST_LABELS: usize = 10;
+
+/// Refuses a name that promises another format. One with no extension, such as `/dev/stdout`, promises none.
+pub(super) fn path_parser() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().try_map(|path| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        match name.rsplit_once('.') {
+            Some((stem, extension)) if !extension.eq_ignore_ascii_case("svg") => {
+                Err(format!("plots are drawn only as SVG; name the file {stem}.svg"))
+            }
+            _ => Ok(path),
+        }
+    })
+}
 
 /// The records are of one workload, and differ either in size or in depth.
 pub(super) fn draw(records: &[Record]) -> Result<String> {

@@ -97,10 +97,10 @@ fn a_trace_holds_the_measuring_ranks_and_no_other() {
 
 #[test]
 fn a_sweep_gives_a_table_and_a_plot() {
-    let table = stdout_of("bench latency --bytes 512..2KiB --count 10 --plot sweep.svg");
+    let table = stdout_of("bench latency --bytes 512..2KiB --count 10 --plot sweep.SVG");
     let rows: Vec<_> = table.lines().map(|line| line.trim_start().split("  ").next().unwrap()).collect();
     assert_eq!(rows, ["size", "512 B", "1 KiB", "2 KiB"]);
-    let plot = fs::read_to_string(scratch().join("sweep.svg")).unwrap();
+    let plot = fs::read_to_string(scratch().join("sweep.SVG")).unwrap();
     assert!(plot.starts_with("<svg") && plot.contains("2 KiB"));
     assert_eq!(plot.matches("<circle").count(), 6, "three sizes in each of two panels");
 }
@@ -115,6 +115,8 @@ fn bad_requests_are_refused_with_their_cause() {
         ("latency --both-ways", "--both-ways does not apply to latency"),
         ("latency --ranks 1", "at least 2 ranks"),
         ("latency --plot one.svg", "one thing to vary"),
+        ("latency --bytes 1,2 --plot x.png", "only as SVG; name the file x.svg"),
+        ("latency --bytes 1,2 --plot x.svg.PDF", "only as SVG"),
         ("latency --bytes 1,2 --plot /no/such/folder.svg", "/no/such/folder.svg"),
     ] {
         let ended = finish(ringway(&format!("bench {arguments}")).current_dir(scratch()).spawn().unwrap());
