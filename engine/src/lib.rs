@@ -41,6 +41,7 @@ mod runtime;
 mod simulation;
 mod startup;
 mod stats;
+mod stderr;
 mod trace;
 
 pub use api::{

@@ -2,7 +2,6 @@
 //! that cannot install one of their own.
 
 use std::fmt::{self, Write as _};
-use std::io::{self, Write as _};
 use std::time::SystemTime;
 
 use tracing::field::Field;
@@ -10,6 +9,7 @@ use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Metadata, Subscriber, span};
 
 use crate::config::Settings;
+use crate::stderr;
 
 /// Does nothing unless `log` is set, nor if the process already has a subscriber.
 pub(crate) fn install(settings: &Settings) {
@@ -49,8 +49,7 @@ impl Subscriber for Lines {
             event.metadata().level(),
             text.replace(char::is_control, " "),
         );
-        // One write, so that the lines of ranks that share a terminal do not interleave.
-        let _ = io::stderr().write_all(line.as_bytes());
+        stderr::write(&line);
     }
 
     fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {

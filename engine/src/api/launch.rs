@@ -41,8 +41,7 @@ pub(super) fn launch(settings: &Settings, job: Job) -> Result<Launched> {
     let core = Arc::new(Core::new(tuning, Arc::new(network)).map_err(cannot_open)?);
     core.with(|state| state.counters.refused_connections = job.refused_connections);
     core.with(|state| state.name_job(job_name));
-    let writer = settings.trace.as_ref().map(|folder| Writer::start(folder, job_name, &core));
-    let writer = writer.transpose().map_err(|error| settings.refuse("trace", error))?;
+    let writer = settings.trace.as_ref().and_then(|folder| Writer::start(folder, job_name, &core));
     let mut launched = Launched { observers: (None, writer), ..Launched::new(core, seats[0].clone()) };
     for seat in seats {
         if let Err(error) = launched.spawn(settings, seat, doorway.take()) {

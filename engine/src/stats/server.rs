@@ -4,7 +4,7 @@
 //! It listens on an abstract Unix socket, which leaves no file behind however the rank ends. A caller of the
 //! same user is sent one line of JSON. Nothing is ever read from a caller.
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::net::Shutdown;
 use std::os::fd::AsFd;
 use std::sync::Arc;
@@ -18,6 +18,7 @@ use signal_hook_registry::SigId;
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use crate::runtime::Core;
+use crate::stderr;
 
 /// A caller that does not read its answer is given up on after this long.
 const WRITE_TIMEOUT: Duration = Duration::from_millis(500);
@@ -97,8 +98,7 @@ impl Desk {
             }
             if let Some(bell) = self.bell.as_ref().filter(|_| !polled[0].revents().is_empty()) {
                 bell.silence();
-                // One write, so that the reports of ranks that share a terminal do not interleave.
-                let _ = io::stderr().write_all(format!("ringway: {}\n", core.stats()).as_bytes());
+                stderr::write(&format!("ringway: {}\n", core.stats()));
             }
             let accepted = self
                 .listener

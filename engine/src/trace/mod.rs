@@ -2,6 +2,7 @@
 //! thread of its own writes to a file. `docs/trace-format.md` defines the format.
 
 mod blocks;
+mod file;
 mod recorder;
 mod writer;
 

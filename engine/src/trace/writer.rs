@@ -1,22 +1,22 @@
-//! The thread that writes a rank's trace, so that a slow disk never holds up a message.
+//! The thread that writes a rank's trace, so that a slow or full disk never holds up a message or ends the job.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant, SystemTime};
+use std::{fs, io};
 
 use ringway_protocol::{Map, Rank};
-use ringway_transport::{Unshared, shielded, thread};
+use ringway_transport::{shielded, thread};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::Recorder;
 use super::blocks::{Block, Blocks};
+use super::file::TraceFile;
 use crate::runtime::Core;
+use crate::stderr;
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -37,8 +37,7 @@ pub(crate) struct Writer {
 
 struct Scribe {
     core: Arc<Core>,
-    file: Unshared<File>,
-    len_bytes: u64,
+    file: TraceFile,
     has_failed: bool,
     dropped_records: Arc<AtomicU64>,
     /// What the trace has reported of each peer so far.
@@ -46,11 +45,11 @@ struct Scribe {
 }
 
 impl Writer {
-    /// Must come before the progress threads start, since frames are counted from the first.
-    pub(crate) fn start(folder: &Path, job_name: [u8; 4], core: &Arc<Core>) -> io::Result<Writer> {
+    /// Must come before the progress threads start, since frames are counted from the first. A rank that cannot
+    /// be traced still works, so a failure is only reported.
+    pub(crate) fn start(folder: &Path, job_name: [u8; 4], core: &Arc<Core>) -> Option<Writer> {
         let (rank, size, job) = (core.tuning.rank, core.tuning.size, hex::encode(job_name));
-        fs::create_dir_all(folder)?;
-        let mut file = Unshared::adopt(File::create_new(folder.join(format!("{job}-rank-{rank}.trace")))?);
+        let path = folder.join(format!("{job}-rank-{rank}.trace"));
         let (origin, origin_ns) = origin(core);
         let header = serde_json::json!({
             "job": job,
@@ -62,24 +61,42 @@ impl Writer {
             "origin_ns": origin_ns,
             "origin_unix_ns": SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64,
         });
-        let header = format!("ringway trace {FORMAT_VERSION}\n{header}\n");
-        file.write_all(header.as_bytes())?;
+        let file = TraceFile::new(path, format!("ringway trace {FORMAT_VERSION}\n{header}\n"));
 
         let (stop, queue) = sync_channel(QUEUED_BLOCKS);
         let dropped_records = Arc::<AtomicU64>::default();
         let blocks = Blocks::new(stop.clone(), dropped_records.clone());
         let recorder = Box::new(Recorder::new(rank, size, core.network.clone(), origin, blocks));
         core.with(|state| state.replace_recorder(Some(recorder)));
-        let scribe = Scribe {
+        let mut scribe = Scribe {
             core: core.clone(),
             file,
-            len_bytes: header.len() as u64,
             has_failed: false,
             dropped_records,
             retransmits: Map::default(),
         };
-        let thread = thread::spawn_quiet("ringway-trace".to_owned(), move || scribe.run(&queue))?;
-        Ok(Writer { stop, thread: Some(thread) })
+        let (tell, told) = sync_channel(1);
+        let body = move || {
+            if let Err(error) = scribe.file.create() {
+                scribe.report_once(&error);
+            }
+            let _ = tell.send(());
+            scribe.run(&queue);
+        };
+        match thread::spawn_quiet("ringway-trace".to_owned(), body) {
+            Ok(thread) => {
+                // A rank that has started has a file, however soon it is killed.
+                let _ = told.recv();
+                Some(Writer { stop, thread: Some(thread) })
+            }
+            Err(error) => {
+                core.with(|state| state.replace_recorder(None));
+                report(&format!(
+                    "rank {rank} goes on without a trace, since it cannot start a thread: {error}"
+                ));
+                None
+            }
+        }
     }
 }
 
@@ -109,10 +126,10 @@ impl Scribe {
         let last = self.core.with(|state| state.replace_recorder(None)).map(|recorder| recorder.finish());
         queue.try_iter().flatten().chain(last).for_each(|block| self.write(&block));
         match self.dropped_records.load(Ordering::Relaxed) {
-            0 => {}
-            records => {
+            records @ 1.. if !self.has_failed => {
                 shielded(|| tracing::warn!(records, "the trace could not keep up, and lacks some records"))
             }
+            _ => {}
         }
     }
 
@@ -126,17 +143,32 @@ impl Scribe {
         }
     }
 
-    /// A block that does not fit is cut off again, so the file stays sound and later blocks may still follow.
     fn write(&mut self, block: &Block) {
-        let Err(error) = self.file.write_all_at(&block.bytes, self.len_bytes) else {
-            return self.len_bytes += block.bytes.len() as u64;
-        };
-        let _ = self.file.set_len(self.len_bytes);
-        self.dropped_records.fetch_add(block.records.into(), Ordering::Relaxed);
-        if !std::mem::replace(&mut self.has_failed, true) {
-            shielded(|| tracing::warn!(%error, "cannot write the trace"));
+        if let Err(error) = self.file.append(&block.bytes) {
+            self.report_once(&error);
+            self.dropped_records.fetch_add(block.records.into(), Ordering::Relaxed);
         }
     }
+
+    fn report_once(&mut self, error: &io::Error) {
+        if !std::mem::replace(&mut self.has_failed, true) {
+            let (rank, path) = (self.core.tuning.rank, self.file.path().display());
+            report(&format!(
+                "cannot write the trace {path}: {error}; rank {rank} goes on, and drops its records until it can"
+            ));
+        }
+    }
+}
+
+/// Whoever asked for a trace must hear that it fails, even with no log.
+fn report(failure: &str) {
+    shielded(|| {
+        if tracing::event_enabled!(tracing::Level::WARN) {
+            tracing::warn!("{failure}");
+        } else {
+            stderr::write(&format!("ringway: {failure}\n"));
+        }
+    });
 }
 
 /// One moment, on the engine's clock and as `CLOCK_MONOTONIC` counts it. Of some tries, the least disturbed.

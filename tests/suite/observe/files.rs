@@ -3,11 +3,11 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use ringway::{Comm, Config, Engine};
+use ringway::Comm;
 use rustix::process::{Rlimit, getrlimit, setrlimit};
 
 use super::{assert_says, json, report, run, traced};
-use crate::harness::{self, Job, Resource, eventually};
+use crate::harness::{self, Resource, eventually};
 
 fn exchange(world: &Comm, count: u64) {
     let other = 1 - world.rank();
@@ -62,14 +62,6 @@ fn a_second_job_keeps_the_first_one_and_is_the_one_reported() {
     job.run(|world| exchange(world, 2));
     assert_eq!(report(&folder)["messages"], 4);
     assert_eq!(json(&format!("trace --json {} --job {}", folder.display(), first[0]))["messages"], 2);
-}
-
-#[test]
-fn a_folder_that_cannot_be_made_fails_the_start_by_name() {
-    Job::new(1).set("trace", "/dev/null/traces").run_processes(|_| {
-        let error = Engine::start(Config::from_env().unwrap()).unwrap_err().to_string();
-        assert_says(&error, "/dev/null/traces");
-    });
 }
 
 #[test]

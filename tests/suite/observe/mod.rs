@@ -2,6 +2,7 @@
 
 mod files;
 mod outside;
+mod refused;
 mod stats;
 mod traces;
 
