@@ -42,6 +42,7 @@ impl Comm {
     /// let done = incoming.wait()?;
     /// assert_eq!((done.status.bytes, &done.buffer[..2]), (8, &[1.5, 2.5][..]));
     /// assert_eq!(outgoing.wait()?.buffer, [1.5, 2.5]);
+    /// # engine.close()?;
     /// # Ok::<(), ringway::Error>(())
     /// ```
     pub fn isend<B: SendBuffer>(&self, dest: usize, tag: u64, buffer: B) -> Request<B> {

@@ -61,6 +61,7 @@ impl Comm {
     /// let mut text = vec![0u8; message.status().bytes as usize];
     /// message.recv(&mut text)?;
     /// assert_eq!(text, b"hello");
+    /// # engine.close()?;
     /// # Ok::<(), ringway::Error>(())
     /// ```
     pub fn claim(&self, source: impl Into<Source>, tag: impl Into<Tag>) -> Result<Message> {

@@ -41,6 +41,7 @@ impl Comm {
     ///     // Compute here, while both advance.
     /// })?;
     /// assert_eq!(halo, edge);
+    /// # engine.close()?;
     /// # Ok::<(), ringway::Error>(())
     /// ```
     ///

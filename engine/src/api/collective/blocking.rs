@@ -99,6 +99,7 @@ impl Comm {
     /// let mut ranks = [1u64];
     /// world.allreduce(&mut ranks, ringway::Op::Sum)?;
     /// assert_eq!(ranks[0], world.size() as u64);
+    /// # engine.close()?;
     /// # Ok::<(), ringway::Error>(())
     /// ```
     pub fn allreduce<T: Pod>(&self, data: &mut [T], op: Op) -> Result<()> {

@@ -48,6 +48,7 @@ impl Comm {
     /// # let world = engine.world();
     /// let row = world.split(world.rank() as u64 / 4, 0)?;
     /// assert_eq!(row.rank(), world.rank() % 4);
+    /// # engine.close()?;
     /// # Ok::<(), ringway::Error>(())
     /// ```
     pub fn split(&self, color: u64, key: i64) -> Result<Comm> {

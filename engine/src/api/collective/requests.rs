@@ -113,6 +113,7 @@ impl Comm {
     /// // Compute here: the reduction runs meanwhile.
     /// let sums = pending.wait()?.buffer;
     /// assert_eq!(sums[0], 0.5 * world.size() as f32);
+    /// # engine.close()?;
     /// # Ok::<(), ringway::Error>(())
     /// ```
     pub fn iallreduce<B: RecvBuffer>(&self, data: B, op: Op) -> Request<B> {
