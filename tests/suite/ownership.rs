@@ -84,6 +84,39 @@ fn a_panic_in_a_scope_finishes_what_is_matched_and_withdraws_the_rest() {
 }
 
 #[test]
+fn a_scope_whose_body_fails_withdraws_what_is_unmatched() {
+    Job::new(2).run(|world| {
+        if world.rank() == 1 {
+            harness::wait_for("failed");
+            assert_eq!(world.recv_vec::<u8>(0, Tag::Any).unwrap().status.tag, 5, "tag 2 was withdrawn");
+            return drop(world.send(0, 1, &pattern(16, 1)).unwrap());
+        }
+        let (outgoing, mut halo, mut short) = (pattern(LARGE, 2), [0u8; 16], [0u8; 1]);
+        let failed = world.scope(|scope| {
+            let _ = (scope.irecv(1, 1, &mut halo), scope.isend(1, 2, &outgoing));
+            let _ = (scope.irecv(0, 3, &mut short), scope.isend(0, 3, b"a later failure"));
+            "no number".parse::<u8>()
+        });
+        assert!(matches!(failed, Ok(Err(_))), "{failed:?}");
+        let unclear = world.scope(|scope| {
+            let _ = scope.irecv(1, 1, &mut halo);
+            outgoing.get(LARGE)
+        });
+        assert_eq!(unclear, Err(Error::Cancelled));
+
+        // A body that succeeds has its requests waited for, whatever the type of its value.
+        struct Own;
+        let succeeded = world.scope(|scope| {
+            let _ = (scope.irecv(1, 1, &mut halo), scope.isend::<u8>(1, 5, &[]));
+            harness::announce("failed");
+            Ok::<_, Error>(Own)
+        });
+        assert!(matches!(succeeded, Ok(Ok(Own))) && matches!(world.scope(|_| Own), Ok(Own)));
+        assert_pattern(&halo, 16, 1);
+    });
+}
+
+#[test]
 fn a_dropped_send_arrives_and_its_buffer_is_freed_only_then() {
     for zero_copy in ["auto", "always", "never"] {
         Job::new(2).set("zero_copy", zero_copy).run(|world| {

@@ -1,6 +1,8 @@
 //! Requests on borrowed slices. A borrow guarded only by a handle's `Drop` could be leaked, so the borrow is
 //! tied to a closure instead, as in `std::thread::scope`.
 
+mod verdict;
+
 use std::fmt;
 use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -9,6 +11,7 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use bytemuck::Pod;
 use ringway_protocol::{Failure, RequestId};
 
+use self::verdict::Verdict;
 use super::buffer::{region_of, region_of_mut};
 use super::request::Custody;
 use crate::runtime::{Ended, NoUnwind, Posting};
@@ -29,7 +32,6 @@ impl Comm {
     /// Runs `body`, in which requests may borrow slices, and then waits for those that it did not wait for.
     ///
     /// It returns the first failure among those, cancels aside, or any request's [`Error::InvalidArgument`].
-    /// If `body` panics, the scope cancels them first, and so never waits for a peer's application.
     ///
     /// ```
     /// # let engine = ringway::Engine::start(ringway::Config::default())?;
@@ -44,6 +46,27 @@ impl Comm {
     /// # engine.close()?;
     /// # Ok::<(), ringway::Error>(())
     /// ```
+    ///
+    /// If `body` returns an `Err` or panics, the scope cancels them first, and so never waits for a peer's
+    /// application. The body's error then stands for their failures too.
+    ///
+    /// ```
+    /// # let engine = ringway::Engine::start(ringway::Config::default())?;
+    /// # let world = engine.world();
+    /// let mut halo = [0u32; 3];
+    /// let parsed = world.scope(|scope| {
+    ///     let incoming = scope.irecv(0, 1, &mut halo);
+    ///     let steps: u32 = "many".parse()?; // This fails, and the receive is withdrawn.
+    ///     incoming.wait().map_err(ringway::Error::from)?;
+    ///     Ok::<_, Box<dyn std::error::Error>>(steps)
+    /// })?;
+    /// assert!(parsed.is_err());
+    /// # engine.close()?;
+    /// # Ok::<(), ringway::Error>(())
+    /// ```
+    ///
+    /// A `None` cancels them too. It need not mean failure, so if a cancel wins, the scope returns
+    /// [`Error::Cancelled`]. Return `(value,)` to have the scope wait whatever the value is.
     ///
     /// A slice cannot be shorter-lived than the scope:
     ///
@@ -92,7 +115,7 @@ impl Comm {
             lifetimes: PhantomData,
         };
         let result = catch_unwind(AssertUnwindSafe(|| body(&scope)));
-        let finished = scope.finish(result.is_err());
+        let finished = scope.finish(|| result.as_ref().map_or(Verdict::Failure, Verdict::of));
         let value = result.unwrap_or_else(|panic| resume_unwind(panic));
         finished.map(|()| value)
     }
@@ -140,19 +163,28 @@ impl<'scope> Scope<'scope, '_> {
         request
     }
 
-    fn finish(&self, cancel: bool) -> Result<()> {
+    fn finish(&self, judge_body: impl FnOnce() -> Verdict) -> Result<()> {
         let core = self.comm.group.core()?;
         let _guard = NoUnwind::new();
         let mut posted = std::mem::take(&mut *self.posted.lock().unwrap_or_else(PoisonError::into_inner));
-        core.with(|state| {
-            posted.retain(|&id| state.requests.contains(id));
-            posted.iter().filter(|_| cancel).for_each(|&id| state.cancel(id));
-        });
+        core.with(|state| posted.retain(|&id| state.requests.contains(id)));
         let mut result = self.mistake.get().cloned().map_or(Ok(()), Err);
+        if posted.is_empty() {
+            return result;
+        }
+        let verdict = judge_body();
+        if verdict != Verdict::Success {
+            core.with(|state| posted.iter().for_each(|&id| state.cancel(id)));
+        }
+        let is_reported = |failure: &Failure| match verdict {
+            Verdict::Success => *failure != Failure::Cancelled,
+            Verdict::Failure => false,
+            Verdict::Unclear => true,
+        };
         for id in posted {
             let Ended { outcome, capacity_bytes, .. } = core.wait(id, None).expect("there is no deadline");
             if let (Ok(()), Err(failure)) = (&result, outcome)
-                && *failure != Failure::Cancelled
+                && is_reported(&failure)
             {
                 result = Err(self.comm.group.error(*failure, capacity_bytes));
             }
