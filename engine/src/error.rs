@@ -8,7 +8,9 @@ use crate::{ConfigError, StartupError};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call or a request failed. Ranks are those of the communicator that was used.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+///
+/// `Debug` gives the same message as `Display`, since that is what an error returned from `main` shows.
+#[derive(Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// A setting is wrong.
@@ -131,6 +133,18 @@ impl Error {
         Error::System { action: action.into(), reason: reason.to_string() }
     }
 }
+
+macro_rules! debug_as_message {
+    ($($error:ty),*) => {$(
+        impl fmt::Debug for $error {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                fmt::Display::fmt(self, f)
+            }
+        }
+    )*};
+}
+
+debug_as_message!(Error, ConfigError, StartupError);
 
 struct Examples<'a>(&'a [UndeliveredMessage]);
 

@@ -10,6 +10,7 @@ mod closing;
 mod collectives;
 mod connections;
 mod doctor;
+mod errors;
 mod examples;
 mod flow;
 mod guest;

@@ -304,10 +304,10 @@ impl<B> From<Failed<B>> for Error {
     }
 }
 
-/// Leaves out the buffer, which may be gigabytes.
+/// Gives the error's message, and leaves out the buffer, which may be gigabytes.
 impl<B> fmt::Debug for Failed<B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Failed").field("error", &self.error).finish_non_exhaustive()
+        fmt::Debug::fmt(&self.error, f)
     }
 }
 

@@ -6,7 +6,7 @@ use super::{Entry, Given, Origin, names};
 
 /// A setting that cannot be used. The message names it, where it came from and what is allowed, and
 /// never holds the secret.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{what}: {reason}")]
 pub struct ConfigError {
     setting: Option<&'static str>,
