@@ -609,6 +609,8 @@ enum ringway_code ringway_irecv_alloc(struct ringway_comm *comm,
 /**
  * Sends and receives at once, so that a ring of such calls cannot deadlock. The status is that of the
  * message received. If the send fails, a receive that is still unmatched is withdrawn.
+ *
+ * The buffers may overlap, as in MPI_Sendrecv_replace. The outgoing one is then copied first.
  */
 RINGWAY_NODISCARD
 enum ringway_code ringway_sendrecv(struct ringway_comm *comm,

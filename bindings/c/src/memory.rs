@@ -8,6 +8,7 @@ use ringway::{ElementType, RecvBuffer, SendBuffer};
 
 use crate::arguments::{extent, output};
 use crate::comm::ringway_comm;
+use crate::error::ringway_code::RINGWAY_ERROR_SYSTEM;
 use crate::error::{Failure, Result, guard, ringway_code};
 use crate::handles::table;
 use crate::job::Job;
@@ -65,6 +66,23 @@ impl Foreign {
 
     pub(crate) fn holding(self, element: ElementType) -> Foreign {
         Foreign { element, ..self }
+    }
+
+    /// A copy of this memory, if a write to `other` could change it.
+    pub(crate) fn copy_if_overlapping(&self, other: &Foreign) -> Result<Option<Vec<MaybeUninit<u8>>>> {
+        let [own, other] = [self.bytes, other.bytes].map(|bytes| bytes.addr()..bytes.addr() + bytes.len());
+        if own.start.max(other.start) >= own.end.min(other.end) {
+            return Ok(None);
+        }
+        let mut copy = Vec::new();
+        copy.try_reserve_exact(own.len()).map_err(|_| {
+            let message =
+                format!("cannot allocate {} bytes to copy a buffer that overlaps another", own.len());
+            Failure::new(RINGWAY_ERROR_SYSTEM, message)
+        })?;
+        // SAFETY: the caller of `new` vouches for the memory, and any bytes are valid as `MaybeUninit`.
+        copy.extend_from_slice(unsafe { std::slice::from_raw_parts(self.bytes.cast(), own.len()) });
+        Ok(Some(copy))
     }
 }
 

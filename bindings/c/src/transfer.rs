@@ -143,6 +143,8 @@ pub unsafe extern "C" fn ringway_irecv_alloc(
 
 /// Sends and receives at once, so that a ring of such calls cannot deadlock. The status is that of the
 /// message received. If the send fails, a receive that is still unmatched is withdrawn.
+///
+/// The buffers may overlap, as in MPI_Sendrecv_replace. The outgoing one is then copied first.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ringway_sendrecv(
     comm: *mut ringway_comm,
@@ -170,6 +172,12 @@ pub unsafe extern "C" fn ringway_sendrecv(
         if dest >= comm.size() && dest != NULL_RANK {
             return report(comm.send_from(dest, send_tag, &outgoing), status);
         }
+        let copy = outgoing.copy_if_overlapping(&incoming)?;
+        let outgoing = match &copy {
+            // SAFETY: the copy outlives the send.
+            Some(copy) => unsafe { Foreign::new("outgoing", copy.as_ptr().cast(), copy.len())? },
+            None => outgoing,
+        };
         let receive = comm.irecv(source, recv_tag, incoming);
         if let Some(refusal) = receive.refusal() {
             return Err(refusal.clone().into());

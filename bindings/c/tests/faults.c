@@ -108,6 +108,16 @@ CASE(a_rank_that_aborts_is_lost, 2) {
     world = NULL;
 }
 
+CASE(a_rank_that_exits_without_closing_is_lost, 2) {
+    start();
+    if (rank == 1) {
+        OK(ringway_recv(world, 0, 1, NULL, 0, NULL));
+        exit(0);
+    }
+    OK(ringway_send(world, 1, 1, NULL, 0));
+    GIVES(RINGWAY_ERROR_PEER_LOST, ringway_recv(world, RINGWAY_ANY_SOURCE, 1, NULL, 0, NULL));
+}
+
 static volatile sig_atomic_t alarms;
 static void count_alarm(int number) { (void)number, alarms++; }
 

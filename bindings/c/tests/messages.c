@@ -62,6 +62,25 @@ CASE(a_ring_of_sendrecv_does_not_deadlock, 3) {
     free(outgoing), free(incoming);
 }
 
+CASE(sendrecv_swaps_however_its_buffers_overlap, 2) {
+    start();
+    for (size_t i = 1; i < LENGTH(sizes); i++) {
+        size_t bytes = sizes[i], offsets[] = {0, 1, bytes / 2, bytes, bytes + bytes / 2, 2 * bytes - 1};
+        unsigned char *memory = malloc(3 * bytes), *outgoing = memory + bytes;
+        unsigned char *original = patterned(bytes, rank);
+        for (size_t k = 0; k < 2 * LENGTH(offsets); k++) {
+            int peer = k % 2 ? rank : 1 - rank;
+            unsigned char *incoming = memory + offsets[k / 2];
+            memcpy(outgoing, original, bytes);
+            /* Rank 1 is late, so that its receive finds the message there before its send has begun. */
+            if (rank == 1 && peer == 0) OK(ringway_probe(world, 0, 1, NULL));
+            OK(ringway_sendrecv(world, peer, 1, outgoing, bytes, peer, 1, incoming, bytes, NULL));
+            CHECK(has_pattern(incoming, bytes, peer));
+        }
+        free(memory), free(original);
+    }
+}
+
 CASE(the_null_rank_ends_everything_at_once, 3) {
     start();
     int left = rank > 0 ? rank - 1 : RINGWAY_NULL_RANK, right = rank + 1 < size ? rank + 1 : RINGWAY_NULL_RANK;
