@@ -92,6 +92,7 @@ impl Comm {
     /// Combines all ranks' `data`, element by element, into every rank's. `T` is an integer or a float.
     ///
     /// A float result has the same bits on every rank, and on every run with this length and this many ranks.
+    /// It is rounded to nearest and keeps denormals, whatever floating-point mode the caller is in.
     ///
     /// ```
     /// # let engine = ringway::Engine::start(ringway::Config::default())?;

@@ -3,6 +3,7 @@
 use ringway_protocol::collective::{CallId, ElementType, Op, StepId};
 use ringway_transport::Region;
 
+use super::float_mode::with_default_float_mode;
 use super::kernel;
 use crate::runtime::Core;
 
@@ -32,7 +33,7 @@ impl LocalStep {
             let source = std::slice::from_raw_parts(self.source.address(), self.source.len());
             (source, std::slice::from_raw_parts_mut(self.target.address(), self.target.len()))
         };
-        kernel::combine(op, element, source, target);
+        with_default_float_mode(|| kernel::combine(op, element, source, target));
     }
 }
 

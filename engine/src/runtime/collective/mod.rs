@@ -4,6 +4,7 @@
 //! thread finishes a step starts those that waited for it, so no thread has to wake on its account.
 
 mod faults;
+mod float_mode;
 mod kernel;
 mod local;
 mod task;
