@@ -89,7 +89,8 @@ fn a_scope_whose_body_fails_withdraws_what_is_unmatched() {
         if world.rank() == 1 {
             harness::wait_for("failed");
             assert_eq!(world.recv_vec::<u8>(0, Tag::Any).unwrap().status.tag, 5, "tag 2 was withdrawn");
-            return drop(world.send(0, 1, &pattern(16, 1)).unwrap());
+            world.send(0, 1, &pattern(16, 1)).unwrap();
+            return;
         }
         let (outgoing, mut halo, mut short) = (pattern(LARGE, 2), [0u8; 16], [0u8; 1]);
         let failed = world.scope(|scope| {

@@ -151,7 +151,7 @@ impl Job {
 
     pub(crate) fn buffer(&self, len_bytes: usize) -> Result<PoolBuffer> {
         let engine = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        Ok(engine.as_ref().ok_or(Error::Closed)?.buffer(len_bytes)?)
+        Ok(engine.as_ref().ok_or(Error::Closed)?.buffer_of(len_bytes)?)
     }
 }
 

@@ -94,13 +94,13 @@ CASE(a_refused_collective_fails_on_the_others_and_keeps_the_order, 2) {
 CASE(a_collective_whose_input_and_output_overlap_is_refused, 2) {
     start();
     int32_t all[4] = {1, 2, 3, 4};
-    size_t counts[] = {1, 1};
+    size_t ones[] = {1, 1};
     ringway_code codes[] = {
         ringway_gather(world, rank, all + rank, all, 1, RINGWAY_INT32),
         ringway_scatter(world, rank, all, all + rank, 1, RINGWAY_INT32),
         ringway_allgather(world, all + rank, all, 1, RINGWAY_INT32),
         ringway_alltoall(world, all, all + 1, 1, RINGWAY_INT32),
-        ringway_alltoallv(world, all + 1, counts, all, counts, RINGWAY_INT32),
+        ringway_alltoallv(world, all + 1, ones, all, ones, RINGWAY_INT32),
         ringway_reduce_scatter(world, all, all, 1, RINGWAY_INT32, RINGWAY_SUM),
     };
     for (size_t i = 0; i < LENGTH(codes); i++) GIVES(RINGWAY_ERROR_ARGUMENT, codes[i]);

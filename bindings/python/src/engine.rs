@@ -89,8 +89,9 @@ impl Engine {
 
     fn buffer<'py>(&self, py: Python<'py>, len_bytes: usize) -> PyResult<Bound<'py, PyAny>> {
         let started = self.started(py)?;
-        let taken =
-            lock(&started.engine).as_ref().map_or(Err(Error::Closed), |engine| engine.buffer(len_bytes));
+        let taken = lock(&started.engine)
+            .as_ref()
+            .map_or(Err(Error::Closed), |engine| engine.buffer_of::<u8>(len_bytes));
         Ok(Memory::new(taken.map_err(Failure::from)?, 0).view(py)?.into_any())
     }
 

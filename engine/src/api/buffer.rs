@@ -1,7 +1,5 @@
 //! The kinds of memory that a request can own.
 
-use std::fmt;
-use std::ops::{Deref, DerefMut};
 use std::ptr::{from_mut, from_ref, slice_from_raw_parts, slice_from_raw_parts_mut};
 use std::sync::Arc;
 
@@ -10,7 +8,7 @@ use bytes::{Bytes, BytesMut};
 use ringway_protocol::collective::ElementType;
 use ringway_transport::Region;
 
-use crate::{Engine, Error, Result};
+use crate::PoolBuffer;
 
 /// Memory that a send can own while it is in flight.
 ///
@@ -44,22 +42,6 @@ pub unsafe trait RecvBuffer: Send + 'static {
     /// What the memory holds, for collectives: they count in elements, and check that all ranks use one type.
     fn element_type(&self) -> ElementType {
         ElementType::U8
-    }
-}
-
-/// Bytes from [`Engine::buffer`](crate::Engine::buffer). They go back to the engine's pool when dropped.
-pub struct PoolBuffer(pub(super) ringway_transport::PoolBuffer);
-
-impl Engine {
-    /// A buffer that is cheaper to send from than other memory: it lies in huge pages where it can, near the
-    /// progress thread, and is registered with the ring once instead of being pinned for every send.
-    ///
-    /// It holds zeroes, or what an earlier buffer of this engine held.
-    pub fn buffer(&self, len_bytes: usize) -> Result<PoolBuffer> {
-        self.pool()?
-            .take(len_bytes)
-            .map(PoolBuffer)
-            .map_err(|error| Error::system(format!("map {len_bytes} bytes"), error))
     }
 }
 
@@ -98,7 +80,7 @@ buffers! {
     write<T>: Vec<T>;
     write<T>: Box<[T]>;
     write: BytesMut;
-    write: PoolBuffer;
+    write<T>: PoolBuffer<T>;
     read<T>: Arc<[T]>;
     read<T>: &'static [T];
     read: Bytes;
@@ -115,23 +97,4 @@ pub(crate) fn region_of<T: Pod>(slice: &[T]) -> Region {
 pub(crate) fn region_of_mut<T: Pod>(slice: &mut [T]) -> Region {
     let len_bytes = size_of_val(slice);
     Region::new(slice.as_mut_ptr().cast(), len_bytes)
-}
-
-impl Deref for PoolBuffer {
-    type Target = [u8];
-    fn deref(&self) -> &[u8] {
-        &self.0
-    }
-}
-
-impl DerefMut for PoolBuffer {
-    fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.0
-    }
-}
-
-impl fmt::Debug for PoolBuffer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("PoolBuffer").field("len", &self.len()).finish()
-    }
 }

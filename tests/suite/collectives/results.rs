@@ -176,3 +176,37 @@ fn a_dropped_request_still_serves_the_others() {
         announce(&format!("{} has it", world.rank()));
     });
 }
+
+#[test]
+fn a_pool_buffer_is_reduced_by_its_element_type_and_never_as_untyped_bytes() {
+    Job::new(2).run_processes(|_| {
+        let engine = crate::harness::start();
+        let world = engine.world();
+        let mut floats = engine.buffer_of::<f32>(1000).unwrap();
+        floats.fill(1.5);
+        assert_eq!(*world.iallreduce(floats, Op::Sum).wait().unwrap().buffer, [3.0; 1000]);
+
+        let mut untyped = engine.buffer(8).unwrap();
+        untyped.copy_from_slice([1.5f32.to_ne_bytes(); 2].as_flattened());
+        let failed = world.iallreduce(untyped, Op::Sum).wait().unwrap_err();
+        let mut untyped = failed.buffer;
+        for error in [
+            failed.error,
+            world.reduce(0, &mut untyped[4..], Op::Max).unwrap_err(),
+            world.reduce_scatter(&untyped, &mut [0; 4], Op::Product).unwrap_err(),
+        ] {
+            assert!(matches!(&error, Error::InvalidArgument(text) if text.contains("buffer_of")), "{error}");
+        }
+        world.allreduce(&mut untyped, Op::BitOr).unwrap();
+        assert_eq!(untyped[4..], 1.5f32.to_ne_bytes());
+
+        // This takes the same memory from the pool.
+        drop(untyped);
+        let mut bytes = engine.buffer_of::<u8>(8).unwrap();
+        bytes.fill(2);
+        world.allreduce(&mut bytes, Op::Sum).unwrap();
+        assert_eq!(*bytes, [4; 8]);
+        assert!(engine.buffer_of::<u64>(usize::MAX / 4).is_err());
+        engine.close().unwrap();
+    });
+}

@@ -4,11 +4,12 @@ mod blocking;
 mod derive;
 mod requests;
 
-use ringway_protocol::collective::{Call, ElementType, Pattern};
+use ringway_protocol::collective::{Call, ElementType, Op, Pattern};
 use ringway_transport::Region;
 
 pub use self::derive::Split;
 use super::group::Group;
+use super::pool::is_untyped;
 use crate::runtime::{Posting, Task};
 use crate::{Error, Result};
 
@@ -62,6 +63,16 @@ impl Group {
         if input.overlaps(output) {
             return Err(refuse("the input and the output overlap".into()));
         }
+        if is_arithmetic(pattern)
+            && input.element == ElementType::U8
+            && (is_untyped(input.memory) || is_untyped(output.memory))
+        {
+            return Err(refuse(
+                "the bytes of an Engine::buffer have no type: make it with buffer_of::<f32>, or with \
+                 buffer_of::<u8> if each byte is a number"
+                    .into(),
+            ));
+        }
         let call = Call {
             pattern,
             rank: self.rank,
@@ -75,5 +86,15 @@ impl Group {
         let buffers = [input.memory, output.memory];
         Task::new(&call, schedule, self.context.for_collectives(), self.job_ranks(), buffers)
             .map_err(|error| Error::system(format!("allocate scratch memory for {}", pattern.name()), error))
+    }
+}
+
+/// Whether the result depends on where one element ends and the next begins.
+fn is_arithmetic(pattern: Pattern<'_>) -> bool {
+    match pattern {
+        Pattern::Reduce { op, .. } | Pattern::Allreduce { op } | Pattern::ReduceScatter { op } => {
+            !matches!(op, Op::BitAnd | Op::BitOr | Op::BitXor)
+        }
+        _ => false,
     }
 }
