@@ -219,6 +219,11 @@ impl Dialing {
             Verdict::Crowded => Err(Refusal::Crowded),
         }
     }
+
+    /// A key for this connection alone, known only to holders of the secret. It needs the challenge.
+    pub fn session_key(&self) -> [u8; blake3::KEY_LEN] {
+        self.transcript.sign(Statement::SessionKey).into()
+    }
 }
 
 /// The answerer's side of a handshake.
@@ -263,6 +268,11 @@ impl Answering {
         message[1..].copy_from_slice(self.transcript.sign(Statement::Verdict(verdict)).as_bytes());
         message
     }
+
+    /// The same key as the caller's [`Dialing::session_key`].
+    pub fn session_key(&self) -> [u8; blake3::KEY_LEN] {
+        self.transcript.sign(Statement::SessionKey).into()
+    }
 }
 
 #[derive(Debug)]
@@ -276,6 +286,8 @@ struct Transcript {
 enum Statement {
     Proof,
     Verdict(Verdict),
+    /// Never sent.
+    SessionKey,
 }
 
 impl Transcript {
@@ -284,6 +296,7 @@ impl Transcript {
         let label = match statement {
             Statement::Proof => 0,
             Statement::Verdict(verdict) => verdict as u8,
+            Statement::SessionKey => u8::MAX,
         };
         let mut mac = blake3::Hasher::new_keyed(&self.credentials.key);
         mac.update(&[label]).update(&self.hello).update(&self.challenge).finalize()

@@ -23,7 +23,8 @@ pub(super) fn exchange(
     seed: Seed,
     card: &Card,
 ) -> Result<Roster, StartupError> {
-    let record = [&READY[..], &rank.to_le_bytes(), &seed, &card.encode()].concat();
+    let mut record = [&READY[..], &rank.to_le_bytes(), &seed, &card.encode()].concat();
+    record.resize(RECORD_BYTES, 0);
     let mut records = vec![0; RECORD_BYTES * size as usize];
     allgather(&record, &mut records)
         .map_err(|error| StartupError::Exchange(format!("the allgather failed: {error}")))?;

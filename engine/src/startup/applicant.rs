@@ -7,7 +7,7 @@ use super::card::Card;
 use super::deadline::Deadline;
 use super::interfaces::Interfaces;
 use super::listeners::Listeners;
-use super::rendezvous::{Rendezvous, Root};
+use super::rendezvous::{Identity, Rendezvous, Root};
 use super::roster::Roster;
 use super::{Directory, Job, StartupError, key_file};
 use crate::config::Settings;
@@ -35,7 +35,7 @@ impl Applicant {
             interfaces = Interfaces::discover(&settings.interface)?;
         }
         if stays_here {
-            interfaces.chosen.clear();
+            interfaces = Interfaces { owned: interfaces.owned, ..Interfaces::default() };
         }
         let listeners = match size {
             1 => Listeners::default(),
@@ -50,12 +50,12 @@ impl Applicant {
         self.listeners.card()
     }
 
-    /// Meets the other ranks of the job with this name at its root.
+    /// Meets the other ranks of `job` at its root.
     pub(super) fn meet(
-        self,
+        mut self,
         settings: &Settings,
         root: &Root,
-        job: &str,
+        job: &Identity,
         size: u32,
         deadline: Deadline,
     ) -> Result<Job, StartupError> {
@@ -64,9 +64,10 @@ impl Applicant {
             Some(path) => key_file::load(path)?,
             None => settings.secret.iter().flat_map(|secret| secret.as_bytes()).copied().collect(),
         };
-        let (credentials, rank, card) = (Credentials::new(&secret, job.as_bytes()), self.rank, self.card());
-        let (roster, refused_connections) =
-            Rendezvous { root, credentials, key_file, rank, size, card, deadline }.run()?;
+        let credentials = Credentials::new(&secret, job.name.as_bytes());
+        let rendezvous =
+            Rendezvous { root, credentials, key_file, rank: self.rank, size, attempt: job.attempt, deadline };
+        let (roster, refused_connections) = rendezvous.run(&mut self.listeners)?;
         Ok(Job { refused_connections, ..self.admit(roster, Some(&secret))? })
     }
 

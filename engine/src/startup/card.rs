@@ -1,6 +1,6 @@
-//! What one rank tells the others about itself, as a record of fixed size.
+//! What one rank tells the others about itself, as a record of limited size.
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::os::unix::fs::MetadataExt;
 
 use bytes::{Buf, BufMut};
@@ -8,17 +8,20 @@ use ringway_protocol::Rank;
 use ringway_protocol::handshake::{Refusal, VERSION};
 
 use super::StartupError;
-use super::interfaces::MAX_OFFERED;
 
-/// The offered addresses, and loopback.
-const MAX_ADDRESSES: usize = MAX_OFFERED + 1;
-const ADDRESS_BYTES: usize = 18;
+/// The longest encoding of a card. An allgather moves this much for every rank.
+pub(super) const CARD_BYTES: usize = 512;
+/// A card is a version, a port and a host.
+pub(super) const MAX_HOST_BYTES: usize = CARD_BYTES - 4;
 /// The kernel's limit.
 const MAX_NAME_BYTES: usize = 64;
-pub(super) const MAX_HOST_BYTES: usize = 18 + MAX_NAME_BYTES + MAX_ADDRESSES * ADDRESS_BYTES;
-pub(super) const CARD_BYTES: usize = 4 + MAX_HOST_BYTES;
+/// What the longest name leaves. That is room for loopback and 70 IPv4 addresses, or 23 of IPv6.
+const MAX_ADDRESS_LIST_BYTES: usize = MAX_HOST_BYTES - 18 - MAX_NAME_BYTES;
 
-/// Where a rank listens. No two living processes have the same card.
+const IPV6: u8 = 1;
+const PROVEN: u8 = 2;
+
+/// Where a rank listens.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Card {
     pub(super) host: Host,
@@ -53,13 +56,18 @@ pub(super) struct Address {
 }
 
 impl Card {
-    pub(super) fn encode(&self) -> [u8; CARD_BYTES] {
-        let mut record = [0; CARD_BYTES];
-        let mut out = &mut record[..];
+    /// Gives at most [`CARD_BYTES`]. Padding may be added.
+    pub(super) fn encode(&self) -> Vec<u8> {
+        let mut out = Vec::new();
         out.put_u16_le(VERSION);
         out.put_u16_le(self.port);
         self.host.encode(&mut out);
-        record
+        out
+    }
+
+    /// Whether both cards come from one process. No two living processes have the same host and port.
+    pub(super) fn has_owner_of(&self, other: &Self) -> bool {
+        (self.host.id, self.port) == (other.host.id, other.port)
     }
 
     /// Reads the card that `rank` sent.
@@ -84,20 +92,13 @@ impl Host {
     }
 
     pub(super) fn encode(&self, out: &mut impl BufMut) {
-        assert!(self.addresses.len() <= MAX_ADDRESSES);
+        assert!(fit_on_a_card(&self.addresses));
         out.put_u64_le(self.id.kernel);
         out.put_u64_le(self.id.network_namespace);
         out.put_u8(self.name.len() as u8);
         out.put_slice(self.name.as_bytes());
         out.put_u8(self.addresses.len() as u8);
-        for address in &self.addresses {
-            out.put_u128(match address.ip {
-                IpAddr::V4(ip) => ip.to_ipv6_mapped().to_bits(),
-                IpAddr::V6(ip) => ip.to_bits(),
-            });
-            out.put_u8(address.nic);
-            out.put_u8(address.proven.into());
-        }
+        self.addresses.iter().for_each(|address| address.encode(out));
     }
 
     pub(super) fn decode(input: &mut &[u8]) -> Option<Self> {
@@ -105,16 +106,29 @@ impl Host {
             HostId { kernel: input.try_get_u64_le().ok()?, network_namespace: input.try_get_u64_le().ok()? };
         let name_bytes = usize::from(input.try_get_u8().ok()?);
         let name = printable(input.split_off(..name_bytes)?);
-        let count = usize::from(input.try_get_u8().ok()?);
-        if count > MAX_ADDRESSES || input.len() < count * ADDRESS_BYTES {
-            return None;
+        let count = input.try_get_u8().ok()?;
+        let addresses: Vec<_> = (0..count).map(|_| Address::decode(input)).collect::<Option<_>>()?;
+        fit_on_a_card(&addresses).then_some(Self { id, name, addresses })
+    }
+}
+
+impl Address {
+    fn encode(&self, out: &mut impl BufMut) {
+        out.put_u8(if self.ip.is_ipv6() { IPV6 } else { 0 } | if self.proven { PROVEN } else { 0 });
+        out.put_u8(self.nic);
+        match self.ip {
+            IpAddr::V4(ip) => out.put_u32(ip.to_bits()),
+            IpAddr::V6(ip) => out.put_u128(ip.to_bits()),
         }
-        let addresses = (0..count).map(|_| Address {
-            ip: Ipv6Addr::from_bits(input.get_u128()).to_canonical(),
-            nic: input.get_u8(),
-            proven: input.get_u8() != 0,
-        });
-        Some(Self { id, name, addresses: addresses.collect() })
+    }
+
+    fn decode(input: &mut &[u8]) -> Option<Self> {
+        let (flags, nic) = (input.try_get_u8().ok()?, input.try_get_u8().ok()?);
+        let ip = match flags & IPV6 {
+            0 => Ipv4Addr::from_bits(input.try_get_u32().ok()?).into(),
+            _ => Ipv6Addr::from_bits(input.try_get_u128().ok()?).into(),
+        };
+        Some(Self { ip, nic, proven: flags & PROVEN != 0 })
     }
 }
 
@@ -128,6 +142,11 @@ impl HostId {
             network_namespace: std::fs::metadata("/proc/thread-self/ns/net").map_or(0, |link| link.ino()),
         }
     }
+}
+
+pub(super) fn fit_on_a_card<'a>(addresses: impl IntoIterator<Item = &'a Address>) -> bool {
+    let encoded_bytes = |address: &Address| if address.ip.is_ipv6() { 18 } else { 6 };
+    addresses.into_iter().map(encoded_bytes).sum::<usize>() <= MAX_ADDRESS_LIST_BYTES
 }
 
 /// Makes a host's name safe to print, and short enough for a card.

@@ -107,7 +107,7 @@ impl Directory {
         StartupError::Network(format!(
             "rank {peer} is on {}, and none of its addresses {theirs:?} can be used from {ours:?}: \
              each is loopback, is shared by several hosts or is of another IP version; \
-             set `interface` to a network that joins the hosts",
+             set `interface` to a network that joins the hosts, with addresses other than IPv6 link-local ones",
             self.host_name(peer)
         ))
     }

@@ -1,14 +1,12 @@
 //! Lists this host's addresses, and chooses those to offer to other hosts. The host's name plays no part.
 
 use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 
 use ipnet::IpNet;
 
 use super::StartupError;
-
-/// The most addresses that a rank offers to other hosts.
-pub(super) const MAX_OFFERED: usize = 8;
 
 /// Names that container and virtual-machine managers give to networks that usually end at this host.
 const PRIVATE_BRIDGES: [&str; 9] =
@@ -30,6 +28,8 @@ pub(super) struct Interfaces {
     pub(super) owned: Vec<IpAddr>,
     /// Those to offer, best first, each with the number of its NIC: all 0 unless the user listed several.
     pub(super) chosen: Vec<(Link, u8)>,
+    /// Further addresses of the chosen subnets. One is offered only if it reaches the rendezvous.
+    pub(super) aliases: Vec<(Link, u8)>,
     /// Whether the `interface` setting made the choice.
     pub(super) by_user: bool,
 }
@@ -58,17 +58,15 @@ impl Interfaces {
         }
 
         let by_user = !wanted.is_empty();
-        let mut chosen: Vec<(Link, u8)> = Vec::new();
+        let (mut chosen, mut aliases) = (Vec::new(), Vec::new());
+        let (mut nics, mut subnets) = (HashMap::new(), HashSet::new());
         for link in matching.into_iter().filter(|link| !link.subnet.addr().is_loopback()) {
-            let mut siblings = chosen.iter().filter(|(other, _)| other.name == link.name);
-            let next_nic = chosen.iter().map(|(_, nic)| nic + u8::from(by_user)).max().unwrap_or(0);
-            let nic = siblings.clone().next().map_or(next_nic, |&(_, nic)| nic);
-            let redundant = siblings.any(|(other, _)| other.subnet.trunc() == link.subnet.trunc());
-            if !redundant && chosen.len() < MAX_OFFERED {
-                chosen.push((link.clone(), nic));
-            }
+            let next_nic = if by_user { u8::try_from(nics.len()).unwrap_or(u8::MAX) } else { 0 };
+            let nic = *nics.entry(&link.name).or_insert(next_nic);
+            let is_first = subnets.insert((&link.name, link.subnet.trunc()));
+            if is_first { &mut chosen } else { &mut aliases }.push((link.clone(), nic));
         }
-        Ok(Self { owned, chosen, by_user })
+        Ok(Self { owned, chosen, aliases, by_user })
     }
 }
 

@@ -8,7 +8,7 @@ use std::os::fd::RawFd;
 use ringway_protocol::Rank;
 
 use super::StartupError;
-use super::rendezvous::Root;
+use super::rendezvous::{Attempt, Identity, Role, Root, Site};
 use crate::config::{MAX_RANKS, Settings};
 
 /// Slurm numbers the steps that `srun` did not start, such as a batch script, from here up.
@@ -30,10 +30,10 @@ pub(super) struct Launcher {
 pub(super) enum Exchange {
     /// There is nobody else.
     Alone,
-    /// Through rank 0. `job` tells this job from others, and is no secret.
+    /// Through one of the ranks.
     Rendezvous {
         root: Root,
-        job: String,
+        job: Identity,
     },
     /// By PMI-1, on an inherited socket.
     Pmi(RawFd),
@@ -100,18 +100,29 @@ impl Environment<'_> {
             None => return Err(needed("RINGWAY_RANK")),
         };
         let size = Number { variable: "RINGWAY_SIZE", value: size };
-        self.launcher(name, (rank, size), None, String::new(), |_| Err(needed("RINGWAY_ROOT")))
+        self.launcher(name, (rank, size), None, Identity::default(), |_| Err(needed("RINGWAY_ROOT")))
     }
 
     fn torchrun(&self) -> Result<Launcher, StartupError> {
         let world = (self.number("RANK")?, self.number("WORLD_SIZE")?);
         let local = self.pair("LOCAL_RANK", "LOCAL_WORLD_SIZE")?;
         let one_host = local.is_some_and(|(_, local_size)| local_size.value == world.1.value);
-        let job = self.identity(&["TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT", "MASTER_PORT"]);
+        let mut job = self.identity(&["TORCHELASTIC_RUN_ID", "MASTER_PORT"]);
+        let restarts =
+            self.get("TORCHELASTIC_RESTART_COUNT").and_then(|count| count.parse().ok()).unwrap_or(0);
+        if one_host {
+            job.name += &format!("restarts={restarts};");
+        } else {
+            let local_rank = self.number("LOCAL_RANK").map_or(0, |rank| rank.value);
+            job.attempt = Attempt { node: world.0.value.saturating_sub(local_rank) as Rank, restarts };
+        }
         self.launcher("torchrun", world, local, job, |job| {
-            let host = if one_host { "localhost".to_owned() } else { self.text("MASTER_ADDR")? };
+            let (site, host) = match one_host {
+                true => (Site::ThisHost, "localhost".to_owned()),
+                false => (Site::MasterAddr, self.text("MASTER_ADDR")?),
+            };
             let torch_port = self.get("MASTER_PORT").and_then(|port| port.parse().ok());
-            let root = Root::derive(&host, &job, self.settings.ports.clone(), torch_port)?;
+            let root = Root::derive(site, &host, &job.name, self.settings.ports.clone(), torch_port)?;
             Ok(Exchange::Rendezvous { root, job })
         })
     }
@@ -126,7 +137,7 @@ impl Environment<'_> {
         let world = (self.number("PMI_RANK")?, self.number("PMI_SIZE")?);
         let local = self.pair("MPI_LOCALRANKID", "MPI_LOCALNRANKS")?;
         let name = if local.is_none() && self.in_slurm_step() { "Slurm" } else { "Hydra" };
-        self.launcher(name, world, local, String::new(), |_| {
+        self.launcher(name, world, local, Identity::default(), |_| {
             let fd = self.number("PMI_FD")?.value;
             RawFd::try_from(fd)
                 .map(Exchange::Pmi)
@@ -145,10 +156,23 @@ impl Environment<'_> {
             let first = first_node(&nodes).ok_or_else(|| {
                 StartupError::environment("SLURM_STEP_NODELIST", format!("= {nodes:?} is not a node list"))
             })?;
-            let host = if first == nodes { "localhost" } else { &first };
-            let root = Root::derive(host, &job, self.settings.ports.clone(), None)?;
+            let (site, host) = match first == nodes {
+                true => (Site::ThisHost, "localhost"),
+                false => (Site::FirstNode(self.slurm_role(&first, world.0)), first.as_str()),
+            };
+            let root = Root::derive(site, host, &job.name, self.settings.ports.clone(), None)?;
             Ok(Exchange::Rendezvous { root, job })
         })
+    }
+
+    /// The first task on the list's first node hosts the rendezvous. It need not be rank 0: the list of a
+    /// heterogeneous step is sorted by name, and `--distribution=arbitrary` puts ranks anywhere.
+    fn slurm_role(&self, first_node: &str, rank: Number) -> Role {
+        let hosts = match self.get("SLURMD_NODENAME") {
+            Some(node) => node == first_node && self.get("SLURM_LOCALID").is_none_or(|task| task == "0"),
+            None => rank.value == 0,
+        };
+        if hosts { Role::Host } else { Role::Guest }
     }
 
     fn in_slurm_step(&self) -> bool {
@@ -171,8 +195,8 @@ impl Environment<'_> {
         name: &'static str,
         (rank, size): (Number, Number),
         local: Option<(Number, Number)>,
-        mut job: String,
-        own_exchange: impl FnOnce(String) -> Result<Exchange, StartupError>,
+        mut job: Identity,
+        own_exchange: impl FnOnce(Identity) -> Result<Exchange, StartupError>,
     ) -> Result<Launcher, StartupError> {
         if !(1..=MAX_RANKS).contains(&size.value) {
             let problem = format!("= {} must be from 1 to {MAX_RANKS}", size.value);
@@ -182,7 +206,7 @@ impl Environment<'_> {
         if let Some((local_rank, local_size)) = local {
             check_below(local_rank, local_size)?;
         }
-        job.extend(self.settings.job.as_deref());
+        job.name.extend(self.settings.job.as_deref());
         let exchange = match &self.settings.root {
             _ if size.value == 1 => Exchange::Alone,
             Some(root) => Exchange::Rendezvous { root: Root::parse(root)?, job },
@@ -192,8 +216,9 @@ impl Environment<'_> {
         Ok(Launcher { name, rank: rank.value as Rank, size: size.value as u32, local, exchange })
     }
 
-    fn identity(&self, variables: &[&str]) -> String {
-        variables.iter().map(|name| format!("{name}={};", self.get(name).unwrap_or_default())).collect()
+    fn identity(&self, variables: &[&str]) -> Identity {
+        let name = variables.iter().map(|name| format!("{name}={};", self.get(name).unwrap_or_default()));
+        Identity { name: name.collect(), attempt: Attempt::default() }
     }
 
     fn pair(&self, rank: &'static str, size: &'static str) -> Result<Option<(Number, Number)>, StartupError> {

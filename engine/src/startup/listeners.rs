@@ -5,13 +5,13 @@
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 
-use ringway_transport::TcpOptions;
+use ringway_transport::{TcpOptions, shielded};
 use rustix::io::Errno;
 use socket2::{Domain, Socket, Type};
 
 use super::StartupError;
-use super::card::{Address, Card, Host};
-use super::interfaces::Interfaces;
+use super::card::{Address, Card, Host, fit_on_a_card};
+use super::interfaces::{Interfaces, Link};
 use crate::config::Settings;
 
 /// The kernel lowers this to `net.core.somaxconn`.
@@ -23,7 +23,10 @@ const AUTOMATIC_PORT_TRIES: usize = 64;
 #[derive(Default)]
 pub(super) struct Listeners {
     bound: Vec<(TcpListener, Address)>,
+    /// Addresses that may be offered, but that are aliases, found no room on the card or were not ready.
+    spare: Vec<Address>,
     port: u16,
+    tcp: TcpOptions,
 }
 
 impl Listeners {
@@ -60,8 +63,29 @@ impl Listeners {
     }
 
     pub(super) fn card(&self) -> Card {
-        let addresses = self.bound.iter().map(|&(_, address)| address).collect();
-        Card { host: Host::of_this_thread(addresses), port: self.port }
+        Card { host: Host::of_this_thread(self.addresses().copied().collect()), port: self.port }
+    }
+
+    pub(super) fn may_offer(&self, ip: IpAddr) -> bool {
+        self.addresses().chain(&self.spare).any(|address| address.ip == ip)
+    }
+
+    /// Makes sure that the card has `ip`, which reaches another rank, unless the settings rule it out.
+    pub(super) fn offer(&mut self, ip: IpAddr) {
+        let spare = self.spare.iter().find(|address| address.ip == ip).copied();
+        // If the port is taken on that address, peers can still try the others.
+        if let Some(address) = spare
+            && let Err(error) = self.add(address)
+        {
+            shielded(|| tracing::warn!(%ip, self.port, %error, "cannot listen on the rendezvous's network"));
+        }
+        // It goes behind loopback, because the last addresses give way.
+        if let Some(at) = self.bound.iter().skip(1).position(|(_, address)| address.ip == ip) {
+            self.bound[1..=at + 1].rotate_right(1);
+        }
+        while !fit_on_a_card(self.addresses()) {
+            self.spare.extend(self.bound.pop().map(|(_, address)| address));
+        }
     }
 
     /// Closes all but loopback if the job is on `one_host`, and gives the rest.
@@ -70,13 +94,22 @@ impl Listeners {
         needed.map(|(listener, _)| listener).collect()
     }
 
+    fn addresses(&self) -> impl Iterator<Item = &Address> {
+        self.bound.iter().map(|(_, address)| address)
+    }
+
     fn open_on(port: u16, interfaces: &Interfaces, tcp: &TcpOptions) -> io::Result<Self> {
-        let mut listeners = Self { bound: Vec::new(), port };
-        if !listeners.add(Ipv4Addr::LOCALHOST.into(), 0, tcp)? {
-            listeners.add(Ipv6Addr::LOCALHOST.into(), 0, tcp)?;
+        let loopback = |ip| Address { ip, nic: 0, proven: false };
+        let of_link = |(link, nic): &(Link, u8)| Address { ip: link.subnet.addr(), nic: *nic, proven: false };
+        let spare = interfaces.aliases.iter().map(of_link).collect();
+        let mut listeners = Self { bound: Vec::new(), spare, port, tcp: tcp.clone() };
+        if !listeners.add(loopback(Ipv4Addr::LOCALHOST.into()))? {
+            listeners.add(loopback(Ipv6Addr::LOCALHOST.into()))?;
         }
-        for (link, nic) in &interfaces.chosen {
-            listeners.add(link.subnet.addr(), *nic, tcp)?;
+        for address in interfaces.chosen.iter().map(of_link) {
+            if !(fit_on_a_card(listeners.addresses().chain([&address])) && listeners.add(address)?) {
+                listeners.spare.push(address);
+            }
         }
         if listeners.bound.is_empty() {
             return Err(io::Error::other("no interface is up, not even loopback: `ip link set lo up`"));
@@ -85,15 +118,15 @@ impl Listeners {
     }
 
     /// Gives `false` for an address that cannot be used now, such as one still checked for duplicates.
-    fn add(&mut self, ip: IpAddr, nic: u8, tcp: &TcpOptions) -> io::Result<bool> {
+    fn add(&mut self, address: Address) -> io::Result<bool> {
         // An address that is on two interfaces would collide with itself.
-        if self.bound.iter().any(|(_, address)| address.ip == ip) {
+        if self.addresses().any(|bound| bound.ip == address.ip) {
             return Ok(true);
         }
-        match listen(SocketAddr::new(ip, self.port), tcp) {
+        match listen(SocketAddr::new(address.ip, self.port), &self.tcp) {
             Ok(listener) => {
                 self.port = listener.local_addr()?.port();
-                self.bound.push((listener, Address { ip, nic, proven: false }));
+                self.bound.push((listener, address));
                 Ok(true)
             }
             Err(error) if is_unavailable(&error) => Ok(false),

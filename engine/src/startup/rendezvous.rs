@@ -1,12 +1,15 @@
 //! Ringway's own exchange of addresses, for launchers that offer none.
 //!
-//! Each rank connects to rank 0, proves that it holds the secret, and hands in its card. Rank 0 replies
-//! with the roster once it has them all. The secret itself is never sent.
+//! One rank, usually rank 0, hosts the rendezvous. Each of the others connects to it, proves that it holds
+//! the secret, and hands in its card. The host replies with the roster once it has them all. The secret
+//! itself is never sent, and both messages carry a MAC that is good for their connection alone.
 
 mod guest;
 mod host;
 mod message;
+mod registry;
 mod root;
+mod session;
 mod visit;
 
 use std::path::PathBuf;
@@ -14,11 +17,30 @@ use std::path::PathBuf;
 use ringway_protocol::Rank;
 use ringway_protocol::handshake::Credentials;
 
-pub(super) use self::root::Root;
+use self::guest::Occupant;
+pub(super) use self::root::{Role, Root, Site};
 use super::StartupError;
-use super::card::Card;
 use super::deadline::Deadline;
+use super::listeners::Listeners;
 use super::roster::Roster;
+
+/// Which job a process belongs to. None of it is secret.
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Identity {
+    /// The same in all ranks.
+    pub(super) name: String,
+    pub(super) attempt: Attempt,
+}
+
+/// How often the launcher has restarted the ranks of one node.
+///
+/// Each node of torchrun counts for itself, so the counts of two nodes say nothing about each other.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct Attempt {
+    /// The node's lowest rank.
+    pub(super) node: Rank,
+    pub(super) restarts: u32,
+}
 
 /// One rank's part in a rendezvous.
 pub(super) struct Rendezvous<'a> {
@@ -28,20 +50,46 @@ pub(super) struct Rendezvous<'a> {
     pub(super) key_file: Option<PathBuf>,
     pub(super) rank: Rank,
     pub(super) size: u32,
-    pub(super) card: Card,
+    pub(super) attempt: Attempt,
     pub(super) deadline: Deadline,
 }
 
 impl Rendezvous<'_> {
     /// Gives the roster, and the number of connections that were turned away.
-    pub(super) fn run(&self) -> Result<(Roster, u64), StartupError> {
-        if self.rank != 0 {
-            return Ok((guest::attend(self)?, 0));
+    ///
+    /// `listeners` gains the address by which this rank reached another host, if it lacked that.
+    pub(super) fn run(&self, listeners: &mut Listeners) -> Result<(Roster, u64), StartupError> {
+        let root = self.root;
+        if root.role(self.rank) == Role::Guest {
+            return Ok((guest::attend(self, listeners)?, 0));
         }
-        match self.root.listen()? {
-            Some(listener) => host::serve(self, listener),
-            None => Err(guest::explain_taken_port(self)),
+        let mut detail = String::new();
+        for &port in root.ports() {
+            let mut listener = root.listen(port)?;
+            if listener.is_none() {
+                match guest::ask_occupant(self, listeners, port)? {
+                    Occupant::Host(roster) => return Ok((roster, 0)),
+                    Occupant::Stranger(refusal) => detail = format!(" ({refusal})"),
+                    // The host of an earlier attempt hangs up, and leaves the port to this one.
+                    Occupant::Unknown => listener = root.listen(port)?,
+                }
+            }
+            if let Some(listener) = listener {
+                return host::serve(self, listeners, listener);
+            }
         }
+        Err(StartupError::Network(format!(
+            "rank {} cannot listen at {root}: the port is in use{detail}; set RINGWAY_ROOT to a free one",
+            self.rank
+        )))
+    }
+
+    fn superseded(&self) -> StartupError {
+        StartupError::Refused(format!(
+            "rank {} is left over from an earlier attempt: its TORCHELASTIC_RESTART_COUNT is {}, and its node \
+             has started ranks with a higher one",
+            self.rank, self.attempt.restarts
+        ))
     }
 }
 

@@ -108,9 +108,9 @@ mod tests {
     }
 
     #[test]
-    fn ten_thousand_ranks_fit_in_73_kilobytes() {
+    fn ten_thousand_ranks_fit_in_70_kilobytes() {
         let bytes = encoded(10_000);
-        assert!(bytes.len() < 73_000, "{}", bytes.len());
+        assert!(bytes.len() < 70_000, "{}", bytes.len());
         let roster = Roster::decode(&bytes, 10_000).unwrap();
         assert!((0..10_000).all(|rank| roster.find(rank) == (&card(rank).host, card(rank).port)));
     }

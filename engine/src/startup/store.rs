@@ -5,7 +5,7 @@
 
 use ringway_protocol::Rank;
 
-use super::card::Card;
+use super::card::{CARD_BYTES, Card};
 use super::roster::Roster;
 use super::{StartupError, random};
 
@@ -31,11 +31,10 @@ pub(super) fn exchange(
     size: u32,
     card: &Card,
 ) -> Result<Roster, StartupError> {
-    let record = card.encode();
-    store.put(CARD_KEY, &record)?;
+    store.put(CARD_KEY, &card.encode())?;
     store.fence()?;
     if rank == 0 {
-        let roster = collect(store, size, record.len());
+        let roster = collect(store, size);
         let mut outcome = vec![if roster.is_ok() { ROSTER } else { FAILURE }];
         match &roster {
             Ok(roster) => roster.encode(&mut outcome),
@@ -60,7 +59,7 @@ pub(super) fn exchange(
         .ok_or_else(|| StartupError::Exchange("the launcher passed on a malformed list of ranks".to_owned()))
 }
 
-fn collect(store: &mut impl Store, size: u32, card_bytes: usize) -> Result<Roster, StartupError> {
-    let cards = (0..size).map(|rank| Card::decode(rank, &store.get(rank, CARD_KEY, card_bytes)?));
+fn collect(store: &mut impl Store, size: u32) -> Result<Roster, StartupError> {
+    let cards = (0..size).map(|rank| Card::decode(rank, &store.get(rank, CARD_KEY, CARD_BYTES)?));
     Ok(Roster::new(random()?, cards.collect::<Result<Vec<_>, _>>()?))
 }

@@ -64,6 +64,49 @@ fn an_address_that_leads_nowhere_gives_way_to_the_next() {
     });
 }
 
+/// Commands that give the host of `rank` networks of its own, which are listed before its real one.
+fn private_networks(rank: usize, count: usize) -> String {
+    let add = |network| format!("address add 10.{}.{network}.1/24 dev lan0\n", 20 + rank);
+    let batch: String = (1..count).map(add).collect();
+    format!("{} printf '{batch}' | ip -batch -", dead_end("lan0", &format!("10.{}.0.1/24", 20 + rank)))
+}
+
+#[test]
+fn the_address_that_reached_the_root_is_offered_however_many_come_before_it() {
+    cluster(3, ROOT).run_processes(|rank| {
+        become_host(rank, &private_networks(rank, 100), &ipv4(rank, 1), "");
+        start_and_exchange(config());
+    });
+}
+
+#[test]
+fn without_a_rendezvous_the_common_network_may_be_the_fortieth() {
+    cluster(2, ROOT).run_processes(|rank| {
+        become_host(rank, &private_networks(rank, 39), &ipv4(rank, 1), "");
+        let engine = start_by_allgather(config(), rank, 2).unwrap();
+        exchange(&engine.world(), 1);
+        engine.close().unwrap();
+    });
+}
+
+#[test]
+fn a_link_local_root_serves_if_it_names_an_interface() {
+    cluster(2, "[fe80::1%eth0]:7400").run_processes(|rank| {
+        become_host(rank, "", &[format!("fe80::{}/64", rank + 1)], "");
+        for root in ["[fe80::1]:7400", "[fe80::1%eth9]:7400"] {
+            let message = failure(config().root(root));
+            assert!(
+                message.starts_with("RINGWAY_ROOT ") && message.contains("[fe80::1%eth0]:7400"),
+                "{message}"
+            );
+        }
+        let message = failure(config());
+        assert!(message.contains("addresses other than IPv6 link-local ones"), "{message}");
+        super::shell(&format!("ip address add {} dev eth0", ipv4(rank, 1)[0]));
+        start_and_exchange(config());
+    });
+}
+
 #[test]
 fn the_network_of_the_root_carries_the_job() {
     cluster(3, "10.0.1.1:7400").run_processes(|rank| {

@@ -13,11 +13,11 @@ use super::{config, exchange, failure};
 use crate::harness::{self, finish, in_namespace, skip};
 
 const LAUNCHED_VARIABLE: &str = "SUITE_LAUNCHED";
-const OPEN_MPI: &str = "mpirun.openmpi --allow-run-as-root --oversubscribe";
-const HYDRA: &str = "mpiexec.hydra";
+pub(super) const OPEN_MPI: &str = "mpirun.openmpi --allow-run-as-root --oversubscribe";
+pub(super) const HYDRA: &str = "mpiexec.hydra";
 
 /// This test again, as a rank that `launcher` starts, with no setting and a `HOME` in the scratch folder.
-fn launched(launcher: &str) -> Command {
+pub(super) fn launched(launcher: &str) -> Command {
     let mut words = launcher.split_whitespace();
     let mut command = Command::new(words.next().unwrap());
     command.args(words).arg(env::current_exe().unwrap());
@@ -29,14 +29,14 @@ fn launched(launcher: &str) -> Command {
 }
 
 /// Runs `body` and exits, if this process came from [`launched`].
-fn when_launched(body: impl FnOnce()) {
+pub(super) fn when_launched(body: impl FnOnce()) {
     if env::var_os(LAUNCHED_VARIABLE).is_some() {
         body();
         process::exit(0);
     }
 }
 
-fn report_after_exchange() {
+pub(super) fn report_after_exchange() {
     let engine = Engine::start(config()).unwrap();
     let world = engine.world();
     exchange(&world, 100_000);
@@ -45,7 +45,7 @@ fn report_after_exchange() {
 }
 
 /// Runs this test under `launcher` in a private network, and gives the exit code and output to `check`.
-fn under(launcher: &str, extra_arguments: &str, check: impl FnOnce(Option<i32>, &str) + Send) {
+pub(super) fn under(launcher: &str, extra_arguments: &str, check: impl FnOnce(Option<i32>, &str) + Send) {
     let mut command = launched(launcher);
     command.args(extra_arguments.split_whitespace());
     in_namespace("", || match command.spawn() {

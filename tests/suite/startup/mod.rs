@@ -4,7 +4,10 @@ mod addresses;
 mod hosts;
 mod lanes;
 mod launchers;
+mod relay;
 mod rendezvous;
+mod slurm;
+mod torchrun;
 
 use std::fs;
 

@@ -28,7 +28,7 @@ fn place(words: &[&str]) -> (&'static str, Rank, u32) {
 
 fn rendezvous(words: &[&str]) -> (String, String) {
     match detect(words).unwrap().exchange {
-        Exchange::Rendezvous { root, job } => (root.to_string(), job),
+        Exchange::Rendezvous { root, job } => (root.to_string(), job.name),
         other => panic!("{other:?}"),
     }
 }
@@ -70,10 +70,11 @@ fn root_replaces_the_launchers_exchange() {
 }
 
 #[test]
-fn another_step_or_restart_is_another_job() {
+fn another_step_or_a_restart_of_the_only_node_is_another_job() {
     assert_ne!(rendezvous(&[SLURM]).1, rendezvous(&[SLURM, "SLURM_STEP_ID=1"]).1);
-    assert_ne!(rendezvous(&[TORCH]).1, rendezvous(&[TORCH, "TORCHELASTIC_RESTART_COUNT=1"]).1);
-    assert_eq!(rendezvous(&[TORCH]), rendezvous(&[TORCH, "RANK=0"]));
+    let (one_node, restarted) = ("LOCAL_RANK=4 LOCAL_WORLD_SIZE=5", "TORCHELASTIC_RESTART_COUNT=1");
+    assert_ne!(rendezvous(&[TORCH, one_node]).1, rendezvous(&[TORCH, one_node, restarted]).1);
+    assert_eq!(rendezvous(&[TORCH]), rendezvous(&[TORCH, "RANK=0", restarted]));
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The rendezvous as every rank but 0 sees it: dial until rank 0 answers, register, and wait.
+//! The rendezvous as every rank but its host sees it: dial until the host answers, register, and wait.
 
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpStream};
@@ -9,32 +9,49 @@ use rustix::io::Errno;
 
 use super::Rendezvous;
 use super::message::{Absent, Registration, Reply};
+use super::session::Session;
 use crate::startup::deadline::{Deadline, Timed};
+use crate::startup::listeners::Listeners;
 use crate::startup::roster::Roster;
 use crate::startup::{StartupError, random};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
-/// A large job pauses longer, so that rank 0 is asked no more than once in this time.
+/// A large job pauses longer, so that the host is asked no more than once in this time.
 const PAUSE_PER_RANK: Duration = Duration::from_micros(200);
 /// The time that one address gets to connect and answer. It doubles with every round.
 const FIRST_ATTEMPT: Duration = Duration::from_millis(500);
 const LONGEST_ATTEMPT: Duration = Duration::from_secs(16);
-/// Rank 0 names the missing ranks at our deadline, and its reply takes a moment to come.
+/// The host names the missing ranks at our deadline, and its reply takes a moment to come.
 const REPLY_GRACE: Duration = Duration::from_secs(5);
+const OCCUPANT_ANSWERS_WITHIN: Duration = Duration::from_secs(1);
+/// A name that should resolve from the start is given up after this time, and this many failures in a row.
+const RESOLVE_WITHIN: Duration = Duration::from_secs(4);
+const FAILED_LOOKUPS: u32 = 3;
 
-/// Why one attempt gave no roster.
+/// Who has the port on which this rank meant to host the rendezvous.
+pub(super) enum Occupant {
+    /// Another rank hosts this job's rendezvous there, and this one has taken part.
+    Host(Roster),
+    Stranger(Refusal),
+    /// It is silent, or has hung up.
+    Unknown,
+}
+
+/// Why one visit gave no roster.
 enum Setback {
     Unanswered(io::Error),
     Refused(Refusal),
     Later(Absent),
+    /// The registration did not arrive as it was sent.
+    Altered,
     Fatal(StartupError),
 }
 
 impl From<io::Error> for Setback {
     fn from(error: io::Error) -> Self {
         match Errno::from_io_error(&error) {
-            Some(Errno::MFILE) => Self::Fatal(StartupError::system("connect to rank 0", error)),
+            Some(Errno::MFILE) => Self::Fatal(StartupError::system("connect to the rendezvous", error)),
             _ if error.kind() == ErrorKind::UnexpectedEof => {
                 Self::Unanswered(io::Error::other("the connection was closed"))
             }
@@ -43,22 +60,41 @@ impl From<io::Error> for Setback {
     }
 }
 
-pub(super) fn attend(rendezvous: &Rendezvous<'_>) -> Result<Roster, StartupError> {
+pub(super) fn attend(rendezvous: &Rendezvous<'_>, listeners: &mut Listeners) -> Result<Roster, StartupError> {
     let Rendezvous { root, deadline, size, .. } = *rendezvous;
     let (mut pause, mut allowance) = (FIRST_PAUSE, FIRST_ATTEMPT);
     let mut cause = String::new();
     let mut absent = None;
+    let (mut lookups, mut has_resolved) = (0, false);
     loop {
-        let addresses = root.addresses().inspect_err(|error| cause = error.to_string()).unwrap_or_default();
-        for address in addresses {
-            match attempt(rendezvous, address, allowance.min(deadline.remaining().max(FIRST_ATTEMPT))) {
+        let found = root.look_up();
+        lookups += 1;
+        has_resolved |= found.is_ok();
+        if let Err(error) = &found {
+            let is_hopeless =
+                !has_resolved && lookups >= FAILED_LOOKUPS && deadline.elapsed() >= RESOLVE_WITHIN;
+            if root.has_standing_name() && absent.is_none() && (is_hopeless || deadline.has_passed()) {
+                return Err(root.unresolved(error));
+            }
+            cause = error.to_string();
+        }
+        for address in root.addresses(found.unwrap_or_default())? {
+            match visit(
+                rendezvous,
+                listeners,
+                address,
+                allowance.min(deadline.remaining().max(FIRST_ATTEMPT)),
+            ) {
                 Ok(roster) => return Ok(roster),
                 Err(Setback::Fatal(error)) => return Err(error),
                 Err(Setback::Unanswered(error)) => cause = format!("{address}: {error}"),
                 Err(Setback::Refused(
                     refusal @ (Refusal::NotRingway | Refusal::Job | Refusal::WrongRank { .. }),
-                )) if root.derived => cause = format!("{address}: {refusal}"),
+                )) if root.is_derived() => cause = format!("{address}: {refusal}"),
                 Err(Setback::Refused(refusal)) => return Err(refused(rendezvous, refusal)),
+                // The relay has pushed the host to a later port, where this rank can reach it directly.
+                Err(Setback::Altered) if root.is_derived() => cause = altered(address).to_string(),
+                Err(Setback::Altered) => return Err(altered(address)),
                 Err(Setback::Later(ranks)) => {
                     absent = Some(ranks).filter(|ranks| ranks.count > 0);
                     cause = "its job has started, with another process as this rank".to_owned();
@@ -80,27 +116,36 @@ pub(super) fn attend(rendezvous: &Rendezvous<'_>) -> Result<Roster, StartupError
     }
 }
 
-/// Asks whoever has rank 0's port who they are, since they may be this job's other rank 0.
-pub(super) fn explain_taken_port(rendezvous: &Rendezvous<'_>) -> StartupError {
+/// Registers with whoever has `port`, since that may be a rank of this job, or of an earlier attempt.
+pub(super) fn ask_occupant(
+    rendezvous: &Rendezvous<'_>,
+    listeners: &mut Listeners,
+    port: u16,
+) -> Result<Occupant, StartupError> {
     let root = rendezvous.root;
-    let address = root.addresses().ok().and_then(|addresses| addresses.first().copied());
-    let occupant = match address.map(|address| attempt(rendezvous, address, REPLY_GRACE)) {
-        Some(Err(Setback::Refused(refusal @ Refusal::RankTwice { .. }))) => {
-            return refused(rendezvous, refusal);
-        }
-        Some(Err(Setback::Refused(refusal))) => format!(" ({refusal})"),
-        _ => String::new(),
-    };
-    StartupError::Network(format!(
-        "rank 0 cannot listen at {root}: the port is in use{occupant}; set RINGWAY_ROOT to a free one"
-    ))
+    // A silent stranger must not hold up a job that has other ports to try.
+    let allowance = if root.is_derived() { OCCUPANT_ANSWERS_WITHIN } else { REPLY_GRACE };
+    match visit(rendezvous, listeners, root.occupant(port), allowance) {
+        Ok(roster) => Ok(Occupant::Host(roster)),
+        Err(Setback::Later(absent)) if absent.count > 0 => attend(rendezvous, listeners).map(Occupant::Host),
+        Err(Setback::Fatal(error)) => Err(error),
+        Err(Setback::Refused(refusal @ Refusal::RankTwice { .. })) => Err(refused(rendezvous, refusal)),
+        Err(Setback::Refused(refusal)) => Ok(Occupant::Stranger(refusal)),
+        Err(Setback::Unanswered(_) | Setback::Later(_) | Setback::Altered) => Ok(Occupant::Unknown),
+    }
 }
 
-fn attempt(rendezvous: &Rendezvous<'_>, address: SocketAddr, allowance: Duration) -> Result<Roster, Setback> {
-    let Rendezvous { root, deadline, rank, size, .. } = *rendezvous;
+fn visit(
+    rendezvous: &Rendezvous<'_>,
+    listeners: &mut Listeners,
+    address: SocketAddr,
+    allowance: Duration,
+) -> Result<Roster, Setback> {
+    let Rendezvous { root, deadline, rank, size, attempt, .. } = *rendezvous;
     let socket = TcpStream::connect_timeout(&address, allowance)?;
+    let source = socket.local_addr()?;
     // The kernel may pick the dialled port as the source, and then connects the socket to itself.
-    if socket.local_addr()? == address {
+    if source == address {
         socket2::SockRef::from(&socket).set_linger(Some(Duration::ZERO))?;
         return Err(io::Error::from(ErrorKind::ConnectionRefused).into());
     }
@@ -113,19 +158,35 @@ fn attempt(rendezvous: &Rendezvous<'_>, address: SocketAddr, allowance: Duration
     line.send(&proof)?;
     dialing.handle_verdict(&line.receive()?).map_err(Setback::Refused)?;
 
-    line.deadline = Deadline::after(deadline.remaining() + REPLY_GRACE);
-    line.send(
-        &Registration { size, patience: deadline.remaining(), card: rendezvous.card.clone() }.encode(),
-    )?;
-    Err(match Reply::read(&mut line, size)? {
+    let session = Session::new(dialing.session_key());
+    let (source, dialled) = (source.ip().to_canonical(), address.ip().to_canonical());
+    listeners.offer(source);
+    let (patience, card) = (deadline.remaining(), listeners.card());
+    line.deadline = Deadline::after(patience + REPLY_GRACE);
+    line.send(&Registration { size, patience, attempt, source, dialled, card }.encode(&session))?;
+    let reply = Reply::read(&mut line, size, &session).map_err(|error| match error.kind() {
+        // The host may count this rank as served, so asking again could wait for ever.
+        ErrorKind::InvalidData => Setback::Fatal(altered(address)),
+        _ => error.into(),
+    })?;
+    Err(match reply {
         Reply::Roster(roster) => return Ok(roster),
         Reply::Later(absent) => Setback::Later(absent),
         Reply::GaveUp(absent) => Setback::Fatal(absent.into_error(deadline.elapsed(), String::new())),
         Reply::RankTaken => Setback::Refused(Refusal::RankTwice { rank }),
+        Reply::Superseded => Setback::Fatal(rendezvous.superseded()),
+        Reply::Altered => Setback::Altered,
         Reply::OtherSize(theirs) => Setback::Fatal(StartupError::Refused(format!(
             "cannot join the job at {root}: its size is {theirs}, but rank {rank} was given size {size}"
         ))),
     })
+}
+
+fn altered(address: SocketAddr) -> StartupError {
+    StartupError::Refused(format!(
+        "a message to or from the rendezvous at {address} was altered on its way: find the process that relays \
+         that port, or set RINGWAY_ROOT to another"
+    ))
 }
 
 fn refused(rendezvous: &Rendezvous<'_>, refusal: Refusal) -> StartupError {

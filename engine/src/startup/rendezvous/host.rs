@@ -1,14 +1,13 @@
-//! The rendezvous as rank 0 sees it: collect every rank's card, then hand out the roster.
+//! The rendezvous as its host sees it: collect every rank's card, then hand out the roster.
 //!
 //! A registered rank waits on its open connection. When descriptors are short it is told to ask again
-//! instead, so a job may have more ranks than rank 0 has descriptors.
+//! instead, so a job may have more ranks than the host has descriptors.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::net::{IpAddr, TcpListener};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener, UdpSocket};
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use ringway_protocol::Rank;
 use ringway_protocol::handshake::Refusal;
 use ringway_transport::shielded;
@@ -19,10 +18,12 @@ use rustix::net::{SocketFlags, accept_with};
 use rustix::process::{Resource, getrlimit};
 
 use super::Rendezvous;
-use super::message::{Absent, MAX_NAMED, Registration, Reply};
+use super::message::{EncodedReply, Registration, Reply};
+use super::registry::{Admission, Entry, Registry};
 use super::visit::{Event, Visit};
-use crate::startup::card::Card;
+use crate::startup::card::HostId;
 use crate::startup::deadline::{Deadline, timespec};
+use crate::startup::listeners::Listeners;
 use crate::startup::roster::Roster;
 use crate::startup::{StartupError, random};
 
@@ -34,6 +35,8 @@ const MAX_UNREGISTERED: usize = 128;
 const SAFE_AGE: Duration = Duration::from_millis(250);
 /// The time that registered ranks have to fetch the outcome. Whoever does not is found to be lost later.
 const HAND_OUT_WITHIN: Duration = Duration::from_secs(30);
+/// How long a host that cannot resolve its own name waits for a sign that other hosts can.
+const FOUND_WITHIN: Duration = Duration::from_secs(5);
 /// The most distinct reasons for refusals that an error repeats.
 const MAX_REASONS: usize = 4;
 const LISTENER: u64 = 0;
@@ -43,26 +46,40 @@ type VisitId = u64;
 
 pub(super) fn serve(
     rendezvous: &Rendezvous<'_>,
+    listeners: &mut Listeners,
     listener: TcpListener,
 ) -> Result<(Roster, u64), StartupError> {
-    let mut host = Host::new(rendezvous, listener)?;
-    while host.cards.len() < rendezvous.size as usize {
-        if host.deadline.has_passed() {
+    let root = rendezvous.root;
+    let mut host = Host::new(rendezvous, listeners, listener)?;
+    if root.has_standing_name() && root.look_up().is_err() {
+        host.unfound = Some(Deadline::after(FOUND_WITHIN));
+    }
+    while !host.registry.is_complete() {
+        if host.unfound.take_if(|unfound| unfound.has_passed() || host.deadline.has_passed()).is_some() {
+            root.look_up().map_err(|error| root.unresolved(&error))?;
+        }
+        if host.has_timed_out() {
             return Err(host.give_up());
         }
         host.turn()?;
     }
-    let roster = Roster::new(random()?, host.cards_in_order());
-    host.hand_out(Reply::Roster(&roster).encode().into())?;
+    let roster = host.registry.roster(random()?);
+    host.hand_out(&Reply::Roster(&roster).encode())?;
     Ok((roster, host.turned_away))
 }
 
 struct Host<'a> {
     rendezvous: &'a Rendezvous<'a>,
+    /// Those for this rank's peers.
+    listeners: &'a mut Listeners,
+    id: HostId,
+    /// It closes before the visits do, so a later attempt's host finds the port free once it is hung up on.
     listener: TcpListener,
     poller: OwnedFd,
-    /// The earliest of all registered ranks' deadlines.
+    /// No later than the earliest of all registered ranks' deadlines.
     deadline: Deadline,
+    /// Set while the root's name does not resolve here, and no other host has come.
+    unfound: Option<Deadline>,
     visits: HashMap<VisitId, Visit>,
     last_id: VisitId,
     /// When each visit that has not registered arrived.
@@ -71,36 +88,56 @@ struct Host<'a> {
     waiting: HashMap<Rank, VisitId>,
     /// The most visits at a time.
     room: usize,
-    cards: BTreeMap<Rank, Card>,
-    /// The addresses on the two ends of connections from other hosts.
-    proven: HashSet<IpAddr>,
+    registry: Registry,
     /// The encoded roster, and the ranks that do not have it yet.
-    outcome: Option<(Bytes, HashSet<Rank>)>,
+    outcome: Option<(EncodedReply, HashSet<Rank>)>,
     turned_away: u64,
     reasons: Vec<String>,
 }
 
 impl<'a> Host<'a> {
-    fn new(rendezvous: &'a Rendezvous<'a>, listener: TcpListener) -> Result<Self, StartupError> {
+    fn new(
+        rendezvous: &'a Rendezvous<'a>,
+        listeners: &'a mut Listeners,
+        listener: TcpListener,
+    ) -> Result<Self, StartupError> {
         let poller = epoll::create(epoll::CreateFlags::CLOEXEC).map_err(failed)?;
         epoll::add(&poller, &listener, EventData::new_u64(LISTENER), EventFlags::IN | EventFlags::ET)
             .map_err(failed)?;
-        Ok(Self {
+        let mut host = Self {
             rendezvous,
+            id: listeners.card().host.id,
+            listeners,
             listener,
             poller,
             deadline: rendezvous.deadline,
+            unfound: None,
             visits: HashMap::new(),
             last_id: LISTENER,
             unregistered: BTreeMap::new(),
             waiting: HashMap::new(),
             room: room_for_visits(),
-            cards: BTreeMap::from([(0, rendezvous.card.clone())]),
-            proven: HashSet::new(),
+            registry: Registry::new(rendezvous.size),
             outcome: None,
             turned_away: 0,
             reasons: Vec::new(),
-        })
+        };
+        host.register_own_card();
+        Ok(host)
+    }
+
+    fn register_own_card(&mut self) {
+        let Rendezvous { rank, attempt, deadline, .. } = *self.rendezvous;
+        self.registry.admit(rank, Entry { card: self.listeners.card(), attempt, deadline });
+    }
+
+    fn has_timed_out(&mut self) -> bool {
+        if self.deadline.has_passed() {
+            // The rank that set it may have left since.
+            self.deadline = self.rendezvous.deadline;
+            self.registry.deadlines().for_each(|deadline| self.deadline.shorten(deadline.remaining()));
+        }
+        self.deadline.has_passed()
     }
 
     fn turn(&mut self) -> Result<(), StartupError> {
@@ -109,13 +146,14 @@ impl<'a> Host<'a> {
         let lifetime = if backlog_is_empty { REGISTER_WITHIN } else { SAFE_AGE };
         let oldest = self.unregistered.values().next().map_or(Duration::ZERO, Instant::elapsed);
         let wait = lifetime.saturating_sub(oldest).min(self.deadline.remaining());
+        let wait = self.unfound.map_or(wait, |unfound| wait.min(unfound.remaining()));
         let mut events = Vec::with_capacity(256);
         match epoll::wait(&self.poller, spare_capacity(&mut events), Some(&timespec(wait))) {
             Ok(_) | Err(Errno::INTR) => {}
             Err(error) => return Err(failed(error)),
         }
         for event in events {
-            self.advance(event.data.u64());
+            self.advance(event.data.u64())?;
         }
         while let Some((&id, arrived)) = self.unregistered.first_key_value()
             && arrived.elapsed() >= if self.is_full() { SAFE_AGE } else { REGISTER_WITHIN }
@@ -153,7 +191,8 @@ impl<'a> Host<'a> {
         Ok(false)
     }
 
-    fn advance(&mut self, id: VisitId) {
+    /// Fails if a later attempt has replaced this rank.
+    fn advance(&mut self, id: VisitId) -> Result<(), StartupError> {
         while let Some(visit) = self.visits.get_mut(&id)
             && let Some(event) = visit.advance(&self.rendezvous.credentials)
         {
@@ -161,7 +200,14 @@ impl<'a> Host<'a> {
             let waiter = rank.filter(|rank| self.waiting.get(rank) == Some(&id));
             match (event, waiter, &mut self.outcome) {
                 (Event::Registered(rank, registration), ..) => {
-                    self.register(id, rank, registration);
+                    if let Some(reply) = self.register(id, rank, registration)? {
+                        self.visits.entry(id).and_modify(|visit| visit.reply(&reply));
+                    }
+                    continue;
+                }
+                (Event::Altered, ..) => {
+                    visit.reply(&Reply::Altered.encode());
+                    self.turn_away("a registration was altered on its way".to_owned());
                     continue;
                 }
                 (Event::Refused(refusal), ..) => self.turn_away(refusal.to_string()),
@@ -169,65 +215,87 @@ impl<'a> Host<'a> {
                     unserved.remove(&rank);
                 }
                 // It has died, and its scheduler may start it again.
-                (Event::Ended, Some(rank), None) => {
-                    self.cards.remove(&rank);
-                }
+                (Event::Ended, Some(rank), None) => self.registry.remove(rank),
                 (Event::Ended, None, _) if rank.is_none() => self.turned_away += 1,
                 _ => {}
             }
             self.remove(id);
         }
+        Ok(())
     }
 
-    fn register(&mut self, id: VisitId, rank: Rank, Registration { size, patience, card }: Registration) {
+    /// Gives the reply, unless the guest is to wait for the roster.
+    fn register(
+        &mut self,
+        id: VisitId,
+        rank: Rank,
+        registration: Registration,
+    ) -> Result<Option<EncodedReply>, StartupError> {
+        let Registration { size, patience, attempt, source, dialled, card } = registration;
         self.unregistered.remove(&id);
-        let own_size = self.rendezvous.size;
-        let is_other_process = self.cards.get(&rank).is_some_and(|known| *known != card);
-        let reply = if size != own_size || rank >= own_size {
-            self.turn_away(format!("rank {rank} was given size {size} and rank 0 size {own_size}"));
-            Reply::OtherSize(own_size).encode().into()
-        } else if let Some((outcome, unserved)) = &self.outcome
-            && unserved.contains(&rank)
-            && !is_other_process
-        {
-            self.waiting.insert(rank, id);
-            outcome.clone()
-        } else if self.outcome.is_some() {
-            // A quick rank may be starting its next engine already.
-            Reply::Later(self.absent()).encode().into()
-        } else if is_other_process {
-            self.turn_away(Refusal::RankTwice { rank }.to_string());
-            Reply::RankTaken.encode().into()
-        } else {
-            if card.host.id != self.rendezvous.card.host.id {
-                let socket = &self.visits[&id].socket;
-                let ends = [socket.local_addr(), socket.peer_addr()];
-                self.proven.extend(ends.into_iter().flatten().map(|end| end.ip().to_canonical()));
-            }
-            self.cards.insert(rank, card);
-            self.deadline.shorten(patience);
-            if self.waiting.len() < self.room / 2 {
+        let Rendezvous { rank: own_rank, size: own_size, .. } = *self.rendezvous;
+        if size != own_size || rank >= own_size {
+            self.turn_away(format!("rank {rank} was given size {size} and rank {own_rank} size {own_size}"));
+            return Ok(Some(Reply::OtherSize(own_size).encode()));
+        }
+        if let Some((outcome, unserved)) = &self.outcome {
+            if unserved.contains(&rank) && !self.registry.is_taken(rank, &card) {
                 self.waiting.insert(rank, id);
-                return;
+                return Ok(Some(outcome.clone()));
             }
-            Reply::Later(self.absent()).encode().into()
-        };
-        self.visits.entry(id).and_modify(|visit| visit.reply(reply));
+            // A quick rank may be starting its next engine already.
+            return Ok(Some(Reply::Later(self.registry.absent()).encode()));
+        }
+        let is_remote = card.host.id != self.id;
+        match self.registry.admit(rank, Entry { card, attempt, deadline: Deadline::after(patience) }) {
+            Admission::Admitted { superseded } => self.dismiss(&superseded)?,
+            Admission::Superseded => {
+                self.turn_away(format!("rank {rank} was left over from an earlier attempt"));
+                return Ok(Some(Reply::Superseded.encode()));
+            }
+            Admission::RankTaken => {
+                self.turn_away(Refusal::RankTwice { rank }.to_string());
+                return Ok(Some(Reply::RankTaken.encode()));
+            }
+        }
+        if is_remote {
+            self.note_route(source, dialled);
+        }
+        self.deadline.shorten(patience);
+        if self.waiting.len() >= self.room / 2 {
+            return Ok(Some(Reply::Later(self.registry.absent()).encode()));
+        }
+        self.waiting.insert(rank, id);
+        Ok(None)
     }
 
-    fn cards_in_order(&self) -> impl Iterator<Item = Card> {
-        self.cards.values().cloned().map(|mut card| {
-            for address in &mut card.host.addresses {
-                address.proven = self.proven.contains(&address.ip);
-            }
-            card
-        })
+    /// Tells ranks that a later attempt has replaced them, and fails if this rank is one.
+    fn dismiss(&mut self, ranks: &[Rank]) -> Result<(), StartupError> {
+        let visits = ranks.iter().filter_map(|rank| self.waiting.remove(rank)).collect();
+        self.reply_to(visits, &Reply::Superseded.encode())?;
+        if ranks.contains(&self.rendezvous.rank) { Err(self.rendezvous.superseded()) } else { Ok(()) }
     }
 
-    fn hand_out(&mut self, roster: Bytes) -> Result<(), StartupError> {
+    /// Marks the two ends of a connection from another host, and offers this host's end.
+    fn note_route(&mut self, source: IpAddr, dialled: IpAddr) {
+        self.unfound = None;
+        // If the dialled address is not this host's, it was translated, and the way back shows the real one.
+        let own_end = if self.listeners.may_offer(dialled) { Some(dialled) } else { address_towards(source) };
+        self.registry.prove(source);
+        if let Some(own_end) = own_end
+            && self.registry.prove(own_end)
+        {
+            self.listeners.offer(own_end);
+            self.register_own_card();
+        }
+    }
+
+    fn hand_out(&mut self, roster: &EncodedReply) -> Result<(), StartupError> {
         self.deadline = Deadline::after(HAND_OUT_WITHIN);
-        self.outcome = Some((roster.clone(), (1..self.rendezvous.size).collect()));
-        self.reply_to_waiting(&roster);
+        self.unfound = None;
+        let guests = (0..self.rendezvous.size).filter(|&rank| rank != self.rendezvous.rank);
+        self.outcome = Some((roster.clone(), guests.collect()));
+        self.reply_to(self.waiting.values().copied().collect(), roster)?;
         while self.outcome.as_ref().is_some_and(|(_, unserved)| !unserved.is_empty())
             && !self.deadline.has_passed()
         {
@@ -237,27 +305,24 @@ impl<'a> Host<'a> {
     }
 
     fn give_up(&mut self) -> StartupError {
-        let absent = self.absent();
-        self.reply_to_waiting(&Reply::GaveUp(absent.clone()).encode().into());
+        let absent = self.registry.absent();
+        let reply = Reply::GaveUp(absent.clone()).encode();
+        // The missing ranks are the error to report.
+        let _ = self.reply_to(self.waiting.values().copied().collect(), &reply);
         let mut detail = String::new();
         if !self.reasons.is_empty() {
-            detail = format!("; rank 0 turned connections away because {}", self.reasons.join(", and "));
+            let (rank, reasons) = (self.rendezvous.rank, self.reasons.join(", and "));
+            detail = format!("; rank {rank} turned connections away because {reasons}");
         }
         absent.into_error(self.deadline.elapsed(), detail)
     }
 
-    fn reply_to_waiting(&mut self, reply: &Bytes) {
-        for id in self.waiting.clone().into_values() {
-            self.visits.entry(id).and_modify(|visit| visit.reply(reply.clone()));
-            self.advance(id);
+    fn reply_to(&mut self, visits: Vec<VisitId>, reply: &EncodedReply) -> Result<(), StartupError> {
+        for id in visits {
+            self.visits.entry(id).and_modify(|visit| visit.reply(reply));
+            self.advance(id)?;
         }
-    }
-
-    fn absent(&self) -> Absent {
-        let size = self.rendezvous.size;
-        let next = self.cards.keys().skip(1).chain([&size]);
-        let gaps = self.cards.keys().zip(next).flat_map(|(&rank, &next)| rank + 1..next);
-        Absent { count: size - self.cards.len() as u32, lowest: gaps.take(MAX_NAMED).collect() }
+        Ok(())
     }
 
     fn turn_away(&mut self, reason: String) {
@@ -276,6 +341,14 @@ impl<'a> Host<'a> {
             self.waiting.remove(&rank);
         }
     }
+}
+
+/// The address that the kernel would send from. Connecting a UDP socket sends nothing.
+fn address_towards(peer: IpAddr) -> Option<IpAddr> {
+    let any: IpAddr =
+        if peer.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let socket = UdpSocket::bind((any, 0)).ok()?;
+    socket.connect((peer, 1)).and_then(|()| socket.local_addr()).ok().map(|address| address.ip())
 }
 
 /// Takes three quarters of the free descriptors, since the application's other threads need some too.

@@ -1,16 +1,19 @@
-//! What follows the handshake at the rendezvous: one registration, and one reply.
+//! What follows the handshake at the rendezvous: one registration and one reply, each with a MAC.
 
 use std::io::{self, ErrorKind, Read};
+use std::net::{IpAddr, Ipv6Addr};
 use std::time::Duration;
 
-use bytes::{Buf, BufMut};
+use bytes::{Buf, BufMut, Bytes};
 use ringway_protocol::Rank;
 
+use super::Attempt;
+use super::session::{MAC_BYTES, Mac, Sender, Session};
 use crate::startup::StartupError;
 use crate::startup::card::{CARD_BYTES, Card};
 use crate::startup::roster::Roster;
 
-pub(super) const REGISTRATION_BYTES: usize = 12 + CARD_BYTES;
+pub(super) const REGISTRATION_BYTES: usize = 52 + CARD_BYTES + MAC_BYTES;
 /// The most missing ranks that a reply names.
 pub(super) const MAX_NAMED: usize = 64;
 const HEADER_BYTES: usize = 5;
@@ -20,27 +23,49 @@ const LATER: u8 = 2;
 const GAVE_UP: u8 = 3;
 const RANK_TAKEN: u8 = 4;
 const OTHER_SIZE: u8 = 5;
+const SUPERSEDED: u8 = 6;
+const ALTERED: u8 = 7;
 
 pub(super) struct Registration {
     pub(super) size: u32,
     /// What is left of the sender's `start_timeout`.
     pub(super) patience: Duration,
+    pub(super) attempt: Attempt,
+    /// The connection's two ends as the guest sees them. A relay could choose what the host sees.
+    pub(super) source: IpAddr,
+    pub(super) dialled: IpAddr,
     pub(super) card: Card,
 }
 
 impl Registration {
-    pub(super) fn encode(&self) -> Vec<u8> {
+    pub(super) fn encode(&self, session: &Session) -> Vec<u8> {
         let mut out = Vec::with_capacity(REGISTRATION_BYTES);
         out.put_u32_le(self.size);
         out.put_u64_le(self.patience.as_millis() as u64);
+        out.put_u32_le(self.attempt.node);
+        out.put_u32_le(self.attempt.restarts);
+        for ip in [self.source, self.dialled] {
+            out.put_u128(match ip {
+                IpAddr::V4(ip) => ip.to_ipv6_mapped().to_bits(),
+                IpAddr::V6(ip) => ip.to_bits(),
+            });
+        }
         out.put_slice(&self.card.encode());
+        out.resize(REGISTRATION_BYTES - MAC_BYTES, 0);
+        out.extend(session.sign(Sender::Guest, blake3::hash(&out)));
         out
     }
 
-    pub(super) fn decode(rank: Rank, record: &[u8; REGISTRATION_BYTES]) -> Result<Self, StartupError> {
-        let mut input = &record[..];
+    /// Gives `None` unless the record is as the guest of `session` sent it.
+    pub(super) fn decode(rank: Rank, record: &[u8; REGISTRATION_BYTES], session: &Session) -> Option<Self> {
+        let (mut input, mac) = record.split_last_chunk()?;
+        if !session.verify(Sender::Guest, input, mac) {
+            return None;
+        }
         let (size, patience) = (input.get_u32_le(), Duration::from_millis(input.get_u64_le()));
-        Ok(Self { size, patience, card: Card::decode(rank, input)? })
+        let attempt = Attempt { node: input.get_u32_le(), restarts: input.get_u32_le() };
+        let [source, dialled] = [(); 2].map(|()| Ipv6Addr::from_bits(input.get_u128()).to_canonical());
+        Some(Self { size, patience, attempt, source, dialled, card: Card::decode(rank, input).ok()? })
     }
 }
 
@@ -70,22 +95,40 @@ impl Absent {
 
 pub(super) enum Reply<R = Roster> {
     Roster(R),
-    /// Rank 0 cannot hold the connection open: ask again.
+    /// The host cannot hold the connection open: ask again.
     Later(Absent),
     /// Some rank's `start_timeout` has passed, so the job will not start.
     GaveUp(Absent),
     RankTaken,
-    /// Rank 0 counts this many ranks.
+    /// The host counts this many ranks.
     OtherSize(u32),
+    /// The guest's node has started a later attempt.
+    Superseded,
+    /// The registration's MAC was wrong.
+    Altered,
+}
+
+/// A reply that any number of guests can be sent, each with a MAC of its own.
+#[derive(Clone)]
+pub(super) struct EncodedReply {
+    bytes: Bytes,
+    digest: blake3::Hash,
+}
+
+impl EncodedReply {
+    /// The parts to send, in order.
+    pub(super) fn sign(&self, session: &Session) -> [Bytes; 2] {
+        [self.bytes.clone(), Bytes::copy_from_slice(&session.sign(Sender::Host, self.digest))]
+    }
 }
 
 impl Reply<&Roster> {
-    pub(super) fn encode(&self) -> Vec<u8> {
+    pub(super) fn encode(&self) -> EncodedReply {
         let mut out = vec![0; HEADER_BYTES];
         match self {
             Self::Roster(roster) => roster.encode(&mut out),
             Self::Later(absent) | Self::GaveUp(absent) => absent.encode(&mut out),
-            Self::RankTaken => {}
+            Self::RankTaken | Self::Superseded | Self::Altered => {}
             Self::OtherSize(size) => out.put_u32_le(*size),
         }
         let (mut header, body) = out.split_at_mut(HEADER_BYTES);
@@ -95,33 +138,43 @@ impl Reply<&Roster> {
             Self::GaveUp(_) => GAVE_UP,
             Self::RankTaken => RANK_TAKEN,
             Self::OtherSize(_) => OTHER_SIZE,
+            Self::Superseded => SUPERSEDED,
+            Self::Altered => ALTERED,
         });
         header.put_u32_le(body.len() as u32);
-        out
+        EncodedReply { digest: blake3::hash(&out), bytes: out.into() }
     }
 }
 
 impl Reply {
-    /// Reads the reply to a rank of a job of `size`.
-    pub(super) fn read(input: &mut impl Read, size: u32) -> io::Result<Self> {
-        let malformed = || io::Error::new(ErrorKind::InvalidData, "its reply is malformed");
+    /// Reads the reply to a rank of a job of `size`. One that the host did not send is `InvalidData`.
+    pub(super) fn read(input: &mut impl Read, size: u32, session: &Session) -> io::Result<Self> {
+        let altered = || io::Error::from(ErrorKind::InvalidData);
         let mut header = [0; HEADER_BYTES];
         input.read_exact(&mut header)?;
         let [kind, len @ ..] = header;
         let len_bytes = u32::from_le_bytes(len) as usize;
         if len_bytes > if kind == ROSTER { Roster::max_bytes(size) } else { 4 + 4 * MAX_NAMED } {
-            return Err(malformed());
+            return Err(altered());
         }
-        let mut body = vec![0; len_bytes];
-        input.read_exact(&mut body)?;
+        let (mut message, mut mac) = (header.to_vec(), Mac::default());
+        message.resize(HEADER_BYTES + len_bytes, 0);
+        input.read_exact(&mut message[HEADER_BYTES..])?;
+        input.read_exact(&mut mac)?;
+        if !session.verify(Sender::Host, &message, &mac) {
+            return Err(altered());
+        }
+        let mut body = &message[HEADER_BYTES..];
         let reply = match kind {
-            ROSTER => Roster::decode(&body, size).map(Self::Roster),
-            LATER => Absent::decode(&body).map(Self::Later),
-            GAVE_UP => Absent::decode(&body).map(Self::GaveUp),
+            ROSTER => Roster::decode(body, size).map(Self::Roster),
+            LATER => Absent::decode(body).map(Self::Later),
+            GAVE_UP => Absent::decode(body).map(Self::GaveUp),
             RANK_TAKEN => Some(Self::RankTaken),
-            OTHER_SIZE => body.as_slice().try_get_u32_le().ok().map(Self::OtherSize),
+            OTHER_SIZE => body.try_get_u32_le().ok().map(Self::OtherSize),
+            SUPERSEDED => Some(Self::Superseded),
+            ALTERED => Some(Self::Altered),
             _ => None,
         };
-        reply.ok_or_else(malformed)
+        reply.ok_or_else(altered)
     }
 }

@@ -1,4 +1,4 @@
-//! Where rank 0 holds the rendezvous.
+//! Where the rendezvous is, and which rank hosts it.
 
 use std::fmt;
 use std::io::{self, ErrorKind};
@@ -6,6 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddr
 use std::ops::RangeInclusive;
 
 use bytes::Buf;
+use ringway_protocol::Rank;
 use ringway_transport::TcpOptions;
 
 use crate::startup::StartupError;
@@ -13,7 +14,7 @@ use crate::startup::listeners::{is_unavailable, listen};
 
 /// Below the kernel's automatic ports, Kubernetes' node ports, and torch's 29400 and 29500.
 const DERIVED_PORTS: RangeInclusive<u16> = 20_000..=28_999;
-/// Rank 0 takes the first of this many derived ports that is free.
+/// The host takes the first of this many derived ports that is free.
 const DERIVED_PORT_CHOICES: usize = 4;
 
 #[derive(Debug, PartialEq)]
@@ -21,8 +22,26 @@ pub(in crate::startup) struct Root {
     host: String,
     /// At least one.
     ports: Vec<u16>,
-    /// Whether the ports are our own guess, where somebody else may well be listening.
-    pub(super) derived: bool,
+    site: Site,
+}
+
+/// What named the host.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(in crate::startup) enum Site {
+    /// The `root` setting, which names the port too.
+    Setting,
+    /// The launcher says that all ranks are on this host.
+    ThisHost,
+    /// `MASTER_ADDR`. Nodes may each know rank 0's host by another address, and that host itself by loopback.
+    MasterAddr,
+    /// The first node of a Slurm step. Rank 0 may be on another, so each rank is told its role.
+    FirstNode(Role),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(in crate::startup) enum Role {
+    Host,
+    Guest,
 }
 
 impl Root {
@@ -37,11 +56,12 @@ impl Root {
                 format!("= {text:?} must be rank 0's host and port, as in node1:7000 or [fd00::1]:7000");
             StartupError::environment("RINGWAY_ROOT", problem)
         })?;
-        Ok(Self { host: host.to_owned(), ports: vec![port], derived: false })
+        Self { host: host.to_owned(), ports: vec![port], site: Site::Setting }.with_scope_checked()
     }
 
     /// Picks ports on `host` that every rank of `job` arrives at by itself, other than `foreign_port`.
     pub(in crate::startup) fn derive(
+        site: Site,
         host: &str,
         job: &str,
         allowed: Option<RangeInclusive<u16>>,
@@ -59,7 +79,7 @@ impl Root {
         if ports.is_empty() {
             return Err(StartupError::environment("RINGWAY_PORTS", "allows only the launcher's own port"));
         }
-        Ok(Self { host: unbracket(host).unwrap_or(host).to_owned(), ports, derived: true })
+        Self { host: unbracket(host).unwrap_or(host).to_owned(), ports, site }.with_scope_checked()
     }
 
     pub(in crate::startup) fn first_port(&self) -> u16 {
@@ -68,40 +88,91 @@ impl Root {
 
     /// Whether only this host can attend.
     pub(in crate::startup) fn is_loopback(&self) -> bool {
-        self.literal().is_some_and(|ip| ip.is_loopback())
+        self.own_address().is_some_and(|ip| ip.is_loopback())
     }
 
-    /// Gives `None` if every port is taken.
-    pub(super) fn listen(&self) -> Result<Option<TcpListener>, StartupError> {
-        // A name is not looked up: on its own host it often gives 127.0.1.1, or nothing. An address
-        // that is not ours may be translated to one that is.
+    pub(in crate::startup) fn role(&self, rank: Rank) -> Role {
+        match self.site {
+            Site::FirstNode(role) => role,
+            _ if rank == 0 => Role::Host,
+            _ => Role::Guest,
+        }
+    }
+
+    pub(super) fn ports(&self) -> &[u16] {
+        &self.ports
+    }
+
+    /// Whether the ports are our own guess, where somebody else may well be listening.
+    pub(super) fn is_derived(&self) -> bool {
+        self.site != Site::Setting
+    }
+
+    /// Whether the name should resolve from the start. A pod's name appears only once the pod runs.
+    pub(super) fn has_standing_name(&self) -> bool {
+        matches!(self.site, Site::FirstNode(_))
+    }
+
+    /// Gives `None` if the port is taken.
+    pub(super) fn listen(&self, port: u16) -> Result<Option<TcpListener>, StartupError> {
+        // An address that is not ours may be translated to one that is.
         let everywhere: &[IpAddr] = if self.is_loopback() {
             &[]
         } else {
             &[Ipv6Addr::UNSPECIFIED.into(), Ipv4Addr::UNSPECIFIED.into()]
         };
-        for &port in &self.ports {
-            let outcome = (self.literal().iter().chain(everywhere))
-                .map(|&ip| listen(SocketAddr::new(ip, port), &TcpOptions::default()))
-                .find(|outcome| !outcome.as_ref().is_err_and(is_unavailable))
-                .unwrap_or_else(|| Err(ErrorKind::AddrNotAvailable.into()));
-            match outcome {
-                Ok(listener) => return Ok(Some(listener)),
-                Err(error) if error.kind() == ErrorKind::AddrInUse => {}
-                Err(error) => return Err(StartupError::system(format!("listen at {self}"), error)),
-            }
+        let outcome = (self.own_address().iter().chain(everywhere))
+            .map(|&ip| listen(SocketAddr::new(ip, port), &TcpOptions::default()))
+            .find(|outcome| !outcome.as_ref().is_err_and(is_unavailable))
+            .unwrap_or_else(|| Err(ErrorKind::AddrNotAvailable.into()));
+        match outcome {
+            Ok(listener) => Ok(Some(listener)),
+            Err(error) if error.kind() == ErrorKind::AddrInUse => Ok(None),
+            Err(error) => Err(StartupError::system(format!("listen at {self}"), error)),
         }
-        Ok(None)
     }
 
-    /// Looks the host up afresh, since its name may appear only once rank 0 is running.
-    pub(super) fn addresses(&self) -> io::Result<Vec<SocketAddr>> {
-        let ips = match self.literal() {
-            Some(ip) => vec![ip],
-            None if self.names_this_host() => vec![Ipv4Addr::LOCALHOST.into()],
-            None => (self.host.as_str(), 0).to_socket_addrs()?.map(|address| address.ip()).collect(),
+    /// Where the host finds whoever has taken `port`.
+    pub(super) fn occupant(&self, port: u16) -> SocketAddr {
+        SocketAddr::new(self.own_address().unwrap_or(Ipv4Addr::LOCALHOST.into()), port)
+    }
+
+    /// Looks the host up afresh, since its name may appear only once it is running. The ports are 0.
+    pub(super) fn look_up(&self) -> io::Result<Vec<SocketAddr>> {
+        match self.literal() {
+            Some(ip) => Ok(vec![SocketAddr::new(ip, 0)]),
+            None => Ok((self.host.as_str(), 0).to_socket_addrs()?.collect()),
+        }
+    }
+
+    /// What to dial, in order, given what [`Self::look_up`] has `found`.
+    pub(super) fn addresses(&self, mut found: Vec<SocketAddr>) -> Result<Vec<SocketAddr>, StartupError> {
+        let own_name = rustix::system::uname();
+        if found.is_empty() && own_name.nodename().to_bytes().eq_ignore_ascii_case(self.host.as_bytes()) {
+            found.push((Ipv4Addr::LOCALHOST, 0).into());
+        }
+        if !found.is_empty() && found.iter().all(lacks_scope) {
+            return Err(self.needs_scope(found[0].ip()));
+        }
+        let with_port = |mut address: SocketAddr, port| {
+            address.set_port(port);
+            address
         };
-        Ok(self.ports.iter().flat_map(|&port| ips.iter().map(move |&ip| SocketAddr::new(ip, port))).collect())
+        Ok(self.ports.iter().flat_map(|&port| found.iter().map(move |&at| with_port(at, port))).collect())
+    }
+
+    /// The error for a standing name that does not resolve.
+    pub(super) fn unresolved(&self, cause: &io::Error) -> StartupError {
+        self.blame(&format!(
+            "which does not resolve ({cause}): use `srun --mpi=pmi2`, or set RINGWAY_ROOT to the address of \
+             rank 0's node and a free port"
+        ))
+    }
+
+    /// The one address to listen on, if there is one. A name is not looked up for this: on its own host it
+    /// often gives 127.0.1.1, or nothing.
+    fn own_address(&self) -> Option<IpAddr> {
+        self.literal().filter(|_| matches!(self.site, Site::Setting | Site::ThisHost))
     }
 
     fn literal(&self) -> Option<IpAddr> {
@@ -109,10 +180,32 @@ impl Root {
         if localhost { Some(Ipv4Addr::LOCALHOST.into()) } else { self.host.parse().ok() }
     }
 
-    /// Whether the name is this host's own, and has no address.
-    fn names_this_host(&self) -> bool {
-        rustix::system::uname().nodename().to_bytes().eq_ignore_ascii_case(self.host.as_bytes())
-            && (self.host.as_str(), 0).to_socket_addrs().is_err()
+    /// Refuses a link-local address that names none of this host's interfaces. No name server is asked.
+    fn with_scope_checked(self) -> Result<Self, StartupError> {
+        let unscoped = self.host.split('%').next().and_then(|ip| ip.parse::<Ipv6Addr>().ok());
+        match unscoped.filter(Ipv6Addr::is_unicast_link_local) {
+            Some(ip) if self.look_up().unwrap_or_default().iter().all(lacks_scope) => {
+                Err(self.needs_scope(ip.into()))
+            }
+            _ => Ok(self),
+        }
+    }
+
+    fn needs_scope(&self, ip: IpAddr) -> StartupError {
+        self.blame(&format!(
+            "which is link-local and needs the name of one of this host's interfaces: set RINGWAY_ROOT as in \
+             [{ip}%eth0]:{}, or to an address that is not link-local",
+            self.first_port()
+        ))
+    }
+
+    fn blame(&self, problem: &str) -> StartupError {
+        let variable = match self.site {
+            Site::Setting | Site::ThisHost => "RINGWAY_ROOT",
+            Site::MasterAddr => "MASTER_ADDR",
+            Site::FirstNode(_) => "SLURM_STEP_NODELIST",
+        };
+        StartupError::environment(variable, format!("puts the rendezvous on {:?}, {problem}", self.host))
     }
 }
 
@@ -123,6 +216,10 @@ impl fmt::Display for Root {
         let ports: Vec<_> = self.ports.iter().map(u16::to_string).collect();
         write!(f, ":{}", ports.join("/"))
     }
+}
+
+fn lacks_scope(address: &SocketAddr) -> bool {
+    matches!(address, SocketAddr::V6(address) if address.ip().is_unicast_link_local() && address.scope_id() == 0)
 }
 
 fn unbracket(host: &str) -> Option<&str> {

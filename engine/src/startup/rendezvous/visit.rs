@@ -1,8 +1,9 @@
-//! One connection to rank 0's rendezvous port, from its first byte to the reply. It never blocks.
+//! One connection to the rendezvous's port, from its first byte to the reply. It never blocks.
 
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind};
 use std::net::TcpStream;
 
+use bytes::buf::Chain;
 use bytes::{Buf, Bytes};
 use ringway_protocol::Rank;
 use ringway_protocol::handshake::{
@@ -10,10 +11,11 @@ use ringway_protocol::handshake::{
 };
 use rustix::net::{SendFlags, send};
 
-use super::message::{REGISTRATION_BYTES, Registration};
+use super::message::{EncodedReply, REGISTRATION_BYTES, Registration};
+use super::session::Session;
 
 pub(super) struct Visit {
-    pub(super) socket: TcpStream,
+    socket: TcpStream,
     stage: Stage,
     inbox: [u8; REGISTRATION_BYTES],
     received_bytes: usize,
@@ -22,14 +24,16 @@ pub(super) struct Visit {
 enum Stage {
     Hello(Nonce),
     Proof(Answering),
-    Registration(Rank),
-    Waiting(Rank),
-    Replying(Rank, Bytes),
+    Registration(Rank, Session),
+    Waiting(Rank, Session),
+    Replying(Rank, Chain<Bytes, Bytes>),
 }
 
 /// What a visit needs from the host.
 pub(super) enum Event {
     Registered(Rank, Registration),
+    /// The registration's MAC is wrong. The guest waits for a reply.
+    Altered,
     /// The whole reply is with the kernel.
     Answered,
     Refused(Refusal),
@@ -51,14 +55,15 @@ impl Visit {
     pub(super) fn rank(&self) -> Option<Rank> {
         match self.stage {
             Stage::Hello(_) | Stage::Proof(_) => None,
-            Stage::Registration(rank) | Stage::Waiting(rank) | Stage::Replying(rank, _) => Some(rank),
+            Stage::Registration(rank, _) | Stage::Waiting(rank, _) | Stage::Replying(rank, _) => Some(rank),
         }
     }
 
     /// Sets the reply, which [`Self::advance`] sends.
-    pub(super) fn reply(&mut self, reply: Bytes) {
-        if let Stage::Waiting(rank) = self.stage {
-            self.stage = Stage::Replying(rank, reply);
+    pub(super) fn reply(&mut self, reply: &EncodedReply) {
+        if let Stage::Waiting(rank, session) = self.stage {
+            let [message, mac] = reply.sign(&session);
+            self.stage = Stage::Replying(rank, message.chain(mac));
         }
     }
 
@@ -78,16 +83,19 @@ impl Visit {
         let wanted_bytes = match &mut self.stage {
             Stage::Hello(_) => HELLO_BYTES,
             Stage::Proof(_) => PROOF_BYTES,
-            Stage::Registration(_) => REGISTRATION_BYTES,
+            Stage::Registration(..) => REGISTRATION_BYTES,
             // Nothing more is due, but reading notices a rank that dies.
-            Stage::Waiting(_) => 1,
-            Stage::Replying(_, rest) if rest.is_empty() => return Err(Event::Answered),
+            Stage::Waiting(..) => 1,
+            Stage::Replying(_, rest) if !rest.has_remaining() => return Err(Event::Answered),
             Stage::Replying(_, rest) => {
-                let sent = unless_blocked(send(&self.socket, rest, SendFlags::NOSIGNAL).map_err(Into::into))?;
+                let sent = unless_blocked(
+                    send(&self.socket, rest.chunk(), SendFlags::NOSIGNAL).map_err(Into::into),
+                )?;
                 return Ok(sent.map(|len_bytes| rest.advance(len_bytes)).is_some());
             }
         };
-        match unless_blocked(self.socket.read(&mut self.inbox[self.received_bytes..wanted_bytes]))? {
+        let room = &mut self.inbox[self.received_bytes..wanted_bytes];
+        match unless_blocked(io::Read::read(&mut self.socket, room))? {
             None => return Ok(false),
             Some(0) => return Err(Event::Ended),
             Some(len_bytes) => self.received_bytes += len_bytes,
@@ -115,20 +123,17 @@ impl Visit {
                     Ok(caller) if caller.purpose != Purpose::Rendezvous => {
                         (answering.verdict(Verdict::Unwelcome), Err(Refusal::Unwelcome))
                     }
-                    Ok(caller) if caller.rank == 0 => {
-                        (answering.verdict(Verdict::RankTaken), Err(Refusal::RankTwice { rank: 0 }))
-                    }
                     Ok(caller) => (answering.verdict(Verdict::Accepted), Ok(caller.rank)),
                 };
                 self.say(&last_word)?;
-                Stage::Registration(outcome.map_err(Event::Refused)?)
+                Stage::Registration(outcome.map_err(Event::Refused)?, Session::new(answering.session_key()))
             }
-            &Stage::Registration(rank) => {
-                let registration = Registration::decode(rank, self.message()).map_err(|_| Event::Ended)?;
-                self.stage = Stage::Waiting(rank);
-                return Err(Event::Registered(rank, registration));
+            &Stage::Registration(rank, session) => {
+                self.stage = Stage::Waiting(rank, session);
+                let registration = Registration::decode(rank, self.message(), &session);
+                return Err(Event::Registered(rank, registration.ok_or(Event::Altered)?));
             }
-            Stage::Waiting(_) | Stage::Replying(..) => return Err(Event::Ended),
+            Stage::Waiting(..) | Stage::Replying(..) => return Err(Event::Ended),
         };
         Ok(())
     }
