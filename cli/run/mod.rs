@@ -5,9 +5,13 @@
 //! Whichever of the two dies, the other ends the job.
 
 mod binding;
+mod engines;
+mod history;
 mod keeper;
+mod labels;
 mod orphans;
 mod ranks;
+mod relay;
 mod signals;
 
 use std::ffi::OsString;
@@ -17,9 +21,11 @@ use std::{fmt, panic};
 
 use anyhow::{Context, Result, bail};
 use clap::builder::RangedU64ValueParser;
+use ringway::Config;
 use rustix::process::{self, Pid, WaitOptions};
 
 pub(crate) use binding::Binding;
+use relay::Relay;
 use signals::Inbox;
 
 /// Far more than one machine can usefully run, and few enough that a slip of the finger does no harm.
@@ -28,8 +34,8 @@ const MOST_RANKS: u64 = 4096;
 /// Start the ranks of a job on this machine
 ///
 /// The ranks meet over loopback. Rank 0 reads standard input, and all share standard output and error.
-/// When a rank fails the others are ended, and the exit status is that rank's (128 + N for signal N).
-/// Signals such as Ctrl-C are passed on. No process of the job outlives this command.
+/// When a rank fails the others are ended, and the exit status is that of the rank that failed first
+/// (128 + N for signal N). Signals such as Ctrl-C are passed on. No process of the job outlives this command.
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// How many ranks to start
@@ -38,10 +44,13 @@ pub(crate) struct Args {
     /// Let the other ranks outlive one that fails
     #[arg(long)]
     keep_going: bool,
+    /// Keep the ranks' lines of output whole, and begin each with its rank
+    #[arg(long)]
+    label: bool,
     /// Which CPUs each rank gets. With more ranks than CPUs, none is bound
     #[arg(long, value_enum, default_value = "share")]
     bind: Binding,
-    /// How long a process that was asked to end has before it is killed
+    /// How long a rank that has given up has to exit, and a process that was asked to end before it is killed
     #[arg(long, value_name = "SECONDS", default_value_t = Launch::GRACE_S)]
     grace: u32,
     /// The program and its arguments
@@ -50,12 +59,26 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn main(args: Args) -> Result<u8> {
+    check_size(args.ranks)?;
     let launch = Launch {
+        label: args.label,
         keep_going: args.keep_going,
         grace: Duration::from_secs(args.grace.into()),
         ..Launch::new(args.command[0].clone(), args.command, args.ranks)
     };
     launch.bind(args.bind, args.ranks)?.run()
+}
+
+/// Refuses to replace the size of a job that the user has described by hand, perhaps one of several machines.
+fn check_size(ranks: usize) -> Result<()> {
+    // The ranks report what is wrong with the settings, if they use them at all.
+    match Config::from_env().ok().and_then(|config| ringway::supervision::size_given_by_hand(&config)) {
+        Some(size) if size != ranks => bail!(
+            "-n {ranks} contradicts the setting `size` (RINGWAY_SIZE), which is {size}. `ringway run` starts a \
+             whole job on this machine: unset it, or start each rank yourself with its RINGWAY_RANK"
+        ),
+        _ => Ok(()),
+    }
 }
 
 pub(crate) fn rank_count() -> RangedU64ValueParser<usize> {
@@ -71,6 +94,7 @@ pub(crate) struct Launch {
     /// The CPUs of the first ranks. The rest are not bound.
     cpus: Vec<Vec<usize>>,
     keep_going: bool,
+    label: bool,
     grace: Duration,
 }
 
@@ -79,7 +103,7 @@ impl Launch {
 
     pub(crate) fn new(program: OsString, arguments: Vec<OsString>, ranks: usize) -> Self {
         let grace = Duration::from_secs(Self::GRACE_S.into());
-        Self { program, arguments, ranks, cpus: Vec::new(), keep_going: false, grace }
+        Self { program, arguments, ranks, cpus: Vec::new(), keep_going: false, label: false, grace }
     }
 
     /// Divides the CPUs among the first `ranks` ranks.
@@ -89,11 +113,12 @@ impl Launch {
 
     /// Runs the job to its end, and gives its exit code.
     pub(crate) fn run(&self) -> Result<u8> {
-        let inbox = Inbox::open();
+        let inbox = Inbox::open().context("cannot watch for signals")?;
         let launcher = process::getpid();
         // A shell that ran `exec` may have left children here, which are no part of the job.
         let bystanders = orphans::children();
         orphans::adopt()?;
+        let mut relay = Relay::new(&inbox);
         // SAFETY: the process has no other threads (see `crate::main`), so the child may do anything.
         let forked = unsafe { libc::fork() };
         if forked < 0 {
@@ -105,14 +130,13 @@ impl Launch {
             if let Some((_, status)) = process::waitpid(Some(keeper), WaitOptions::NOHANG)? {
                 break status;
             }
-            if let Some(delivery) = inbox.next(Some(Duration::from_secs(1))) {
-                delivery.relay(keeper);
-            }
+            relay.turn(keeper);
         };
+        drop(relay);
         match status.exit_status() {
             Some(code) => Ok(code as u8),
             None => {
-                orphans::end(&bystanders, Duration::ZERO);
+                orphans::end(&bystanders, Duration::ZERO, |_| false);
                 bail!("the process that supervised the ranks was killed, so the job was ended")
             }
         }

@@ -1,10 +1,11 @@
-//! Finds and ends what the ranks leave behind.
+//! Finds the processes that the ranks have started, and ends those that they leave behind.
 
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use anyhow::{Context, Result};
+use ringway::supervision::{ancestors, parent_of};
 use rustix::process::{self, Pid, Signal, WaitOptions};
 
 /// From now on, a descendant whose parent dies becomes this process's child.
@@ -15,14 +16,26 @@ pub(super) fn adopt() -> Result<()> {
 /// This process's children. Only it can reap them, so their ids cannot pass to a stranger meanwhile.
 pub(super) fn children() -> Vec<Pid> {
     let me = process::getpid();
-    let all = fs::read_dir("/proc").into_iter().flatten().flatten();
-    all.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
-        .filter(|&pid| parent_of(pid) == Some(me))
-        .collect()
+    processes().filter(|&pid| parent_of(pid) == Some(me)).collect()
+}
+
+/// Signals each `chosen` process that descends from this one.
+pub(super) fn signal_descendants(signal: Signal, chosen: impl Fn(Pid) -> bool) {
+    let me = process::getpid();
+    let mut seen = HashSet::new();
+    loop {
+        let new =
+            processes().filter(|&pid| seen.insert(pid) && ancestors(pid).any(|ancestor| ancestor == me));
+        let sent = new.filter(|&pid| chosen(pid) && process::kill_process(pid, signal).is_ok()).count();
+        // One may have forked just before it stopped. Only STOP is sure to put an end to that.
+        if sent == 0 || signal != Signal::STOP {
+            return;
+        }
+    }
 }
 
 /// Ends every child but those `spared`, then the children that they leave, and so on.
-pub(super) fn end(spared: &[Pid], grace: Duration) {
+pub(super) fn end(spared: &[Pid], grace: Duration, was_asked: impl Fn(Pid) -> bool) {
     let start = Instant::now();
     let mut asked = HashSet::new();
     let mut spared = spared.to_vec();
@@ -35,7 +48,7 @@ pub(super) fn end(spared: &[Pid], grace: Duration) {
         for child in left {
             let sent = if start.elapsed() >= grace {
                 process::kill_process(child, Signal::KILL)
-            } else if asked.insert(child) {
+            } else if asked.insert(child) && !was_asked(child) {
                 process::kill_process(child, Signal::TERM)
             } else {
                 Ok(())
@@ -50,9 +63,7 @@ pub(super) fn end(spared: &[Pid], grace: Duration) {
     }
 }
 
-fn parent_of(pid: Pid) -> Option<Pid> {
-    let stat = fs::read(format!("/proc/{}/stat", pid.as_raw_nonzero())).ok()?;
-    // The fields are "pid (name) state parent", and the name may hold any bytes.
-    let after_name = stat.rsplit(|&byte| byte == b')').next()?;
-    Pid::from_raw(str::from_utf8(after_name).ok()?.split_whitespace().nth(1)?.parse().ok()?)
+fn processes() -> impl Iterator<Item = Pid> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
 }

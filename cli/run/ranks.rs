@@ -1,15 +1,15 @@
 //! Starts one rank's process, and tells it who it is and where to meet the others.
 
-use std::io;
+use std::io::{self, PipeWriter};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
-use rustix::process::{self, Pid, Signal};
+use rustix::process::{self, Pid, Resource, Rlimit, Signal};
 use rustix::rand::{GetRandomFlags, getrandom};
 use rustix::thread::{CpuSet, sched_setaffinity};
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::Launch;
 use super::signals::Mask;
@@ -22,6 +22,8 @@ pub(super) struct Starter<'a> {
     root: SocketAddr,
     secret: String,
     mask: Mask,
+    /// The limit that the user set. The keeper raises its own, since it holds descriptors for every rank.
+    descriptors: Rlimit,
 }
 
 impl<'a> Starter<'a> {
@@ -30,10 +32,18 @@ impl<'a> Starter<'a> {
         let mut random = [0u8; 32];
         getrandom(&mut random, GetRandomFlags::empty()).context("cannot draw a secret for the job")?;
         let secret = random.iter().map(|byte| format!("{byte:02x}")).collect();
-        Ok(Self { launch, _reservation, root, secret, mask })
+        let descriptors = process::getrlimit(Resource::Nofile);
+        let _ = process::setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors });
+        Ok(Self { launch, _reservation, root, secret, mask, descriptors })
     }
 
-    pub(super) fn start(&self, rank: usize) -> io::Result<Pid> {
+    /// Where the ranks' engines will look for the keeper.
+    pub(super) fn address(&self) -> SockAddr {
+        ringway::supervision::address(&self.root.to_string(), self.secret.as_bytes())
+    }
+
+    /// Without an `output`, the rank shares our standard output and error.
+    pub(super) fn start(&self, rank: usize, output: Option<[PipeWriter; 2]>) -> io::Result<Pid> {
         let launch = self.launch;
         let mut command = Command::new(&launch.program);
         command
@@ -44,18 +54,22 @@ impl<'a> Starter<'a> {
             .env("RINGWAY_ROOT", self.root.to_string())
             .env("RINGWAY_SECRET", &self.secret)
             .stdin(if rank == 0 { Stdio::inherit() } else { Stdio::null() });
+        if let Some([stdout, stderr]) = output {
+            command.stdout(stdout).stderr(stderr);
+        }
 
         let cpus = launch.cpus.get(rank).map(|cpus| {
             let mut set = CpuSet::new();
             cpus.iter().for_each(|&cpu| set.set(cpu));
             set
         });
-        let mask = self.mask;
+        let Self { mask, descriptors, .. } = *self;
         let prepare = move || {
             process::set_parent_process_death_signal(Some(Signal::KILL))?;
             if let Some(cpus) = &cpus {
                 sched_setaffinity(None, cpus)?;
             }
+            process::setrlimit(Resource::Nofile, descriptors)?;
             mask.install();
             Ok(())
         };

@@ -60,3 +60,12 @@ pub use ringway_protocol::collective::Dtype;
 pub use ringway_protocol::collective::{ElementType, Op};
 pub use startup::StartupError;
 pub use stats::{PeerState, PeerStats, PendingRequest, RequestKind, Stats, UnexpectedMessages, WaitingFor};
+
+/// What `ringway run` shares with the engines of its ranks.
+#[doc(hidden)]
+pub mod supervision {
+    pub use crate::startup::processes::{ancestors, parent_of, peer_of};
+    pub use crate::startup::supervisor::{
+        Absence, Report, address, receive_packet, send_packet, size_given_by_hand,
+    };
+}

@@ -34,9 +34,14 @@ fn start(command: &mut Command) -> (Child, Vec<Pid>) {
     (launcher, ids)
 }
 
+/// The letter that `ps` would show.
+fn state(pid: &Pid) -> Option<char> {
+    let stat = fs::read_to_string(format!("/proc/{}/stat", pid.as_raw_nonzero())).ok()?;
+    stat.rsplit_once(") ")?.1.chars().next()
+}
+
 fn is_alive(pid: &Pid) -> bool {
-    fs::read_to_string(format!("/proc/{}/stat", pid.as_raw_nonzero()))
-        .is_ok_and(|stat| !stat.contains(") Z "))
+    state(pid).is_some_and(|state| state != 'Z')
 }
 
 fn sorted_lines(text: &str) -> Vec<&str> {
@@ -186,4 +191,98 @@ fn ranks_get_separate_cpus_when_they_fit() {
     assert_eq!(distinct_masks("-n 2"), 2);
     assert_eq!(distinct_masks("-n 2 --bind none"), 1);
     assert_eq!(distinct_masks(&format!("-n {}", allowed + 1)), 1);
+}
+
+#[test]
+fn a_size_that_the_user_has_set_must_agree_with_the_number_of_ranks() {
+    let with_size = |size| finish(run("-n 2", "echo started").env("RINGWAY_SIZE", size).spawn().unwrap());
+    let ended = with_size("4");
+    assert!(
+        ended.code == Some(1) && ended.stdout.is_empty() && ended.stderr.contains("RINGWAY_SIZE"),
+        "{ended:?}"
+    );
+    assert_eq!(with_size("2").code, Some(0));
+    let nested = format!("{} run -n 2 -- echo started", env!("CARGO_BIN_EXE_ringway"));
+    assert_eq!(finish(run("-n 1", &nested).spawn().unwrap()).stdout, "started\nstarted\n");
+}
+
+/// Counts its TERMs for a while after the first. Rank 2 dies of it at once, which must not bring the others more.
+const COUNT_TERMS: &str = "[ $RINGWAY_RANK = 2 ] || trap 'echo caught; caught=yes' TERM
+    echo $KEEPER > new; mv new ready
+    until [ $caught ]; do sleep 0.01 & wait; done; for _ in 1 2 3 4 5; do sleep 0.1 & wait; done";
+
+#[test]
+fn a_signal_for_the_whole_group_reaches_each_process_once() {
+    fs::write(scratch().join("count"), COUNT_TERMS).unwrap();
+    // The program is the rank, or is left behind by a wrapper, or has left the group.
+    for script in ["exec sh ../count", "sh ../count; true", "exec setsid sh ../count"] {
+        let (launcher, _) =
+            start(run("-n 3 --grace 50", &format!("export KEEPER=$PPID; {script}")).process_group(0));
+        kill_process_group(Pid::from_child(&launcher), Signal::TERM).unwrap();
+        assert_eq!(finish(launcher).stdout, "caught\ncaught\n", "{script}");
+        ["0", "1"].iter().for_each(|rank| fs::remove_dir_all(scratch().join(rank)).unwrap());
+    }
+}
+
+#[test]
+fn suspending_the_launcher_stops_the_whole_job_until_it_is_resumed() {
+    let (launcher, job) = start(&mut run("-n 2", LINGER));
+    let (pid, keeper) = (Pid::from_child(&launcher), job[0]);
+    let everyone = || job.iter().filter(|&&process| process != keeper).chain([&pid]);
+    kill_process(pid, Signal::TSTP).unwrap();
+    eventually("all have stopped", || everyone().all(|process| state(process) == Some('T')));
+    kill_process(pid, Signal::CONT).unwrap();
+    eventually("all run again", || everyone().all(|process| state(process) == Some('S')));
+    kill_process(pid, Signal::TERM).unwrap();
+    assert_eq!(finish(launcher).code, Some(143));
+}
+
+#[test]
+fn labelled_lines_stay_whole_and_none_is_lost() {
+    let script =
+        "for n in $(seq 300); do printf $RINGWAY_RANK; printf o; echo ut; printf e >&2; echo rr >&2; done
+        head -c 300000 /dev/zero | tr '\\0' x";
+    let ended = finish(run("-n 3 --label", script).spawn().unwrap());
+    for rank in 0..3 {
+        let label = format!("[{rank}] ");
+        let lines_of = |text: &str| -> Vec<_> {
+            text.split_inclusive('\n')
+                .filter_map(|line| line.strip_prefix(&label))
+                .map(str::to_owned)
+                .collect()
+        };
+        let expected = [vec![format!("{rank}out\n"); 300], vec!["x".repeat(300_000) + "\n"]].concat();
+        assert!(lines_of(&ended.stdout) == expected, "the output of rank {rank} differs");
+        assert_eq!(lines_of(&ended.stderr), ["err\n"; 300]);
+    }
+    assert_eq!((ended.code, ended.stdout.lines().count()), (Some(0), 903));
+}
+
+#[test]
+fn a_labelled_line_that_never_ends_is_broken_rather_than_held() {
+    let ended = finish(run("-n 1 --label", "head -c 9000000 /dev/zero").spawn().unwrap());
+    let lengths: Vec<_> = ended.stdout.lines().map(|line| line.len() - "[0] ".len()).collect();
+    assert!(lengths.iter().all(|&len| len <= 4 << 20), "{lengths:?}");
+    assert_eq!(lengths.iter().sum::<usize>(), 9_000_000);
+}
+
+#[test]
+fn labelled_output_that_cannot_be_written_ends_the_writers_or_fails_the_job() {
+    let mut launcher = run("-n 2 --label", "exec yes").spawn().unwrap();
+    drop(launcher.stdout.take());
+    assert_eq!(finish(launcher).code, Some(128 + libc::SIGPIPE));
+
+    let full = File::options().write(true).open("/dev/full").unwrap();
+    let ended = finish(run("-n 1 --label", "echo lost").stdout(full).spawn().unwrap());
+    assert!(ended.code == Some(1) && ended.stderr.contains("No space left"), "{ended:?}");
+}
+
+#[test]
+fn a_reader_that_stalls_does_not_keep_a_labelled_job_from_being_ended() {
+    let script =
+        "head -c 9000000 /dev/zero | tr '\\0' '\\n' & sleep 0.2; echo $PPID > new; mv new ready; wait";
+    let (mut launcher, _) = start(&mut run("-n 2 --label --grace 1", script));
+    let _unread = launcher.stdout.take();
+    kill_process(Pid::from_child(&launcher), Signal::TERM).unwrap();
+    assert_eq!(finish(launcher).code, Some(143));
 }

@@ -144,6 +144,7 @@ impl Engine {
 
     fn fail_everything(&self) {
         if let Ok(core) = self.world.group.core() {
+            core.membership.begin_abort();
             core.with(|state| state.endpoint.abort());
         }
     }
@@ -161,6 +162,7 @@ impl Engine {
             let closing = std::thread::Builder::new().spawn(move || drop(engine));
             return closing.map(drop).map_err(|error| Error::system("start a thread to close on", error));
         }
+        launched.core.membership.begin_close();
         launched.core.with(|state| {
             state.close_collectives();
             state.endpoint.close();
@@ -169,6 +171,7 @@ impl Engine {
         launched.stop();
         shielded(|| tracing::info!(rank = self.world.rank(), "engine closed"));
         let undelivered = launched.core.with(|state| state.requests.take_undelivered());
+        launched.core.membership.end(undelivered.count == 0);
         if undelivered.count == 0 {
             return Ok(());
         }

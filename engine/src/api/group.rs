@@ -100,6 +100,13 @@ impl Group {
     /// `capacity_bytes` is the length of the failed request's buffer.
     pub(crate) fn error(&self, failure: Failure, capacity_bytes: usize) -> Error {
         match failure {
+            Failure::PeerLost(peer, _) | Failure::PeerClosed(peer) => {
+                self.core.membership.note_peer_left(Some(peer))
+            }
+            Failure::NoPeers => self.core.membership.note_peer_left(None),
+            _ => {}
+        }
+        match failure {
             Failure::PeerLost(peer, reason) => {
                 Error::PeerLost { rank: self.member_rank(peer), reason: reason.to_string() }
             }

@@ -38,7 +38,9 @@ pub(super) fn launch(settings: &Settings, job: Job) -> Result<Launched> {
     });
     let crowded = Machine::detect().is_ok_and(|machine| job.local_size > machine.limit.len());
     let tuning = Tuning { crowded, ..tuning(settings, job.rank, job.size) };
-    let core = Arc::new(Core::new(tuning, Arc::new(network)).map_err(cannot_open)?);
+    let mut core = Core::new(tuning, Arc::new(network)).map_err(cannot_open)?;
+    core.membership = job.membership;
+    let core = Arc::new(core);
     core.with(|state| state.counters.refused_connections = job.refused_connections);
     core.with(|state| state.name_job(job_name));
     let writer = settings.trace.as_ref().and_then(|folder| Writer::start(folder, job_name, &core));

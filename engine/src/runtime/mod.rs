@@ -46,6 +46,7 @@ pub(crate) use self::requests::{Ended, Gain};
 use self::signal::Signal;
 pub(crate) use self::state::{State, ThreadReport};
 use self::sync::{Guard, Lock};
+use crate::startup::Membership;
 
 /// The settings of a running engine.
 #[derive(Clone, Debug)]
@@ -68,6 +69,7 @@ pub(crate) struct Tuning {
 pub(crate) struct Core {
     pub(crate) tuning: Tuning,
     pub(crate) lineage: Lineage,
+    pub(crate) membership: Membership,
     pub(crate) network: Arc<dyn Network>,
     /// Taken before `state` by whoever takes both.
     reader: Lock<Reader>,
@@ -108,6 +110,7 @@ impl Core {
         let signal = Arc::new(Signal::for_poller(network.clone()));
         Ok(Core {
             lineage: Lineage::current(),
+            membership: Membership::default(),
             reader: Lock::new(Reader::default()),
             state: Lock::new(State::new(endpoint, network.clone(), &tuning)),
             bells: (0..tuning.progress_threads).map(|_| network.bell()).collect::<Result<_, _>>()?,

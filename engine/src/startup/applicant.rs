@@ -9,6 +9,7 @@ use super::interfaces::Interfaces;
 use super::listeners::Listeners;
 use super::rendezvous::{Identity, Rendezvous, Root};
 use super::roster::Roster;
+use super::supervisor::Supervisor;
 use super::{Directory, Job, StartupError, key_file};
 use crate::config::Settings;
 
@@ -58,6 +59,7 @@ impl Applicant {
         job: &Identity,
         size: u32,
         deadline: Deadline,
+        supervisor: Option<&Supervisor>,
     ) -> Result<Job, StartupError> {
         let key_file = settings.secret.is_none().then(key_file::path).transpose()?;
         let secret = match &key_file {
@@ -65,8 +67,16 @@ impl Applicant {
             None => settings.secret.iter().flat_map(|secret| secret.as_bytes()).copied().collect(),
         };
         let credentials = Credentials::new(&secret, job.name.as_bytes());
-        let rendezvous =
-            Rendezvous { root, credentials, key_file, rank: self.rank, size, attempt: job.attempt, deadline };
+        let rendezvous = Rendezvous {
+            root,
+            credentials,
+            key_file,
+            rank: self.rank,
+            size,
+            attempt: job.attempt,
+            deadline,
+            supervisor,
+        };
         let (roster, refused_connections) = rendezvous.run(&mut self.listeners)?;
         Ok(Job { refused_connections, ..self.admit(roster, Some(&secret))? })
     }
@@ -90,6 +100,7 @@ impl Applicant {
             listeners,
             directory,
             refused_connections: 0,
+            membership: Default::default(),
         })
     }
 }

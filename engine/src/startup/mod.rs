@@ -10,11 +10,17 @@ mod interfaces;
 mod key_file;
 mod launcher;
 mod listeners;
+mod membership;
 mod pmi;
 mod pmix;
+mod pmix_library;
+pub(crate) mod processes;
+mod rank_lock;
 mod rendezvous;
 mod roster;
+mod session;
 mod store;
+pub(crate) mod supervisor;
 pub(crate) mod survey;
 
 use std::net::TcpListener;
@@ -30,9 +36,12 @@ use self::deadline::Deadline;
 pub(crate) use self::directory::Directory;
 pub use self::error::StartupError;
 use self::launcher::{Exchange, Launcher};
+pub(crate) use self::membership::Membership;
 use self::pmi::Pmi;
 use self::pmix::Pmix;
+use self::rank_lock::RankLock;
 use self::roster::Roster;
+use self::supervisor::{Report, Supervisor};
 use crate::config::{MAX_RANKS, Settings};
 
 /// What a rank knows once every rank has arrived.
@@ -50,6 +59,7 @@ pub(crate) struct Job {
     pub(crate) directory: Directory,
     /// The connections that the rendezvous turned away.
     pub(crate) refused_connections: u64,
+    pub(crate) membership: Membership,
 }
 
 /// The number of ranks in the job that [`join`] would join.
@@ -60,27 +70,38 @@ pub(crate) fn job_size(settings: &Settings) -> Result<u32, StartupError> {
 /// Joins the job that the settings or the launcher describe, and waits for all of its ranks.
 pub(crate) fn join(settings: &Settings) -> Result<Job, StartupError> {
     let deadline = Deadline::after(settings.start_timeout);
-    let Launcher { name, rank, size, local, exchange } = Launcher::detect(settings)?;
+    let launcher = Launcher::detect(settings)?;
+    let supervisor = Supervisor::connect(settings, deadline);
+    let lock = RankLock::take(&launcher, settings, supervisor.is_some())?;
+    let Launcher { name, rank, size, local, exchange } = launcher;
+    if let Some(supervisor) = &supervisor {
+        supervisor.tell(Report::Joining { rank: rank as usize, size: size as usize });
+    }
     shielded(|| tracing::debug!(launcher = name, rank, size, ?exchange, "joining the job"));
     let root = if let Exchange::Rendezvous { root, .. } = &exchange { Some(root) } else { None };
     let applicant = Applicant::new(settings, rank, size, local, root)?;
     let card = applicant.card();
-    let roster = match exchange {
-        Exchange::Alone => Roster::new(random()?, [card]),
-        Exchange::Rendezvous { root, job } => return applicant.meet(settings, &root, &job, size, deadline),
+    let mut session = None;
+    let job = match exchange {
+        Exchange::Alone => applicant.admit(Roster::new(random()?, [card]), None),
+        Exchange::Rendezvous { root, job } => {
+            applicant.meet(settings, &root, &job, size, deadline, supervisor.as_ref())
+        }
         Exchange::Pmi(fd) => {
             let mut pmi = Pmi::connect(fd, rank, deadline)?;
             let roster = store::exchange(&mut pmi, rank, size, &card)?;
-            pmi.finalize().map(|()| roster)?
+            session = Some(pmi.into_session());
+            applicant.admit(roster, None)
         }
         Exchange::Pmix => {
             let one_node = local.is_some_and(|(_, local_size)| local_size == size as usize);
             let mut pmix = Pmix::connect(one_node.then_some(size), deadline)?;
             let roster = store::exchange(&mut pmix, rank, size, &card)?;
-            pmix.finalize().map(|()| roster)?
+            session = pmix.into_session();
+            applicant.admit(roster, None)
         }
-    };
-    applicant.admit(roster, None)
+    }?;
+    Ok(Job { membership: Membership::new(lock, supervisor, session), ..job })
 }
 
 /// Joins a job through the caller's `allgather`, which is called once if `rank` and `size` make sense.

@@ -3,13 +3,17 @@
 use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use ringway_protocol::Rank;
+use ringway_transport::Unshared;
+use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::net::sockopt::socket_domain;
 use rustix::net::{AddressFamily, getpeername};
 
 use super::StartupError;
 use super::deadline::{Deadline, Timed};
+use super::session::Session;
 use super::store::Store;
 
 /// The longest line that we accept. Launchers accept 1,024 bytes.
@@ -19,12 +23,13 @@ const MAX_VALUE_CHARS: usize = 640;
 /// Begins every piece of a value but the last, which begins with [`LAST`].
 const MORE: char = '+';
 const LAST: char = '.';
+const FINALIZE_WITHIN: Duration = Duration::from_secs(10);
 
 /// The launcher hangs up after one conversation.
 static USED: AtomicBool = AtomicBool::new(false);
 
 pub(super) struct Pmi {
-    line: BufReader<Timed<OwnedFd>>,
+    line: BufReader<Timed<&'static OwnedFd>>,
     rank: Rank,
     store_name: String,
     piece_bytes: usize,
@@ -32,22 +37,30 @@ pub(super) struct Pmi {
 
 impl Pmi {
     pub(super) fn connect(fd: RawFd, rank: Rank, deadline: Deadline) -> Result<Self, StartupError> {
-        let unusable = |problem: &str| StartupError::environment("PMI_FD", format!("= {fd} {problem}"));
         if USED.swap(true, Ordering::Relaxed) {
-            return Err(unusable("has already started an engine, and serves only one: set RINGWAY_ROOT"));
+            return Err(unusable(fd, "has already started an engine, and serves only one: set RINGWAY_ROOT"));
         }
-        let socket = duplicate(fd).filter(is_local_connection).ok_or_else(|| {
-            unusable("is not the launcher's socket: a program between the launcher and this one may have closed it")
-        })?;
+        check(fd)?;
+        // SAFETY: it is open, the launcher gave it to whoever speaks PMI, and `USED` lets us take it only once.
+        let socket = unsafe { OwnedFd::from_raw_fd(fd) };
+        // The launcher learns of a failure by the socket's closing. So it stays open until the process has
+        // printed its error and exited, and no child keeps a copy.
+        let socket = Box::leak(Box::new(Unshared::adopt(socket)));
+        fcntl_setfd(&**socket, FdFlags::CLOEXEC)
+            .map_err(|error| StartupError::system("take PMI_FD", error))?;
         Self::greet(socket, rank, deadline)
     }
 
-    /// Takes leave. Hydra ends the whole job when a rank exits without doing so.
-    pub(super) fn finalize(mut self) -> Result<(), StartupError> {
-        self.ask("finalize", "", "finalize_ack").map(drop)
+    /// Follows an exchange that has succeeded.
+    pub(super) fn into_session(mut self) -> Session {
+        Session::keep(move || {
+            self.line.get_mut().deadline = Deadline::after(FINALIZE_WITHIN);
+            // A launcher that does not answer is gone, and has no job left to end.
+            let _ = self.ask("finalize", "", "finalize_ack");
+        })
     }
 
-    fn greet(socket: OwnedFd, rank: Rank, deadline: Deadline) -> Result<Self, StartupError> {
+    fn greet(socket: &'static OwnedFd, rank: Rank, deadline: Deadline) -> Result<Self, StartupError> {
         let line = BufReader::new(Timed { socket, deadline });
         let mut pmi = Self { line, rank, store_name: String::new(), piece_bytes: 0 };
         pmi.ask("init", " pmi_version=1 pmi_subversion=1", "response_to_init")?;
@@ -141,8 +154,19 @@ impl Store for Pmi {
     }
 }
 
+/// Fails unless `fd` could be the launcher's socket. It says nothing there: the launcher would hang up after.
+pub(super) fn check(fd: RawFd) -> Result<(), StartupError> {
+    let problem =
+        "is not the launcher's socket: a program between the launcher and this one may have closed it";
+    duplicate(fd).filter(is_local_connection).map(drop).ok_or_else(|| unusable(fd, problem))
+}
+
+fn unusable(fd: RawFd, problem: &str) -> StartupError {
+    StartupError::environment("PMI_FD", format!("= {fd} {problem}"))
+}
+
 /// Copies a descriptor that is not ours to close, if it is open.
-fn duplicate(fd: RawFd) -> Option<OwnedFd> {
+pub(super) fn duplicate(fd: RawFd) -> Option<OwnedFd> {
     // SAFETY: the call touches no memory, and fails if the number is not an open descriptor.
     let copy = unsafe { libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, 0) };
     // SAFETY: the copy is new, so nothing else owns it.
@@ -166,7 +190,6 @@ fn failed(command: &str, cause: &str) -> StartupError {
 mod tests {
     use std::io::Write;
     use std::os::unix::net::UnixStream;
-    use std::time::Duration;
 
     use super::*;
 
@@ -176,7 +199,7 @@ mod tests {
     fn get_from(answers: &str) -> Result<Vec<u8>, String> {
         let (ours, mut launcher) = UnixStream::pair().unwrap();
         launcher.write_all(answers.as_bytes()).unwrap();
-        let pmi = Pmi::greet(ours.into(), 1, Deadline::after(Duration::from_millis(20)));
+        let pmi = Pmi::greet(Box::leak(Box::new(ours.into())), 1, Deadline::after(Duration::from_millis(20)));
         pmi.and_then(|mut pmi| pmi.get(0, "card", 3)).map_err(|error| error.to_string())
     }
 

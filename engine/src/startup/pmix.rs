@@ -3,19 +3,18 @@
 //! The layouts are those of `pmix_common.h`, which `libpmix.so.2` keeps stable.
 
 use std::ffi::{CString, c_char, c_int, c_void};
-use std::path::PathBuf;
 use std::ptr;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::mpsc;
 
-use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
 use ringway_protocol::Rank;
 
 use super::StartupError;
 use super::deadline::Deadline;
+use super::pmix_library::{NAME as LIBRARY, PmixLibrary};
+use super::session::Session;
 use super::store::Store;
 
-const LIBRARY: &str = "libpmix.so.2";
 const SUCCESS: Status = 0;
 /// A non-blocking call has finished at once, and will not call back.
 const OPERATION_SUCCEEDED: Status = -157;
@@ -83,6 +82,7 @@ impl Info {
 type Callback = unsafe extern "C" fn(Status, *mut c_void);
 
 struct Functions {
+    initialized: unsafe extern "C" fn() -> c_int,
     init: unsafe extern "C" fn(*mut Process, *mut Info, usize) -> Status,
     put: unsafe extern "C" fn(u8, *const c_char, *mut Value) -> Status,
     commit: unsafe extern "C" fn() -> Status,
@@ -101,6 +101,8 @@ pub(super) struct Pmix {
     /// The job's size if it has a single node, whose server then knows who is missing.
     size_on_one_node: Option<u32>,
     first_key: String,
+    /// Another user, such as MPI, was there first, and answers to the launcher for this process.
+    is_shared: bool,
 }
 
 impl Pmix {
@@ -112,16 +114,29 @@ impl Pmix {
             ))
         })?;
         let mut own = Process { namespace: [0; 256], rank: 0 };
+        // SAFETY: it may be called at any time.
+        let is_shared = unsafe { (functions.initialized)() } != 0;
         // SAFETY: `own` has the layout that the call fills in, and there are no options.
         check("Init", unsafe { (functions.init)(&mut own, ptr::null_mut(), 0) })?;
         let exchange = EXCHANGES.fetch_add(1, Ordering::Relaxed);
-        Ok(Self { functions, own, exchange, deadline, size_on_one_node, first_key: String::new() })
+        Ok(Self { functions, own, exchange, deadline, size_on_one_node, first_key: String::new(), is_shared })
     }
 
-    /// Takes leave. After a failure we do not, so that the launcher ends the job when this rank exits.
-    pub(super) fn finalize(self) -> Result<(), StartupError> {
+    /// Follows an exchange that has succeeded. After one that failed we never finalize, so that the launcher
+    /// ends the job when this rank exits.
+    pub(super) fn into_session(self) -> Option<Session> {
+        if self.is_shared {
+            // MPI may tear down what the library depends on before the engine closes.
+            self.finalize();
+            return None;
+        }
+        Some(Session::keep(move || self.finalize()))
+    }
+
+    /// A launcher that does not hear this is gone, and has no job left to end.
+    pub(super) fn finalize(self) {
         // SAFETY: it pairs with the `init` in `connect`, and there are no options.
-        check("Finalize", unsafe { (self.functions.finalize)(ptr::null(), 0) })
+        unsafe { (self.functions.finalize)(ptr::null(), 0) };
     }
 
     fn key(&self, key: &str) -> CString {
@@ -206,39 +221,19 @@ impl Store for Pmix {
 }
 
 fn load() -> Result<Functions, libloading::Error> {
-    // SAFETY: loading runs the initialisers of the launcher's own library, as any MPI program does.
-    let open = |path: PathBuf, flags| unsafe { Library::open(Some(path), RTLD_NOW | RTLD_GLOBAL | flags) };
-    // A process must have one copy, so one that MPI has loaded comes first.
-    let library = open(LIBRARY.into(), libc::RTLD_NOLOAD)
-        .or_else(|error| launchers_copies().find_map(|path| open(path, 0).ok()).ok_or(error))
-        .or_else(|_| open(LIBRARY.into(), 0))?;
-    // SAFETY: the types are those of `pmix.h`, and the library is never unloaded.
-    let functions = unsafe {
-        Functions {
-            init: *library.get(b"PMIx_Init")?,
-            put: *library.get(b"PMIx_Put")?,
-            commit: *library.get(b"PMIx_Commit")?,
-            fence_nb: *library.get(b"PMIx_Fence_nb")?,
-            get: *library.get(b"PMIx_Get")?,
-            finalize: *library.get(b"PMIx_Finalize")?,
-        }
-    };
-    std::mem::forget(library);
-    Ok(functions)
-}
-
-/// Where a launcher with a prefix of its own keeps the library: by its variables, or as our parent maps it.
-fn launchers_copies() -> impl Iterator<Item = PathBuf> {
-    let folders = [("OMPI_LIBDIR_LOC", ""), ("PMIX_PREFIX", "lib"), ("OPAL_PREFIX", "lib")];
-    let named = folders.into_iter().filter_map(|(variable, folder)| {
-        Some(PathBuf::from(std::env::var_os(variable)?).join(folder).join(LIBRARY))
-    });
-    let maps = std::fs::read_to_string(format!("/proc/{}/maps", std::os::unix::process::parent_id()));
-    let mapped = maps.ok().and_then(|maps| {
-        let line = maps.lines().find(|line| line.contains(LIBRARY))?;
-        Some(PathBuf::from(&line[line.find('/')?..]))
-    });
-    named.chain(mapped).filter(|path| path.is_absolute())
+    let library = PmixLibrary::load()?;
+    // SAFETY: the types are those of `pmix.h`.
+    unsafe {
+        Ok(Functions {
+            initialized: library.function("PMIx_Initialized")?,
+            init: library.function("PMIx_Init")?,
+            put: library.function("PMIx_Put")?,
+            commit: library.function("PMIx_Commit")?,
+            fence_nb: library.function("PMIx_Fence_nb")?,
+            get: library.function("PMIx_Get")?,
+            finalize: library.function("PMIx_Finalize")?,
+        })
+    }
 }
 
 fn check(function: &str, status: Status) -> Result<(), StartupError> {

@@ -23,6 +23,7 @@ use super::StartupError;
 use super::deadline::Deadline;
 use super::listeners::Listeners;
 use super::roster::Roster;
+use super::supervisor::Supervisor;
 
 /// Which job a process belongs to. None of it is secret.
 #[derive(Debug, Default, PartialEq)]
@@ -52,6 +53,8 @@ pub(super) struct Rendezvous<'a> {
     pub(super) size: u32,
     pub(super) attempt: Attempt,
     pub(super) deadline: Deadline,
+    /// Knows when a rank will never come.
+    pub(super) supervisor: Option<&'a Supervisor>,
 }
 
 impl Rendezvous<'_> {

@@ -1,6 +1,7 @@
 //! Joining a job: under launchers, across hosts, and when something is in the way.
 
 mod addresses;
+mod failing;
 mod hosts;
 mod lanes;
 mod launchers;

@@ -13,6 +13,7 @@ use super::session::Session;
 use crate::startup::deadline::{Deadline, Timed};
 use crate::startup::listeners::Listeners;
 use crate::startup::roster::Roster;
+use crate::startup::supervisor::Supervisor;
 use crate::startup::{StartupError, random};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
@@ -103,6 +104,7 @@ pub(super) fn attend(rendezvous: &Rendezvous<'_>, listeners: &mut Listeners) -> 
                 }
             }
         }
+        rendezvous.supervisor.map_or(Ok(()), Supervisor::check)?;
         if deadline.has_passed() {
             return Err(match absent {
                 Some(absent) => absent.into_error(deadline.elapsed(), String::new()),

@@ -25,6 +25,7 @@ use crate::startup::card::HostId;
 use crate::startup::deadline::{Deadline, timespec};
 use crate::startup::listeners::Listeners;
 use crate::startup::roster::Roster;
+use crate::startup::supervisor::Supervisor;
 use crate::startup::{StartupError, random};
 
 /// The time that a connection has to register.
@@ -55,6 +56,7 @@ pub(super) fn serve(
         host.unfound = Some(Deadline::after(FOUND_WITHIN));
     }
     while !host.registry.is_complete() {
+        rendezvous.supervisor.map_or(Ok(()), Supervisor::check)?;
         if host.unfound.take_if(|unfound| unfound.has_passed() || host.deadline.has_passed()).is_some() {
             root.look_up().map_err(|error| root.unresolved(&error))?;
         }
@@ -104,6 +106,11 @@ impl<'a> Host<'a> {
         let poller = epoll::create(epoll::CreateFlags::CLOEXEC).map_err(failed)?;
         epoll::add(&poller, &listener, EventData::new_u64(LISTENER), EventFlags::IN | EventFlags::ET)
             .map_err(failed)?;
+        if let Some(supervisor) = rendezvous.supervisor {
+            // Like the listener, it only has to end the wait.
+            epoll::add(&poller, supervisor, EventData::new_u64(LISTENER), EventFlags::IN | EventFlags::ET)
+                .map_err(failed)?;
+        }
         let mut host = Self {
             rendezvous,
             id: listeners.card().host.id,

@@ -1,0 +1,96 @@
+//! What a rank holds for as long as it is in its job, and what it tells its launcher on the way out.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use ringway_protocol::Rank;
+use ringway_transport::Lineage;
+
+use super::rank_lock::RankLock;
+use super::session::Session;
+use super::supervisor::{Report, Supervisor};
+
+/// The default belongs to a rank that no launcher knows of. In a forked child every method does nothing.
+#[derive(Default)]
+pub(crate) struct Membership(Option<(Lineage, Mutex<Held>)>);
+
+#[derive(Default)]
+struct Held {
+    _lock: Option<RankLock>,
+    supervisor: Option<Supervisor>,
+    session: Option<Session>,
+    /// The peers that the launcher has been told of.
+    reported: HashSet<Option<Rank>>,
+    is_leaving: bool,
+}
+
+impl Membership {
+    pub(super) fn new(
+        lock: Option<RankLock>,
+        supervisor: Option<Supervisor>,
+        session: Option<Session>,
+    ) -> Self {
+        supervisor.iter().for_each(|supervisor| supervisor.tell(Report::Joined));
+        let held = Held { _lock: lock, supervisor, session, ..Held::default() };
+        Self(Some((Lineage::current(), Mutex::new(held))))
+    }
+
+    /// The application is being given an error because `peer` has left, or with `None` because all have.
+    /// If this rank goes on to fail, the cause probably lies there.
+    #[cold]
+    pub(crate) fn note_peer_left(&self, peer: Option<Rank>) {
+        if let Some(mut held) = self.held()
+            && !held.is_leaving
+            && held.reported.insert(peer)
+        {
+            held.tell(Report::PeerLeft(peer.map(|peer| peer as usize)));
+            held.session.iter().for_each(Session::note_peer_left);
+        }
+    }
+
+    /// Must come before the peers can hear of the close.
+    pub(crate) fn begin_close(&self) {
+        self.begin_leaving(Report::Closing);
+    }
+
+    /// Must come before the peers can hear of the abort. It may follow [`begin_close`](Self::begin_close).
+    pub(crate) fn begin_abort(&self) {
+        self.begin_leaving(Report::Aborting);
+        // An exit that has not finalized is how the launcher learns of the failure.
+        self.held().map(|mut held| held.session.take());
+    }
+
+    /// The engine has stopped, so another process may be this rank.
+    pub(crate) fn end(&self, delivered_everything: bool) {
+        let held = self.held().map(|mut held| std::mem::take(&mut *held));
+        if let Some(session) = held.and_then(|held| held.session).filter(|_| delivered_everything) {
+            session.finalize();
+        }
+    }
+
+    fn begin_leaving(&self, report: Report) {
+        if let Some(mut held) = self.held()
+            && !std::mem::replace(&mut held.is_leaving, true)
+        {
+            held.tell(report);
+        }
+    }
+
+    fn held(&self) -> Option<MutexGuard<'_, Held>> {
+        let (_, held) = self.0.as_ref().filter(|(lineage, _)| !lineage.is_forked())?;
+        Some(held.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+impl Held {
+    fn tell(&self, report: Report) {
+        self.supervisor.iter().for_each(|supervisor| supervisor.tell(report));
+    }
+}
+
+impl fmt::Debug for Membership {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Membership").finish_non_exhaustive()
+    }
+}
