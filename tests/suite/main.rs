@@ -15,6 +15,7 @@ mod examples;
 mod flow;
 mod guest;
 mod harness_checks;
+mod kernel_resources;
 mod lost_peers;
 mod matching;
 mod memory_safety;

@@ -29,6 +29,8 @@ pub trait Network: Send + Sync {
     fn check_room(&self) -> io::Result<()>;
     /// A new bell.
     fn bell(&self) -> io::Result<Box<dyn Bell>>;
+    /// Closes the pipes that [`Socket::lend`] keeps for its next call.
+    fn close_spare_pipes(&self) {}
     /// The one set of control sockets.
     fn poller(&self) -> &dyn Poller;
 }
@@ -59,7 +61,8 @@ pub trait Socket: Send + Sync {
     unsafe fn recv(&self, regions: &[Region]) -> io::Result<usize>;
 
     /// Sends a prefix of the region by lending its pages: the peer gets what they hold when it reads them.
-    /// Until all of it has gone, the next call must be for the rest. `Unsupported` leaves the stream sound.
+    /// Until all of it has gone, the next call must be for the rest. After an error but `WouldBlock`, the
+    /// rest may be sent in any way.
     ///
     /// # Safety
     /// The region must be readable during the call.

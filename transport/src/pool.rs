@@ -1,5 +1,7 @@
 //! Buffers that are cheap to send from: whole mappings, in huge pages where the kernel offers them, which a
-//! ring registers once instead of pinning them for every send.
+//! ring registers instead of pinning them for every send.
+
+mod lock;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -8,6 +10,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
 
+pub(crate) use self::lock::BlockLock;
+use self::lock::Holders;
 use crate::placement::Seat;
 use crate::{Lineage, Region};
 
@@ -36,7 +40,10 @@ struct Blocks {
 }
 
 /// One anonymous mapping.
-pub(crate) struct Block(Region);
+pub(crate) struct Block {
+    memory: Region,
+    holders: Holders,
+}
 
 /// Bytes from a [`Pool`], aligned to a page. They return to it when dropped.
 pub struct PoolBuffer {
@@ -63,7 +70,7 @@ impl Pool {
             }
             None => Arc::new(Block::map(block_bytes, &self.0.seat)?),
         };
-        blocks.in_use.insert(block.0.address().addr(), block.clone());
+        blocks.in_use.insert(block.memory.address().addr(), block.clone());
         Ok(PoolBuffer { block, len, pool: self.clone() })
     }
 
@@ -72,7 +79,7 @@ impl Pool {
         let start = region.address().addr();
         let blocks = self.blocks();
         let (&base, block) = blocks.in_use.range(..=start).next_back()?;
-        (start + region.len() <= base + block.0.len()).then(|| block.clone())
+        (start + region.len() <= base + block.memory.len()).then(|| block.clone())
     }
 
     fn blocks(&self) -> MutexGuard<'_, Blocks> {
@@ -90,18 +97,18 @@ impl Block {
             address.cast()
         };
         seat.bind_memory(address, len);
-        Ok(Block(Region::new(address, len)))
+        Ok(Block { memory: Region::new(address, len), holders: Holders::default() })
     }
 
     pub(crate) fn region(&self) -> Region {
-        self.0
+        self.memory
     }
 }
 
 impl Drop for Block {
     fn drop(&mut self) {
         // SAFETY: the mapping is this block's alone, and every buffer holds its block.
-        let _ = unsafe { munmap(self.0.address().cast(), self.0.len()) };
+        let _ = unsafe { munmap(self.memory.address().cast(), self.memory.len()) };
     }
 }
 
@@ -109,14 +116,14 @@ impl Deref for PoolBuffer {
     type Target = [u8];
     fn deref(&self) -> &[u8] {
         // SAFETY: the block is mapped, initialised, at least `len` long, and lent to this buffer alone.
-        unsafe { std::slice::from_raw_parts(self.block.0.address(), self.len) }
+        unsafe { std::slice::from_raw_parts(self.block.memory.address(), self.len) }
     }
 }
 
 impl DerefMut for PoolBuffer {
     fn deref_mut(&mut self) -> &mut [u8] {
         // SAFETY: as for `deref`.
-        unsafe { std::slice::from_raw_parts_mut(self.block.0.address(), self.len) }
+        unsafe { std::slice::from_raw_parts_mut(self.block.memory.address(), self.len) }
     }
 }
 
@@ -127,8 +134,8 @@ impl Drop for PoolBuffer {
             return;
         }
         let mut blocks = self.pool.blocks();
-        blocks.in_use.remove(&self.block.0.address().addr());
-        let block_bytes = self.block.0.len();
+        blocks.in_use.remove(&self.block.memory.address().addr());
+        let block_bytes = self.block.memory.len();
         if blocks.spare_bytes + block_bytes <= MAX_SPARE_BYTES {
             blocks.spare_bytes += block_bytes;
             blocks.spare.entry(block_bytes).or_default().push(self.block.clone());

@@ -1,6 +1,6 @@
 //! Bulk lanes over real sockets, on epoll and on rings that lack each of the newer features.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::net::{Ipv4Addr, TcpListener};
 use std::time::{Duration, Instant};
 
@@ -146,6 +146,69 @@ fn an_aborted_lane_gives_its_chunk_back_though_nobody_reads() {
             assert_eq!((departed.cookie, departed.way, sender.is_drained()), (7, None, true));
         }
     });
+}
+
+/// Refuses zero-copy sends with an errno, as the kernel does, and completes all other sends at once.
+struct Refusing {
+    errno: Option<i32>,
+    completions: Vec<Completion>,
+}
+
+impl Backend for Refusing {
+    unsafe fn submit(&mut self, token: Token, operation: Operation) {
+        let (result, release_follows) = match (operation, self.errno) {
+            (Operation::SendZeroCopy(..), Some(errno)) => (Err(io::Error::from_raw_os_error(errno)), true),
+            (Operation::SendZeroCopy(_, region, _), None) => (Ok(region.len()), true),
+            (Operation::Send(_, region), _) => (Ok(region.len()), false),
+            _ => (Ok(0), false),
+        };
+        let release = release_follows.then_some(Event::Released { copied: result.is_err() });
+        let events = [Event::Done { result, release_follows }].into_iter().chain(release);
+        self.completions.extend(events.map(|event| Completion { token, event }));
+    }
+
+    fn cancel(&mut self, _: Token) {}
+
+    fn wait(&mut self, _: Option<Duration>, completions: &mut Vec<Completion>) -> io::Result<()> {
+        completions.append(&mut self.completions);
+        Ok(())
+    }
+
+    fn has_zero_copy(&self) -> bool {
+        true
+    }
+}
+
+/// Loopback always copies, so a lane to another host needs a stand-in for the ring.
+#[test]
+fn a_lane_to_another_host_copies_a_refused_chunk_and_goes_back_to_zero_copy() {
+    let (listener, payload) = (TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap(), vec![0; CHUNK_BYTES]);
+    let route = Route { local: None, remote: listener.local_addr().unwrap(), same_host: false };
+    let socket = SystemNetwork::new(TcpOptions::default()).unwrap().connect(&route).unwrap();
+    let mut sender = BulkSender::<(), 0>::new(socket, SENDER, WayPolicy::Auto, Way::ZeroCopy);
+    let mut now = Instant::now();
+    let mut send = |errno| {
+        let mut backend = Refusing { errno, completions: Vec::new() };
+        now += Duration::from_secs(1);
+        // SAFETY: the payload outlives the sender's use of it, since this waits for the cookie.
+        unsafe { sender.start(&mut backend, [], Region::reading(&payload), (), now) };
+        loop {
+            match sender.poll_departed() {
+                Some(departed) => return departed.way,
+                None => wait(&mut backend)
+                    .into_iter()
+                    .for_each(|done| sender.handle(&mut backend, done.token, done.event)),
+            }
+        }
+    };
+    for errno in [libc::ENOMEM, libc::ENOBUFS, libc::EFAULT, libc::EPERM, libc::EREMOTEIO] {
+        assert_eq!(
+            [send(Some(errno)), send(None)],
+            [Some(Way::Copied), Some(Way::ZeroCopy)],
+            "errno {errno}"
+        );
+    }
+    assert_eq!(send(Some(libc::ECONNRESET)), None);
 }
 
 #[test]

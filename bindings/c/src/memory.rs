@@ -14,8 +14,12 @@ use crate::handles::table;
 use crate::job::Job;
 
 /// Allocates page-aligned memory that is cheaper to send from than other memory: it lies in huge pages where
-/// it can, and is registered with the ring once. It holds zeroes, or what an earlier such buffer held.
+/// it can, and is registered with the ring. It holds zeroes, or what an earlier such buffer held.
 /// Release it with ringway_free(), before or after ringway_close().
+///
+/// While it is registered, which ends a tenth of a second after the last large send, it is locked in memory,
+/// and an madvise() that would discard its pages fails. Do not get round that, by MADV_DONTNEED_LOCKED or by
+/// unlocking or remapping a part of it.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringway_alloc(
     world: *mut ringway_comm,

@@ -34,6 +34,10 @@ impl Engine {
     ///
     /// It holds zeroes, or what an earlier buffer of this engine held.
     ///
+    /// While it is registered, which ends a tenth of a second after the last large send, it is locked in memory,
+    /// and an `madvise` that would discard its pages fails. Do not get round that, by `MADV_DONTNEED_LOCKED` or
+    /// by unlocking or remapping a part of it.
+    ///
     /// ```
     /// # let engine = ringway::Engine::start(ringway::Config::default())?;
     /// # let world = engine.world();

@@ -3,6 +3,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use ringway_protocol::{CHUNK_HEADER_BYTES, Chunk, Map, Rank, TICKS_PER_TIMEOUT};
 use ringway_transport::{Backend, BulkReceiver, BulkSender, Departed, Event, Region, Socket, Token, Way};
@@ -13,6 +14,10 @@ use super::progress::Owner;
 use super::requests::Pin;
 use super::{Core, State};
 
+/// How long after its last chunk a thread keeps its pipes and registered buffers. Both count against quotas that
+/// all the user's processes share, and both are quick to set up again compared with this.
+const IDLE_AFTER: Duration = Duration::from_millis(100);
+
 type Cookie = (Chunk, Pin);
 
 #[derive(Default)]
@@ -22,6 +27,8 @@ pub(super) struct Lanes {
     peers: Map<Rank, PeerLanes>,
     /// Peers that may have both a chunk and a free lane.
     hungry: Vec<Rank>,
+    /// When the lanes count as idle, unless another chunk departs first.
+    idle_at: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -82,6 +89,21 @@ impl Lanes {
                 });
             }
         }
+    }
+
+    /// Gives back what sending took from the user's quotas once the lanes are idle. Returns the time until then.
+    pub(super) fn release_when_idle(&mut self, core: &Core, backend: &mut dyn Backend) -> Option<Duration> {
+        let left = self.idle_at?.saturating_duration_since(core.network.now());
+        if !left.is_zero() {
+            return Some(left);
+        }
+        // A chunk that is still on its way sets the time again when it departs.
+        self.idle_at = None;
+        if self.senders.iter().all(|(_, (_, sender, _))| sender.is_drained()) {
+            core.network.close_spare_pipes();
+            backend.unregister_buffers();
+        }
+        None
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -166,7 +188,8 @@ impl Lanes {
 
     fn start_chunk(&mut self, key: usize, core: &Core, backend: &mut dyn Backend) -> bool {
         let (peer, sender, _) = &mut self.senders[key];
-        let lends = |chunk: &Chunk| sender.way_for(chunk.len_bytes as usize) == Way::Lent;
+        let now = core.network.now();
+        let lends = |chunk: &Chunk| sender.way_for(chunk.len_bytes as usize, now) == Way::Lent;
         let mut state = core.state.lock();
         let Some(chunk) = state.endpoint.poll_chunk(*peer, core.tuning.chunk_bytes, lends) else {
             return false;
@@ -174,7 +197,7 @@ impl Lanes {
         let cookie = (chunk, state.requests.pin(chunk.id));
         drop(state);
         // SAFETY: the pin in the cookie keeps the payload.
-        unsafe { sender.start(backend, chunk.encode(), payload(&cookie), cookie, core.network.now()) };
+        unsafe { sender.start(backend, chunk.encode(), payload(&cookie), cookie, now) };
         true
     }
 
@@ -183,7 +206,9 @@ impl Lanes {
         let (peer, sender, losses) = &mut self.senders[key];
         let peer = *peer;
         while let Some(departed) = sender.poll_departed() {
-            if losses.handle_sent(sender.socket(), departed.cookie.0.len_bytes as usize, core.network.now()) {
+            let now = core.network.now();
+            self.idle_at = Some(now + IDLE_AFTER);
+            if losses.handle_sent(sender.socket(), departed.cookie.0.len_bytes as usize, now) {
                 core.with(|state| state.endpoint.handle_packet_loss(peer));
             }
             core.with(|state| state.handle_departed(peer, departed));

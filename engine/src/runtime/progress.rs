@@ -93,7 +93,8 @@ impl Progress {
     pub(crate) fn turn(&mut self) -> io::Result<()> {
         self.take_orders(false);
         self.lanes.feed(&self.core, &mut *self.backend);
-        let timeout = self.run_timers();
+        let timeouts = [self.run_timers(), self.lanes.release_when_idle(&self.core, &mut *self.backend)];
+        let timeout = timeouts.into_iter().flatten().min();
         let idle = !self.take_orders(!self.lanes.has_work()) && !self.lanes.has_work();
         self.backend.wait(if idle { timeout } else { Some(Duration::ZERO) }, &mut self.completions)?;
         if idle {

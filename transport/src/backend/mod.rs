@@ -36,6 +36,9 @@ pub trait Backend {
     fn registered_index(&mut self, _region: Region) -> Option<u16> {
         None
     }
+
+    /// Gives back the locked memory of all registered buffers. No send may be using one.
+    fn unregister_buffers(&mut self) {}
 }
 
 /// Ties a completion to its operation.

@@ -213,6 +213,10 @@ impl Backend for Uring {
             .then(|| self.registered.index(&self.ring.submitter(), region))
             .flatten()
     }
+
+    fn unregister_buffers(&mut self) {
+        self.registered.clear(&self.ring.submitter());
+    }
 }
 
 impl Drop for Uring {

@@ -6,6 +6,8 @@
 mod blend;
 mod receiver;
 mod sender;
+mod ways;
 
 pub use self::receiver::BulkReceiver;
-pub use self::sender::{BulkSender, Departed, Way, WayPolicy};
+pub use self::sender::{BulkSender, Departed};
+pub use self::ways::{Way, WayPolicy};

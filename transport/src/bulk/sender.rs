@@ -1,4 +1,4 @@
-//! The sending end of a bulk lane, and its choice between the three ways to send.
+//! The sending end of a bulk lane.
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
@@ -7,50 +7,8 @@ use std::time::Instant;
 
 use slab::Slab;
 
-use super::blend::Blend;
-use crate::{Backend, Event, Operation, Region, Socket, Token, shielded};
-
-/// Below this, pinning pages costs more than copying them.
-const MIN_ZERO_COPY_BYTES: usize = 32 << 10;
-
-/// Below this, the two extra frames that end a lent transfer cost more than the copy.
-const MIN_LEND_BYTES: usize = 64 << 10;
-
-/// How bytes get from the sender's buffer to the kernel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Way {
-    /// The ring's zero-copy send.
-    ZeroCopy,
-    /// The same, from a registered buffer.
-    Registered,
-    /// Lent pages.
-    Lent,
-    /// A copying send.
-    Copied,
-}
-
-/// Which ways a lane may use.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum WayPolicy {
-    /// The ring's zero-copy send where it spares a copy, else lent pages.
-    Auto,
-    /// The ring's zero-copy send even where the kernel copies.
-    Always,
-    /// Copying alone.
-    Never,
-}
-
-impl WayPolicy {
-    /// The way that a new lane starts with.
-    pub fn first_way(self, has_zero_copy: bool, same_host: bool) -> Way {
-        match self {
-            WayPolicy::Never => Way::Copied,
-            WayPolicy::Always if has_zero_copy => Way::ZeroCopy,
-            WayPolicy::Auto if has_zero_copy && !same_host => Way::ZeroCopy,
-            _ => Way::Lent,
-        }
-    }
-}
+use super::ways::{Way, WayPolicy, Ways};
+use crate::{Backend, Event, Operation, Region, Socket, Token};
 
 /// A chunk whose memory the lane no longer uses.
 pub struct Departed<C> {
@@ -64,9 +22,7 @@ pub struct Departed<C> {
 pub struct BulkSender<C, const HEADER: usize> {
     socket: Arc<dyn Socket>,
     owner: u32,
-    policy: WayPolicy,
-    preferred: Way,
-    blend: Blend,
+    ways: Ways,
     current: Option<Current<HEADER>>,
     /// The current chunk, and earlier ones that await the kernel's release. Keys are token details.
     chunks: Slab<InFlight<C>>,
@@ -80,6 +36,7 @@ struct Current<const HEADER: usize> {
     header_sent: usize,
     rest: Region,
     way: Way,
+    started: Instant,
     awaiting: Awaiting,
 }
 
@@ -94,13 +51,15 @@ enum Awaiting {
 struct InFlight<C> {
     departed: Departed<C>,
     releases_due: u32,
+    /// The release of a send that failed says "copied", whatever the route.
+    had_failure: bool,
 }
 
 impl<C, const HEADER: usize> BulkSender<C, HEADER> {
     /// An idle lane whose operations carry `owner` in their tokens.
-    pub fn new(socket: Arc<dyn Socket>, owner: u32, policy: WayPolicy, preferred: Way) -> Self {
-        let (blend, chunks, departed) = Default::default();
-        BulkSender { socket, owner, policy, preferred, blend, current: None, chunks, departed, error: None }
+    pub fn new(socket: Arc<dyn Socket>, owner: u32, policy: WayPolicy, first: Way) -> Self {
+        let (ways, (chunks, departed)) = (Ways::new(policy, first), Default::default());
+        BulkSender { socket, owner, ways, current: None, chunks, departed, error: None }
     }
 
     /// Whether it can start a chunk.
@@ -109,14 +68,8 @@ impl<C, const HEADER: usize> BulkSender<C, HEADER> {
     }
 
     /// The way that it would send a payload of this length.
-    pub fn way_for(&self, len_bytes: usize) -> Way {
-        match self.preferred {
-            Way::ZeroCopy if len_bytes >= MIN_ZERO_COPY_BYTES || self.policy == WayPolicy::Always => {
-                Way::ZeroCopy
-            }
-            Way::Lent if len_bytes >= MIN_LEND_BYTES && self.blend.lends_next() => Way::Lent,
-            _ => Way::Copied,
-        }
+    pub fn way_for(&self, len_bytes: usize, now: Instant) -> Way {
+        self.ways.choose(len_bytes, now)
     }
 
     /// Starts a chunk on a free lane, in the way that `way_for` gives or else by copying.
@@ -132,13 +85,13 @@ impl<C, const HEADER: usize> BulkSender<C, HEADER> {
         now: Instant,
     ) {
         assert!(self.is_free(), "one chunk at a time");
-        let key = self.chunks.insert(InFlight { departed: Departed { cookie, way: None }, releases_due: 0 });
-        let way = self.way_for(payload.len());
-        if self.policy == WayPolicy::Auto {
-            self.blend.handle_start(payload.len(), now);
-        }
+        let departed = Departed { cookie, way: None };
+        let key = self.chunks.insert(InFlight { departed, releases_due: 0, had_failure: false });
+        let way = self.way_for(payload.len(), now);
+        self.ways.handle_start(payload.len(), now);
+        let awaiting = Awaiting::Room;
         self.current =
-            Some(Current { key, header, header_sent: 0, rest: payload, way, awaiting: Awaiting::Room });
+            Some(Current { key, header, header_sent: 0, rest: payload, way, started: now, awaiting });
         self.advance(backend);
     }
 
@@ -148,12 +101,13 @@ impl<C, const HEADER: usize> BulkSender<C, HEADER> {
         match event {
             Event::Done { result, release_follows } => {
                 self.chunks[key].releases_due += u32::from(release_follows);
+                self.chunks[key].had_failure |= result.is_err();
                 self.handle_done(backend, result);
             }
             Event::Released { copied } => {
                 self.chunks[key].releases_due -= 1;
-                if copied && self.policy == WayPolicy::Auto && self.preferred == Way::ZeroCopy {
-                    self.preferred = Way::Lent;
+                if copied && !self.chunks[key].had_failure {
+                    self.ways.handle_copy_by_kernel();
                 }
                 self.retire(key);
                 // A refused send has a release of its own, which gives nothing back.
@@ -201,24 +155,24 @@ impl<C, const HEADER: usize> BulkSender<C, HEADER> {
             }
             Ok(_) => {}
             Err(error) if error.kind() == ErrorKind::WouldBlock => return self.await_room(backend),
-            Err(error) if zero_copy && matches!(error.raw_os_error(), Some(libc::ENOMEM | libc::ENOBUFS)) => {
-                if self.chunks.len() > 1 {
-                    current.awaiting = Awaiting::Release;
-                    return;
-                }
-                current.way = Way::Copied;
-                if self.policy == WayPolicy::Auto {
-                    self.preferred = Way::Lent;
-                }
+            Err(error) if zero_copy && is_lack_of_memory(&error) && self.chunks.len() > 1 => {
+                current.awaiting = Awaiting::Release;
+                return;
             }
-            Err(error)
-                if zero_copy && matches!(error.raw_os_error(), Some(libc::EINVAL | libc::EOPNOTSUPP)) =>
-            {
-                (current.way, self.preferred) = (Way::Copied, Way::Lent);
-            }
-            Err(error) => self.error = self.error.take().or(Some(error)),
+            Err(error) => self.handle_error(error),
         }
         self.advance(backend);
+    }
+
+    /// Whatever stops a faster way, the rest of the chunk can be copied, unless the connection itself has broken.
+    fn handle_error(&mut self, error: io::Error) {
+        let current = self.current.as_mut().expect("an error belongs to the current chunk");
+        if current.way == Way::Copied || current.header_sent < HEADER || is_broken_connection(&error) {
+            self.error.get_or_insert(error);
+        } else {
+            self.ways.handle_refusal(current.way, &error, current.started);
+            current.way = Way::Copied;
+        }
     }
 
     /// Works on the current chunk until it has gone, has an operation, or has failed.
@@ -250,11 +204,7 @@ impl<C, const HEADER: usize> BulkSender<C, HEADER> {
             match step {
                 Ok(()) => {}
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return self.await_room(backend),
-                Err(error) if error.kind() == ErrorKind::Unsupported && current.way == Way::Lent => {
-                    shielded(|| tracing::info!(%error, "pages cannot be lent, so this lane copies"));
-                    (current.way, self.preferred) = (Way::Copied, Way::Copied);
-                }
-                Err(error) => self.error = Some(error),
+                Err(error) => self.handle_error(error),
             }
         }
     }
@@ -277,4 +227,24 @@ impl<C, const HEADER: usize> BulkSender<C, HEADER> {
             self.departed.push_back(self.chunks.remove(key).departed);
         }
     }
+}
+
+fn is_lack_of_memory(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::ENOMEM | libc::ENOBUFS))
+}
+
+/// A socket reports the cause only once, so trying again by copying would lose it.
+fn is_broken_connection(error: &io::Error) -> bool {
+    matches!(
+        error.kind(),
+        ErrorKind::BrokenPipe
+            | ErrorKind::ConnectionAborted
+            | ErrorKind::ConnectionRefused
+            | ErrorKind::ConnectionReset
+            | ErrorKind::HostUnreachable
+            | ErrorKind::NetworkDown
+            | ErrorKind::NetworkUnreachable
+            | ErrorKind::NotConnected
+            | ErrorKind::TimedOut
+    )
 }

@@ -7,6 +7,7 @@ use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use rustix::io::Errno;
 use rustix::pipe::{IoSliceRaw, PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice, vmsplice};
 
 use crate::{Region, Unshared};
@@ -14,7 +15,7 @@ use crate::{Region, Unshared};
 /// With a pipe smaller than the last of these, copying is faster.
 const PIPE_SIZES_BYTES: [usize; 2] = [1 << 20, 256 << 10];
 
-/// Pipes count against a quota per user, so sockets share them.
+/// Pipes count against a quota per user, so sockets share them, and an idle rank closes them.
 const MAX_SPARE_PIPES: usize = 2;
 
 /// Lends one byte to a pipe, to learn whether this process can lend at all.
@@ -48,34 +49,42 @@ impl Lender {
     /// # Safety
     /// The region must be readable during the call.
     pub(super) unsafe fn lend(&mut self, socket: BorrowedFd, region: Region) -> io::Result<usize> {
-        let unsupported = |cause| io::Error::new(io::ErrorKind::Unsupported, cause);
         let (pipe, loaded_bytes) = match self.loaded.take() {
             Some(loaded) => loaded,
             None => {
-                let pipe = self.pipes.take().map_err(unsupported)?;
+                let pipe = self.pipes.take()?;
                 // SAFETY: the caller vouches for the region, and the write end of a pipe only reads it.
                 let loaded_bytes = unsafe {
                     let pages =
                         IoSliceRaw::from_slice(std::slice::from_raw_parts(region.address(), region.len()));
                     vmsplice(&*pipe.input, &[pages], SpliceFlags::NONBLOCK)
                 };
-                (pipe, loaded_bytes.map_err(|errno| unsupported(errno.into()))?)
+                match loaded_bytes {
+                    Ok(loaded_bytes) => (pipe, loaded_bytes),
+                    Err(errno) => {
+                        self.pipes.put(pipe);
+                        return Err(errno.into());
+                    }
+                }
             }
         };
         let more = if loaded_bytes < region.len() { SpliceFlags::MORE } else { SpliceFlags::empty() };
         let moved = splice(&*pipe.output, None, socket, None, loaded_bytes, SpliceFlags::NONBLOCK | more);
         match moved {
-            Err(errno @ (rustix::io::Errno::NOSYS | rustix::io::Errno::PERM | rustix::io::Errno::INVAL)) => {
-                return Err(unsupported(errno.into()));
-            }
             Ok(moved_bytes) if moved_bytes == loaded_bytes => self.pipes.put(pipe),
-            _ => self.loaded = Some((pipe, loaded_bytes - moved.unwrap_or(0))),
+            Ok(_) | Err(Errno::AGAIN) => self.loaded = Some((pipe, loaded_bytes - moved.unwrap_or(0))),
+            // What the pipe holds will go in another way, so it is closed.
+            Err(_) => {}
         }
         Ok(moved?)
     }
 }
 
 impl Pipes {
+    pub(super) fn close_all(&self) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).clear();
+    }
+
     fn take(&self) -> io::Result<Pipe> {
         if let Some(pipe) = self.0.lock().unwrap_or_else(PoisonError::into_inner).pop() {
             return Ok(pipe);

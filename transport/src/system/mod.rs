@@ -90,6 +90,10 @@ impl Network for SystemNetwork {
         Ok(Box::new(EventBell::new()?))
     }
 
+    fn close_spare_pipes(&self) {
+        self.host.pipes.close_all();
+    }
+
     fn poller(&self) -> &dyn Poller {
         &self.poller
     }
