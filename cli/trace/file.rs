@@ -2,10 +2,13 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
+
+use super::record::Record;
 
 const FORMAT_VERSION: &str = "1";
 const MAX_HEADER_BYTES: u64 = 4096;
@@ -21,7 +24,7 @@ pub(super) struct TraceFile {
     header_bytes: u64,
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Deserialize)]
 pub(super) struct Header {
     pub(super) job: String,
     pub(super) rank: u32,
@@ -33,11 +36,26 @@ pub(super) struct Header {
     pub(super) origin_unix_ns: u64,
 }
 
-pub(super) enum Entry {
-    /// Its time counts from the header's origin, and the fields that it lacks are zero.
-    Record { kind: u8, time_ns: i64, fields: [u64; 7] },
-    /// So many records were dropped here.
-    Gap(u64),
+/// Holds one block. It opens the file for each, since a job may have more ranks than a process has descriptors.
+pub(super) struct Reader {
+    path: PathBuf,
+    block: Block,
+    /// Of the last record. A damaged file's times may fall, and these do not.
+    time_ns: i64,
+}
+
+/// The block that is being read.
+#[derive(Default)]
+struct Block {
+    /// Where it starts in the file, and where the next does.
+    position: u64,
+    end: u64,
+    body: Vec<u8>,
+    read_bytes: usize,
+    is_cut_short: bool,
+    /// The numbers of the records that are left, counted over all that the rank made.
+    records: Range<u64>,
+    time_ns: u64,
 }
 
 impl TraceFile {
@@ -56,57 +74,88 @@ impl TraceFile {
         Ok(TraceFile { path: path.to_owned(), header, header_bytes: header_bytes as u64 })
     }
 
-    /// A last block that is cut short is no error, since a rank may be killed while it writes.
-    pub(super) fn read(&self, mut take: impl FnMut(Entry)) -> Result<()> {
-        let mut file = File::open(&self.path)?;
-        let mut position = file.seek(SeekFrom::Start(self.header_bytes))?;
-        let (mut head, mut body, mut next_record) = ([0; 24], Vec::new(), 0);
-        loop {
-            match file.read_exact(&mut head) {
-                Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(()),
-                result => result?,
-            }
-            let [sizes, first_record, time_ns] =
-                [0, 1, 2].map(|word| u64::from_le_bytes(head.as_chunks().0[word]));
-            let (len, records) = (sizes as u32 as usize, sizes >> 32);
-            let damaged = || format!("it is damaged after byte {position}");
-            ensure!(len <= MAX_BLOCK_BYTES && (next_record..u64::MAX / 2).contains(&first_record), damaged());
-            body.clear();
-            file.by_ref().take(len as u64).read_to_end(&mut body)?;
-            if first_record > next_record {
-                take(Entry::Gap(first_record - next_record));
-            }
-            let decoded = decode(&body, time_ns, &mut take);
-            if body.len() < len {
-                return Ok(());
-            }
-            ensure!(decoded == Some(records), damaged());
-            (position, next_record) = (position + (head.len() + len) as u64, first_record + records);
+    pub(super) fn reader(&self) -> Reader {
+        Reader {
+            path: self.path.clone(),
+            block: Block { end: self.header_bytes, ..Block::default() },
+            time_ns: 0,
         }
     }
 }
 
-/// Returns the number of records, unless one is not whole.
-fn decode(mut block: &[u8], mut time_ns: u64, take: &mut impl FnMut(Entry)) -> Option<u64> {
-    let mut records = 0;
-    while let Some(&first) = block.split_off_first() {
-        time_ns = time_ns.checked_add(number(&mut block)?).filter(|&time_ns| time_ns < MAX_TIME_NS)?;
+impl Reader {
+    /// The next record, and its time since the header's origin. A last block that is cut short is no error, since
+    /// a rank may be killed while it writes.
+    pub(super) fn read(&mut self) -> Result<Option<(i64, Record)>> {
+        loop {
+            let block = &mut self.block;
+            if let Some(record) = block.decode() {
+                self.time_ns = self.time_ns.max(block.time_ns as i64);
+                return Ok(Some((self.time_ns, record)));
+            }
+            if block.is_cut_short {
+                return Ok(None);
+            }
+            ensure!(
+                block.read_bytes == block.body.len() && block.records.start == block.records.end,
+                damaged(block.position)
+            );
+            let expected = block.records.end;
+            let Some(next) = Block::read(&self.path, block.end, expected)? else { return Ok(None) };
+            *block = next;
+            if block.records.start > expected {
+                return Ok(Some((self.time_ns, Record::Gap { records: block.records.start - expected })));
+            }
+        }
+    }
+}
+
+impl Block {
+    /// `None` at the end of the file.
+    fn read(path: &Path, position: u64, earlier_records: u64) -> Result<Option<Block>> {
+        let (mut file, mut head) = (File::open(path)?, [0; 24]);
+        file.seek(SeekFrom::Start(position))?;
+        match file.read_exact(&mut head) {
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(None),
+            result => result?,
+        }
+        let [sizes, first, time_ns] = [0, 1, 2].map(|word| u64::from_le_bytes(head.as_chunks().0[word]));
+        let (len, count) = (sizes as u32 as usize, sizes >> 32);
+        ensure!(
+            len <= MAX_BLOCK_BYTES && (earlier_records..u64::MAX / 2).contains(&first),
+            damaged(position)
+        );
+        let mut body = Vec::with_capacity(len);
+        let is_cut_short = file.take(len as u64).read_to_end(&mut body)? < len;
+        let (end, records) = (position + (head.len() + len) as u64, first..first + count);
+        Ok(Some(Block { position, end, body, read_bytes: 0, is_cut_short, records, time_ns }))
+    }
+
+    /// `None` if no whole record is left.
+    fn decode(&mut self) -> Option<Record> {
+        let (&first, mut rest) = self.body[self.read_bytes..].split_first()?;
+        let time_ns =
+            self.time_ns.checked_add(number(&mut rest)?).filter(|&time_ns| time_ns < MAX_TIME_NS)?;
         let mut fields = [0; 7];
         for field in &mut fields[..usize::from(first >> 5)] {
-            *field = number(&mut block)?;
+            *field = number(&mut rest)?;
         }
-        take(Entry::Record { kind: first & 31, time_ns: time_ns as i64, fields });
-        records += 1;
+        (self.read_bytes, self.time_ns) = (self.body.len() - rest.len(), time_ns);
+        self.records.start += 1;
+        Some(Record::new(first & 31, fields))
     }
-    Some(records)
+}
+
+fn damaged(position: u64) -> String {
+    format!("it is damaged after byte {position}")
 }
 
 fn number(input: &mut &[u8]) -> Option<u64> {
-    let mut value = 0;
-    for shift in (0..64).step_by(7) {
-        let byte = *input.split_off_first()?;
-        value |= u64::from(byte & 0x7f) << shift;
-        if byte < 0x80 {
+    let (mut value, mut shift) = (0, 0);
+    while let ([byte, rest @ ..], ..64) = (*input, shift) {
+        value |= ((*byte & 0x7f) as u64) << shift;
+        (*input, shift) = (rest, shift + 7);
+        if *byte < 0x80 {
             return Some(value);
         }
     }

@@ -8,7 +8,9 @@ use indicatif::HumanCount;
 use plotters::prelude::*;
 
 use super::job::Job;
-use super::life::{Outcome, Send, Span, seconds};
+use super::merge::OpenTimes;
+use super::message::{Message, Outcome, Send, Span, seconds};
+use super::steps::Steps;
 
 const PIXELS: (u32, u32) = (1000, 460);
 const LEGEND_PIXELS: u32 = 210;
@@ -27,14 +29,56 @@ const COLOURS: [RGBColor; 6] = [
 ];
 const GREY: RGBColor = RGBColor(0xb8, 0xb8, 0xb8);
 
+pub(super) struct InFlight<'a> {
+    job: &'a Job,
+    window: Span,
+    /// The window's start, and then the end of each point's stretch.
+    limits: Vec<i64>,
+    by_receiver: BTreeMap<u32, Steps>,
+}
+
 struct Curve {
     rank: u32,
     counts: Vec<u64>,
 }
 
-pub(super) fn draw(job: &Job, window: Span) -> Result<String> {
-    let window = Span { to: window.to.max(window.from + POINTS as i64), ..window };
-    let mut curves = curves(job, window);
+impl<'a> InFlight<'a> {
+    pub(super) fn new(job: &'a Job, window: Span) -> InFlight<'a> {
+        let window = Span { to: window.to.max(window.from + POINTS as i64), ..window };
+        let limit = |point| {
+            window.from + (i128::from(window.to - window.from) * point as i128 / POINTS as i128) as i64
+        };
+        InFlight { job, window, limits: (0..=POINTS).map(limit).collect(), by_receiver: BTreeMap::new() }
+    }
+
+    /// No earlier than the end of the window that it was given.
+    pub(super) fn end(&self) -> i64 {
+        self.window.to
+    }
+
+    pub(super) fn add(&mut self, message: &Message) {
+        let Some(send) = &message.send else { return };
+        let flight =
+            Span { from: send.request.posted, to: landed(self.job, message, send).max(send.request.posted) };
+        if let Some(flight) = flight.within(self.window) {
+            self.by_receiver.entry(send.peer).or_default().add(flight);
+        }
+    }
+
+    pub(super) fn summarise(&mut self, open: &OpenTimes) {
+        for (&rank, flights) in &mut self.by_receiver {
+            flights.summarise([open.of(rank), &self.limits]);
+        }
+    }
+
+    /// As SVG.
+    pub(super) fn draw(self) -> Result<String> {
+        let curve = |(rank, flights): (u32, Steps)| Curve { rank, counts: flights.peaks(&self.limits[1..]) };
+        draw(self.by_receiver.into_iter().map(curve).collect(), self.window)
+    }
+}
+
+fn draw(mut curves: Vec<Curve>, window: Span) -> Result<String> {
     curves.sort_by_cached_key(|curve| Reverse(curve.counts.iter().sum::<u64>()));
     let top = curves.iter().map(Curve::peak).max().unwrap_or(0);
     let (from, to) = (seconds(window.from), seconds(window.to));
@@ -82,55 +126,15 @@ pub(super) fn draw(job: &Job, window: Span) -> Result<String> {
     Ok(svg)
 }
 
-fn curves(job: &Job, window: Span) -> Vec<Curve> {
-    let mut times = BTreeMap::<u32, (Vec<i64>, Vec<i64>)>::new();
-    for (&rank, life) in &job.ranks {
-        for send in &life.sends {
-            let flight =
-                Span { from: send.request.posted, to: landed(job, rank, send).max(send.request.posted) };
-            if let Some(Span { from, to }) = flight.within(window) {
-                let (starts, ends) = times.entry(send.peer).or_default();
-                starts.push(from);
-                ends.push(to);
-            }
-        }
-    }
-    times
-        .into_iter()
-        .map(|(rank, (starts, ends))| Curve { rank, counts: peaks(starts, ends, window) })
-        .collect()
-}
-
 /// When a message ceased to be in flight. Where the receiver's side is missing, the send's end stands for it.
-fn landed(job: &Job, rank: u32, send: &Send) -> i64 {
-    match job.fate(rank, send) {
-        Some((_, Some(receive))) => receive.request.done,
-        Some((arrival, None)) if send.request.outcome == Outcome::Succeeded && !arrival.is_offer => {
-            let receiver = &job.ranks[&send.peer];
-            if arrival.time >= receiver.whole_since { receiver.end } else { arrival.time }
+fn landed(job: &Job, message: &Message, send: &Send) -> i64 {
+    match (message.arrival, message.receive) {
+        (_, Some(receive)) => receive.request.done,
+        (Some(arrival), None) if send.request.outcome == Outcome::Succeeded && !arrival.is_offer => {
+            if job.is_whole(send.peer, arrival.time) { job.ranks[&send.peer].end } else { arrival.time }
         }
         _ => send.request.done,
     }
-}
-
-/// The most flights at once in each stretch of the window.
-fn peaks(mut starts: Vec<i64>, mut ends: Vec<i64>, window: Span) -> Vec<u64> {
-    starts.sort();
-    ends.sort();
-    let (mut started, mut ended) = (0, 0);
-    let peak_of = |point: usize| {
-        let limit =
-            window.from + (i128::from(window.to - window.from) * point as i128 / POINTS as i128) as i64;
-        let mut peak = started - ended;
-        while let Some(&start) = starts.get(started).filter(|&&start| start <= limit) {
-            ended += ends[ended..].iter().take_while(|&&end| end < start).count();
-            started += 1;
-            peak = peak.max(started - ended);
-        }
-        ended += ends[ended..].iter().take_while(|&&end| end < limit).count();
-        peak as u64
-    };
-    (1..=POINTS).map(peak_of).collect()
 }
 
 impl Curve {
@@ -147,17 +151,5 @@ impl Curve {
             point += run.len();
         }
         corners
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_brief_peak_is_kept_and_flights_in_turn_do_not_add_up() {
-        let window = Span { from: 0, to: 100 * POINTS as i64 };
-        let counts = peaks(vec![10, 11, 12, 110, 130, 150], vec![13, 13, 13, 120, 140, 350], window);
-        assert_eq!(counts[..5], [3, 1, 1, 1, 0]);
     }
 }

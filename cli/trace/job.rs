@@ -1,6 +1,6 @@
-//! All ranks of one job on one clock, with each send joined to its receive.
+//! All ranks of one job on one clock.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
@@ -8,12 +8,13 @@ use anyhow::{Context, Result, bail};
 
 use super::clocks::{self, Alignment};
 use super::file::TraceFile;
-use super::life::{Arrival, Life, Receive, Send, seconds};
+use super::message::seconds;
+use super::rank::{Rank, Ranks};
 
 pub(super) struct Job {
     pub(super) name: String,
     pub(super) size: u32,
-    pub(super) ranks: BTreeMap<u32, Life>,
+    pub(super) ranks: Ranks,
     pub(super) clocks: Vec<Alignment>,
     /// The time of the last record. The job starts at zero.
     pub(super) end: i64,
@@ -27,41 +28,27 @@ impl Job {
         let mut notes = Vec::new();
         let files = choose(open_all(folder, &mut notes)?, name, &mut notes)?;
         let (name, size) = (files[0].header.job.clone(), files[0].header.size);
-        let mut ranks = BTreeMap::new();
+        let mut ranks = Ranks::new();
         for file in files {
             let (rank, path) = (file.header.rank, file.path.clone());
             if ranks.contains_key(&rank) {
                 notes.push(format!("{} is left out: it is a second file of rank {rank}", path.display()));
                 continue;
             }
-            let (life, result) = Life::read(file);
+            let (surveyed, result) = Rank::survey(file);
             notes.extend(result.err().map(|error| format!("{}: {error:#}", path.display())));
-            ranks.insert(rank, life);
+            ranks.insert(rank, surveyed);
         }
-        join(&mut ranks);
         let clocks = clocks::align(&mut ranks);
-        let end = ranks.values().map(|life| life.end).max().unwrap_or(0);
+        let end = ranks.values().map(|rank| rank.end).max().unwrap_or(0);
         let mut job = Job { name, size, ranks, clocks, end, notes };
         job.note_gaps();
         Ok(job)
     }
 
-    /// The envelope of one of `rank`'s sends as the receiver saw it, and the receive that took it.
-    pub(super) fn fate(&self, rank: u32, send: &Send) -> Option<(&Arrival, Option<&Receive>)> {
-        let receiver = self.ranks.get(&send.peer)?;
-        let arrival = receiver.arrival(rank, send.number)?;
-        Some((arrival, arrival.receive.map(|index| &receiver.receives[index as usize])))
-    }
-
-    /// The envelope that one of a rank's receives took, and its send.
-    pub(super) fn origin<'a>(
-        &'a self,
-        life: &'a Life,
-        receive: &Receive,
-    ) -> Option<(&'a Arrival, Option<&'a Send>)> {
-        let source = receive.source?;
-        let arrival = life.arrival(source, receive.number)?;
-        Some((arrival, arrival.send.map(|index| &self.ranks[&source].sends[index as usize])))
+    /// Whether a rank's file has every record from this time on.
+    pub(super) fn is_whole(&self, rank: u32, since: i64) -> bool {
+        self.ranks.get(&rank).is_some_and(|rank| since >= rank.whole_since)
     }
 
     fn note_gaps(&mut self) {
@@ -69,15 +56,15 @@ impl Job {
         if let Some(ranks) = list(missing, (self.size as usize).saturating_sub(self.ranks.len())) {
             self.notes.push(format!("there is no trace of {ranks}; copy each host's files into this folder"));
         }
-        let unfinished: Vec<_> = self.ranks.values().filter(|life| !life.has_closed).collect();
-        if let Some(ranks) = list(unfinished.iter().map(|life| life.header.rank), unfinished.len()) {
-            let first_end = seconds(unfinished.iter().map(|life| life.end).min().unwrap_or(0));
+        let unfinished: Vec<_> = self.ranks.values().filter(|rank| !rank.has_closed).collect();
+        if let Some(ranks) = list(unfinished.iter().map(|rank| rank.header().rank), unfinished.len()) {
+            let first_end = seconds(unfinished.iter().map(|rank| rank.end).min().unwrap_or(0));
             self.notes.push(format!(
                 "{ranks} did not close (killed, or still running); whole up to {first_end:.3} s"
             ));
         }
-        for (rank, life) in self.ranks.iter().filter(|(_, life)| life.dropped_records > 0) {
-            let records = life.dropped_records;
+        for rank in self.ranks.values().filter(|rank| rank.dropped_records > 0) {
+            let (rank, records) = (rank.header().rank, rank.dropped_records);
             self.notes.push(format!("rank {rank} dropped {records} records, as its disk was slow or full"));
         }
     }
@@ -116,21 +103,6 @@ fn choose(mut files: Vec<TraceFile>, name: Option<&str>, notes: &mut Vec<String>
         bail!("the folder has no job {name}, only {jobs}");
     }
     Ok(files)
-}
-
-/// Tells each arrival which send it came from.
-fn join(ranks: &mut BTreeMap<u32, Life>) {
-    for rank in ranks.keys().copied().collect::<Vec<_>>() {
-        let sends = ranks.get_mut(&rank).map(|life| std::mem::take(&mut life.sends)).unwrap_or_default();
-        for (index, send) in (0..).zip(&sends) {
-            if let Some(arrival) =
-                ranks.get_mut(&send.peer).and_then(|life| life.arrival_mut(rank, send.number))
-            {
-                arrival.send = Some(index);
-            }
-        }
-        ranks.entry(rank).and_modify(|life| life.sends = sends);
-    }
 }
 
 /// Names the first few of `count` ranks.

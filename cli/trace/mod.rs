@@ -1,24 +1,36 @@
 //! `ringway trace`: merges the ranks' traces into a timeline, a plot and an account of the waiting.
+//!
+//! No file is held in memory. Each is first surveyed alone (`rank`). Then all are read side by side (`merge`): once
+//! to compare their clocks if those differ, and once for the outputs.
 
 mod clocks;
 mod file;
 mod in_flight;
 mod job;
-mod life;
+mod merge;
+mod message;
+mod numbers;
+mod rank;
+mod record;
 mod replay;
 mod report;
+mod rows;
+mod steps;
 mod timeline;
 mod waits;
 
-use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::fs::{self, File};
+use std::io::{self, BufWriter, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
+use self::in_flight::InFlight;
 use self::job::Job;
-use self::life::{NEVER, Span};
-use self::report::Report;
+use self::merge::Event;
+use self::message::{NEVER, Span, seconds};
+use self::report::Tally;
+use self::timeline::Timeline;
 
 /// Show where a traced job's waiting time went
 ///
@@ -54,27 +66,52 @@ pub(crate) fn main(args: Args) -> Result<u8> {
     let (from, to) = (args.from.unwrap_or(0), args.to.unwrap_or(NEVER));
     ensure!(from < to, "--from must be less than --to");
     let mut job = Job::load(&args.dir, args.job.as_deref())?;
-    ensure!(from <= job.end, "--from is after the end of the trace, at {:.6} s", life::seconds(job.end));
+    ensure!(from <= job.end, "--from is after the end of the trace, at {:.6} s", seconds(job.end));
     let window = Span { from, to: to.min(job.end) };
 
-    let (timeline, plot) = (args.dir.join("timeline.json"), args.dir.join("in-flight.svg"));
     let drawn = timeline::first_messages(&job, window, args.limit);
     if drawn.to < window.to {
         job.notes.push(format!(
             "the timeline stops at {:.6} s, after {} messages; --from, --to and --limit choose others",
-            life::seconds(drawn.to),
+            seconds(drawn.to),
             args.limit
         ));
     }
-    create(&timeline, |out| Ok(timeline::write(&job, drawn, out)?))?;
-    create(&plot, |out| Ok(out.write_all(in_flight::draw(&job, window)?.as_bytes())?))?;
 
-    let report = Report::new(&job, window);
-    let mut out = BufWriter::new(io::stdout().lock());
+    // SAFETY: it installs no handler. A write past the limit on file size then fails, instead of ending the process.
+    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
+    let (timeline_path, plot_path) = (args.dir.join("timeline.json"), args.dir.join("in-flight.svg"));
+    let (mut tally, mut in_flight) = (Tally::new(&job, window), InFlight::new(&job, window));
+    let mut timeline = File::create(&timeline_path)
+        .and_then(|file| Timeline::begin(&job, drawn, BufWriter::with_capacity(1 << 20, file)));
+    merge::run(&job.ranks, in_flight.end(), |event| match event {
+        Event::Message(message) => {
+            tally.add(message);
+            in_flight.add(message);
+            unless_failed(&mut timeline, |timeline| timeline.add(message));
+        }
+        Event::Retransmits { rank, time, peer, segments } => {
+            tally.add_retransmits(rank, time, peer, segments);
+            unless_failed(&mut timeline, |timeline| timeline.add_retransmits(rank, time, peer, segments));
+        }
+        Event::Checkpoint(open) => {
+            tally.summarise(open);
+            in_flight.summarise(open);
+        }
+        Event::Beacon { .. } => {}
+    });
+    let pictures = [
+        kept(&timeline_path, timeline.and_then(Timeline::finish)),
+        kept(&plot_path, fs::write(&plot_path, in_flight.draw()?)),
+    ];
+
+    let (report, mut out) = (tally.finish(), BufWriter::new(io::stdout().lock()));
     if args.json {
         writeln!(out, "{}", serde_json::to_string(&report)?)?;
     } else {
-        for line in format!("{report}\nWrote {} and {}", timeline.display(), plot.display()).lines() {
+        let written = pictures.into_iter().flatten().collect::<Vec<_>>().join(" and ");
+        let text = if written.is_empty() { report.to_string() } else { format!("{report}\nWrote {written}") };
+        for line in text.lines() {
             writeln!(out, "{}", line.replace(char::is_control, " "))?;
         }
     }
@@ -82,13 +119,24 @@ pub(crate) fn main(args: Args) -> Result<u8> {
     Ok(0)
 }
 
-fn create(path: &Path, fill: impl FnOnce(&mut BufWriter<File>) -> Result<()>) -> Result<()> {
-    let write = || -> Result<()> {
-        let mut out = BufWriter::with_capacity(1 << 20, File::create(path)?);
-        fill(&mut out)?;
-        Ok(out.flush()?)
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
+/// Keeps the first error in place of the output.
+fn unless_failed<T>(output: &mut io::Result<T>, write: impl FnOnce(&mut T) -> io::Result<()>) {
+    if let Ok(Err(error)) = output.as_mut().map(write) {
+        *output = Err(error);
+    }
+}
+
+/// The picture's name, if it was written. The report does not depend on it, so a failure is only told.
+fn kept(path: &Path, written: io::Result<()>) -> Option<String> {
+    let Err(error) = written else { return Some(path.display().to_string()) };
+    // Part of a picture is of no use, and takes room that a running job's traces need.
+    if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge)
+        && path.is_file()
+    {
+        let _ = fs::remove_file(path);
+    }
+    let _ = writeln!(io::stderr(), "ringway: cannot write {}: {error}", path.display());
+    None
 }
 
 fn parse_time(text: &str) -> Result<i64, &'static str> {

@@ -1,141 +1,160 @@
-//! Replays one rank's records into its [`Life`]. `docs/trace-format.md` numbers their kinds and fields.
+//! Replays one rank's records. It keeps the requests and envelopes that are not finished, and gives up each as
+//! soon as the file has no more to say of it.
 
-use super::file::{Entry, Header, TraceFile};
-use super::life::{Arrival, Lane, Life, NEVER, Outcome, Receive, Request, Send, Subject};
+use foldhash::HashMap;
 
-/// Where a request that is not done lies.
-#[derive(Clone, Copy)]
-enum Open {
-    Send(usize),
-    Receive(usize),
+use super::message::{Arrival, NEVER, Outcome, Receive, Request, Send};
+use super::rank::Rank;
+use super::record::Record;
+use super::rows::Rows;
+
+/// What one rank knows of a message.
+pub(super) enum Half {
+    Send(Send),
+    /// The envelope of this number to this peer was an offer, and its send has left again under another.
+    Declined {
+        peer: u32,
+        number: u64,
+    },
+    /// With the envelope that it took, if the file has that.
+    Receive(Receive, Option<Arrival>),
+    /// An envelope that no receive in the file takes.
+    Unmatched(Arrival),
 }
 
-type Opens = foldhash::HashMap<u64, Open>;
+pub(super) struct Replay<'a> {
+    rank: &'a Rank,
+    /// The requests that are not done, by their ids.
+    open: HashMap<u64, Open>,
+    /// By source and number.
+    unmatched: HashMap<(u32, u64), Arrival>,
+    /// The number of a source's latest envelope, if that is an offer.
+    offers: HashMap<u32, u64>,
+    sends: u64,
+    send_rows: Rows,
+    receive_rows: Rows,
+}
 
-impl Life {
-    /// Gives what the file holds up to the first error, and that error.
-    pub(super) fn read(file: TraceFile) -> (Life, anyhow::Result<()>) {
-        let mut life = Life::new(file.header.clone());
-        let mut open = Opens::default();
-        let result = file.read(|entry| match entry {
-            Entry::Record { kind, time_ns, fields } => life.apply(kind, time_ns, fields, &mut open),
-            Entry::Gap(records) => {
-                life.end_all(&mut open, Outcome::Unknown);
-                (life.dropped_records, life.whole_since) = (life.dropped_records + records, NEVER);
-            }
-        });
-        life.end_all(&mut open, Outcome::Pending);
-        (life, result)
+enum Open {
+    Send(Send),
+    Receive(Receive, Option<Arrival>),
+}
+
+impl<'a> Replay<'a> {
+    pub(super) fn new(rank: &'a Rank) -> Replay<'a> {
+        let (open, unmatched, offers, send_rows, receive_rows) = Default::default();
+        Replay { rank, open, unmatched, offers, sends: 0, send_rows, receive_rows }
     }
 
-    fn new(header: Header) -> Life {
-        let (sends, receives, lanes, retransmits) = Default::default();
-        Life {
-            header,
-            sends,
-            receives,
-            lanes,
-            retransmits,
-            dropped_records: 0,
-            whole_since: 0,
-            end: 0,
-            has_closed: false,
-        }
-    }
-
-    /// A record about a request whose posting was dropped is skipped, as is one of an unknown kind.
-    fn apply(&mut self, kind: u8, time: i64, fields: [u64; 7], open: &mut Opens) {
-        self.end = self.end.max(time);
-        let time = self.end;
-        self.whole_since = self.whole_since.min(time);
-        match (kind, fields) {
-            (1, [id, peer, context, tag, bytes, ..]) => {
-                open.insert(id, Open::Send(self.sends.len()));
-                let request = Request::new(time, Subject::new(context, tag, false));
-                self.sends.push(Send {
-                    request,
-                    peer: peer as u32,
-                    bytes,
-                    departed: NEVER,
-                    number: 0,
-                    is_eager: false,
-                });
+    /// Adds to `finished`. A record about a request whose posting was dropped is skipped.
+    pub(super) fn apply(&mut self, time: i64, record: Record, finished: &mut Vec<Half>) {
+        match record {
+            Record::Send { id, peer, subject, bytes } => {
+                let (request, index) = (Request::new(time, subject, self.send_rows.take(time)), self.sends);
+                self.sends += 1;
+                let send = Send { request, index, peer, bytes, departed: NEVER, number: 0, is_eager: false };
+                finished.extend(self.open.insert(id, Open::Send(send)).map(|stale| self.finish(stale)));
             }
-            (2, [id, source, context, tag, flags, ..]) => {
-                open.insert(id, Open::Receive(self.receives.len()));
-                let request = Request::new(time, Subject::new(context, tag, flags & 2 != 0));
-                let source = (flags & 1 == 0).then_some(source as u32);
-                self.receives.push(Receive { request, source, number: 0, is_probe: flags & 4 != 0 });
+            Record::Receive { id, source, subject, is_probe } => {
+                let request = Request::new(time, subject, self.receive_rows.take(time));
+                let receive = Open::Receive(Receive { request, source, number: 0, is_probe }, None);
+                finished.extend(self.open.insert(id, receive).map(|stale| self.finish(stale)));
             }
-            (3, [id, number, manner, ..]) => {
-                if let Some(&Open::Send(index)) = open.get(&id) {
-                    let send = &mut self.sends[index];
-                    (send.departed, send.number, send.is_eager) = (time, number, manner == 0);
+            Record::Departed { id, number, is_eager } => {
+                if let Some(Open::Send(send)) = self.open.get_mut(&id) {
+                    if send.number != 0 {
+                        finished.push(Half::Declined { peer: send.peer, number: send.number });
+                    }
+                    (send.departed, send.number, send.is_eager) = (time, number, is_eager);
                 }
             }
-            (4, [source, number, context, tag, bytes, manner, _]) => {
-                let (subject, is_offer) = (Subject::new(context, tag, false), manner == 2);
-                let arrival = Arrival { number, time, subject, bytes, is_offer, receive: None, send: None };
-                self.lane(source).arrivals.push(arrival);
+            Record::Arrived { source, number, subject, bytes, is_offer } => {
+                // An offer is matched at once or never.
+                let offer =
+                    if is_offer { self.offers.insert(source, number) } else { self.offers.remove(&source) };
+                finished.extend(offer.and_then(|offer| self.withdraw(source, offer)));
+                self.unmatched
+                    .insert((source, number), Arrival { source, number, time, subject, bytes, is_offer });
             }
-            (5, [id, source, number, ..]) => self.pair(open.get(&id).copied(), source as u32, number),
-            (6, [id, ..]) => {
-                if let Some(&place) = open.get(&id) {
-                    let request = self.request(place);
+            Record::Matched { id, source, number } => finished.extend(self.pair(id, source, number)),
+            Record::Awaited { id } => {
+                if let Some(request) = self.open.get_mut(&id).map(Open::request) {
                     request.awaited = request.awaited.min(time);
                 }
             }
-            (7, [id, code, ..]) => {
-                let outcome = if code == 0 { Outcome::Succeeded } else { Outcome::Failed(code as u8) };
-                open.remove(&id).into_iter().for_each(|place| self.end_request(place, outcome));
+            Record::Done { id, outcome } => {
+                finished.extend(self.open.remove(&id).map(|open| self.end(open, time, outcome)));
             }
-            (8, [peer, ..]) => self.lane(peer).opened = time,
-            (9, [peer, number, ..]) => self.lane(peer).beacons_sent.push((number, time)),
-            (10, [peer, number, ..]) => self.lane(peer).beacons_heard.push((number, time)),
-            (11, [peer, segments, ..]) => self.retransmits.push((time, peer as u32, segments)),
-            (13, _) => self.has_closed = true,
+            Record::Gap { .. } => {
+                self.end_all(time, Outcome::Unknown, finished);
+                let lanes = &self.rank.lanes;
+                let never_matched = self.unmatched.extract_if(|(source, number), _| {
+                    lanes.get(source).is_none_or(|lane| !lane.matched_after_gap.contains(*number))
+                });
+                finished.extend(never_matched.map(|(_, arrival)| Half::Unmatched(arrival)));
+            }
+            Record::End => {
+                self.end_all(time, Outcome::Pending, finished);
+                finished.extend(std::mem::take(&mut self.unmatched).into_values().map(Half::Unmatched));
+            }
             _ => {}
         }
     }
 
-    fn pair(&mut self, request: Option<Open>, source: u32, number: u64) {
-        let Some(Open::Receive(index)) = request else {
+    /// Gives up an envelope that is known never to match.
+    pub(super) fn withdraw(&mut self, source: u32, number: u64) -> Option<Half> {
+        self.unmatched.remove(&(source, number)).map(Half::Unmatched)
+    }
+
+    /// All that is not finished, as it stands.
+    pub(super) fn unfinished(&self) -> impl Iterator<Item = Half> {
+        let unmatched = self.unmatched.values().copied().map(Half::Unmatched);
+        self.open.values().map(Open::half).chain(unmatched)
+    }
+
+    fn pair(&mut self, id: u64, source: u32, number: u64) -> Option<Half> {
+        let arrival = self.unmatched.remove(&(source, number));
+        let Some(Open::Receive(receive, taken)) = self.open.get_mut(&id) else {
             // Its receive is unknown, so the envelope is passed over like a declined offer.
-            return self.arrival_mut(source, number).into_iter().for_each(|arrival| arrival.is_offer = true);
+            return arrival.map(|arrival| Half::Unmatched(Arrival { is_offer: true, ..arrival }));
         };
-        (self.receives[index].source, self.receives[index].number) = (Some(source), number);
-        if let Some(arrival) = self.arrival_mut(source, number) {
-            arrival.receive = Some(index as u32);
-            self.receives[index].request.subject = arrival.subject;
+        receive.request.subject = arrival.map_or(receive.request.subject, |arrival| arrival.subject);
+        (receive.source, receive.number, *taken) = (Some(source), number, arrival);
+        None
+    }
+
+    fn end_all(&mut self, time: i64, outcome: Outcome, finished: &mut Vec<Half>) {
+        let open = std::mem::take(&mut self.open);
+        finished.extend(open.into_values().map(|open| self.end(open, time, outcome)));
+    }
+
+    fn end(&mut self, mut open: Open, time: i64, outcome: Outcome) -> Half {
+        let request = open.request();
+        (request.done, request.outcome) = (time, outcome);
+        self.finish(open)
+    }
+
+    fn finish(&mut self, open: Open) -> Half {
+        match &open {
+            Open::Send(send) => self.send_rows.release(&send.request),
+            Open::Receive(receive, _) => self.receive_rows.release(&receive.request),
         }
-    }
-
-    fn end_all(&mut self, open: &mut Opens, outcome: Outcome) {
-        std::mem::take(open).into_values().for_each(|place| self.end_request(place, outcome));
-    }
-
-    fn end_request(&mut self, place: Open, outcome: Outcome) {
-        let end = self.end;
-        let request = self.request(place);
-        (request.done, request.outcome) = (end, outcome);
-    }
-
-    fn request(&mut self, place: Open) -> &mut Request {
-        match place {
-            Open::Send(index) => &mut self.sends[index].request,
-            Open::Receive(index) => &mut self.receives[index].request,
-        }
-    }
-
-    fn lane(&mut self, peer: u64) -> &mut Lane {
-        self.lanes.entry(peer as u32).or_default()
+        open.half()
     }
 }
 
-impl Request {
-    fn new(posted: i64, subject: Subject) -> Request {
-        // The engine itself waits for each step of a collective.
-        let awaited = if subject.is_collective { posted } else { NEVER };
-        Request { posted, awaited, done: posted, subject, outcome: Outcome::Unknown }
+impl Open {
+    fn request(&mut self) -> &mut Request {
+        match self {
+            Open::Send(send) => &mut send.request,
+            Open::Receive(receive, _) => &mut receive.request,
+        }
+    }
+
+    fn half(&self) -> Half {
+        match *self {
+            Open::Send(send) => Half::Send(send),
+            Open::Receive(receive, arrival) => Half::Receive(receive, arrival),
+        }
     }
 }

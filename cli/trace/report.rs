@@ -10,8 +10,9 @@ use serde::Serialize;
 
 use super::clocks::Alignment;
 use super::job::Job;
-use super::life::{Life, NEVER, Outcome, Span, Subject, seconds};
-use super::waits::{self, Cause, Wait};
+use super::merge::OpenTimes;
+use super::message::{Message, NEVER, Outcome, Span, Subject, seconds};
+use super::waits::{Cause, Wait, Waits};
 
 /// The text lists this many of each kind. The JSON lists all.
 const LISTED: usize = 10;
@@ -22,12 +23,8 @@ pub(super) struct Report<'a> {
     ranks: u32,
     from_s: f64,
     to_s: f64,
-    /// The application's sends that were posted in that time.
-    messages: u64,
-    bytes: u64,
-    /// Those of them that a receive took.
-    received_messages: u64,
-    collective_messages: u64,
+    #[serde(flatten)]
+    counts: Counts,
     dropped_records: u64,
     waiting_s: BTreeMap<Cause, f64>,
     waits: Vec<Wait>,
@@ -35,6 +32,28 @@ pub(super) struct Report<'a> {
     unmatched: Vec<Unmatched>,
     clocks: &'a [Alignment],
     notes: &'a [String],
+}
+
+/// Adds up what happened inside a window.
+pub(super) struct Tally<'a> {
+    job: &'a Job,
+    window: Span,
+    counts: Counts,
+    waits: Waits<'a>,
+    /// Segments, by rank and peer.
+    retransmits: BTreeMap<(u32, u32), u64>,
+    /// By rank, kind, source and subject.
+    unmatched: BTreeMap<(u32, &'static str, Option<u32>, Subject), u64>,
+}
+
+#[derive(Default, Serialize)]
+struct Counts {
+    /// The application's sends that were posted in that time.
+    messages: u64,
+    bytes: u64,
+    /// Those of them that a receive took.
+    received_messages: u64,
+    collective_messages: u64,
 }
 
 #[derive(Serialize)]
@@ -55,53 +74,87 @@ struct Unmatched {
     count: u64,
 }
 
-impl<'a> Report<'a> {
-    pub(super) fn new(job: &'a Job, window: Span) -> Report<'a> {
-        let (waits, waiting_s) = waits::divide(job, window);
-        let mut report = Report {
-            job: &job.name,
-            ranks: job.size,
-            from_s: seconds(window.from),
-            to_s: seconds(window.to),
-            messages: 0,
-            bytes: 0,
-            received_messages: 0,
-            collective_messages: 0,
-            dropped_records: job.ranks.values().map(|life| life.dropped_records).fold(0, u64::saturating_add),
-            waiting_s,
-            waits,
-            retransmits: Vec::new(),
-            unmatched: Vec::new(),
-            clocks: &job.clocks,
-            notes: &job.notes,
-        };
-        let inside = |time: i64| (window.from..=window.to).contains(&time);
-        for (&rank, life) in &job.ranks {
-            for send in life.sends.iter().filter(|send| inside(send.request.posted)) {
-                if send.request.subject.is_collective {
-                    report.collective_messages += 1;
-                } else {
-                    (report.messages, report.bytes) =
-                        (report.messages + 1, report.bytes.saturating_add(send.bytes));
-                    report.received_messages += u64::from(matches!(job.fate(rank, send), Some((_, Some(_)))));
-                }
-            }
-            let mut segments = BTreeMap::<u32, u64>::new();
-            for &(_, peer, more) in life.retransmits.iter().filter(|&&(time, ..)| inside(time)) {
-                let total = segments.entry(peer).or_default();
-                *total = total.saturating_add(more);
-            }
-            report.retransmits.extend(segments.into_iter().map(|(peer, segments)| Retransmits {
-                rank,
-                peer,
-                segments,
-            }));
-            report.unmatched.extend(unmatched(job, life, window));
-        }
-        report.retransmits.sort_by_key(|entry| Reverse(entry.segments));
-        report
+impl<'a> Tally<'a> {
+    pub(super) fn new(job: &'a Job, window: Span) -> Tally<'a> {
+        let (counts, retransmits, unmatched) = Default::default();
+        Tally { job, window, counts, waits: Waits::new(job, window), retransmits, unmatched }
     }
 
+    pub(super) fn add(&mut self, message: &Message) {
+        self.waits.add(message);
+        if let Some(send) = message.send.filter(|send| self.window.contains(send.request.posted)) {
+            let counts = &mut self.counts;
+            if send.request.subject.is_collective {
+                counts.collective_messages += 1;
+            } else {
+                (counts.messages, counts.bytes) =
+                    (counts.messages + 1, counts.bytes.saturating_add(send.bytes));
+                counts.received_messages += u64::from(message.receive.is_some());
+            }
+        }
+        if let Some((kind, subject)) = self.left_unmatched(message) {
+            *self.unmatched.entry((message.receiver, kind, message.sender, subject)).or_default() += 1;
+        }
+    }
+
+    pub(super) fn add_retransmits(&mut self, rank: u32, time: i64, peer: u32, segments: u64) {
+        if self.window.contains(time) {
+            let total = self.retransmits.entry((rank, peer)).or_default();
+            *total = total.saturating_add(segments);
+        }
+    }
+
+    pub(super) fn summarise(&mut self, open: &OpenTimes) {
+        self.waits.summarise(open);
+    }
+
+    pub(super) fn finish(self) -> Report<'a> {
+        let (job, (waits, waiting_s)) = (self.job, self.waits.finish());
+        let mut retransmits: Vec<_> = self
+            .retransmits
+            .into_iter()
+            .map(|((rank, peer), segments)| Retransmits { rank, peer, segments })
+            .collect();
+        retransmits.sort_by_key(|entry| Reverse(entry.segments));
+        let unmatched =
+            |((rank, kind, source, subject), count)| Unmatched { rank, kind, source, subject, count };
+        Report {
+            job: &job.name,
+            ranks: job.size,
+            from_s: seconds(self.window.from),
+            to_s: seconds(self.window.to),
+            counts: self.counts,
+            dropped_records: job.ranks.values().map(|rank| rank.dropped_records).fold(0, u64::saturating_add),
+            waiting_s,
+            waits,
+            retransmits,
+            unmatched: self.unmatched.into_iter().map(unmatched).collect(),
+            clocks: &job.clocks,
+            notes: &job.notes,
+        }
+    }
+
+    /// What was cancelled, or withdrawn at a close with nobody waiting, was not meant to match.
+    fn left_unmatched(&self, message: &Message) -> Option<(&'static str, Subject)> {
+        if let Some(receive) = message.receive {
+            let request = receive.request;
+            let in_vain = match request.outcome {
+                Outcome::Succeeded | Outcome::Unknown => false,
+                Outcome::Pending => true,
+                Outcome::Failed(_) => request.awaited != NEVER,
+            };
+            let counts = receive.number == 0 && in_vain && request.span().within(self.window).is_some();
+            return counts.then_some(("receive", request.subject));
+        }
+        let arrival =
+            message.arrival.filter(|arrival| !arrival.is_offer && arrival.time <= self.window.to)?;
+        let is_cancelled = message.send.is_some_and(|send| send.request.outcome == Outcome::CANCELLED);
+        (self.job.is_whole(message.receiver, arrival.time) && !is_cancelled)
+            .then_some(("message", arrival.subject))
+    }
+}
+
+impl Report<'_> {
     fn write_waits(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let total: f64 = self.waiting_s.values().sum();
         if total == 0.0 {
@@ -129,8 +182,9 @@ impl Display for Report<'_> {
             "Job {}, {} ranks, from {:.3} s to {:.3} s",
             self.job, self.ranks, self.from_s, self.to_s
         )?;
-        let counts = [self.messages, self.received_messages, self.collective_messages];
-        let ([sent, received, collective], bytes) = (counts.map(HumanCount), BinaryBytes(self.bytes));
+        let Counts { messages, bytes, received_messages, collective_messages } = self.counts;
+        let counts = [messages, received_messages, collective_messages];
+        let ([sent, received, collective], bytes) = (counts.map(HumanCount), BinaryBytes(bytes));
         writeln!(
             f,
             "{sent} messages sent ({bytes}), {received} received, and {collective} more in collectives"
@@ -150,39 +204,6 @@ impl Display for Report<'_> {
         })?;
         section(f, "Notes", self.notes, String::clone)
     }
-}
-
-/// What was cancelled, or withdrawn at a close with nobody waiting, was not meant to match.
-fn unmatched(job: &Job, life: &Life, window: Span) -> impl Iterator<Item = Unmatched> {
-    const CANCELLED: Outcome = Outcome::Failed(1);
-    let mut counts = BTreeMap::<(&'static str, Option<u32>, Subject), u64>::new();
-    for receive in life.receives.iter().filter(|receive| receive.number == 0) {
-        let request = &receive.request;
-        let in_vain = match request.outcome {
-            Outcome::Succeeded | Outcome::Unknown => false,
-            Outcome::Pending => true,
-            Outcome::Failed(_) => request.awaited != NEVER,
-        };
-        if in_vain && request.span().within(window).is_some() {
-            *counts.entry(("receive", receive.source, request.subject)).or_default() += 1;
-        }
-    }
-    for (&source, lane) in &life.lanes {
-        for arrival in lane.arrivals.iter().filter(|arrival| arrival.receive.is_none() && !arrival.is_offer) {
-            let outcome = arrival.send.map(|index| job.ranks[&source].sends[index as usize].request.outcome);
-            if (life.whole_since..=window.to).contains(&arrival.time) && outcome != Some(CANCELLED) {
-                *counts.entry(("message", Some(source), arrival.subject)).or_default() += 1;
-            }
-        }
-    }
-    let rank = life.header.rank;
-    counts.into_iter().map(move |((kind, source, subject), count)| Unmatched {
-        rank,
-        kind,
-        source,
-        subject,
-        count,
-    })
 }
 
 fn section<T>(f: &mut Formatter<'_>, title: &str, entries: &[T], line: impl Fn(&T) -> String) -> fmt::Result {

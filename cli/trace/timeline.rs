@@ -3,163 +3,186 @@
 //! Each rank is a process. Each request is a slice from its posting until it is done, and an arrow runs from a
 //! send to the part of its receive in which the message was there.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::io::{self, Write};
 
+use foldhash::HashSet;
+
 use super::job::Job;
-use super::life::{Life, NEVER, Request, Span};
+use super::message::{Arrival, Message, NEVER, Receive, Request, Send, Span};
+use super::rank;
+use super::record::Record;
+use super::rows::SHARED_ROW;
 
-/// Slices of one row must not overlap. Requests beyond this many at once share a last row, as mere marks.
-const ROWS: usize = 128;
-
-/// The start of `window`, up to where it would hold more than `limit` sends.
-pub(super) fn first_messages(job: &Job, window: Span, limit: usize) -> Span {
-    let posted = |life: &Life| {
-        let sends = life.sends.iter().filter(|send| send.request.span().within(window).is_some());
-        sends.take(limit.saturating_add(1)).map(|send| send.request.posted).collect::<Vec<_>>()
-    };
-    let mut times: Vec<i64> = job.ranks.values().flat_map(posted).collect();
-    if times.len() <= limit {
-        return window;
-    }
-    Span { to: (*times.select_nth_unstable(limit).1 - 1).max(window.from), ..window }
+/// Writes each message as it comes, since the format lets events be in any order.
+pub(super) struct Timeline<W> {
+    out: W,
+    window: Span,
+    /// Arrows are numbered by their send's place among those of all ranks.
+    first_arrow: BTreeMap<u32, u64>,
+    named_tracks: HashSet<Track>,
 }
 
-pub(super) fn write(job: &Job, window: Span, out: &mut impl Write) -> io::Result<()> {
-    let mut separator = "";
-    out.write_all(br#"{"displayTimeUnit":"ns","traceEvents":["#)?;
-    // Arrows are numbered by their send's place among those of all ranks.
-    let firsts = job
-        .ranks
-        .iter()
-        .scan(0, |next, (&rank, life)| Some((rank, std::mem::replace(next, *next + life.sends.len()))));
-    let first_arrow: std::collections::BTreeMap<u32, usize> = firsts.collect();
-    let shown = |request: &Request| request.span().within(window).is_some();
-
-    for (&rank, life) in &job.ranks {
-        // Perfetto takes process 0 for the kernel's idle task.
-        let pid = u64::from(rank) + 1;
-        let name = serde_json::Value::from(format!("rank {rank} on {}", life.header.host));
-        write!(
-            out,
-            "{separator}\n{{\"ph\":\"M\",\"name\":\"process_name\",\"pid\":{pid},\"args\":{{\"name\":{name}}}}}"
-        )?;
-        separator = ",";
-
-        let mut rows = Rows::new(pid, 0, "sends");
-        for (index, send) in life.sends.iter().enumerate().filter(|(_, send)| shown(&send.request)) {
-            let (track, span) = rows.place(&send.request, out)?;
-            slice(out, track, format_args!("send to {}", send.peer), span, &send.request)?;
-            write!(out, r#","bytes":{}"#, send.bytes)?;
-            if send.departed != NEVER && send.departed > send.request.posted {
-                write!(out, r#","held_us":{}"#, Micros(send.departed - send.request.posted))?;
-            }
-            out.write_all(b"}}")?;
-            if let Some((_, Some(_))) = job.fate(rank, send) {
-                arrow(out, track, r#""s""#, first_arrow[&rank] + index, span.from)?;
-            }
-        }
-
-        let mut rows = Rows::new(pid, 1, "receives");
-        for receive in &life.receives {
-            let origin = job.origin(life, receive);
-            // An arrow has both its ends or neither.
-            let sent = origin
-                .and_then(|(arrival, send)| Some((arrival.send?, send?)))
-                .filter(|(_, send)| shown(&send.request));
-            if sent.is_none() && !shown(&receive.request) {
-                continue;
-            }
-            let (track, span) = rows.place(&receive.request, out)?;
-            let verb = if receive.is_probe { "probe" } else { "receive" };
-            let source = receive.source.map_or("any".to_owned(), |source| source.to_string());
-            slice(out, track, format_args!("{verb} from {source}"), span, &receive.request)?;
-            let Some(((arrival, _), source)) = origin.zip(receive.source) else {
-                out.write_all(b"}}")?;
-                continue;
-            };
-            write!(out, r#","bytes":{},"arrived_us":{}}}}}"#, arrival.bytes, Micros(arrival.time))?;
-            let there = arrival.time.clamp(span.from, span.to - 1);
-            let (ts, dur) = (Micros(there), Micros(span.to - there));
-            write!(out, ",\n{{\"ph\":\"X\",\"name\":\"matched\",{track},\"ts\":{ts},\"dur\":{dur}}}")?;
-            if let Some((index, _)) = sent {
-                arrow(out, track, r#""f","bp":"e""#, first_arrow[&source] + index as usize, there)?;
-            }
-        }
-
-        for &(time, peer, segments) in
-            life.retransmits.iter().filter(|entry| (window.from..=window.to).contains(&entry.0))
-        {
-            write!(out, ",\n{{\"ph\":\"i\",\"s\":\"p\",\"name\":\"retransmits to {peer}\",\"pid\":{pid},")?;
-            write!(out, r#""ts":{},"args":{{"segments":{segments}}}}}"#, Micros(time))?;
-        }
-    }
-    out.write_all(b"\n]}\n")
-}
-
-/// Leaves the event's arguments open for more.
-fn slice(
-    out: &mut impl Write,
-    track: Track,
-    name: fmt::Arguments,
-    span: Span,
-    request: &Request,
-) -> io::Result<()> {
-    let (ts, dur) = (Micros(span.from), Micros(span.to - span.from));
-    write!(out, ",\n{{\"ph\":\"X\",\"name\":\"{name}\",{track},\"ts\":{ts},\"dur\":{dur},")?;
-    write!(out, r#""args":{{"subject":"{}","outcome":"{}""#, request.subject, request.outcome)?;
-    if span.to < request.done {
-        write!(out, r#","took_us":{}"#, Micros(request.done - request.posted))?;
-    }
-    if request.awaited < request.done {
-        write!(out, r#","waited_us":{}"#, Micros(request.done - request.awaited))?;
-    }
-    Ok(())
-}
-
-fn arrow(out: &mut impl Write, track: Track, phase: &str, id: usize, time: i64) -> io::Result<()> {
-    write!(
-        out,
-        ",\n{{\"ph\":{phase},\"name\":\"message\",\"cat\":\"message\",\"id\":{id},{track},\"ts\":{}}}",
-        Micros(time)
-    )
-}
-
-/// The rows of one rank's sends, or of its receives.
-struct Rows {
-    first: Track,
-    name: &'static str,
-    /// When each is free again.
-    free: Vec<i64>,
-}
-
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Track {
     pid: u64,
     tid: u64,
 }
 
-impl Rows {
-    fn new(pid: u64, group: u64, name: &'static str) -> Rows {
-        Rows { first: Track { pid, tid: pid * 1000 + group * 500 }, name, free: Vec::new() }
-    }
+/// Each has its own rows.
+#[derive(Clone, Copy)]
+enum Group {
+    Sends,
+    Receives,
+}
 
-    /// Requests must come in the order of posting. The span is never empty, since an arrow needs a slice.
-    fn place(&mut self, request: &Request, out: &mut impl Write) -> io::Result<(Track, Span)> {
-        let from = request.posted;
-        let row = self.free.iter().position(|&free| free < from).unwrap_or(self.free.len().min(ROWS));
-        let track = Track { tid: self.first.tid + row as u64, ..self.first };
-        if row == self.free.len() {
-            self.free.push(0);
-            let name = format!("{}{}", if row == ROWS { "more " } else { "" }, self.name);
+/// The start of `window`, up to where it would hold more than `limit` sends.
+pub(super) fn first_messages(job: &Job, window: Span, limit: usize) -> Span {
+    if job.ranks.values().map(|rank| rank.sends).sum::<u64>() <= limit as u64 {
+        return window;
+    }
+    let mut records = rank::interleave(&job.ranks).take_while(|&(_, time, _)| time <= window.to).peekable();
+    let mut pending = HashSet::default();
+    while let Some((rank, _, record)) = records.next_if(|&(_, time, _)| time < window.from) {
+        match record {
+            Record::Send { id, .. } => _ = pending.insert((rank, id)),
+            Record::Done { id, .. } => _ = pending.remove(&(rank, id)),
+            Record::Gap { .. } | Record::End => pending.retain(|&(sender, _)| sender != rank),
+            _ => {}
+        }
+    }
+    let Some(room) = limit.checked_sub(pending.len()) else { return Span { to: window.from, ..window } };
+    let too_many = records.filter(|(.., record)| matches!(record, Record::Send { .. })).nth(room);
+    too_many.map_or(window, |(_, time, _)| Span { to: (time - 1).max(window.from), ..window })
+}
+
+impl<W: Write> Timeline<W> {
+    pub(super) fn begin(job: &Job, window: Span, mut out: W) -> io::Result<Timeline<W>> {
+        let (mut separator, mut first_arrow, mut arrows) = ("", BTreeMap::new(), 0);
+        out.write_all(br#"{"displayTimeUnit":"ns","traceEvents":["#)?;
+        for (&rank, file) in &job.ranks {
+            let (pid, name) =
+                (pid(rank), serde_json::Value::from(format!("rank {rank} on {}", file.header().host)));
             write!(
                 out,
-                ",\n{{\"ph\":\"M\",\"name\":\"thread_name\",{track},\"args\":{{\"name\":\"{name}\"}}}}"
+                "{separator}\n{{\"ph\":\"M\",\"name\":\"process_name\",\"pid\":{pid},\"args\":{{\"name\":{name}}}}}"
+            )?;
+            first_arrow.insert(rank, arrows);
+            (separator, arrows) = (",", arrows + file.sends);
+        }
+        Ok(Timeline { out, window, first_arrow, named_tracks: HashSet::default() })
+    }
+
+    pub(super) fn add(&mut self, message: &Message) -> io::Result<()> {
+        let window = self.window;
+        let shown = |request: &Request| request.span().within(window).is_some();
+        // An arrow has both its ends or neither.
+        let mut arrow = None;
+        if let Some((sender, send)) = message.sent().filter(|(_, send)| shown(&send.request)) {
+            arrow = message.receive.map(|_| self.first_arrow[&sender] + send.index);
+            self.send(sender, send, arrow)?;
+        }
+        match &message.receive {
+            Some(receive) if arrow.is_some() || shown(&receive.request) => {
+                self.receive(message.receiver, receive, message.arrival, arrow)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn add_retransmits(
+        &mut self,
+        rank: u32,
+        time: i64,
+        peer: u32,
+        segments: u64,
+    ) -> io::Result<()> {
+        if !self.window.contains(time) {
+            return Ok(());
+        }
+        let pid = pid(rank);
+        write!(self.out, ",\n{{\"ph\":\"i\",\"s\":\"p\",\"name\":\"retransmits to {peer}\",\"pid\":{pid},")?;
+        write!(self.out, r#""ts":{},"args":{{"segments":{segments}}}}}"#, Micros(time))
+    }
+
+    pub(super) fn finish(mut self) -> io::Result<()> {
+        self.out.write_all(b"\n]}\n")?;
+        self.out.flush()
+    }
+
+    fn send(&mut self, rank: u32, send: &Send, arrow: Option<u64>) -> io::Result<()> {
+        let track = self.track(rank, Group::Sends, send.request.row)?;
+        self.slice(track, format_args!("send to {}", send.peer), &send.request)?;
+        write!(self.out, r#","bytes":{}"#, send.bytes)?;
+        if send.departed != NEVER && send.departed > send.request.posted {
+            write!(self.out, r#","held_us":{}"#, Micros(send.departed - send.request.posted))?;
+        }
+        self.out.write_all(b"}}")?;
+        arrow.map_or(Ok(()), |id| self.arrow(track, r#""s""#, id, send.request.posted))
+    }
+
+    fn receive(
+        &mut self,
+        rank: u32,
+        receive: &Receive,
+        arrival: Option<Arrival>,
+        arrow: Option<u64>,
+    ) -> io::Result<()> {
+        let track = self.track(rank, Group::Receives, receive.request.row)?;
+        let verb = if receive.is_probe { "probe" } else { "receive" };
+        let source = receive.source.map_or("any".to_owned(), |source| source.to_string());
+        self.slice(track, format_args!("{verb} from {source}"), &receive.request)?;
+        let Some(arrival) = arrival else { return self.out.write_all(b"}}") };
+        write!(self.out, r#","bytes":{},"arrived_us":{}}}}}"#, arrival.bytes, Micros(arrival.time))?;
+        let span = receive.request.slice();
+        let there = arrival.time.clamp(span.from, span.to - 1);
+        let (ts, dur) = (Micros(there), Micros(span.to - there));
+        write!(self.out, ",\n{{\"ph\":\"X\",\"name\":\"matched\",{track},\"ts\":{ts},\"dur\":{dur}}}")?;
+        arrow.map_or(Ok(()), |id| self.arrow(track, r#""f","bp":"e""#, id, there))
+    }
+
+    /// Names it when it is first used.
+    fn track(&mut self, rank: u32, group: Group, row: u8) -> io::Result<Track> {
+        let track = Track { pid: pid(rank), tid: pid(rank) * 1000 + group as u64 * 500 + u64::from(row) };
+        if self.named_tracks.insert(track) {
+            let (more, name) =
+                (if row == SHARED_ROW { "more " } else { "" }, ["sends", "receives"][group as usize]);
+            write!(
+                self.out,
+                ",\n{{\"ph\":\"M\",\"name\":\"thread_name\",{track},\"args\":{{\"name\":\"{more}{name}\"}}}}"
             )?;
         }
-        self.free[row] = if row == ROWS { from + 1 } else { request.done.max(from + 1) };
-        Ok((track, Span { from, to: self.free[row] }))
+        Ok(track)
     }
+
+    /// Leaves the event's arguments open for more.
+    fn slice(&mut self, track: Track, name: fmt::Arguments, request: &Request) -> io::Result<()> {
+        let (out, span) = (&mut self.out, request.slice());
+        let (ts, dur) = (Micros(span.from), Micros(span.to - span.from));
+        write!(out, ",\n{{\"ph\":\"X\",\"name\":\"{name}\",{track},\"ts\":{ts},\"dur\":{dur},")?;
+        write!(out, r#""args":{{"subject":"{}","outcome":"{}""#, request.subject, request.outcome)?;
+        if span.to < request.done {
+            write!(out, r#","took_us":{}"#, Micros(request.done - request.posted))?;
+        }
+        if request.awaited < request.done {
+            write!(out, r#","waited_us":{}"#, Micros(request.done - request.awaited))?;
+        }
+        Ok(())
+    }
+
+    fn arrow(&mut self, track: Track, phase: &str, id: u64, time: i64) -> io::Result<()> {
+        write!(
+            self.out,
+            ",\n{{\"ph\":{phase},\"name\":\"message\",\"cat\":\"message\",\"id\":{id},{track},\"ts\":{}}}",
+            Micros(time)
+        )
+    }
+}
+
+/// Perfetto takes process 0 for the kernel's idle task.
+fn pid(rank: u32) -> u64 {
+    u64::from(rank) + 1
 }
 
 impl Display for Track {

@@ -8,7 +8,9 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::job::Job;
-use super::life::{Life, NEVER, Outcome, Receive, Request, Send, Span, seconds};
+use super::merge::OpenTimes;
+use super::message::{Message, NEVER, Outcome, Request, Send, Span, seconds};
+use super::steps::Steps;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -33,13 +35,23 @@ pub(super) struct Wait {
     pub(super) longest_at_s: f64,
 }
 
+/// Adds up the waits inside a window.
+pub(super) struct Waits<'a> {
+    job: &'a Job,
+    window: Span,
+    /// By rank, cause and peer.
+    accounts: BTreeMap<(u32, Cause, Option<u32>), Account>,
+    /// By rank and cause, so that waits for several peers at once count once.
+    for_any_peer: BTreeMap<(u32, Cause), Steps>,
+}
+
 /// A request's life in stages, each with the time at which it ends.
 type Stages = [(Cause, i64); 4];
 
 /// The waits of one rank for one peer and cause.
 #[derive(Default)]
 struct Account {
-    spans: Vec<Span>,
+    spans: Steps,
     requests: u64,
     longest: (i64, i64),
 }
@@ -53,74 +65,98 @@ impl Cause {
     }
 }
 
-/// The waits, longest first, and the seconds that each cause has cost all ranks together.
-pub(super) fn divide(job: &Job, window: Span) -> (Vec<Wait>, BTreeMap<Cause, f64>) {
-    let (mut waits, mut totals) = (Vec::new(), BTreeMap::from(Cause::ALL.map(|cause| (cause, 0.0))));
-    for (&rank, life) in &job.ranks {
-        let mut accounts = BTreeMap::<(Cause, Option<u32>), Account>::new();
-        let mut book = |request: &Request, peer, stages: Stages| {
-            let mut from = request.awaited.max(window.from);
-            for (cause, end) in stages {
-                let to = end.min(request.done).min(window.to);
-                if from < to {
-                    accounts.entry((cause, peer)).or_default().add(Span { from, to });
-                    from = to;
-                }
-            }
-        };
+impl<'a> Waits<'a> {
+    pub(super) fn new(job: &'a Job, window: Span) -> Waits<'a> {
+        Waits { job, window, accounts: BTreeMap::new(), for_any_peer: BTreeMap::new() }
+    }
+
+    pub(super) fn add(&mut self, message: &Message) {
         let counts = |request: &Request| request.awaited != NEVER && request.outcome != Outcome::Unknown;
-        for send in life.sends.iter().filter(|send| counts(&send.request)) {
-            book(&send.request, Some(send.peer), stages_of_send(job, life, send));
+        if let Some((sender, send)) = message.sent().filter(|(_, send)| counts(&send.request)) {
+            self.book(
+                sender,
+                Some(send.peer),
+                &send.request,
+                stages_of_send(self.job, message, sender, send),
+            );
         }
-        for receive in life.receives.iter().filter(|receive| counts(&receive.request)) {
-            book(&receive.request, receive.source, stages_of_receive(job, life, receive));
-        }
-        let mut by_cause = BTreeMap::<Cause, Vec<Span>>::new();
-        for ((cause, peer), Account { mut spans, requests, longest }) in accounts {
-            let (longest_s, longest_at_s) = (seconds(longest.0), seconds(longest.1));
-            waits.push(Wait {
-                rank,
-                peer,
-                cause,
-                waiting_s: covered(&mut spans),
-                requests,
-                longest_s,
-                longest_at_s,
-            });
-            by_cause.entry(cause).or_default().append(&mut spans);
-        }
-        for (cause, mut spans) in by_cause {
-            *totals.entry(cause).or_default() += covered(&mut spans);
+        if let Some(receive) = message.receive.filter(|receive| counts(&receive.request)) {
+            self.book(
+                message.receiver,
+                receive.source,
+                &receive.request,
+                stages_of_receive(self.job, message),
+            );
         }
     }
-    waits.sort_by(|a, b| b.waiting_s.total_cmp(&a.waiting_s));
-    (waits, totals)
+
+    pub(super) fn summarise(&mut self, open: &OpenTimes) {
+        let window = [self.window.from, self.window.to];
+        let by_peer = self.accounts.iter_mut().map(|(&(rank, ..), account)| (rank, &mut account.spans));
+        for (rank, spans) in
+            by_peer.chain(self.for_any_peer.iter_mut().map(|(&(rank, _), spans)| (rank, spans)))
+        {
+            spans.summarise([open.of(rank), &window]);
+        }
+    }
+
+    /// The waits, longest first, and the seconds that each cause has cost all ranks together.
+    pub(super) fn finish(self) -> (Vec<Wait>, BTreeMap<Cause, f64>) {
+        let describe = |((rank, cause, peer), Account { spans, requests, longest })| Wait {
+            rank,
+            peer,
+            cause,
+            waiting_s: seconds(spans.covered_ns()),
+            requests,
+            longest_s: seconds(longest.0),
+            longest_at_s: seconds(longest.1),
+        };
+        let mut waits: Vec<_> = self.accounts.into_iter().map(describe).collect();
+        waits.sort_by(|a, b| b.waiting_s.total_cmp(&a.waiting_s));
+        let mut totals = BTreeMap::from(Cause::ALL.map(|cause| (cause, 0.0)));
+        for ((_, cause), spans) in self.for_any_peer {
+            *totals.entry(cause).or_default() += seconds(spans.covered_ns());
+        }
+        (waits, totals)
+    }
+
+    fn book(&mut self, rank: u32, peer: Option<u32>, request: &Request, stages: Stages) {
+        let mut from = request.awaited.max(self.window.from);
+        for (cause, end) in stages {
+            let to = end.min(request.done).min(self.window.to);
+            if from < to {
+                self.accounts.entry((rank, cause, peer)).or_default().add(Span { from, to });
+                self.for_any_peer.entry((rank, cause)).or_default().add(Span { from, to });
+                from = to;
+            }
+        }
+    }
 }
 
-fn stages_of_send(job: &Job, life: &Life, send: &Send) -> Stages {
-    let receive_posted = match job.fate(life.header.rank, send) {
+fn stages_of_send(job: &Job, message: &Message, sender: u32, send: &Send) -> Stages {
+    let receive_posted = match (message.arrival, message.receive) {
         _ if send.is_eager => 0,
-        Some((_, Some(receive))) => receive.request.posted,
-        Some((arrival, None)) if arrival.time >= job.ranks[&send.peer].whole_since => NEVER,
+        (_, Some(receive)) => receive.request.posted,
+        (Some(arrival), None) if job.is_whole(send.peer, arrival.time) => NEVER,
         // The receiver's side is missing. If the send never ended, its receive is the likeliest reason.
         _ if send.request.outcome != Outcome::Succeeded => NEVER,
         _ => 0,
     };
     [
-        (Cause::Network, opened(life, send.peer)),
+        (Cause::Network, job.ranks[&sender].opened(send.peer)),
         (Cause::NoCredit, send.departed),
         (Cause::LateReceiver, receive_posted),
         (Cause::Network, NEVER),
     ]
 }
 
-fn stages_of_receive(job: &Job, life: &Life, receive: &Receive) -> Stages {
-    let (posted, connected, departed) = match (job.origin(life, receive), receive.source) {
-        (Some((_, Some(send))), Some(source)) => {
-            (send.request.posted, opened(&job.ranks[&source], life.header.rank), send.departed)
+fn stages_of_receive(job: &Job, message: &Message) -> Stages {
+    let (posted, connected, departed) = match (message.sent(), message.arrival) {
+        (Some((sender, send)), _) => {
+            (send.request.posted, job.ranks[&sender].opened(send.peer), send.departed)
         }
-        (Some((arrival, _)), _) => (arrival.time, 0, 0),
-        (None, _) => (NEVER, 0, 0),
+        (None, Some(arrival)) => (arrival.time, 0, 0),
+        (None, None) => (NEVER, 0, 0),
     };
     [
         (Cause::LateSender, posted),
@@ -130,29 +166,10 @@ fn stages_of_receive(job: &Job, life: &Life, receive: &Receive) -> Stages {
     ]
 }
 
-/// When the lane to a peer opened. A send cannot lack credit before that.
-fn opened(life: &Life, peer: u32) -> i64 {
-    life.lanes.get(&peer).map_or(NEVER, |lane| lane.opened)
-}
-
 impl Account {
     fn add(&mut self, span: Span) {
         self.requests += 1;
         self.longest = self.longest.max((span.to - span.from, span.from));
-        match self.spans.last_mut() {
-            Some(last) if (last.from..=last.to).contains(&span.from) => last.to = last.to.max(span.to),
-            _ => self.spans.push(span),
-        }
+        self.spans.add(span);
     }
-}
-
-/// The seconds that at least one of the spans covers.
-fn covered(spans: &mut [Span]) -> f64 {
-    spans.sort_by_key(|span| span.from);
-    let (mut total, mut reached) = (0, 0);
-    for span in spans {
-        total += (span.to - span.from.max(reached)).max(0);
-        reached = reached.max(span.to);
-    }
-    seconds(total)
 }

@@ -1,7 +1,9 @@
 //! Trace files that are cut short, damaged, missing or mixed, and folders that cannot take them.
 
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use ringway::Comm;
 use rustix::process::{Rlimit, getrlimit, setrlimit};
@@ -17,6 +19,45 @@ fn exchange(world: &Comm, count: u64) {
 fn file_of(folder: &Path, rank: usize) -> PathBuf {
     let mut paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     paths.find(|path| path.to_str().unwrap().ends_with(&format!("rank-{rank}.trace"))).unwrap()
+}
+
+/// Version 0.1.0 wrote these files, and `reports.jsonl` from them. The job had three clocks, a small budget,
+/// collectives, probes, cancels, and messages and a receive that never matched.
+fn stored_traces() -> (PathBuf, String) {
+    let (stored, folder) =
+        (Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/suite/observe/format-1"), harness::scratch());
+    for entry in fs::read_dir(&stored).unwrap().map(Result::unwrap) {
+        fs::copy(entry.path(), folder.join(entry.file_name())).unwrap();
+    }
+    (folder, fs::read_to_string(stored.join("reports.jsonl")).unwrap())
+}
+
+#[test]
+fn stored_traces_of_format_1_give_the_same_reports() {
+    let (folder, expected) = stored_traces();
+    let reports = ["", "--from 0.2 --to 0.4"]
+        .map(|window| run(&format!("trace --json {} {window}", folder.display())).stdout);
+    assert_eq!(reports.concat(), expected);
+}
+
+#[test]
+fn a_report_is_printed_though_its_pictures_cannot_be_written() {
+    let (folder, _) = stored_traces();
+    let (timeline, plot) = (folder.join("timeline.json"), folder.join("in-flight.svg"));
+    let script = r#"ulimit -f 1; exec "$0" trace "$1""#;
+    let limited = Command::new("sh")
+        .args(["-ec", script, env!("CARGO_BIN_EXE_ringway")])
+        .arg(&folder)
+        .output()
+        .unwrap();
+    assert!(limited.status.success() && !timeline.exists() && !plot.exists(), "{limited:?}");
+    assert_says(&String::from_utf8_lossy(&limited.stdout), "Worst pairs");
+
+    symlink("/dev/full", &timeline).unwrap();
+    let ended = run(&format!("trace {}", folder.display()));
+    assert_eq!(ended.code, Some(0), "{ended:?}");
+    assert_says(&ended.stderr, "timeline.json: No space left");
+    assert_says(&ended.stdout, &format!("Wrote {}\n", plot.display()));
 }
 
 #[test]

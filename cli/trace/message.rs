@@ -1,11 +1,10 @@
-//! What one rank's records add up to: its sends, its receives, and the envelopes that reached it.
+//! A message's life: its send, the arrival of its envelope, and its receive.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Serialize, Serializer};
 
-use super::file::Header;
+use super::rows::SHARED_ROW;
 
 /// The time of what never happened. Times are in nanoseconds.
 pub(super) const NEVER: i64 = i64::MAX;
@@ -16,19 +15,15 @@ pub(super) struct Span {
     pub(super) to: i64,
 }
 
-pub(super) struct Life {
-    pub(super) header: Header,
-    /// Both in the order of posting.
-    pub(super) sends: Vec<Send>,
-    pub(super) receives: Vec<Receive>,
-    pub(super) lanes: BTreeMap<u32, Lane>,
-    /// When, to whom, and how many segments.
-    pub(super) retransmits: Vec<(i64, u32, u64)>,
-    pub(super) dropped_records: u64,
-    /// Every record after this is in the file.
-    pub(super) whole_since: i64,
-    pub(super) end: i64,
-    pub(super) has_closed: bool,
+/// A part is missing if it never happened, or if no file has it. A send and a receive are only joined by an arrival.
+#[derive(Clone, Copy)]
+pub(super) struct Message {
+    /// `None` for a receive from any source that nothing matched.
+    pub(super) sender: Option<u32>,
+    pub(super) receiver: u32,
+    pub(super) send: Option<Send>,
+    pub(super) arrival: Option<Arrival>,
+    pub(super) receive: Option<Receive>,
 }
 
 /// What sends and receives have in common.
@@ -41,10 +36,15 @@ pub(super) struct Request {
     pub(super) done: i64,
     pub(super) subject: Subject,
     pub(super) outcome: Outcome,
+    /// Where the timeline draws it.
+    pub(super) row: u8,
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct Send {
     pub(super) request: Request,
+    /// How many sends its rank had posted before.
+    pub(super) index: u64,
     pub(super) peer: u32,
     pub(super) bytes: u64,
     pub(super) departed: i64,
@@ -53,6 +53,7 @@ pub(super) struct Send {
     pub(super) is_eager: bool,
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct Receive {
     pub(super) request: Request,
     /// `None` while it takes any.
@@ -62,25 +63,15 @@ pub(super) struct Receive {
     pub(super) is_probe: bool,
 }
 
-/// The control lane to one peer. Numbered entries are in rising order.
-#[derive(Default)]
-pub(super) struct Lane {
-    pub(super) opened: i64,
-    pub(super) arrivals: Vec<Arrival>,
-    pub(super) beacons_sent: Vec<(u64, i64)>,
-    pub(super) beacons_heard: Vec<(u64, i64)>,
-}
-
+#[derive(Clone, Copy)]
 pub(super) struct Arrival {
+    pub(super) source: u32,
     pub(super) number: u64,
     pub(super) time: i64,
     pub(super) subject: Subject,
     pub(super) bytes: u64,
     /// An offer that is declined stays with its sender, and comes again under another number.
     pub(super) is_offer: bool,
-    /// Places in this rank's receives and in the sender's sends.
-    pub(super) receive: Option<u32>,
-    pub(super) send: Option<u32>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -100,44 +91,58 @@ pub(super) enum Outcome {
     Unknown,
 }
 
-impl Life {
-    pub(super) fn arrival(&self, source: u32, number: u64) -> Option<&Arrival> {
-        let arrivals = &self.lanes.get(&source)?.arrivals;
-        Some(&arrivals[place(arrivals, number, |arrival| arrival.number)?])
+impl Message {
+    /// Adds what the rank at the other end knows.
+    pub(super) fn with(self, other: Message) -> Message {
+        Message {
+            send: self.send.or(other.send),
+            arrival: self.arrival.or(other.arrival),
+            receive: self.receive.or(other.receive),
+            ..self
+        }
     }
 
-    pub(super) fn arrival_mut(&mut self, source: u32, number: u64) -> Option<&mut Arrival> {
-        let arrivals = &mut self.lanes.get_mut(&source)?.arrivals;
-        place(arrivals, number, |arrival| arrival.number).map(|index| &mut arrivals[index])
+    /// The send, and the rank that posted it.
+    pub(super) fn sent(&self) -> Option<(u32, &Send)> {
+        self.sender.zip(self.send.as_ref())
     }
 
-    /// Moves every time to another clock.
-    pub(super) fn retime(&mut self, convert: impl Fn(i64) -> i64) {
-        let shift = |time: &mut i64| *time = if *time == NEVER { NEVER } else { convert(*time) };
-        let sends = self.sends.iter_mut().map(|send| {
-            shift(&mut send.departed);
-            &mut send.request
-        });
-        for request in sends.chain(self.receives.iter_mut().map(|receive| &mut receive.request)) {
-            [&mut request.posted, &mut request.awaited, &mut request.done].into_iter().for_each(shift);
-        }
-        for lane in self.lanes.values_mut() {
-            shift(&mut lane.opened);
-            lane.arrivals.iter_mut().for_each(|arrival| shift(&mut arrival.time));
-            lane.beacons_sent.iter_mut().chain(&mut lane.beacons_heard).for_each(|(_, time)| shift(time));
-        }
-        self.retransmits.iter_mut().for_each(|(time, ..)| shift(time));
-        [&mut self.whole_since, &mut self.end].into_iter().for_each(shift);
+    /// Every time at which something happened to it.
+    pub(super) fn times(&self) -> impl Iterator<Item = i64> + use<> {
+        let requests = [self.send.map(|send| send.request), self.receive.map(|receive| receive.request)];
+        let requests = requests
+            .into_iter()
+            .flatten()
+            .flat_map(|request| [request.posted, request.awaited, request.done]);
+        let envelope =
+            self.send.map(|send| send.departed).into_iter().chain(self.arrival.map(|arrival| arrival.time));
+        requests.chain(envelope).filter(|&time| time != NEVER)
     }
 }
 
 impl Request {
+    pub(super) fn new(posted: i64, subject: Subject, row: u8) -> Request {
+        // The engine itself waits for each step of a collective.
+        let awaited = if subject.is_collective { posted } else { NEVER };
+        Request { posted, awaited, done: posted, subject, outcome: Outcome::Unknown, row }
+    }
+
     pub(super) fn span(&self) -> Span {
         Span { from: self.posted, to: self.done }
+    }
+
+    /// What the timeline draws. It is never empty, since an arrow needs a slice.
+    pub(super) fn slice(&self) -> Span {
+        let done = if self.row == SHARED_ROW { self.posted } else { self.done };
+        Span { from: self.posted, to: done.max(self.posted + 1) }
     }
 }
 
 impl Span {
+    pub(super) fn contains(self, time: i64) -> bool {
+        (self.from..=self.to).contains(&time)
+    }
+
     /// What two spans share, if anything.
     pub(super) fn within(self, other: Span) -> Option<Span> {
         Some(Span { from: self.from.max(other.from), to: self.to.min(other.to) })
@@ -175,11 +180,15 @@ impl fmt::Display for Subject {
     }
 }
 
+impl Outcome {
+    pub(super) const CANCELLED: Outcome = Outcome::Failed(1);
+}
+
 impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Outcome::Succeeded => "done",
-            Outcome::Failed(1) => "cancelled",
+            &Outcome::CANCELLED => "cancelled",
             Outcome::Failed(2) => "closed",
             Outcome::Failed(3) => "peer closed",
             Outcome::Failed(4) => "peer lost",
@@ -188,15 +197,6 @@ impl fmt::Display for Outcome {
             Outcome::Pending => "pending",
             Outcome::Unknown => "unknown",
         })
-    }
-}
-
-/// Finds an entry by its number, at once if none before it was dropped.
-pub(super) fn place<T>(entries: &[T], number: u64, number_of: impl Fn(&T) -> u64) -> Option<usize> {
-    let guess = usize::try_from(number.checked_sub(1)?).ok()?;
-    match entries.get(guess) {
-        Some(entry) if number_of(entry) == number => Some(guess),
-        _ => entries.binary_search_by_key(&number, number_of).ok(),
     }
 }
 
