@@ -102,7 +102,7 @@ frames! {
     25 Watching { rank: Rank },
     /// The sender matches no more messages.
     26 Closing,
-    /// The sender's last frame.
+    /// The sender's last frame, heartbeats aside.
     27 Closed,
     /// News of a collective.
     28 Notice { call: CallId, notice: Notice },

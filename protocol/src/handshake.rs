@@ -87,6 +87,8 @@ pub enum Purpose {
     Bulk = 2,
     /// The exchange of addresses at start-up.
     Rendezvous = 3,
+    /// Nothing but the handshake, which shows that the rank runs and can be reached.
+    Probe = 4,
 }
 
 /// Who dials, and why.
@@ -329,7 +331,7 @@ fn read_hello(
     hello: &[u8; HELLO_BYTES],
 ) -> Result<Caller, Refusal> {
     check_protocol(hello)?;
-    let purpose = [Purpose::Control, Purpose::Bulk, Purpose::Rendezvous]
+    let purpose = [Purpose::Control, Purpose::Bulk, Purpose::Rendezvous, Purpose::Probe]
         .into_iter()
         .find(|&purpose| purpose as u8 == hello[CODE_AT])
         .ok_or(Refusal::NotRingway)?;

@@ -20,6 +20,7 @@ mod matching;
 mod outgoing;
 mod pacer;
 mod peer;
+mod reach;
 mod seek;
 mod unexpected;
 
@@ -30,14 +31,14 @@ pub mod handshake;
 pub use action::{Action, Failure, Violation};
 pub use credit::Credit;
 pub use endpoint::{
-    Admission, ClaimId, Contact, DialFailure, Endpoint, Landing, Limits, Matching, SendStage,
-    TICKS_PER_TIMEOUT, Ticket,
+    Admission, ClaimId, Contact, DialFailure, Endpoint, Landing, Limits, Matching, SendStage, Ticket,
 };
 pub use envelope::{Arrival, Class, Context, Descent, Envelope, Pattern, RequestId, Subject};
 pub use frame::{CHUNK_HEADER_BYTES, Chunk, Frame, MAX_FRAME_BYTES};
 pub use ledger::ENTRY_BYTES;
 pub use matching::Intent;
 pub use pacer::{PACE_TICK, PACED_BYTES};
+pub use reach::{Reach, Stall, TICKS_PER_TIMEOUT, Timeout};
 pub use unexpected::Depth;
 
 /// A process's number in the whole job.

@@ -9,7 +9,7 @@ use crate::{Action, Chunk, Failure, Frame, Map, Rank, RequestId, Violation};
 const INLINE_BYTES: u64 = 16 << 10;
 
 /// So does a longer one that is alone, while a caller waits: the hand-offs would double its time.
-pub(crate) const ATTENDED_INLINE_BYTES: u64 = 2 << 20;
+const ATTENDED_INLINE_BYTES: u64 = 2 << 20;
 
 pub(crate) struct Outgoing {
     peer: Rank,
@@ -96,15 +96,21 @@ impl Outgoing {
         Ok(())
     }
 
-    /// Moves the transfers that wait for the first bulk lane to the control lane. A paced one goes whole too: its
+    /// Moves the transfers that wait for their first chunk to the control lane. A paced one goes whole too: its
     /// receiver clears no more until some of it has come, so no `Clear` can cross it.
     pub(crate) fn send_inline(&mut self, actions: &mut Actions) {
-        for id in self.turns.drain(..) {
-            let Transfer { len_bytes, dispatched_bytes, .. } =
-                self.transfers.remove(&id).expect("a transfer with a turn has not ended");
-            assert_eq!(dispatched_bytes, 0, "no chunk leaves without a lane");
-            actions.push(Action::TransmitLast(self.peer, Frame::Data { id, len_bytes }, id));
-        }
+        self.turns.retain(|&id| {
+            let Transfer { len_bytes, dispatched_bytes, .. } = self.transfers[&id];
+            if dispatched_bytes == 0 {
+                self.transfers.remove(&id);
+                actions.push(Action::TransmitLast(self.peer, Frame::Data { id, len_bytes }, id));
+            }
+            dispatched_bytes > 0
+        });
+    }
+
+    pub(crate) fn has_chunks(&self) -> bool {
+        !self.turns.is_empty()
     }
 
     pub(crate) fn poll_chunk(&mut self, max_bytes: u32, lend: impl FnOnce(&Chunk) -> bool) -> Option<Chunk> {

@@ -6,7 +6,7 @@ use crate::action::Actions;
 use crate::backlog::Backlog;
 use crate::incoming::Incoming;
 use crate::outgoing::Outgoing;
-use crate::{Class, Failure, Frame, Rank};
+use crate::{Class, Failure, Frame, Rank, Reach};
 
 /// Small, because there is one for every rank of the job.
 #[derive(Default)]
@@ -35,10 +35,7 @@ pub(crate) struct Peer {
     pub(crate) incoming: Incoming,
     /// Frames that wait for the lane to open.
     pub(crate) first_words: Vec<Frame>,
-    /// Ticks since its last byte.
-    pub(crate) silent_ticks: u32,
-    /// Its pings may be stuck behind a long payload on the control lane, so it needs signs of life unasked.
-    pub(crate) cannot_ask: bool,
+    pub(crate) reach: Reach,
 }
 
 /// Our side of the conversation.
@@ -94,8 +91,7 @@ impl Peer {
             outgoing: Outgoing::new(rank),
             incoming: Incoming::default(),
             first_words: Vec::new(),
-            silent_ticks: 0,
-            cannot_ask: false,
+            reach: Reach::default(),
         })
     }
 

@@ -4,11 +4,13 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
-use ringway::{Error, Source, Tag, wait_all};
+use ringway::{Comm, Error, Source, Tag, wait_all};
 
 use crate::harness::{
-    self, Job, Signal, assert_pattern, bulk_bytes, exchange, pattern, process, recv_pattern,
+    self, Job, Signal, assert_pattern, bulk_bytes, exchange, filter, pattern, process, recv_pattern,
+    stop_filtering,
 };
+use crate::startup::hosts::{become_host, cluster, ipv4};
 
 const PEER_TIMEOUT: Duration = Duration::from_secs(2);
 /// What a very busy machine may add. The default `peer_timeout` is well beyond it.
@@ -77,6 +79,54 @@ fn a_rank_whose_packets_are_dropped_fails_its_requests_by_name_and_the_others_ca
         }
         assert!(Command::new("nft").arg(rules).status().unwrap().success());
     });
+}
+
+#[test]
+fn a_rank_whose_reset_is_lost_is_still_named_with_the_timeout_off() {
+    Job::new(2).set("backend", "auto").set("peer_timeout", "off").on_link("").run_processes(|rank| {
+        let engine = harness::start();
+        // The last thing on the link is then an acknowledgement, and nothing else could draw a second reset.
+        exchange(&engine.world(), 1 - rank, 8);
+        harness::meet("quiet", rank, 2);
+        if rank == 0 {
+            filter("tcp flags & rst != 0 drop");
+            engine.abort();
+            return stop_filtering();
+        }
+        assert_lost(&engine.world().probe(0, 0).unwrap_err(), 0);
+    });
+}
+
+/// Rank 1's host drops the packets that fit a condition. Each rank's error must name the other host, and have its `words`.
+fn assert_explained(dropped: &str, words: [&str; 2], body: impl Fn(&Comm) -> Error) {
+    cluster(2, "10.0.0.1:7400").set("peer_timeout", format!("{PEER_TIMEOUT:?}")).run_processes(|rank| {
+        become_host(rank, "", &ipv4(rank, 1), "");
+        let engine = harness::start();
+        harness::meet("started", rank, 2);
+        (rank == 1).then(|| filter(&format!("{dropped} drop")));
+        harness::meet("set up", rank, 2);
+        let error = body(&engine.world());
+        assert_lost(&error, 1 - rank);
+        let place = format!("on node{} at 10.0.0.{}:", 1 - rank, 2 - rank);
+        assert!([&place, words[rank]].iter().all(|words| error.to_string().contains(words)), "{error}");
+        harness::meet("judged", rank, 2);
+    });
+}
+
+#[test]
+fn a_loss_through_a_wrong_mtu_names_the_host_and_the_cause() {
+    // The first goes over the control lane, and the second over a bulk lane.
+    for len in [10_000, 8 << 20] {
+        assert_explained("meta length gt 1000", ["MTU of 1500", "its connection"], |world| {
+            let _send = (world.rank() == 0).then(|| world.isend(1, 0, vec![0u8; len]));
+            world.recv_vec::<u8>(1 - world.rank(), 0).unwrap_err()
+        });
+    }
+}
+
+#[test]
+fn a_loss_through_a_firewall_names_the_host_and_the_cause() {
+    assert_explained("", ["firewall"; 2], |world| world.probe(1 - world.rank(), 0).unwrap_err());
 }
 
 #[test]

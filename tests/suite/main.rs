@@ -16,6 +16,7 @@ mod flow;
 mod guest;
 mod harness_checks;
 mod kernel_resources;
+mod living_peers;
 mod lost_peers;
 mod matching;
 mod memory_safety;

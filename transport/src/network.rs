@@ -2,7 +2,7 @@
 //! are all that the engine knows of the outside world, so a simulator can stand in for both.
 
 use std::io;
-use std::net::Shutdown;
+use std::net::{IpAddr, Shutdown};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -24,6 +24,7 @@ pub trait Network: Send + Sync {
     /// Unpredictable bytes.
     fn random(&self) -> io::Result<[u8; 16]>;
     /// Starts to connect. The socket becomes writable when that ends, and a send then reports any failure.
+    /// `AddrInUse` means that no local port is left.
     fn connect(&self, route: &Route) -> io::Result<Arc<dyn Socket>>;
     /// Fails if keeping the connections accepted so far would leave no descriptor for answering another.
     fn check_room(&self) -> io::Result<()>;
@@ -72,12 +73,15 @@ pub trait Socket: Send + Sync {
     fn set_wake_threshold(&self, bytes: usize);
     /// Acknowledges what has arrived without the usual delay.
     fn acknowledge(&self);
-    /// Breaks the connection if what was sent stays unacknowledged for this long.
-    fn set_send_deadline(&self, limit: Duration);
+    /// Has the kernel probe the connection while it is idle, so that no firewall forgets it and a lost reset is
+    /// repeated. The kernel must not give up on a peer that is out of reach before `timeout` has long passed.
+    fn keep_alive(&self, timeout: Option<Duration>);
     /// Ends one or both directions. What has already arrived can still be read.
     fn shutdown(&self, how: Shutdown);
     /// Breaks the connection now, drops what is queued, and so ends every operation on it.
     fn reset(&self);
+    /// The address of the other end.
+    fn remote(&self) -> IpAddr;
     /// What the kernel has measured of the connection.
     fn health(&self) -> Health;
 }
@@ -105,6 +109,18 @@ pub struct Health {
     pub needless_retransmits: u64,
     /// The smoothed round-trip time.
     pub rtt: Duration,
+    /// Bytes that the other host has acknowledged.
+    pub acked_bytes: u64,
+    /// Bytes that the kernel has taken, and that the other host has not acknowledged.
+    pub unacked_bytes: u64,
+    /// How many times in a row the oldest of those were sent in vain.
+    pub timeouts: u32,
+    /// The kernel's probes since the other host last answered.
+    pub unanswered_probes: u32,
+    /// The largest packet that the kernel believes the path to carry.
+    pub mtu_bytes: u32,
+    /// The connection is broken, or one side has ended it.
+    pub has_ended: bool,
 }
 
 /// Wakes a thread that sleeps in a backend.

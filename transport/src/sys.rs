@@ -1,4 +1,4 @@
-//! The socket calls that no safe wrapper offers: transfers by address, and two socket options.
+//! The socket calls that no safe wrapper offers: transfers by address, and some socket options.
 
 use std::ffi::{c_int, c_long};
 use std::io;
@@ -54,16 +54,28 @@ pub(crate) fn message(regions: &[Region]) -> libc::msghdr {
 }
 
 pub(crate) fn set_receive_low_water(socket: BorrowedFd, bytes: usize) {
-    let value = c_int::try_from(bytes).unwrap_or(1);
+    set_option(socket, libc::SOL_SOCKET, libc::SO_RCVLOWAT, c_int::try_from(bytes).unwrap_or(1));
+}
+
+/// Leaves the choice of a port from `bind` to `connect`, which can use one port for many destinations.
+pub(crate) fn defer_port_choice(socket: BorrowedFd) {
+    set_option(socket, libc::IPPROTO_IP, libc::IP_BIND_ADDRESS_NO_PORT, 1);
+}
+
+/// For options that a connection can do without.
+fn set_option(socket: BorrowedFd, level: c_int, option: c_int, value: c_int) {
     let (pointer, len) = ((&raw const value).cast(), size_of_val(&value) as libc::socklen_t);
     // SAFETY: the pointer and length describe `value`.
-    unsafe { libc::setsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_RCVLOWAT, pointer, len) };
+    unsafe { libc::setsockopt(socket.as_raw_fd(), level, option, pointer, len) };
 }
 
 pub(crate) fn health(socket: BorrowedFd) -> Health {
+    const ESTABLISHED: u8 = 1;
     // Positions in the kernel's `tcp_info`, in 32-bit words. It only grows, and what is missing stays zero.
+    const MTU: usize = 15;
     const RTT_US: usize = 17;
     const TOTAL_RETRANS: usize = 25;
+    const BYTES_ACKED: usize = 30;
     const DSACK_DUPS: usize = 54;
     let mut info = [0u32; 58];
     let mut len = size_of_val(&info) as libc::socklen_t;
@@ -77,7 +89,21 @@ pub(crate) fn health(socket: BorrowedFd) -> Health {
             &mut len,
         )
     };
+    // The kernel leaves it alone if the call fails.
+    let mut unacked_bytes: c_int = 0;
+    // SAFETY: this request writes one `c_int`.
+    unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut unacked_bytes) };
+    let [state, _, timeouts, unanswered_probes] = info[0].to_ne_bytes();
+    let mut acked_bytes = [0; 8];
+    acked_bytes
+        .copy_from_slice([info[BYTES_ACKED], info[BYTES_ACKED + 1]].map(u32::to_ne_bytes).as_flattened());
     Health {
+        acked_bytes: u64::from_ne_bytes(acked_bytes),
+        unacked_bytes: unacked_bytes.unsigned_abs().into(),
+        timeouts: timeouts.into(),
+        unanswered_probes: unanswered_probes.into(),
+        mtu_bytes: info[MTU],
+        has_ended: state != ESTABLISHED,
         retransmits: info[TOTAL_RETRANS].into(),
         needless_retransmits: info[DSACK_DUPS].into(),
         rtt: Duration::from_micros(info[RTT_US].into()),

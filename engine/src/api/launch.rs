@@ -31,10 +31,12 @@ pub(super) fn launch(settings: &Settings, job: Job) -> Result<Launched> {
     let network = SystemNetwork::new(settings.tcp()).map_err(cannot_open)?;
     let job_name = job.credentials.job_name();
     let listeners = job.listeners.into_iter().map(|listener| network.adopt(listener));
+    let directory = Arc::new(job.directory);
+    let for_losses = directory.clone();
     let mut doorway = Some(Doorway {
         credentials: job.credentials,
         listeners: listeners.collect::<Result<_, _>>().map_err(cannot_open)?,
-        routes: Box::new(move |peer, lane| job.directory.routes(peer, lane)),
+        routes: Box::new(move |peer, lane| directory.routes(peer, lane)),
     });
     let crowded = Machine::detect().is_ok_and(|machine| job.local_size > machine.limit.len());
     let tuning = Tuning { crowded, ..tuning(settings, job.rank, job.size) };
@@ -42,6 +44,7 @@ pub(super) fn launch(settings: &Settings, job: Job) -> Result<Launched> {
     core.membership = job.membership;
     let core = Arc::new(core);
     core.with(|state| state.counters.refused_connections = job.refused_connections);
+    core.with(|state| state.endpoint.set_whereabouts(move |peer| for_losses.whereabouts(peer)));
     core.with(|state| state.name_job(job_name));
     let writer = settings.trace.as_ref().and_then(|folder| Writer::start(folder, job_name, &core));
     let mut launched = Launched { observers: (None, writer), ..Launched::new(core, seats[0].clone()) };

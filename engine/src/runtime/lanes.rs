@@ -1,34 +1,62 @@
 //! One progress thread's bulk lanes: chunks from the endpoint go to whichever lane is free, and chunks that
 //! arrive go to the buffers that the endpoint names.
 
+use std::collections::BTreeSet;
 use std::io;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ringway_protocol::{CHUNK_HEADER_BYTES, Chunk, Map, Rank, TICKS_PER_TIMEOUT};
+use ringway_protocol::{CHUNK_HEADER_BYTES, Chunk, Map, Rank, Stall};
 use ringway_transport::{Backend, BulkReceiver, BulkSender, Departed, Event, Region, Socket, Token, Way};
 use slab::Slab;
 
+use super::delivery::{Delivery, DeliveryWatch};
 use super::loss::LossWatch;
+use super::mail::{FIRST_THREAD, Order};
 use super::progress::Owner;
 use super::requests::Pin;
+use super::stall::{explain_break, explain_timeout};
 use super::{Core, State};
 
 /// How long after its last chunk a thread keeps its pipes and registered buffers. Both count against quotas that
 /// all the user's processes share, and both are quick to set up again compared with this.
 const IDLE_AFTER: Duration = Duration::from_millis(100);
 
+const KIND: &str = "bulk connection";
+
+/// With `peer_timeout` off, lanes are still checked for having broken.
+const CHECK_PERIOD_WITHOUT_TIMEOUT: Duration = Duration::from_secs(1);
+
 type Cookie = (Chunk, Pin);
 
 #[derive(Default)]
 pub(super) struct Lanes {
-    senders: Slab<(Rank, BulkSender<Cookie, CHUNK_HEADER_BYTES>, LossWatch)>,
+    senders: Slab<SendingLane>,
     receivers: Slab<(Rank, BulkReceiver<Cookie, CHUNK_HEADER_BYTES>)>,
     peers: Map<Rank, PeerLanes>,
     /// Peers that may have both a chunk and a free lane.
     hungry: Vec<Rank>,
     /// When the lanes count as idle, unless another chunk departs first.
     idle_at: Option<Instant>,
+    /// The senders whose bytes may not all have arrived, and when to check them.
+    unsettled: BTreeSet<usize>,
+    next_check: Option<Instant>,
+}
+
+struct SendingLane {
+    peer: Rank,
+    /// Its number among the peer's lanes.
+    number: usize,
+    sender: BulkSender<Cookie, CHUNK_HEADER_BYTES>,
+    losses: LossWatch,
+    delivery: DeliveryWatch,
+}
+
+/// Why a receiver ends.
+enum Ending {
+    Broken(io::Error),
+    Violation(String),
 }
 
 #[derive(Default)]
@@ -39,18 +67,22 @@ struct PeerLanes {
 }
 
 impl Lanes {
-    pub(super) fn adopt_sender(&mut self, peer: Rank, socket: Arc<dyn Socket>, way: Way, core: &Core) {
-        if let Some(limit) = core.tuning.peer_timeout {
-            // A living peer always reads its bulk lanes, so this only ends one that the network has lost.
-            // The last tick is for `check_senders` to notice.
-            socket.set_send_deadline(limit - limit / TICKS_PER_TIMEOUT);
-        }
+    pub(super) fn adopt_sender(
+        &mut self,
+        peer: Rank,
+        number: usize,
+        socket: Arc<dyn Socket>,
+        way: Way,
+        core: &Core,
+    ) {
         let owner = Owner::Sender(self.senders.vacant_key()).pack();
-        let key = self.senders.insert((
+        let key = self.senders.insert(SendingLane {
             peer,
-            BulkSender::new(socket, owner, core.tuning.way_policy, way),
-            LossWatch::default(),
-        ));
+            number,
+            sender: BulkSender::new(socket, owner, core.tuning.way_policy, way),
+            losses: LossWatch::default(),
+            delivery: DeliveryWatch::default(),
+        });
         self.peers.entry(peer).or_default().senders.push(key);
         self.mark_hungry(peer);
     }
@@ -67,8 +99,9 @@ impl Lanes {
     pub(super) fn disconnect(&mut self, peer: Rank) {
         let Some(lanes) = self.peers.remove(&peer) else { return };
         for key in lanes.senders {
-            self.senders[key].1.abort();
-            if self.senders[key].1.is_drained() {
+            self.unsettled.remove(&key);
+            self.senders[key].sender.abort();
+            if self.senders[key].sender.is_drained() {
                 self.senders.remove(key);
             }
         }
@@ -77,16 +110,24 @@ impl Lanes {
         }
     }
 
-    /// Looks for idle lanes that have broken. No operation would report that, and the kernel may have taken bytes
-    /// that the peer is waiting for.
-    pub(super) fn check_senders(&self, core: &Core) {
-        for (_, (peer, sender, _)) in self.senders.iter().filter(|(_, (_, sender, _))| sender.is_free()) {
-            if let Err(error) = sender.socket().read(&mut [0])
-                && error.kind() != io::ErrorKind::WouldBlock
-            {
-                core.with(|state| {
-                    state.handle_lane_trouble(*peer, format!("its bulk connection broke: {error}"))
-                });
+    /// Once a tick, checks the senders that have bytes on their way. Returns the time until it next does.
+    pub(super) fn run_timer(&mut self, core: &Core) -> Option<Duration> {
+        if self.unsettled.is_empty() {
+            self.next_check = None;
+            return None;
+        }
+        let (now, period) = (core.network.now(), core.tuning.tick().unwrap_or(CHECK_PERIOD_WITHOUT_TIMEOUT));
+        if self.next_check.take_if(|next_check| *next_check <= now).is_some() {
+            self.unsettled.retain(|&key| self.senders[key].check(core));
+        }
+        Some(*self.next_check.get_or_insert(now + period) - now)
+    }
+
+    pub(super) fn handle_probe_answered(&mut self, peer: Rank, address: IpAddr) {
+        for &key in self.peers.get(&peer).map_or(&[][..], |lanes| &lanes.senders) {
+            let SendingLane { sender, delivery, .. } = &mut self.senders[key];
+            if sender.socket().remote() == address {
+                delivery.handle_probe_answered();
             }
         }
     }
@@ -99,7 +140,7 @@ impl Lanes {
         }
         // A chunk that is still on its way sets the time again when it departs.
         self.idle_at = None;
-        if self.senders.iter().all(|(_, (_, sender, _))| sender.is_drained()) {
+        if self.senders.iter().all(|(_, lane)| lane.sender.is_drained()) {
             core.network.close_spare_pipes();
             backend.unregister_buffers();
         }
@@ -128,7 +169,7 @@ impl Lanes {
                 let Some(&key) = self.peers.get(&peer).and_then(|lanes| lanes.senders.get(position)) else {
                     break;
                 };
-                if self.senders[key].1.is_free() && self.start_chunk(key, core, backend) {
+                if self.senders[key].sender.is_free() && self.start_chunk(key, core, backend) {
                     self.collect(key, core);
                 }
             }
@@ -144,7 +185,7 @@ impl Lanes {
         core: &Core,
         backend: &mut dyn Backend,
     ) {
-        self.senders[key].1.handle(backend, token, event);
+        self.senders[key].sender.handle(backend, token, event);
         self.collect(key, core);
     }
 
@@ -157,13 +198,14 @@ impl Lanes {
     ) {
         let (peer, receiver) = &mut self.receivers[key];
         let peer = *peer;
-        let step = receiver.handle(result).map_err(|error| format!("its bulk connection broke: {error}"));
+        let step = receiver.handle(result).map_err(Ending::Broken);
         let step = step.and_then(|reception| {
             if reception.finished.as_ref().is_some_and(|(chunk, _)| !chunk.lent) {
                 // A zero-copy send is not released until it is acknowledged.
                 receiver.socket().acknowledge();
             }
             core.with(|state| state.handle_reception(peer, reception.finished, reception.header))
+                .map_err(Ending::Violation)
         });
         match step {
             // SAFETY: the pin in the cookie keeps the payload, and the lane is removed only just below.
@@ -173,13 +215,25 @@ impl Lanes {
                 }
                 receiver.resume(backend);
             },
-            Err(trouble) => {
-                let unfinished = self.receivers.remove(key).1.end();
+            Err(ending) => {
+                let receiver = self.receivers.remove(key).1;
+                let (trouble, is_violation) = match ending {
+                    Ending::Broken(error) => {
+                        (format!("its {KIND} at {} broke: {error}", receiver.socket().remote()), false)
+                    }
+                    Ending::Violation(trouble) => (trouble, true),
+                };
+                let unfinished = receiver.end();
                 if let Some(lanes) = self.peers.get_mut(&peer) {
                     lanes.receivers.retain(|&other| other != key);
                 }
                 core.with(|state| {
-                    state.handle_lane_trouble(peer, trouble);
+                    if is_violation || unfinished.is_some() {
+                        state.sever(peer, trouble);
+                    } else {
+                        // Only the sender can tell whether more was on its way, and it then ends the link.
+                        state.handle_receiver_ended(peer);
+                    }
                     unfinished.into_iter().for_each(|(_, pin)| state.requests.unpin(pin, &mut state.chores));
                 });
             }
@@ -187,8 +241,15 @@ impl Lanes {
     }
 
     fn start_chunk(&mut self, key: usize, core: &Core, backend: &mut dyn Backend) -> bool {
-        let (peer, sender, _) = &mut self.senders[key];
         let now = core.network.now();
+        let SendingLane { peer, sender, delivery, .. } = &mut self.senders[key];
+        if delivery.is_stale(sender.socket(), now) {
+            // Otherwise a release is still due, which brings the lane here again.
+            if sender.is_drained() {
+                self.retire_sender(key, core);
+            }
+            return false;
+        }
         let lends = |chunk: &Chunk| sender.way_for(chunk.len_bytes as usize, now) == Way::Lent;
         let mut state = core.state.lock();
         let Some(chunk) = state.endpoint.poll_chunk(*peer, core.tuning.chunk_bytes, lends) else {
@@ -198,12 +259,26 @@ impl Lanes {
         drop(state);
         // SAFETY: the pin in the cookie keeps the payload.
         unsafe { sender.start(backend, chunk.encode(), payload(&cookie), cookie, now) };
+        delivery.handle_start(now);
+        self.unsettled.insert(key);
         true
+    }
+
+    fn retire_sender(&mut self, key: usize, core: &Core) {
+        let SendingLane { peer, number, mut sender, .. } = self.senders.remove(key);
+        sender.abort();
+        self.unsettled.remove(&key);
+        if let Some(lanes) = self.peers.get_mut(&peer) {
+            lanes.senders.retain(|&other| other != key);
+        }
+        // Its place in the round has gone to another lane, which must not miss its turn.
+        self.mark_hungry(peer);
+        core.with(|state| state.handle_sender_ended(peer, number));
     }
 
     /// Reports what has become of a sender's chunks.
     fn collect(&mut self, key: usize, core: &Core) {
-        let (peer, sender, losses) = &mut self.senders[key];
+        let SendingLane { peer, sender, losses, .. } = &mut self.senders[key];
         let peer = *peer;
         while let Some(departed) = sender.poll_departed() {
             let now = core.network.now();
@@ -214,7 +289,7 @@ impl Lanes {
             core.with(|state| state.handle_departed(peer, departed));
         }
         if let Some(error) = sender.error() {
-            core.with(|state| state.handle_lane_trouble(peer, format!("its bulk connection broke: {error}")));
+            core.with(|state| state.handle_lane_trouble(peer, explain_break(KIND, sender.socket(), error)));
             if sender.is_drained() && !self.peers.contains_key(&peer) {
                 self.senders.remove(key);
             }
@@ -227,6 +302,30 @@ impl Lanes {
         if self.peers.get_mut(&peer).is_some_and(|lanes| !std::mem::replace(&mut lanes.hungry, true)) {
             self.hungry.push(peer);
         }
+    }
+}
+
+impl SendingLane {
+    /// Ends a tick, and returns whether to check again at the next.
+    fn check(&mut self, core: &Core) -> bool {
+        let (peer, socket) = (self.peer, self.sender.socket());
+        let trouble = match self.delivery.handle_tick(socket, self.sender.is_free()) {
+            Delivery::Complete => return false,
+            Delivery::UnderWay(stall) => match stall.filter(|_| core.tuning.peer_timeout.is_some()) {
+                None => return true,
+                Some(Stall::Doubtful) => {
+                    core.with(|state| state.order(FIRST_THREAD, Order::Probe(peer, socket.remote())));
+                    return true;
+                }
+                Some(Stall::Fatal(timeout)) => explain_timeout(KIND, socket, timeout),
+            },
+            Delivery::Failed => {
+                let error = socket.read(&mut [0]).err().unwrap_or(io::ErrorKind::UnexpectedEof.into());
+                explain_break(KIND, socket, &error)
+            }
+        };
+        core.with(|state| state.handle_lane_trouble(peer, trouble));
+        false
     }
 }
 
@@ -268,9 +367,9 @@ impl State {
         self.requests.unpin(pin, &mut self.chores);
     }
 
-    /// A broken bulk lane ends the whole link, unless the link has nothing more to carry.
-    pub(super) fn handle_lane_trouble(&mut self, peer: Rank, trouble: String) {
-        if !self.endpoint.is_done_with(peer) {
+    /// A lane that fails with bytes on their way ends the whole link, unless the peer turns out to have them.
+    fn handle_lane_trouble(&mut self, peer: Rank, trouble: String) {
+        if self.endpoint.may_await_chunks(peer) {
             self.sever(peer, trouble);
         }
     }

@@ -17,6 +17,7 @@ use super::dealer::BulkLanes;
 use super::loss::LossWatch;
 use super::outbox::Batch;
 use super::requests::Pin;
+use super::stall::explain_break;
 
 /// A peer that follows the protocol runs out of things to ask while it does not read. What it can ask until then
 /// grows with its credit and with our requests, and this many answers are allowed on top.
@@ -81,7 +82,7 @@ impl State {
             back: Batch::starting_with(greeting),
             schedule: Schedule::Due,
             burst: Burst::default(),
-            bulk: BulkLanes::default(),
+            bulk: BulkLanes::new(self.bulk_lanes),
             hang_up: false,
             unread_answers: 0,
             losses: LossWatch::default(),
@@ -160,10 +161,16 @@ impl State {
         }
     }
 
-    /// Removes a link. The reset makes the reader, and a thread that is writing, let go of it too.
+    /// Removes a link. Ending its socket makes the reader, and a thread that is writing, let go of it too.
     pub(super) fn close_link(&mut self, peer: Rank, failure: &Failure) {
         let Some(link) = self.links.remove(&peer) else { return };
-        link.socket.reset();
+        if link.hang_up {
+            // The peer waits for the end of the stream. If that is lost the kernel sends it again, even after this
+            // process has exited, which it never does for a reset.
+            link.socket.shutdown(Shutdown::Both);
+        } else {
+            link.socket.reset();
+        }
         for batch in link.front.into_iter().chain([link.back]) {
             self.fail_batch(batch, failure);
         }
@@ -221,7 +228,10 @@ impl State {
                 link.schedule = Schedule::Blocked;
                 self.network.poller().set_write_interest(&*link.socket, peer, true);
             }
-            Err(error) => self.sever(peer, format!("its connection broke: {error}")),
+            Err(error) => {
+                let trouble = explain_break("connection", &*link.socket, &error);
+                self.sever(peer, trouble);
+            }
         }
         if lost {
             self.endpoint.handle_packet_loss(peer);

@@ -1,5 +1,6 @@
 //! Orders for progress threads, which alone may touch their backends.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use ringway_protocol::Rank;
@@ -12,11 +13,18 @@ pub(super) const FIRST_THREAD: usize = 0;
 
 pub(super) enum Order {
     DialControl(Rank),
-    DialBulk(Rank),
+    DialBulk {
+        peer: Rank,
+        lane: usize,
+    },
+    /// A bulk lane to the peer at this address has stalled.
+    Probe(Rank, IpAddr),
+    ProbeAnswered(Rank, IpAddr),
     /// The endpoint has chunks for this peer.
     Stream(Rank),
     AdoptSender {
         peer: Rank,
+        lane: usize,
         socket: Arc<dyn Socket>,
         same_host: bool,
     },
@@ -26,8 +34,6 @@ pub(super) enum Order {
     },
     StartPaceTicks,
     Disconnect(Rank),
-    /// A tick has passed.
-    CheckLanes,
     Compute(Box<LocalStep>),
     /// Collectives are running: look for stalls from now on.
     StartAudits,

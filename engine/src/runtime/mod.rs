@@ -8,6 +8,7 @@ mod burst;
 mod collective;
 mod connector;
 mod dealer;
+mod delivery;
 mod lanes;
 mod lease;
 mod link;
@@ -21,6 +22,7 @@ mod reader;
 mod requests;
 mod signal;
 mod snapshot;
+mod stall;
 mod state;
 mod sync;
 #[cfg(test)]
@@ -32,7 +34,7 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-use ringway_protocol::{Arrival, Endpoint, Limits, Rank};
+use ringway_protocol::{Arrival, Endpoint, Limits, Rank, TICKS_PER_TIMEOUT};
 use ringway_transport::{Bell, Lineage, Network, Region, WayPolicy, is_shielded, shielded};
 
 use self::collective::LocalStep;
@@ -63,6 +65,13 @@ pub(crate) struct Tuning {
     pub(crate) chunk_bytes: u32,
     pub(crate) way_policy: WayPolicy,
     pub(crate) thresholds: ringway_protocol::collective::Tuning,
+}
+
+impl Tuning {
+    /// The time between heartbeats, unless there are none.
+    fn tick(&self) -> Option<Duration> {
+        self.peer_timeout.map(|timeout| timeout / TICKS_PER_TIMEOUT)
+    }
 }
 
 /// What the threads of one engine share.

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ringway_protocol::{PACE_TICK, TICKS_PER_TIMEOUT};
+use ringway_protocol::PACE_TICK;
 use ringway_transport::{Backend, Completion, Event, Handle, Operation, Token};
 
 use super::collective::AUDIT_PERIOD;
@@ -68,7 +68,7 @@ impl Progress {
         progress.watch(Owner::Bell, progress.core.bells[thread].handle());
         if thread == FIRST_THREAD {
             progress.watch(Owner::Gate, progress.core.network.poller().handle());
-            progress.schedule_tick();
+            progress.next_tick = next_tick(&progress.core);
         }
         progress
     }
@@ -93,7 +93,11 @@ impl Progress {
     pub(crate) fn turn(&mut self) -> io::Result<()> {
         self.take_orders(false);
         self.lanes.feed(&self.core, &mut *self.backend);
-        let timeouts = [self.run_timers(), self.lanes.release_when_idle(&self.core, &mut *self.backend)];
+        let timeouts = [
+            self.run_timers(),
+            self.lanes.run_timer(&self.core),
+            self.lanes.release_when_idle(&self.core, &mut *self.backend),
+        ];
         let timeout = timeouts.into_iter().flatten().min();
         let idle = !self.take_orders(!self.lanes.has_work()) && !self.lanes.has_work();
         self.backend.wait(if idle { timeout } else { Some(Duration::ZERO) }, &mut self.completions)?;
@@ -121,19 +125,22 @@ impl Progress {
         match (order, &mut self.connector) {
             _ if self.stopping => {}
             (Order::DialControl(peer), Some(connector)) => connector.dial_control(peer, core),
-            (Order::DialBulk(peer), Some(connector)) => connector.dial_bulk(peer, core),
-            (Order::DialControl(_) | Order::DialBulk(_), None) => unreachable!("only the first thread dials"),
+            (Order::DialBulk { peer, lane }, Some(connector)) => connector.dial_bulk(peer, lane, core),
+            (Order::Probe(peer, address), Some(connector)) => connector.probe(peer, Some(address), core),
+            (Order::DialControl(_) | Order::DialBulk { .. } | Order::Probe(..), None) => {
+                unreachable!("only the first thread dials")
+            }
+            (Order::ProbeAnswered(peer, address), _) => self.lanes.handle_probe_answered(peer, address),
             (Order::Stream(peer), _) => self.lanes.mark_hungry(peer),
-            (Order::AdoptSender { peer, socket, same_host }, _) => {
+            (Order::AdoptSender { peer, lane, socket, same_host }, _) => {
                 let way = core.tuning.way_policy.first_way(backend.has_zero_copy(), same_host);
-                self.lanes.adopt_sender(peer, socket, way, core);
+                self.lanes.adopt_sender(peer, lane, socket, way, core);
             }
             (Order::AdoptReceiver { peer, socket }, _) => self.lanes.adopt_receiver(peer, socket, backend),
             (Order::Disconnect(peer), connector) => {
                 self.lanes.disconnect(peer);
-                connector.iter_mut().for_each(|connector| connector.drop_dials(peer, None, backend));
+                connector.iter_mut().for_each(|connector| connector.drop_dials(peer, backend));
             }
-            (Order::CheckLanes, _) => self.lanes.check_senders(core),
             (Order::Compute(step), _) => core.compute(&step),
             (Order::StartPaceTicks, _) => self.next_pace = Some(core.network.now() + PACE_TICK),
             (Order::StartAudits, _) => self.next_audit = Some(core.network.now() + AUDIT_PERIOD),
@@ -177,14 +184,13 @@ impl Progress {
     fn run_timers(&mut self) -> Option<Duration> {
         let connector = self.connector.as_mut().filter(|_| !self.stopping)?;
         let now = self.core.network.now();
-        let next_for_connector = connector.run_timers(now, &self.core, &mut *self.backend);
         if self.next_tick.is_some_and(|tick| tick <= now) {
-            self.core.with(|state| {
-                state.endpoint.handle_tick();
-                state.order_all(|| Order::CheckLanes);
-            });
-            self.schedule_tick();
+            for (peer, stall) in self.core.with(|state| state.endpoint.handle_tick()) {
+                connector.handle_stall(peer, stall, &self.core, &mut *self.backend);
+            }
+            self.next_tick = next_tick(&self.core);
         }
+        let next_for_connector = connector.run_timers(now, &self.core, &mut *self.backend);
         if self.next_audit.is_some_and(|audit| audit <= now) {
             self.next_audit = self.core.with(State::audit_collectives).then(|| now + AUDIT_PERIOD);
         }
@@ -197,12 +203,6 @@ impl Progress {
         next.map(|next| next.saturating_duration_since(now))
     }
 
-    fn schedule_tick(&mut self) {
-        let period = self.core.tuning.peer_timeout.filter(|_| self.core.tuning.size > 1);
-        self.next_tick =
-            period.and_then(|period| self.core.network.now().checked_add(period / TICKS_PER_TIMEOUT));
-    }
-
     fn watch(&mut self, owner: Owner, handle: Handle) {
         if !self.stopping {
             self.polls += 1;
@@ -210,6 +210,11 @@ impl Progress {
             unsafe { self.backend.submit(owner.token(), Operation::Readable(handle)) };
         }
     }
+}
+
+/// It counts from now and not from the last, so a rank that was suspended has missed only one.
+fn next_tick(core: &Core) -> Option<Instant> {
+    core.network.now().checked_add(core.tuning.tick().filter(|_| core.tuning.size > 1)?)
 }
 
 impl Core {

@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 
 use super::link::Urgency;
 use super::requests::Pin;
+use super::stall::explain_break;
 use super::{Core, State};
 
 const STAGING_BYTES: usize = 64 << 10;
@@ -149,7 +150,7 @@ impl Reader {
             let result = unsafe { lane.socket.recv(&regions[usize::from(direct.is_empty())..]) };
             let trouble = match result {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return turn > 0,
-                Err(error) => format!("its connection broke: {error}"),
+                Err(error) => explain_break("connection", &*lane.socket, &error),
                 Ok(0) => "its connection ended without a close".to_owned(),
                 Ok(read_bytes) => {
                     self.streak =

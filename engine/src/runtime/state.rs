@@ -35,6 +35,7 @@ pub(crate) struct State {
     /// A waiting caller may copy a payload that a bulk lane would have sent without a copy.
     pub(super) may_inline: bool,
     pub(super) memory_budget_bytes: u64,
+    pub(super) bulk_lanes: usize,
     pub(super) lease: Lease,
     pub(super) habits: Habits,
     pub(super) mail: Vec<Mailbox>,
@@ -75,6 +76,7 @@ impl State {
             waits: 0,
             may_inline: tuning.way_policy != WayPolicy::Always,
             memory_budget_bytes: tuning.limits.memory_budget_bytes,
+            bulk_lanes: tuning.bulk_lanes,
             lease: Lease::default(),
             habits: Habits::default(),
             mail: (0..tuning.progress_threads).map(|_| Mailbox::default()).collect(),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
+use ringway_protocol::TICKS_PER_TIMEOUT;
 use ringway_protocol::handshake::Credentials;
 use ringway_transport::Listener;
 use ringway_transport::sim::{Blow, Tally, World};
@@ -21,6 +22,7 @@ use crate::runtime::{Core, Doorway, Progress, Tuning};
 const LULL: Duration = Duration::from_millis(600);
 
 const MAX_STALL: Duration = Duration::from_secs(3);
+const MAX_OUTAGE: Duration = Duration::from_secs(PEER_TIMEOUT.as_secs() * 4 / 5);
 
 pub(super) struct Cluster {
     pub(super) setup: Setup,
@@ -136,10 +138,15 @@ impl Cluster {
     pub(super) fn settle(&self) {
         self.striking.take().into_iter().for_each(Joiner::join);
         self.await_silence();
+        if !self.harm.borrow().cuts.is_empty() {
+            // A sender finds out only at its next check that a bulk lane has lost what the kernel had taken.
+            threads::sleep(PEER_TIMEOUT / TICKS_PER_TIMEOUT);
+            self.await_silence();
+        }
         if self.harm.borrow().is_silent {
             // The watch on a dead rank may pass to another that is dead too.
             let timeouts = self.harm.borrow().dead.len().max(1) as u32;
-            threads::sleep(timeouts * (PEER_TIMEOUT + LULL));
+            threads::sleep(timeouts * (PEER_TIMEOUT + PEER_TIMEOUT / 4));
             self.await_silence();
         }
     }
@@ -148,7 +155,7 @@ impl Cluster {
         loop {
             let before = self.world.tally();
             threads::sleep(LULL);
-            if self.world.tally() == before && !self.world.is_calling() {
+            if self.world.tally() == before && !self.world.is_retrying() {
                 return;
             }
         }
@@ -193,6 +200,11 @@ impl Cluster {
             Fault::Stall => {
                 let duration = MAX_STALL / (1 << rng.u32(..12));
                 threads::freeze(victim, duration);
+                threads::sleep(duration);
+            }
+            Fault::Outage => {
+                let duration = MAX_OUTAGE / (1 << rng.u32(..8).saturating_sub(3));
+                self.world.isolate(victim, duration);
                 threads::sleep(duration);
             }
             Fault::Kill(blow) => {

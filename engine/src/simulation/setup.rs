@@ -32,6 +32,8 @@ pub(super) struct Setup {
 pub(super) enum Fault {
     /// A rank stops for a while, well within the timeout.
     Stall,
+    /// A rank is cut off from the network, for up to four fifths of the timeout.
+    Outage,
     Kill(Blow),
     /// One connection breaks.
     Cut(Blow),
@@ -64,16 +66,22 @@ impl Setup {
             short_percent: pick(rng, &[0, 5, 40]),
             loss_percent: pick(rng, &[0, 50]),
             stall_percent: pick(rng, &[0, 0, 0, 1]),
+            lost_reset_percent: pick(rng, &[0, 30]),
+            failed_call_percent: pick(rng, &[0, 0, 0, 30]),
             refusal_percent: pick(rng, &[0, 8, 40]),
             release_delay: micros(rng, &[0, 100, 20_000]),
         };
+        let mut faults = vec![Fault::Stall; pick(rng, &[0, 0, 0, 1, 2])];
+        if chance(rng, 20) {
+            faults.insert(rng.usize(..=faults.len()), Fault::Outage);
+        }
         Setup {
             tuning,
             weather,
             has_zero_copy: chance(rng, 70),
             same_host: rng.bool(),
             has_dead_route: chance(rng, 10),
-            faults: vec![Fault::Stall; pick(rng, &[0, 0, 0, 1, 2])],
+            faults,
         }
     }
 

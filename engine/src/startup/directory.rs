@@ -46,6 +46,12 @@ impl Directory {
         &self.roster.find(peer).0.name
     }
 
+    /// The host of `peer` and the addresses that it is dialled at, for messages.
+    pub(crate) fn whereabouts(&self, peer: Rank) -> String {
+        let addresses: Vec<_> = self.routes(peer, 0).iter().map(|route| route.remote.to_string()).collect();
+        format!("on {} at {}", self.host_name(peer), addresses.join(" or "))
+    }
+
     /// Fails if some rank offers no address that this one could dial.
     pub(super) fn new(roster: Roster, rank: Rank, interfaces: Interfaces) -> Result<Self, StartupError> {
         let mut ambiguous: HashSet<_> = interfaces.owned.iter().copied().collect();

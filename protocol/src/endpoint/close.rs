@@ -54,11 +54,6 @@ impl Endpoint {
         self.closing && self.active.is_empty()
     }
 
-    /// Whether the link to a peer has nothing more to carry, so that its bulk lanes may end.
-    pub fn is_done_with(&self, peer: Rank) -> bool {
-        !self.peers[peer as usize].is_speaking()
-    }
-
     /// The failure for what was on its way over a link that has been dropped.
     pub fn failure_of(&self, peer: Rank) -> Failure {
         match &self.peers[peer as usize] {

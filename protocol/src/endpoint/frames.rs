@@ -2,7 +2,6 @@
 
 use super::{Endpoint, Matching};
 use crate::matching::{Body, Message};
-use crate::outgoing::ATTENDED_INLINE_BYTES;
 use crate::pacer::Claimant;
 use crate::peer::{Farewell, Voice};
 use crate::{Arrival, Chunk, Class, Credit, Failure, Frame, Pattern, Rank, RequestId, Violation};
@@ -23,13 +22,16 @@ impl Endpoint {
     /// Handles a frame from the peer's control lane. After a violation, call `handle_broken`.
     pub fn handle_frame(&mut self, peer: Rank, frame: Frame) -> Result<Landing, Violation> {
         let Some(link) = self.peers[peer as usize].active() else { return Ok(Landing::Discard) };
+        if matches!(frame, Frame::Ping | Frame::Pong) {
+            self.handle_heartbeat(peer, frame);
+            return Ok(Landing::Discard);
+        }
         if link.farewell == Farewell::Closed {
             return Err(Violation("a frame after its last"));
         }
         if link.voice != Voice::Speaking && frame != Frame::Closed {
             return Ok(Landing::Discard);
         }
-        link.cannot_ask = matches!(frame, Frame::Data { len_bytes, .. } if len_bytes > ATTENDED_INLINE_BYTES);
         let landing = match frame {
             Frame::Eager { envelope } => return self.handle_eager(Arrival { source: peer, envelope }),
             Frame::Data { id, len_bytes } => {
@@ -61,7 +63,6 @@ impl Endpoint {
         self.ledgers[class as usize]
             .pass(peer, Credit::of_message(envelope.len_bytes), &mut self.actions)
             .ok()?;
-        link.cannot_ask = false;
         self.end_turn(Claimant::Eager(peer, class));
         self.seeks[class as usize].drop_sightings(arrival);
         let request = self.take_receive(index).request;

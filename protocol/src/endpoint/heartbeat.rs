@@ -1,41 +1,58 @@
-//! Telling a silent peer from a lost one.
+//! Heartbeats, which keep a control lane from being silent while its peer runs.
+//!
+//! Each tick sends one on every link, unasked, because a question could wait for any time behind our own data.
+//! To a quiet peer it is a `Ping`, in case that peer's ticks are slower than ours, or off.
 
-use super::{DialFailure, Endpoint};
-use crate::peer::{Farewell, Voice};
-use crate::{Frame, Rank};
-
-/// How many calls of [`Endpoint::handle_tick`] make one `peer_timeout`.
-pub const TICKS_PER_TIMEOUT: u32 = 16;
+use super::Endpoint;
+use crate::peer::{Farewell, Standing, Voice};
+use crate::{Frame, Rank, Stall};
 
 impl Endpoint {
     /// Bytes have come from the peer, on any lane.
     #[inline]
     pub fn handle_heard(&mut self, peer: Rank) {
         if let Some(link) = self.peers[peer as usize].active() {
-            link.silent_ticks = 0;
+            link.reach.handle_progress();
         }
     }
 
-    /// Pings quiet peers and gives up on silent ones. Counting ticks rather than time means that a rank which
-    /// was itself suspended does not blame its peers on waking.
-    pub fn handle_tick(&mut self) {
-        for peer in self.active.iter().copied().collect::<Vec<_>>() {
+    /// The peer has answered a probe on the network of its control lane.
+    pub fn handle_probe_answered(&mut self, peer: Rank) {
+        if let Some(link) = self.peers[peer as usize].active() {
+            link.reach.handle_probe_answered();
+        }
+    }
+
+    /// Sends the heartbeats, and returns the links and dials that have stalled. The caller ends those for which
+    /// that is fatal, since it knows more of the cause.
+    pub fn handle_tick(&mut self) -> Vec<(Rank, Stall)> {
+        let mut stalls = Vec::new();
+        for &peer in &self.active {
             let Some(link) = self.peers[peer as usize].active() else { continue };
-            link.silent_ticks += 1;
-            let is_overdue = link.silent_ticks >= TICKS_PER_TIMEOUT - 1;
-            if is_overdue && link.voice == Voice::Dialing {
-                // This witnesses no more than a refusal does: a rank that has closed may have a route that is mute.
-                let reason = "it cannot be reached: it did not answer within peer_timeout";
-                self.handle_dial_failed(peer, DialFailure::Refused(reason.into()));
-            } else if is_overdue {
-                self.handle_broken(peer, "it did not answer within peer_timeout");
-            } else if link.voice == Voice::Speaking && link.farewell == Farewell::Closed {
-                // It cannot ask any more, and waits while we drain its bulk lanes.
-                self.actions.transmit(peer, Frame::Pong);
-            } else if link.voice == Voice::Speaking && (link.silent_ticks > 1 || link.cannot_ask) {
-                self.actions.transmit(peer, Frame::Ping);
+            if carries_heartbeats(link.voice) {
+                self.actions.transmit(peer, if link.reach.is_quiet() { Frame::Ping } else { Frame::Pong });
             }
+            stalls.extend(link.reach.handle_tick().map(|stall| (peer, stall)));
         }
         self.advance_watch();
+        stalls
     }
+
+    /// Whether the peer may be waiting for bytes that a bulk lane has taken. It says `Closed` only once it has all.
+    pub fn may_await_chunks(&self, peer: Rank) -> bool {
+        matches!(&self.peers[peer as usize], Standing::Active(link) if link.farewell != Farewell::Closed)
+    }
+
+    pub(super) fn handle_heartbeat(&mut self, peer: Rank, frame: Frame) {
+        let can_answer =
+            self.peers[peer as usize].active().is_some_and(|link| carries_heartbeats(link.voice));
+        if frame == Frame::Ping && can_answer {
+            self.actions.transmit(peer, Frame::Pong);
+        }
+    }
+}
+
+/// They go on after our `Closed`, since the peer may still have much to send.
+fn carries_heartbeats(voice: Voice) -> bool {
+    matches!(voice, Voice::Speaking | Voice::SaidClosed)
 }

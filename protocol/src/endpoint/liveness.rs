@@ -74,7 +74,8 @@ impl Endpoint {
             self.activate(peer);
         }
         let link = self.peers[peer as usize].active().expect("it was just made active");
-        (link.voice, link.silent_ticks) = (Voice::Speaking, 0);
+        link.voice = Voice::Speaking;
+        link.reach.handle_progress();
         for frame in std::mem::take(&mut link.first_words) {
             self.actions.transmit(peer, frame);
         }
@@ -128,7 +129,6 @@ impl Endpoint {
     /// Frames about the peer itself, and about other ranks.
     pub(super) fn handle_as_neighbour(&mut self, peer: Rank, frame: Frame) -> Result<(), Violation> {
         match frame {
-            Frame::Ping => self.actions.transmit(peer, Frame::Pong),
             Frame::Lost { rank } | Frame::Watching { rank } if rank >= self.size() => {
                 return Err(Violation("it named a rank outside the job"));
             }
@@ -191,7 +191,12 @@ impl Endpoint {
         self.unshelve_all(peer, failure);
     }
 
-    fn handle_exit(&mut self, rank: Rank, exit: Exit) {
+    fn handle_exit(&mut self, rank: Rank, mut exit: Exit) {
+        if let (Exit::Lost(reason) | Exit::Unwitnessed(reason), Some(whereabouts)) =
+            (&mut exit, &self.whereabouts)
+        {
+            *reason = format!("{reason} ({})", whereabouts(rank)).into();
+        }
         let (failure, lost) = (exit.failure(rank), matches!(exit, Exit::Lost(_)));
         let news = !self.peers[rank as usize].is_gone();
         self.drop_link(rank, Standing::Gone(exit), &failure);

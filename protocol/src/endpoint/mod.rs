@@ -17,7 +17,6 @@ mod tests;
 use slab::Slab;
 
 pub use self::frames::Landing;
-pub use self::heartbeat::TICKS_PER_TIMEOUT;
 pub use self::liveness::{Admission, DialFailure};
 pub use self::observe::{Contact, Matching, SendStage};
 pub use self::receive::ClaimId;
@@ -90,6 +89,7 @@ pub struct Endpoint {
     closing: bool,
     /// While closing, the ranks that we have messages for and are still dialling.
     unreached: Set<Rank>,
+    whereabouts: Option<Box<dyn Fn(Rank) -> String + Send>>,
     actions: Actions,
     journal: observe::Journal,
 }
@@ -117,6 +117,7 @@ impl Endpoint {
             attended: false,
             closing: false,
             unreached: Set::default(),
+            whereabouts: None,
             actions: Actions::default(),
             journal: Default::default(),
         };
@@ -125,6 +126,11 @@ impl Endpoint {
             endpoint.connect(neighbour);
         }
         endpoint
+    }
+
+    /// Gives the words that say where a rank runs, which then end the reason for its loss.
+    pub fn set_whereabouts(&mut self, whereabouts: impl Fn(Rank) -> String + Send + 'static) {
+        self.whereabouts = Some(Box::new(whereabouts));
     }
 
     /// This endpoint's rank.

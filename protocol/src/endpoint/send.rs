@@ -75,7 +75,13 @@ impl Endpoint {
         self.peers[peer as usize].active()?.outgoing.poll_chunk(max_bytes, lend)
     }
 
-    /// There is no bulk lane to the peer, and none can be had, so what waits for one takes the control lane.
+    /// Whether `poll_chunk` has anything for the peer.
+    pub fn has_chunks(&self, peer: Rank) -> bool {
+        matches!(&self.peers[peer as usize], Standing::Active(link) if link.outgoing.has_chunks())
+    }
+
+    /// There is no bulk lane to the peer, and none can be had, so the transfers that have not begun take the
+    /// control lane.
     pub fn handle_no_bulk_lane(&mut self, peer: Rank) {
         if let Some(link) = self.peers[peer as usize].active() {
             link.outgoing.send_inline(&mut self.actions);

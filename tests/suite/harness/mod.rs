@@ -32,7 +32,7 @@ use std::{env, io, thread};
 
 pub use command::{Ended, finish, ringway};
 pub use job::Job;
-pub use network::in_namespace;
+pub use network::{filter, in_namespace, outage, stop_filtering};
 pub use payload::{assert_pattern, bulk_bytes, exchange, pattern, recv_pattern};
 pub use rank::{announce, meet, pid_of, signal, start, wait_for};
 pub use rustix::process::{Resource, Signal};

@@ -1,6 +1,7 @@
 //! Private networks for tests.
 
 use std::process::Command;
+use std::time::Duration;
 use std::{io, panic, thread};
 
 use super::{skip, test_name};
@@ -28,4 +29,32 @@ pub fn in_namespace(link_options: &str, body: impl FnOnce() + Send) {
         let thread = thread::Builder::new().name(test_name()).spawn_scoped(scope, enter).expect("a thread");
         thread.join().unwrap_or_else(|panic| panic::resume_unwind(panic));
     });
+}
+
+/// Adds an nftables rule for the packets that arrive in this thread's network, which must be a private one.
+pub fn filter(rule: &str) {
+    nft(&format!("{FILTER_CHAIN}; add rule inet test arrivals {rule}"));
+}
+
+/// Undoes every [`filter`].
+pub fn stop_filtering() {
+    nft("delete table inet test");
+}
+
+/// Drops the TCP packets that fit this nftables `condition`. The kernel ends that on time, however busy we are.
+pub fn outage(condition: &str, duration: Duration) {
+    nft(&format!(
+        "{FILTER_CHAIN}; add set inet test cut {{ type inet_proto; flags timeout; }}
+         add element inet test cut {{ tcp timeout {}ms }}
+         add rule inet test arrivals {condition} meta l4proto @cut drop",
+        duration.as_millis()
+    ));
+}
+
+const FILTER_CHAIN: &str =
+    "add table inet test; add chain inet test arrivals { type filter hook input priority 0; }";
+
+fn nft(commands: &str) {
+    let output = Command::new("nft").arg(commands).output().expect("nft starts");
+    assert!(output.status.success(), "{commands}: {}", String::from_utf8_lossy(&output.stderr));
 }

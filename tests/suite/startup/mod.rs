@@ -2,7 +2,7 @@
 
 mod addresses;
 mod failing;
-mod hosts;
+pub mod hosts;
 mod lanes;
 mod launchers;
 mod relay;
@@ -58,7 +58,7 @@ fn exchange(world: &Comm, words: u32) {
 }
 
 /// The local addresses of this network's TCP sockets that are in `state`, as `ss` writes both.
-fn sockets(state: &str) -> Vec<String> {
+pub fn sockets(state: &str) -> Vec<String> {
     let listing = shell(&format!("ss --no-header --numeric --tcp state {state}"));
     listing.lines().map(|line| line.split_whitespace().nth(2).unwrap().to_owned()).collect()
 }
@@ -71,7 +71,7 @@ fn sent_bytes(interface: &str) -> u64 {
 }
 
 #[track_caller]
-fn shell(script: &str) -> String {
+pub fn shell(script: &str) -> String {
     let output = std::process::Command::new("sh").args(["-ec", script]).output().unwrap();
     assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()

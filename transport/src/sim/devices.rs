@@ -1,7 +1,7 @@
 //! The network's traits, as calls into the simulated kernel.
 
 use std::io;
-use std::net::Shutdown;
+use std::net::{IpAddr, Shutdown};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -126,8 +126,8 @@ impl Socket for Descriptor {
 
     fn acknowledge(&self) {}
 
-    fn set_send_deadline(&self, limit: Duration) {
-        self.world.kernel().end_mut(self.handle).send_deadline = Some(limit);
+    fn keep_alive(&self, _: Option<Duration>) {
+        self.world.kernel().keep_alive(self.handle);
     }
 
     fn shutdown(&self, how: Shutdown) {
@@ -144,8 +144,12 @@ impl Socket for Descriptor {
         self.world.kernel().reset(self.handle);
     }
 
+    fn remote(&self) -> IpAddr {
+        World::route(self.world.kernel().end(self.handle).remote_host, false).remote.ip()
+    }
+
     fn health(&self) -> Health {
-        Health { retransmits: self.world.kernel().end(self.handle).retransmits, ..Health::default() }
+        self.world.kernel().end(self.handle).health()
     }
 }
 

@@ -16,7 +16,7 @@ use crate::{Handle, Ready, Region};
 pub struct Tally {
     /// Connections made.
     pub connections: u64,
-    /// Packets that arrived. It makes two tallies differ if anything moved between them.
+    /// Calls, and packets that arrived. It makes two tallies differ if anything moved between them.
     pub(super) packets: u64,
     /// Bytes sent by lending pages.
     pub lent_bytes: u64,
@@ -34,6 +34,8 @@ pub(super) struct Kernel {
     pub(super) stirred: u64,
     /// By host: how it died.
     pub(super) deaths: Vec<Option<super::Blow>>,
+    /// By host: when its last outage ends.
+    pub(super) isolated_until: Vec<Instant>,
     /// By handle. Handles are never used twice, so a stale one is caught.
     pub(super) entries: Vec<Entry>,
     /// The memory of zero-copy sends whose release has not been collected.
@@ -75,8 +77,10 @@ pub(super) enum Occurrence {
     Call(usize, usize),
     /// This socket's oldest packets may have reached its peer.
     Arrival(usize),
-    /// This socket's bytes have stayed unacknowledged for too long.
+    /// This socket's call has gone unanswered for too long.
     Deadline(usize),
+    /// This socket sends a keepalive to an end that has been reset.
+    Keepalive(usize),
     Release(Release),
     /// This poller's alarm may have gone off.
     Alarm(usize),
@@ -85,13 +89,15 @@ pub(super) enum Occurrence {
 impl Kernel {
     pub(super) fn new(seed: u64, hosts: usize, weather: Weather) -> Kernel {
         assert!(hosts <= 64, "each host has a bit");
+        let now = Instant::now();
         Kernel {
-            now: Instant::now(),
+            now,
             rng: Rng::with_seed(seed),
             weather,
             tally: Tally::default(),
             stirred: 0,
             deaths: vec![None; hosts],
+            isolated_until: vec![now; hosts],
             entries: Vec::new(),
             pinned: Vec::new(),
             events: BinaryHeap::new(),
@@ -139,6 +145,7 @@ impl Kernel {
                 Occurrence::Call(socket, host) => self.answer(socket, host),
                 Occurrence::Arrival(socket) => self.deliver(socket),
                 Occurrence::Deadline(socket) => self.fail(socket, libc::ETIMEDOUT),
+                Occurrence::Keepalive(socket) => self.fail(socket, libc::ECONNRESET),
                 Occurrence::Release(release) => self.release(release),
                 Occurrence::Alarm(poller) => self.stir(poller),
             }

@@ -4,6 +4,7 @@
 //! they cross the wire and lent pages when the receiver reads them, and it panics at a broken contract.
 
 mod backend;
+mod calls;
 mod devices;
 mod kernel;
 mod tcp;
@@ -32,6 +33,10 @@ pub struct Weather {
     pub loss_percent: u8,
     /// That a packet is held up for as long as a retransmission takes.
     pub stall_percent: u8,
+    /// That a reset is lost. Unlike other packets, it is never sent again.
+    pub lost_reset_percent: u8,
+    /// That a call fails although its host is there, as when a route is missing for a moment.
+    pub failed_call_percent: u8,
     /// That a zero-copy send or a loan of pages is refused, or that an operation ends with `WouldBlock`.
     pub refusal_percent: u8,
     /// The longest that a zero-copy send's release trails its bytes.
@@ -76,7 +81,7 @@ impl World {
 
     /// The way to a host's listener. A host that does not exist never answers.
     pub fn route(host: usize, same_host: bool) -> Route {
-        Route { local: None, remote: SocketAddr::from(([127, 0, 0, 1], host as u16)), same_host }
+        Route { local: None, remote: SocketAddr::from(([127, 0, 0, host as u8], host as u16)), same_host }
     }
 
     /// A backend for one of a host's threads.
@@ -114,14 +119,20 @@ impl World {
         self.kernel().cut(blow)
     }
 
+    /// Loses every packet to and from a host for this long. TCP sends them again, after ever longer pauses.
+    pub fn isolate(&self, host: usize, duration: Duration) {
+        let mut kernel = self.kernel();
+        kernel.isolated_until[host] = kernel.now + duration;
+    }
+
     /// Whether an operation or an unreleased zero-copy send names any of this memory.
     pub fn uses(&self, memory: Region) -> bool {
         self.kernel().uses(memory)
     }
 
-    /// Whether some socket is still trying to connect.
-    pub fn is_calling(&self) -> bool {
-        self.kernel().is_calling()
+    /// Whether some socket is still trying to connect, or to get a lost packet through.
+    pub fn is_retrying(&self) -> bool {
+        self.kernel().is_retrying()
     }
 
     /// What has happened so far.

@@ -7,19 +7,20 @@ use std::time::{Duration, Instant};
 use super::Blow;
 use super::backend::Release;
 use super::kernel::{Kernel, Object, Occurrence};
-use crate::Region;
+use crate::{Health, Region};
 
 /// The longest that a stalled packet is held up.
 const RETRANSMISSION: Duration = Duration::from_millis(200);
 
-/// A call that nobody answers fails when address resolution gives up, or else when TCP does.
-const CALL_TIMEOUTS: [Duration; 2] = [Duration::from_secs(3), Duration::from_secs(40)];
+/// How long a connection is idle before a keepalive is sent.
+const KEEPALIVE: Duration = Duration::from_secs(2);
 
 /// One end of a connection.
 pub(super) struct End {
     /// None until the call has been answered.
-    peer: Option<usize>,
-    latency: Duration,
+    pub(super) peer: Option<usize>,
+    pub(super) remote_host: usize,
+    pub(super) latency: Duration,
     window_bytes: usize,
     /// What it has sent, in order of arrival.
     wire: VecDeque<(Instant, Packet)>,
@@ -29,14 +30,21 @@ pub(super) struct End {
     read_bytes: usize,
     inbox_bytes: usize,
     pub(super) wake_bytes: usize,
-    pub(super) send_deadline: Option<Duration>,
-    pub(super) retransmits: u64,
+    sent_bytes: u64,
+    acked_bytes: u64,
+    retransmits: u64,
+    keeps_alive: bool,
+    /// The other end's reset was lost.
+    missed_reset: bool,
     sent_end: bool,
     heard_end: bool,
     /// It is closed or shut for reading, so it answers bytes with a reset.
-    deaf: bool,
+    pub(super) deaf: bool,
     /// Its packets no longer get through.
     muted: bool,
+    /// How many times in a row an outage has taken its oldest packet, and when it sends that again.
+    pub(super) timeouts: u32,
+    retry_at: Instant,
     error: Option<i32>,
 }
 
@@ -62,6 +70,22 @@ pub(super) enum Custody {
 }
 
 impl End {
+    pub(super) fn health(&self) -> Health {
+        let unacked_bytes = self.sent_bytes - self.acked_bytes;
+        Health {
+            retransmits: self.retransmits,
+            acked_bytes: self.acked_bytes,
+            unacked_bytes,
+            timeouts: self.timeouts.max(u32::from(self.muted && unacked_bytes > 0)),
+            has_ended: self.error.is_some() || self.heard_end || self.sent_end,
+            ..Health::default()
+        }
+    }
+
+    fn awaits_keepalive(&self) -> bool {
+        self.keeps_alive && self.missed_reset && !self.muted && self.error.is_none()
+    }
+
     pub(super) fn is_readable(&self) -> bool {
         // The kernel ignores the threshold when the window is all but shut.
         self.inbox_bytes >= self.wake_bytes.min(self.window_bytes / 2).max(1)
@@ -101,42 +125,22 @@ impl Kernel {
         end
     }
 
-    pub(super) fn call(&mut self, from: usize, to: usize) -> usize {
-        let socket = self.open_end(from, None);
-        self.schedule(self.now + self.end(socket).latency, Occurrence::Call(socket, to));
-        socket
+    pub(super) fn is_retrying(&self) -> bool {
+        let is_calling = |end: &End| end.peer.is_none() && end.error.is_none() && !end.deaf;
+        let is_retrying = |end: &End| is_calling(end) || end.retry_at > self.now || end.awaits_keepalive();
+        self.entries.iter().any(|entry| matches!(&entry.object, Object::Socket(end) if is_retrying(end)))
     }
 
-    pub(super) fn answer(&mut self, caller: usize, host: usize) {
-        if self.deaths[self.entries[caller].host].is_some() {
-            return self.fail(caller, libc::ENETUNREACH);
-        }
-        let Some(&death) = self.deaths.get(host).filter(|&&death| death != Some(Blow::Silent)) else {
-            let limit = CALL_TIMEOUTS[self.rng.usize(..CALL_TIMEOUTS.len())];
-            return self.schedule(self.now + limit, Occurrence::Deadline(caller));
-        };
-        let listener = self.entries.iter().position(|entry| {
-            entry.host == host && entry.is_open && matches!(entry.object, Object::Listener(_))
-        });
-        match listener {
-            _ if self.end(caller).deaf => {}
-            Some(listener) if death.is_none() => {
-                let socket = self.open_end(host, Some(caller));
-                self.end_mut(caller).peer = Some(socket);
-                if let Object::Listener(backlog) = &mut self.entries[listener].object {
-                    backlog.push_back(socket);
-                }
-                self.tally.connections += 1;
-                self.stir(listener);
-                self.stir(caller);
-            }
-            _ => self.fail(caller, libc::ECONNREFUSED),
-        }
+    pub(super) fn is_isolated(&self, host: usize) -> bool {
+        self.isolated_until[host] > self.now
     }
 
-    pub(super) fn is_calling(&self) -> bool {
-        let is_calling = |end: &End| end.peer.is_none() && end.error.is_none();
-        !self.sockets(|kernel, socket| is_calling(kernel.end(socket))).is_empty()
+    /// Counts a lost packet, and returns when it is sent again.
+    pub(super) fn back_off(&mut self, socket: usize, first_pause: Duration) -> Instant {
+        let (now, end) = (self.now, self.end_mut(socket));
+        end.retry_at = now + first_pause * (1 << end.timeouts.min(9));
+        end.timeouts += 1;
+        end.retry_at
     }
 
     pub(super) fn is_writable(&self, socket: usize) -> bool {
@@ -174,6 +178,7 @@ impl Kernel {
             }
         };
         self.end_mut(socket).wire_bytes += len_bytes;
+        self.end_mut(socket).sent_bytes += len_bytes as u64;
         self.transmit(socket, packet);
         Ok(len_bytes)
     }
@@ -215,12 +220,15 @@ impl Kernel {
     pub(super) fn deliver(&mut self, socket: usize) {
         let (now, Some(peer)) = (self.now, self.end(socket).peer) else { return };
         if self.end(socket).muted {
-            let deadline = self.end(socket).send_deadline;
-            return deadline
-                .into_iter()
-                .for_each(|limit| self.schedule(now + limit, Occurrence::Deadline(socket)));
+            return;
         }
-        while self.end(socket).wire.front().is_some_and(|&(at, _)| at <= now) {
+        let is_due = |end: &End| end.wire.front().is_some_and(|&(at, _)| at.max(end.retry_at) <= now);
+        while is_due(self.end(socket)) {
+            if [socket, peer].iter().any(|&end| self.is_isolated(self.entries[end].host)) {
+                let retry_at = self.back_off(socket, RETRANSMISSION);
+                return self.schedule(retry_at, Occurrence::Arrival(socket));
+            }
+            self.end_mut(socket).timeouts = 0;
             self.tally.packets += 1;
             self.stir(peer);
             match self.end_mut(socket).wire.pop_front().expect("it was just seen").1 {
@@ -231,6 +239,7 @@ impl Kernel {
                     self.schedule_release(release);
                     self.arrive(socket, peer, piece);
                 }
+                Packet::End if self.end(peer).error.is_some() => self.transmit(peer, Packet::Reset),
                 Packet::End => self.end_mut(peer).heard_end = true,
                 Packet::Reset => self.fail(peer, libc::ECONNRESET),
             }
@@ -263,9 +272,32 @@ impl Kernel {
     pub(super) fn reset(&mut self, socket: usize) {
         let end = self.end_mut(socket);
         (end.inbox, end.inbox_bytes, end.read_bytes, end.deaf) = (VecDeque::new(), 0, 0, true);
-        if end.error.is_none() {
-            self.fail(socket, libc::ECONNRESET);
+        self.abort(socket);
+    }
+
+    /// Breaks one end, which says so once. What has arrived there can still be read.
+    fn abort(&mut self, socket: usize) {
+        if self.end(socket).error.is_some() {
+            return;
+        }
+        self.fail(socket, libc::ECONNRESET);
+        if !self.chance(self.weather.lost_reset_percent) {
             self.transmit(socket, Packet::Reset);
+        } else if let Some(peer) = self.end(socket).peer {
+            self.end_mut(peer).missed_reset = true;
+            self.plan_keepalive(peer);
+        }
+    }
+
+    pub(super) fn keep_alive(&mut self, socket: usize) {
+        self.end_mut(socket).keeps_alive = true;
+        self.plan_keepalive(socket);
+    }
+
+    /// The only keepalive that makes a difference here is one that draws a second reset.
+    fn plan_keepalive(&mut self, socket: usize) {
+        if self.end(socket).awaits_keepalive() {
+            self.schedule(self.now + KEEPALIVE, Occurrence::Keepalive(socket));
         }
     }
 
@@ -308,7 +340,7 @@ impl Kernel {
         let socket = self.rng.choice(connected)?;
         let peer = self.end(socket).peer?;
         match blow {
-            Blow::Loud => self.reset(socket),
+            Blow::Loud => self.abort(socket),
             Blow::Silent => self.mute(socket),
         }
         Some([socket, peer].map(|end| self.entries[end].host))
@@ -326,8 +358,9 @@ impl Kernel {
         }
     }
 
-    fn open_end(&mut self, host: usize, peer: Option<usize>) -> usize {
+    pub(super) fn open_end(&mut self, host: usize, remote_host: usize, peer: Option<usize>) -> usize {
         let end = End {
+            remote_host,
             peer,
             latency: self.up_to(self.weather.latency),
             window_bytes: self.rng.usize(self.weather.window_bytes / 4..=self.weather.window_bytes),
@@ -337,12 +370,17 @@ impl Kernel {
             read_bytes: 0,
             inbox_bytes: 0,
             wake_bytes: 1,
-            send_deadline: None,
+            sent_bytes: 0,
+            acked_bytes: 0,
+            keeps_alive: false,
+            missed_reset: false,
             retransmits: 0,
             sent_end: false,
             heard_end: false,
             deaf: false,
             muted: false,
+            timeouts: 0,
+            retry_at: self.now,
             error: None,
         };
         self.open(host, Object::Socket(end))
@@ -375,6 +413,7 @@ impl Kernel {
         } else {
             end.inbox_bytes += len_bytes;
             end.inbox.push_back(piece);
+            self.end_mut(socket).acked_bytes += len_bytes as u64;
         }
     }
 }

@@ -1,10 +1,12 @@
 //! The real network: TCP sockets, epoll and event descriptors.
 
+mod keepalive;
 mod lend;
 mod poller;
 mod socket;
 
 use std::io;
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
@@ -12,11 +14,12 @@ use std::time::Instant;
 use rustix::event::{EventfdFlags, eventfd};
 use socket2::{Domain, Type};
 
+use self::keepalive::Keepalive;
 use self::lend::Pipes;
 pub use self::lend::probe_lending;
 use self::poller::GatedEpoll;
 use self::socket::TcpSocket;
-use crate::{Bell, Handle, Listener, Network, Poller, Route, Socket, TcpOptions, Unshared};
+use crate::{Bell, Handle, Listener, Network, Poller, Route, Socket, TcpOptions, Unshared, sys};
 
 /// The host's own network.
 pub struct SystemNetwork {
@@ -27,6 +30,7 @@ pub struct SystemNetwork {
 /// What the network and its listeners share.
 struct Host {
     options: TcpOptions,
+    keepalive: Keepalive,
     pipes: Arc<Pipes>,
     /// Given up at the descriptor limit, so that a caller can still be told why it is turned away.
     reserve: Mutex<Option<EventBell>>,
@@ -35,7 +39,12 @@ struct Host {
 impl SystemNetwork {
     /// A network whose every socket gets these options.
     pub fn new(options: TcpOptions) -> io::Result<SystemNetwork> {
-        let host = Host { options, pipes: Arc::default(), reserve: Mutex::new(Some(EventBell::new()?)) };
+        let host = Host {
+            options,
+            keepalive: Keepalive::of_this_host(),
+            pipes: Arc::default(),
+            reserve: Mutex::new(Some(EventBell::new()?)),
+        };
         Ok(SystemNetwork { host: Arc::new(host), poller: GatedEpoll::new()? })
     }
 
@@ -69,13 +78,20 @@ impl Network for SystemNetwork {
         let domain = Domain::for_address(route.remote);
         let socket = Unshared::open(|| socket2::Socket::new(domain, Type::STREAM.nonblocking(), None))?;
         self.host.options.apply(&socket)?;
+        // A closed connection keeps its port for a minute, and the next job may want to listen on that one.
+        socket.set_reuse_address(true)?;
         if let Some(local) = route.local {
-            socket.bind(&std::net::SocketAddr::new(local, 0).into())?;
+            sys::defer_port_choice(socket.as_fd());
+            socket.bind(&SocketAddr::new(local, 0).into())?;
         }
-        match socket.connect(&route.remote.into()) {
-            Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
-            _ => Ok(Arc::new(TcpSocket::new(socket, self.host.pipes.clone()))),
+        if let Err(error) = socket.connect(&route.remote.into())
+            && error.raw_os_error() != Some(libc::EINPROGRESS)
+        {
+            drop(socket);
+            let lacks_port = error.kind() == io::ErrorKind::AddrNotAvailable && !lacks_source_address(route);
+            return Err(if lacks_port { io::ErrorKind::AddrInUse.into() } else { error });
         }
+        Ok(Arc::new(TcpSocket::new(socket, route.remote.ip(), &self.host)))
     }
 
     fn check_room(&self) -> io::Result<()> {
@@ -104,6 +120,15 @@ pub fn is_out_of_descriptors(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
 }
 
+/// `connect` gives one error for lack of a port, and for lack of an address, as on a link that is just coming up.
+/// A datagram socket tells them apart, and sends nothing when it connects.
+fn lacks_source_address(route: &Route) -> bool {
+    let socket =
+        Unshared::open(|| socket2::Socket::new(Domain::for_address(route.remote), Type::DGRAM, None));
+    let connected = socket.and_then(|socket| socket.connect(&route.remote.into()));
+    connected.is_err_and(|error| error.kind() == io::ErrorKind::AddrNotAvailable)
+}
+
 struct TcpListener {
     socket: Unshared<socket2::Socket>,
     host: Arc<Host>,
@@ -116,13 +141,21 @@ impl Listener for TcpListener {
 
     fn accept(&self) -> io::Result<Arc<dyn Socket>> {
         let flags = libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
-        let accept = || Unshared::open(|| self.socket.accept4(flags).map(|(socket, _)| socket));
+        let mut remote = None;
+        let mut accept = || {
+            Unshared::open(|| {
+                let (socket, address) = self.socket.accept4(flags)?;
+                remote = address.as_socket();
+                io::Result::Ok(socket)
+            })
+        };
         let socket = accept().or_else(|error| {
             let mut reserve = self.host.reserve.lock().unwrap_or_else(PoisonError::into_inner);
             if is_out_of_descriptors(&error) && reserve.take().is_some() { accept() } else { Err(error) }
         })?;
         self.host.options.apply(&socket)?;
-        Ok(Arc::new(TcpSocket::new(socket, self.host.pipes.clone())))
+        let remote = remote.expect("a TCP connection has an IP address").ip();
+        Ok(Arc::new(TcpSocket::new(socket, remote, &self.host)))
     }
 }
 

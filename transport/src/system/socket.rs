@@ -1,22 +1,32 @@
 //! A connected, non-blocking TCP socket.
 
 use std::io;
-use std::net::Shutdown;
+use std::net::{IpAddr, Shutdown};
 use std::os::fd::{AsFd, AsRawFd};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use super::lend::{Lender, Pipes};
+use super::Host;
+use super::keepalive::Keepalive;
+use super::lend::Lender;
 use crate::{Handle, Health, Region, Socket, Unshared, sys};
 
 pub(super) struct TcpSocket {
     socket: Unshared<socket2::Socket>,
     lender: Mutex<Lender>,
+    /// The kernel forgets it when the connection breaks.
+    remote: IpAddr,
+    keepalive: Keepalive,
 }
 
 impl TcpSocket {
-    pub(super) fn new(socket: Unshared<socket2::Socket>, pipes: Arc<Pipes>) -> TcpSocket {
-        TcpSocket { socket, lender: Mutex::new(Lender::new(pipes)) }
+    pub(super) fn new(socket: Unshared<socket2::Socket>, remote: IpAddr, host: &Host) -> TcpSocket {
+        TcpSocket {
+            socket,
+            lender: Mutex::new(Lender::new(host.pipes.clone())),
+            remote,
+            keepalive: host.keepalive,
+        }
     }
 }
 
@@ -50,8 +60,8 @@ impl Socket for TcpSocket {
         let _ = self.socket.set_tcp_quickack(true);
     }
 
-    fn set_send_deadline(&self, limit: Duration) {
-        let _ = self.socket.set_tcp_user_timeout(Some(limit));
+    fn keep_alive(&self, timeout: Option<Duration>) {
+        let _ = self.keepalive.apply(&self.socket, timeout);
     }
 
     fn shutdown(&self, how: Shutdown) {
@@ -63,6 +73,10 @@ impl Socket for TcpSocket {
         let _ = rustix::net::connect_unspec(&*self.socket);
         let _ = self.socket.shutdown(Shutdown::Both);
         let _ = self.socket.set_linger(Some(Duration::ZERO));
+    }
+
+    fn remote(&self) -> IpAddr {
+        self.remote
     }
 
     fn health(&self) -> Health {

@@ -2,11 +2,12 @@
 //! deadline, and one of a limited number of places.
 
 use std::io::{self, ErrorKind};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
 use ringway_protocol::handshake::{Answering, Caller, HELLO_BYTES, PROOF_BYTES, Purpose, Verdict};
 use ringway_protocol::{Admission, DialFailure};
-use ringway_transport::{Backend, Listener, Operation, shielded};
+use ringway_transport::{Backend, Listener, Operation, Socket, shielded};
 
 use super::greeting::{Greeting, Side, Stage, sized};
 use super::{Connector, descriptor_shortage};
@@ -31,7 +32,7 @@ pub(super) struct Door {
 enum DoorState {
     Unwatched,
     Watched,
-    RestingUntil(Instant),
+    RestingUntil(Duration),
 }
 
 impl Door {
@@ -47,8 +48,8 @@ impl Connector {
             self.doors.remove(key);
             return;
         }
-        let now = core.network.now();
-        let accepted = if self.unproven().count() < MAX_UNPROVEN {
+        let now = self.now(core);
+        let accepted = if self.unproven.len() < MAX_UNPROVEN {
             self.doors[key].listener.accept()
         } else {
             Err(ErrorKind::QuotaExceeded.into())
@@ -58,14 +59,13 @@ impl Connector {
             Ok(socket) => {
                 let side = Side::Answering { since: now, stage: Stage::Hello };
                 let greeting = self.greetings.insert(Greeting::new(socket, side, &[], HELLO_BYTES));
+                self.unproven.insert((now, greeting));
                 self.advance(greeting, core, backend);
             }
             Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::ConnectionAborted) => {}
             Err(_) => {
-                let is_mute =
-                    |since, stage: &Stage| matches!(stage, Stage::Hello) && since + HELLO_GRACE <= now;
-                self.turn_away(is_mute, core, backend);
-                let rest = if self.unproven().next().is_some() { REST } else { HELLO_GRACE };
+                self.turn_away(now, HELLO_GRACE, |stage| matches!(stage, Stage::Hello), core, backend);
+                let rest = if self.unproven.is_empty() { HELLO_GRACE } else { REST };
                 self.doors[key].state = DoorState::RestingUntil(now + rest);
             }
         }
@@ -73,12 +73,12 @@ impl Connector {
 
     pub(super) fn run_door_timers(
         &mut self,
-        now: Instant,
+        now: Duration,
         core: &Core,
         backend: &mut dyn Backend,
-    ) -> Option<Instant> {
-        self.turn_away(|since, _| since + HANDSHAKE_DEADLINE <= now, core, backend);
-        let mut next = self.unproven().min().map(|since| since + HANDSHAKE_DEADLINE);
+    ) -> Option<Duration> {
+        self.turn_away(now, HANDSHAKE_DEADLINE, |_| true, core, backend);
+        let mut next = self.unproven.first().map(|&(since, _)| since + HANDSHAKE_DEADLINE);
         for (key, door) in &mut self.doors {
             match door.state {
                 DoorState::Watched => {}
@@ -126,7 +126,7 @@ impl Connector {
                     let Some(verdict) = self.judge(key, caller, &answering, core, backend) else {
                         return false;
                     };
-                    let next = if verdict == Verdict::Accepted {
+                    let next = if verdict == Verdict::Accepted && caller.purpose == Purpose::Bulk {
                         Stage::Welcome(caller.rank)
                     } else {
                         Stage::Farewell
@@ -139,7 +139,8 @@ impl Connector {
                 }
             },
             (Stage::Welcome(peer), Ok(_)) => {
-                let socket = self.greetings.remove(key).socket;
+                let socket = self.take_socket(key);
+                socket.keep_alive(core.tuning.peer_timeout);
                 core.with(|state| state.adopt_receiver(peer, socket));
                 return false;
             }
@@ -175,6 +176,9 @@ impl Connector {
         let admission = match purpose {
             Purpose::Control => state.endpoint.admit(peer),
             Purpose::Bulk if state.links.contains_key(&peer) => Admission::Accept,
+            Purpose::Probe if state.endpoint.admit(peer) != Admission::Refuse => {
+                return Some(Verdict::Accepted);
+            }
             _ => Admission::Refuse,
         };
         drop(state);
@@ -185,7 +189,7 @@ impl Connector {
                 let reason = descriptor_shortage(core);
                 shielded(|| tracing::warn!(peer, "{reason}"));
                 if purpose == Purpose::Control {
-                    self.drop_dials(peer, Some(purpose), backend);
+                    self.drop_control_dial(peer, backend);
                     core.with(|state| {
                         state.endpoint.handle_dial_failed(peer, DialFailure::Exhausted(reason.into()))
                     });
@@ -194,8 +198,8 @@ impl Connector {
             }
             Admission::Accept if purpose == Purpose::Bulk => Some(Verdict::Accepted),
             Admission::Accept => {
-                let (socket, verdict) =
-                    (self.greetings.remove(key).socket, answering.verdict(Verdict::Accepted));
+                let (socket, verdict) = (self.take_socket(key), answering.verdict(Verdict::Accepted));
+                socket.keep_alive(core.tuning.peer_timeout);
                 if self.open_control(
                     peer,
                     &socket,
@@ -203,7 +207,7 @@ impl Connector {
                     |endpoint| endpoint.admit(peer) == Admission::Accept,
                     core,
                 ) {
-                    self.drop_dials(peer, Some(Purpose::Control), backend);
+                    self.drop_control_dial(peer, backend);
                 }
                 None
             }
@@ -211,27 +215,35 @@ impl Connector {
     }
 
     fn forget(&mut self, key: usize) -> bool {
-        self.greetings.remove(key);
+        self.take_socket(key);
         false
     }
 
-    /// When each accepted connection that is still in its handshake came.
-    fn unproven(&self) -> impl Iterator<Item = Instant> {
-        self.greetings.iter().filter_map(|(_, greeting)| match greeting.side {
-            Side::Answering { since, .. } => Some(since),
-            _ => None,
-        })
+    /// Ends a greeting that has no poll.
+    fn take_socket(&mut self, key: usize) -> Arc<dyn Socket> {
+        let Greeting { socket, side, .. } = self.greetings.remove(key);
+        if let Side::Answering { since, .. } = side {
+            self.unproven.remove(&(since, key));
+        }
+        socket
     }
 
-    fn turn_away(&mut self, late: impl Fn(Instant, &Stage) -> bool, core: &Core, backend: &mut dyn Backend) {
-        let doomed = |(_, side): (usize, &Side)| {
-            let doomed = matches!(side, Side::Answering { since, stage } if late(*since, stage));
-            if doomed {
+    /// Drops the connections that have had this `limit` of time, and are at a stage that `is_late`.
+    fn turn_away(
+        &mut self,
+        now: Duration,
+        limit: Duration,
+        is_late: impl Fn(&Stage) -> bool,
+        core: &Core,
+        backend: &mut dyn Backend,
+    ) {
+        let old = self.unproven.iter().take_while(|&&(since, _)| since + limit <= now);
+        for key in old.map(|&(_, key)| key).collect::<Vec<_>>() {
+            if matches!(&self.greetings[key].side, Side::Answering { stage, .. } if is_late(stage)) {
                 count_refusal(&"it did not finish the handshake in time", core);
+                self.drop_greeting(key, backend);
             }
-            doomed
-        };
-        self.drop_greetings(doomed, backend);
+        }
     }
 }
 

@@ -1,9 +1,10 @@
 //! Dialling a peer. Its routes are tried in order, each with a head start on the next, and the first that
-//! reaches the right rank wins.
+//! reaches the right rank wins. A dial goes on until it is refused or its time is up.
 
-use std::collections::VecDeque;
-use std::io;
-use std::time::{Duration, Instant};
+use std::fmt::Display;
+use std::io::{self, ErrorKind};
+use std::net::IpAddr;
+use std::time::Duration;
 
 use ringway_protocol::handshake::{
     CHALLENGE_BYTES, Caller, Dialing, Purpose, Refusal, VERDICT_BYTES, Verdict,
@@ -12,6 +13,7 @@ use ringway_protocol::{DialFailure, Rank};
 use ringway_transport::{Backend, Route, is_out_of_descriptors};
 
 use super::greeting::{Greeting, Side, sized};
+use super::itinerary::Itinerary;
 use super::{Connector, descriptor_need, descriptor_shortage};
 use crate::runtime::Core;
 
@@ -21,69 +23,125 @@ const HEAD_START: Duration = Duration::from_millis(250);
 /// this much longer before a worse one is tried.
 const CONNECTED_HEAD_START: Duration = Duration::from_secs(5);
 
-/// A listener that is crowded by strangers may drop a real caller, which then tries again.
-const MAX_REDIALS: u32 = 8;
+/// Once the surest route is refused, the others have this long to connect.
+const LAST_CHANCE: Duration = Duration::from_secs(2);
 
+/// With `peer_timeout` off, it bounds the dials that have a better end than waiting for ever.
+const PATIENCE_WITHOUT_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// What a dial is for.
+#[derive(Clone, Copy, PartialEq)]
+enum Goal {
+    Control,
+    /// The bulk lane of this number.
+    Bulk(usize),
+    /// To learn whether the peer runs and can be reached, at this address if a lane uses one.
+    Probe(Option<IpAddr>),
+}
+
+/// Its times are those of the connector's clock.
 pub(super) struct Dial {
-    pub(super) peer: Rank,
-    pub(super) purpose: Purpose,
-    untried: VecDeque<Route>,
-    /// When to try the next route.
-    next_at: Option<Instant>,
-    /// Whether the latest route may still earn the longer head start.
-    extendable: bool,
-    /// A control lane's dial is bounded by the endpoint's ticks instead.
-    deadline: Option<Instant>,
-    attempts: usize,
-    redials: u32,
-    /// What went wrong on each route.
-    troubles: Vec<String>,
+    peer: Rank,
+    goal: Goal,
+    itinerary: Itinerary,
+    /// Its greetings.
+    attempts: Vec<usize>,
+    next: Next,
+    /// A control lane's dial has none until a route is refused. The endpoint's ticks bound it.
+    deadline: Option<Duration>,
+    /// Its entry among the connector's timers.
+    timer: Option<Duration>,
+}
+
+/// When a dial makes another attempt.
+#[derive(Clone, Copy)]
+enum Next {
+    At(Duration),
+    /// Then too, unless an attempt has connected and so earned the longer head start.
+    AfterHeadStart(Duration),
+    /// When one of its attempts has failed.
+    AfterFailure,
 }
 
 impl Connector {
     pub(in crate::runtime) fn dial_control(&mut self, peer: Rank, core: &Core) {
         // The peer's own dial may have come first.
         if core.state.lock().endpoint.is_dialing(peer) {
-            self.start_dial(peer, Purpose::Control, 0, None, core);
+            self.start_dial(peer, Goal::Control, (self.routes)(peer, 0), None, core);
         }
     }
 
-    pub(in crate::runtime) fn dial_bulk(&mut self, peer: Rank, core: &Core) {
-        let deadline = core.tuning.peer_timeout.and_then(|timeout| core.network.now().checked_add(timeout));
+    pub(in crate::runtime) fn dial_bulk(&mut self, peer: Rank, lane: usize, core: &Core) {
         if core.state.lock().links.contains_key(&peer) {
-            for lane in 0..core.tuning.bulk_lanes {
-                self.start_dial(peer, Purpose::Bulk, lane, deadline, core);
-            }
+            let limit = core.tuning.peer_timeout.unwrap_or(PATIENCE_WITHOUT_TIMEOUT);
+            self.start_dial(peer, Goal::Bulk(lane), (self.routes)(peer, lane), Some(limit), core);
+        }
+    }
+
+    /// Starts a probe, which lasts for two ticks at most. The next tick brings a fresh one.
+    pub(in crate::runtime) fn probe(&mut self, peer: Rank, address: Option<IpAddr>, core: &Core) {
+        let mut routes = (self.routes)(peer, 0);
+        // An answer over another network would hide an outage of the lane's own.
+        let is_the_lanes = |route: &Route| Some(route.remote.ip()) == address;
+        if routes.iter().any(is_the_lanes) {
+            routes.retain(is_the_lanes);
+        }
+        let limit = core.tuning.tick().map(|tick| 2 * tick);
+        self.start_dial(peer, Goal::Probe(address), routes, limit, core);
+    }
+
+    /// Fails the control lane's dial, which has taken all of `peer_timeout`.
+    pub(super) fn time_out_dial(&mut self, peer: Rank, core: &Core, backend: &mut dyn Backend) {
+        if let Some(key) = self.control_dial(peer) {
+            let reason = format!(
+                "it cannot be reached within peer_timeout: {}; its host or the network may be down, or a firewall \
+                 may block that port (`ports` chooses them)",
+                self.dials[key].itinerary.describe()
+            );
+            self.fail_dial(key, DialFailure::Refused(reason.into()), core, backend);
+        }
+    }
+
+    pub(in crate::runtime) fn drop_dials(&mut self, peer: Rank, backend: &mut dyn Backend) {
+        for key in self.dials_by_peer.get(&peer).cloned().unwrap_or_default() {
+            self.end_dial(key, backend);
+        }
+    }
+
+    pub(super) fn drop_control_dial(&mut self, peer: Rank, backend: &mut dyn Backend) {
+        if let Some(key) = self.control_dial(peer) {
+            self.end_dial(key, backend);
         }
     }
 
     pub(super) fn run_dial_timers(
         &mut self,
-        now: Instant,
+        now: Duration,
         core: &Core,
         backend: &mut dyn Backend,
-    ) -> Option<Instant> {
-        let next = |dial: &Dial| dial.next_at.into_iter().chain(dial.deadline).min();
-        let due = self.dials.iter().filter(|(_, dial)| next(dial).is_some_and(|at| at <= now));
-        for key in due.map(|(key, _)| key).collect::<Vec<_>>() {
-            match self.dials.get(key) {
-                Some(dial) if dial.deadline.is_some_and(|deadline| deadline <= now) => {
-                    self.fail_dial(
-                        key,
-                        DialFailure::Refused("no answer within peer_timeout".into()),
-                        core,
-                        backend,
-                    );
+    ) -> Option<Duration> {
+        loop {
+            let &(at, key) = self.dial_timers.first()?;
+            if now < at {
+                return Some(at);
+            }
+            let has_connected = self.dials[key].attempts.iter().any(|&key| self.greetings[key].connected);
+            let dial = &mut self.dials[key];
+            if dial.deadline.is_some_and(|deadline| deadline <= now) {
+                if dial.goal != Goal::Control || !has_connected {
+                    self.give_up(key, core, backend);
+                    continue;
                 }
-                Some(dial) if dial.extendable && self.has_connected(key) => {
-                    (self.dials[key].next_at, self.dials[key].extendable) =
-                        (Some(now + CONNECTED_HEAD_START), false);
-                }
-                Some(_) => self.try_next_route(key, now, core, backend),
-                None => {}
+                // Something listens there after all, and the peer may only be slow to answer.
+                dial.deadline = Some(now + LAST_CHANCE);
+                self.set_timer(key);
+            } else if matches!(dial.next, Next::AfterHeadStart(_)) && has_connected {
+                dial.next = Next::At(now + CONNECTED_HEAD_START);
+                self.set_timer(key);
+            } else {
+                self.try_next_route(key, now, core, backend);
             }
         }
-        self.dials.iter().filter_map(|(_, dial)| next(dial)).min()
     }
 
     /// Handles what a dialled connection brought, and returns whether its greeting goes on.
@@ -111,23 +169,28 @@ impl Connector {
             }
             other => other.map(|verdict| handshake.handle_verdict(sized(&verdict))),
         };
-        let Greeting { socket, connected, .. } = self.greetings.remove(key);
-        let Dial { peer, purpose, attempts, redials, untried, next_at, .. } = &mut self.dials[dial];
-        let peer = *peer;
-        *attempts -= 1;
+        let socket = self.greetings.remove(key).socket;
+        self.dials[dial].attempts.retain(|&attempt| attempt != key);
+        let Dial { peer, goal, .. } = self.dials[dial];
         match verdict {
-            Ok(Ok(Verdict::Accepted)) if *purpose == Purpose::Control => {
-                self.end_dial(dial, backend);
-                self.open_control(peer, &socket, &[], |endpoint| endpoint.is_dialing(peer), core);
-            }
             Ok(Ok(Verdict::Accepted)) => {
                 self.end_dial(dial, backend);
-                core.with(|state| state.adopt_sender(peer, socket, route.same_host));
+                self.working_addresses.insert(route.remote.ip());
+                match goal {
+                    Goal::Control => {
+                        self.open_control(peer, &socket, &[], |endpoint| endpoint.is_dialing(peer), core);
+                    }
+                    Goal::Bulk(lane) => {
+                        core.with(|state| state.adopt_sender(peer, lane, socket, route.same_host));
+                    }
+                    Goal::Probe(address) => core.with(|state| state.handle_probe_answered(peer, address)),
+                }
             }
             // The peer's dial should arrive and end this one. If it does not, this one goes on.
             Ok(Ok(_)) => {
-                untried.push_front(route);
-                *next_at = Some(core.network.now() + HEAD_START);
+                self.dials[dial].itinerary.put_back(route);
+                self.dials[dial].next = Next::At(self.now(core) + HEAD_START);
+                self.set_timer(dial);
             }
             Ok(Err(Refusal::Crowded)) => {
                 let reason = format!(
@@ -136,108 +199,195 @@ impl Connector {
                 );
                 self.fail_dial(dial, DialFailure::Exhausted(reason.into()), core, backend);
             }
-            Ok(Err(refusal)) => self.give_up_route(dial, route, &refusal, core, backend),
-            Err(_) if connected && *redials < MAX_REDIALS => {
-                untried.push_back(route);
-                *next_at = Some(core.network.now() + Duration::from_millis((1 << *redials) - 1));
-                *redials += 1;
+            // Only the peer itself can say this, so no other route would do better.
+            Ok(Err(refusal @ Refusal::Unwelcome)) => {
+                self.dials[dial].itinerary.handle_refused(route, &refusal);
+                self.give_up(dial, core, backend);
             }
-            Err(error) => self.give_up_route(dial, route, &error, core, backend),
+            Ok(Err(refusal)) => self.handle_refused(dial, route, &refusal, core, backend),
+            Err(error) => self.handle_error(dial, route, &error, core, backend),
         }
         false
     }
 
-    pub(super) fn end_dial(&mut self, key: usize, backend: &mut dyn Backend) -> Dial {
-        self.drop_greetings(|(_, side)| matches!(side, Side::Dialing { dial, .. } if *dial == key), backend);
-        self.dials.remove(key)
+    fn control_dial(&self, peer: Rank) -> Option<usize> {
+        self.dials_by_peer.get(&peer)?.iter().copied().find(|&key| self.dials[key].goal == Goal::Control)
     }
 
     fn start_dial(
         &mut self,
         peer: Rank,
-        purpose: Purpose,
-        lane: usize,
-        deadline: Option<Instant>,
+        goal: Goal,
+        routes: Vec<Route>,
+        limit: Option<Duration>,
         core: &Core,
     ) {
-        let (untried, next_at) = ((self.routes)(peer, lane).into(), Some(core.network.now()));
-        self.dials.insert(Dial {
+        let now = self.now(core);
+        let key = self.dials.insert(Dial {
             peer,
-            purpose,
-            untried,
-            next_at,
-            extendable: false,
-            deadline,
-            attempts: 0,
-            redials: 0,
-            troubles: Vec::new(),
+            goal,
+            itinerary: Itinerary::new(routes, |route| self.working_addresses.contains(&route.remote.ip())),
+            attempts: Vec::new(),
+            next: Next::At(now),
+            deadline: limit.map(|limit| now + limit),
+            timer: None,
         });
+        self.dials_by_peer.entry(peer).or_default().push(key);
+        self.set_timer(key);
     }
 
-    fn has_connected(&self, key: usize) -> bool {
-        let is_of_dial = |side: &Side| matches!(side, Side::Dialing { dial, .. } if *dial == key);
-        self.greetings.iter().any(|(_, greeting)| greeting.connected && is_of_dial(&greeting.side))
+    fn end_dial(&mut self, key: usize, backend: &mut dyn Backend) -> Dial {
+        let dial = self.dials.remove(key);
+        dial.attempts.iter().for_each(|&attempt| self.drop_greeting(attempt, backend));
+        if let Some(at) = dial.timer {
+            self.dial_timers.remove(&(at, key));
+        }
+        let keys = self.dials_by_peer.get_mut(&dial.peer).expect("every dial is listed");
+        keys.retain(|&other| other != key);
+        if keys.is_empty() {
+            self.dials_by_peer.remove(&dial.peer);
+        }
+        dial
     }
 
-    fn try_next_route(&mut self, key: usize, now: Instant, core: &Core, backend: &mut dyn Backend) {
+    /// Must follow every change of a dial's times.
+    fn set_timer(&mut self, key: usize) {
         let dial = &mut self.dials[key];
-        let Some(route) = dial.untried.pop_front() else {
-            dial.next_at = None;
-            if dial.attempts == 0 {
-                let reason = format!("it cannot be reached: {}", dial.troubles.join("; "));
-                self.fail_dial(key, DialFailure::Refused(reason.into()), core, backend);
-            }
-            return;
+        let next_at = match dial.next {
+            Next::At(at) | Next::AfterHeadStart(at) => Some(at),
+            Next::AfterFailure => None,
         };
-        dial.extendable = true;
-        dial.next_at = (!dial.untried.is_empty()).then(|| now + HEAD_START);
+        if let Some(at) = std::mem::replace(&mut dial.timer, next_at.into_iter().chain(dial.deadline).min()) {
+            self.dial_timers.remove(&(at, key));
+        }
+        self.dial_timers.extend(dial.timer.map(|at| (at, key)));
+    }
+
+    fn try_next_route(&mut self, key: usize, now: Duration, core: &Core, backend: &mut dyn Backend) {
+        let dial = &mut self.dials[key];
+        let route = dial.itinerary.next_route().expect("an attempt is due only while a route is left");
+        dial.next = match dial.itinerary.pause() {
+            _ if dial.itinerary.has_untried() => Next::AfterHeadStart(now + HEAD_START),
+            Some(pause) => Next::At(now + pause),
+            None => Next::AfterFailure,
+        };
+        let (peer, caller) = (dial.peer, Caller { rank: core.tuning.rank, purpose: dial.goal.purpose() });
+        self.set_timer(key);
         match core.network.connect(&route).and_then(|socket| Ok((socket, core.network.random()?))) {
             Ok((socket, nonce)) => {
-                dial.attempts += 1;
-                let caller = Caller { rank: core.tuning.rank, purpose: dial.purpose };
-                let (handshake, hello) = Dialing::start(&self.credentials, caller, dial.peer, nonce);
+                socket.keep_alive(core.tuning.peer_timeout);
+                let (handshake, hello) = Dialing::start(&self.credentials, caller, peer, nonce);
                 let side = Side::Dialing { dial: key, route, handshake: Box::new(handshake) };
                 let greeting = self.greetings.insert(Greeting::new(socket, side, &hello, CHALLENGE_BYTES));
+                self.dials[key].attempts.push(greeting);
                 self.advance(greeting, core, backend);
             }
-            Err(error) if is_out_of_descriptors(&error) => {
-                self.fail_dial(key, DialFailure::Exhausted(descriptor_shortage(core).into()), core, backend);
-            }
-            Err(error) => self.give_up_route(key, route, &error, core, backend),
+            Err(error) => match shortage(&error, route, core) {
+                Some(reason) => self.fail_dial(key, DialFailure::Exhausted(reason.into()), core, backend),
+                None => self.handle_error(key, route, &error, core, backend),
+            },
         }
     }
 
     /// Only one connection of a dial may give its proof, or the peer would accept two.
-    fn commit(&mut self, dial: usize, winner: usize, backend: &mut dyn Backend) {
-        (self.dials[dial].next_at, self.dials[dial].attempts) = (None, 1);
-        let is_rival = |(key, side): (usize, &Side)| {
-            key != winner && matches!(side, Side::Dialing { dial: other, .. } if *other == dial)
-        };
-        self.drop_greetings(is_rival, backend);
+    fn commit(&mut self, key: usize, winner: usize, backend: &mut dyn Backend) {
+        let attempts = std::mem::replace(&mut self.dials[key].attempts, vec![winner]);
+        for rival in attempts.into_iter().rev().filter(|&attempt| attempt != winner) {
+            if let Side::Dialing { route, .. } = self.greetings[rival].side {
+                self.dials[key].itinerary.put_back(route);
+            }
+            self.drop_greeting(rival, backend);
+        }
+        self.dials[key].next = Next::AfterFailure;
+        self.set_timer(key);
     }
 
-    fn give_up_route(
+    fn handle_error(
         &mut self,
         key: usize,
         route: Route,
-        why: &dyn std::fmt::Display,
+        error: &io::Error,
         core: &Core,
         backend: &mut dyn Backend,
     ) {
-        self.dials[key].troubles.push(format!("{}: {why}", route.remote));
-        self.try_next_route(key, core.network.now(), core, backend);
+        if error.kind() == ErrorKind::ConnectionRefused {
+            return self.handle_refused(key, route, error, core, backend);
+        }
+        self.dials[key].itinerary.handle_failed(route, error);
+        self.carry_on(key, core, backend);
     }
 
+    fn handle_refused(
+        &mut self,
+        key: usize,
+        route: Route,
+        why: &dyn Display,
+        core: &Core,
+        backend: &mut dyn Backend,
+    ) {
+        let now = self.now(core);
+        let dial = &mut self.dials[key];
+        dial.itinerary.handle_refused(route, why);
+        let limit = if dial.itinerary.is_refused() {
+            Some(LAST_CHANCE)
+        } else {
+            core.tuning.peer_timeout.is_none().then_some(PATIENCE_WITHOUT_TIMEOUT)
+        };
+        dial.deadline = dial.deadline.into_iter().chain(limit.map(|limit| now + limit)).min();
+        self.carry_on(key, core, backend);
+    }
+
+    /// An attempt has ended badly: plans the next, or gives up.
+    fn carry_on(&mut self, key: usize, core: &Core, backend: &mut dyn Backend) {
+        let now = self.now(core);
+        let dial = &mut self.dials[key];
+        dial.next = match dial.itinerary.pause().filter(|_| !dial.itinerary.is_refused()) {
+            _ if dial.itinerary.has_untried() => Next::At(now),
+            Some(pause) => Next::At(now + pause),
+            None if dial.attempts.is_empty() => return self.give_up(key, core, backend),
+            None => Next::AfterFailure,
+        };
+        self.set_timer(key);
+    }
+
+    fn give_up(&mut self, key: usize, core: &Core, backend: &mut dyn Backend) {
+        let reason = format!("it cannot be reached: {}", self.dials[key].itinerary.describe());
+        self.fail_dial(key, DialFailure::Refused(reason.into()), core, backend);
+    }
+
+    /// Only the failure of a control lane's dial can tell that a peer is gone.
     fn fail_dial(&mut self, key: usize, failure: DialFailure, core: &Core, backend: &mut dyn Backend) {
-        let Dial { peer, purpose, .. } = self.end_dial(key, backend);
-        let others_remain = self.dials.iter().any(|(_, dial)| dial.peer == peer && dial.purpose == purpose);
-        core.with(|state| match (purpose, failure) {
-            (Purpose::Control, failure) => state.endpoint.handle_dial_failed(peer, failure),
-            (_, DialFailure::Exhausted(_)) if others_remain => {}
-            (_, DialFailure::Exhausted(_)) => state.do_without_lanes(peer),
-            (_, DialFailure::Refused(reason)) => {
-                state.handle_lane_trouble(peer, format!("no bulk connection could be made: {reason}"));
-            }
-        });
+        let Dial { peer, goal, .. } = self.end_dial(key, backend);
+        match goal {
+            Goal::Control => core.with(|state| state.endpoint.handle_dial_failed(peer, failure)),
+            Goal::Bulk(lane) => core.with(|state| state.handle_bulk_dial_failed(peer, lane, &failure)),
+            Goal::Probe(_) => {}
+        }
+    }
+}
+
+impl Goal {
+    fn purpose(self) -> Purpose {
+        match self {
+            Goal::Control => Purpose::Control,
+            Goal::Bulk(_) => Purpose::Bulk,
+            Goal::Probe(_) => Purpose::Probe,
+        }
+    }
+}
+
+/// What this rank lacks, if that is why it could not begin to connect.
+fn shortage(error: &io::Error, route: Route, core: &Core) -> Option<String> {
+    let (rank, remote) = (core.tuning.rank, route.remote);
+    match error.kind() {
+        _ if is_out_of_descriptors(error) => Some(descriptor_shortage(core)),
+        ErrorKind::AddrInUse => Some(format!(
+            "the host of rank {rank} has no local port left for a connection to {remote}; \
+             widen the sysctl net.ipv4.ip_local_port_range"
+        )),
+        ErrorKind::OutOfMemory => {
+            Some(format!("the host of rank {rank} has no memory for another connection"))
+        }
+        _ => None,
     }
 }

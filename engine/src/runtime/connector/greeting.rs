@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::Duration;
 
 use ringway_protocol::Rank;
 use ringway_protocol::handshake::{Answering, Dialing};
@@ -25,7 +25,8 @@ pub(super) enum Side {
         handshake: Box<Dialing>,
     },
     Answering {
-        since: Instant,
+        /// By the connector's clock.
+        since: Duration,
         stage: Stage,
     },
     /// Given up, and waiting only for its poll to end.
@@ -38,7 +39,7 @@ pub(super) enum Stage {
     Proof(Box<Answering>),
     /// Its verdict to be written, to become a bulk lane from this rank.
     Welcome(Rank),
-    /// Its refusal to be written.
+    /// Its last message to be written: a refusal, or the answer to a probe.
     Farewell,
 }
 

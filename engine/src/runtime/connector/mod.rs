@@ -1,18 +1,23 @@
 //! Opening lanes, on the first progress thread. A connection is a [`Greeting`] until its handshake is over.
 
 mod answer;
+mod clock;
 mod dial;
 mod greeting;
+mod itinerary;
 
+use std::collections::BTreeSet;
+use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use ringway_protocol::handshake::{Credentials, Purpose};
-use ringway_protocol::{DialFailure, Rank};
+use ringway_protocol::handshake::Credentials;
+use ringway_protocol::{DialFailure, Map, Rank, Stall};
 use ringway_transport::{Backend, Listener, Route, Socket};
 use slab::Slab;
 
 use self::answer::Door;
+use self::clock::{MAX_STEP, RunningClock};
 use self::dial::Dial;
 use self::greeting::{Greeting, Side, Step};
 use super::Core;
@@ -32,26 +37,56 @@ pub(super) struct Connector {
     credentials: Credentials,
     routes: Routes,
     doors: Slab<Door>,
+    clock: RunningClock,
     dials: Slab<Dial>,
+    dials_by_peer: Map<Rank, Vec<usize>>,
+    dial_timers: BTreeSet<(Duration, usize)>,
+    /// Those at which a rank of this job has answered.
+    working_addresses: BTreeSet<IpAddr>,
     greetings: Slab<Greeting>,
+    /// The greetings that we answer, each with the time when it came.
+    unproven: BTreeSet<(Duration, usize)>,
     stopping: bool,
 }
 
 impl Connector {
     pub(super) fn new(Doorway { credentials, listeners, routes }: Doorway) -> Connector {
-        let doors = listeners.into_iter().map(Door::new).enumerate().collect();
-        Connector { credentials, routes, doors, dials: Slab::new(), greetings: Slab::new(), stopping: false }
+        Connector {
+            credentials,
+            routes,
+            doors: listeners.into_iter().map(Door::new).enumerate().collect(),
+            clock: RunningClock::default(),
+            dials: Slab::new(),
+            dials_by_peer: Map::default(),
+            dial_timers: BTreeSet::new(),
+            working_addresses: BTreeSet::new(),
+            greetings: Slab::new(),
+            unproven: BTreeSet::new(),
+            stopping: false,
+        }
     }
 
-    /// Does what is due, and returns when more will be.
+    /// Does what is due, and returns when to call it again.
     pub(super) fn run_timers(
         &mut self,
         now: Instant,
         core: &Core,
         backend: &mut dyn Backend,
     ) -> Option<Instant> {
-        let for_dials = self.run_dial_timers(now, core, backend);
-        for_dials.into_iter().chain(self.run_door_timers(now, core, backend)).min()
+        let running = self.clock.read(now);
+        let for_dials = self.run_dial_timers(running, core, backend);
+        let next = for_dials.into_iter().chain(self.run_door_timers(running, core, backend)).min()?;
+        Some(now + next.saturating_sub(running).min(MAX_STEP))
+    }
+
+    /// A control lane has stalled, or the dial for one.
+    pub(super) fn handle_stall(&mut self, peer: Rank, stall: Stall, core: &Core, backend: &mut dyn Backend) {
+        let address = core.state.lock().control_address(peer);
+        match (stall, address) {
+            (Stall::Doubtful, _) => self.probe(peer, address, core),
+            (Stall::Fatal(timeout), Some(_)) => core.with(|state| state.time_out_link(peer, timeout)),
+            (Stall::Fatal(_), None) => self.time_out_dial(peer, core, backend),
+        }
     }
 
     /// A greeting's poll has ended.
@@ -65,8 +100,9 @@ impl Connector {
 
     pub(super) fn stop(&mut self, backend: &mut dyn Backend) {
         self.stopping = true;
-        self.dials.clear();
-        self.drop_greetings(|_| true, backend);
+        for key in self.greetings.iter().map(|(key, _)| key).collect::<Vec<_>>() {
+            self.drop_greeting(key, backend);
+        }
         self.close_doors(backend);
     }
 
@@ -96,14 +132,18 @@ impl Connector {
         }
     }
 
-    /// Ends greetings, each of which has a poll.
-    fn drop_greetings(&mut self, doomed: impl Fn((usize, &Side)) -> bool, backend: &mut dyn Backend) {
-        for (key, greeting) in &mut self.greetings {
-            if !matches!(greeting.side, Side::Dropped) && doomed((key, &greeting.side)) {
-                greeting.side = Side::Dropped;
-                backend.cancel(Owner::Greeting(key).token());
-            }
+    fn now(&mut self, core: &Core) -> Duration {
+        self.clock.read(core.network.now())
+    }
+
+    /// Ends a greeting that has a poll.
+    fn drop_greeting(&mut self, key: usize, backend: &mut dyn Backend) {
+        match std::mem::replace(&mut self.greetings[key].side, Side::Dropped) {
+            Side::Dropped => return,
+            Side::Answering { since, .. } => _ = self.unproven.remove(&(since, key)),
+            Side::Dialing { .. } => {}
         }
+        backend.cancel(Owner::Greeting(key).token());
     }
 
     /// Makes an authenticated connection the control lane, if the endpoint still `wants` it.
@@ -133,16 +173,6 @@ impl Connector {
         drop(reader);
         core.settle(state);
         added.is_ok()
-    }
-
-    /// Drops the dials to a peer: those for one purpose, or all.
-    pub(super) fn drop_dials(&mut self, peer: Rank, purpose: Option<Purpose>, backend: &mut dyn Backend) {
-        let doomed = |dial: &Dial| dial.peer == peer && purpose.is_none_or(|purpose| purpose == dial.purpose);
-        let keys: Vec<usize> =
-            self.dials.iter().filter(|(_, dial)| doomed(dial)).map(|(key, _)| key).collect();
-        for key in keys {
-            self.end_dial(key, backend);
-        }
     }
 }
 

@@ -228,10 +228,13 @@ impl Socket for Kernel {
     }
     fn set_wake_threshold(&self, _: usize) {}
     fn acknowledge(&self) {}
-    fn set_send_deadline(&self, _: Duration) {}
+    fn keep_alive(&self, _: Option<Duration>) {}
     fn shutdown(&self, _: Shutdown) {}
     fn reset(&self) {
         self.change(|devices| devices.reset = true);
+    }
+    fn remote(&self) -> std::net::IpAddr {
+        std::net::Ipv4Addr::LOCALHOST.into()
     }
     fn health(&self) -> Health {
         Health::default()

@@ -187,7 +187,7 @@ impl Stage {
                 1 => self.endpoint.handle_dial_failed(peer, DialFailure::Refused("refused".into())),
                 2 => self.endpoint.handle_dial_failed(peer, DialFailure::Exhausted("no room".into())),
                 3 if self.open[peer as usize] => self.endpoint.handle_broken(peer, "reset"),
-                4..8 => self.endpoint.handle_tick(),
+                4..8 => _ = self.endpoint.handle_tick(),
                 8 => self.endpoint.handle_packet_loss(peer),
                 _ => _ = self.endpoint.handle_pace_tick(),
             },
