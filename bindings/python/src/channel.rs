@@ -1,45 +1,28 @@
 //! A communicator's calls, with their arguments checked. `ringway.Comm` is the documented face of it.
 
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::Arc;
 
 use pyo3::exceptions::{PyOverflowError, PyTypeError};
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
-use ringway::{Comm, Source, Tag};
+use pyo3::types::{PyBytes, PyDict};
+use ringway::{Comm, NULL_RANK, Source, Tag};
 
-use crate::buffer::{Export, Output};
+use crate::buffer::{Input, Output, copying};
 use crate::collective;
 use crate::error::{Failure, invalid};
-use crate::flight::lock;
+use crate::export::{Export, release_finished};
 use crate::fork::Birthplace;
-use crate::memory::Memory;
-use crate::object::{MAX_PARTS, Receiving, Sending};
-use crate::operation::{Single, Yield};
+use crate::message::{Claimed, Message};
+use crate::object::{Comms, MAX_PARTS, Receiving};
+use crate::operation::Single;
+use crate::receive::Receive;
 use crate::request::{Request, Status, WhenDropped};
-
-/// Posting may copy the buffer, as in a send to oneself. Up to this size that is quicker than getting the GIL
-/// back from another thread.
-const POST_UNDER_GIL_BYTES: usize = 1 << 20;
 
 type Object<'py> = Bound<'py, PyAny>;
 
 #[pyclass(frozen, module = "ringway._ringway")]
 pub(crate) struct Channel {
-    comm: Comm,
-    /// Carries the large parts of objects.
-    companion: OnceLock<ringway::Result<Comm>>,
-    birthplace: Birthplace,
-}
-
-/// A message that `claim` has taken out of matching, so that no other thread can receive it.
-///
-/// If it is garbage collected the message is discarded, and its send succeeds.
-#[pyclass(frozen, module = "ringway")]
-pub(crate) struct Message {
-    /// Its source, tag and length.
-    #[pyo3(get)]
-    status: Status,
-    unreceived: Arc<Mutex<Option<ringway::Message>>>,
+    comms: Arc<Comms>,
     birthplace: Birthplace,
 }
 
@@ -50,12 +33,12 @@ impl Channel {
 
     #[getter]
     fn rank(&self) -> usize {
-        self.comm.rank()
+        self.comms.user.rank()
     }
 
     #[getter]
     fn size(&self) -> usize {
-        self.comm.size()
+        self.comms.user.size()
     }
 
     fn isend(
@@ -65,54 +48,67 @@ impl Channel {
         tag: &Object<'_>,
         synchronous: bool,
     ) -> PyResult<Request> {
-        let (dest, tag) = (self.member("dest", dest)?, whole_number("tag", tag)?);
-        let (comm, export) = (self.comm()?, Export::new(buffer)?);
+        let (py, dest, tag) = (buffer.py(), self.peer("dest", dest)?, whole_number("tag", tag)?);
+        let (comm, input) = (self.comm()?, Input::new(py, Export::new(buffer)?)?);
         let send = if synchronous { Comm::issend } else { Comm::isend };
-        Ok(post(buffer.py(), export.len_bytes(), || Request::new(Single::new(send(comm, dest, tag, export)))))
+        Ok(copying(py, input.len_bytes(), || Request::new(Single::new(send(comm, dest, tag, input)))))
     }
 
     fn irecv(&self, buffer: &Object<'_>, source: &Object<'_>, tag: &Object<'_>) -> PyResult<Request> {
-        let (comm, (source, tag), output) = (self.comm()?, self.pattern(source, tag)?, Output::new(buffer)?);
-        Ok(post(buffer.py(), output.0.len_bytes(), || {
-            Request::new(Single::new(comm.irecv(source, tag, output)))
-        }))
+        let pattern = self.pattern(source, tag)?;
+        self.receive_into(buffer.py(), Export::writable(buffer)?, pattern)
     }
 
-    /// Raises what `isend` would, and sends nothing.
-    fn check_send(&self, buffer: &Object<'_>, dest: &Object<'_>, tag: &Object<'_>) -> PyResult<()> {
-        self.member("dest", dest).and(whole_number("tag", tag)).and(Export::new(buffer).map(drop))
+    /// Gives the send and the receive. If any argument is wrong, it starts neither.
+    fn isendrecv(
+        &self,
+        outgoing: &Object<'_>,
+        dest: &Object<'_>,
+        send_tag: &Object<'_>,
+        incoming: &Object<'_>,
+        source: &Object<'_>,
+        recv_tag: &Object<'_>,
+    ) -> PyResult<(Request, Request)> {
+        let (py, comm) = (outgoing.py(), self.comm()?);
+        let (dest, tag) = (self.peer("dest", dest)?, whole_number("tag", send_tag)?);
+        let (pattern, incoming) = (self.pattern(source, recv_tag)?, Export::writable(incoming)?);
+        let input = Input::apart_from(py, Export::new(outgoing)?, &incoming)?;
+        let receive = self.receive_into(py, incoming, pattern)?;
+        let send = copying(py, input.len_bytes(), || Request::new(Single::new(comm.isend(dest, tag, input))));
+        Ok((send, receive))
     }
 
     fn irecv_bytes(&self, source: &Object<'_>, tag: &Object<'_>) -> PyResult<Request> {
         let (source, tag) = self.pattern(source, tag)?;
-        let request = self.comm()?.irecv_vec::<u8>(source, tag);
-        Ok(Request::new(Single::yielding(request, |bytes| Yield::Bytes(Memory::new(bytes, 0)))))
+        Ok(Request::new(Receive::new(&self.comms, self.comm()?.irecv_vec::<u8>(source, tag))))
     }
 
+    /// Unless the caller `waits` at once, parts that could change meanwhile are copied.
     fn isend_pickle(
         &self,
         inline: &[u8],
         parts: Vec<Object<'_>>,
         dest: &Object<'_>,
         tag: &Object<'_>,
+        waits: bool,
     ) -> PyResult<Request> {
-        let (py, comms) = (dest.py(), self.with_companion()?);
-        let (dest, tag) = (self.member("dest", dest)?, whole_number("tag", tag)?);
-        let parts = parts.iter().map(Export::new).collect::<PyResult<Vec<_>>>()?;
-        let len_bytes = parts.iter().map(Export::len_bytes).sum();
-        let sending = post(py, len_bytes, || Sending::start(comms, dest, tag, inline, parts));
-        Ok(Request::with(sending, WhenDropped::CarryOn))
+        let (py, comms) = (dest.py(), self.comms()?);
+        let (dest, tag) = (self.peer("dest", dest)?, whole_number("tag", tag)?);
+        let input = |part: &Object<'_>| match Export::new(part)? {
+            buffer if waits || part.is_exact_instance_of::<PyBytes>() => Input::new(py, buffer),
+            buffer => Input::copy(py, &buffer),
+        };
+        let parts = parts.iter().map(input).collect::<PyResult<Vec<_>>>()?;
+        release_finished(py);
+        let len_bytes = parts.iter().map(Input::len_bytes).sum();
+        Ok(copying(py, len_bytes, || comms.send_object(dest, tag, inline, parts)))
     }
 
     /// Unless the caller `waits` at once, the parts are received in the background.
     fn irecv_pickle(&self, source: &Object<'_>, tag: &Object<'_>, waits: bool) -> PyResult<Request> {
         let (source, tag) = self.pattern(source, tag)?;
-        let request =
-            Request::with(Receiving::start(self.with_companion()?, source, tag), WhenDropped::Cancel);
-        if !waits {
-            request.flight()?.poll();
-        }
-        Ok(request)
+        let request = Request::with(Receiving::start(self.comms()?, source, tag), WhenDropped::Cancel);
+        Ok(if waits { request } else { request.in_background() })
     }
 
     fn iprobe(&self, source: &Object<'_>, tag: &Object<'_>) -> PyResult<Request> {
@@ -127,17 +123,13 @@ impl Channel {
 
     fn iclaim(&self, source: &Object<'_>, tag: &Object<'_>) -> PyResult<Request> {
         let (source, tag) = self.pattern(source, tag)?;
-        Ok(Request::new(Single::yielding(self.comm()?.iclaim(source, tag), |message| {
-            let message = message.expect("a claim that succeeds has a message");
-            Yield::Message(message.status(), Arc::new(Mutex::new(Some(message))))
-        })))
+        Ok(Request::new(Receive::new(&self.comms, self.comm()?.iclaim(source, tag))))
     }
 
     fn try_claim(&self, source: &Object<'_>, tag: &Object<'_>) -> PyResult<Option<Message>> {
         let (py, comm, (source, tag)) = (source.py(), self.comm()?, self.pattern(source, tag)?);
         let message = py.detach(|| comm.try_claim(source, tag)).map_err(Failure::from)?;
-        Ok(message
-            .map(|message| Message::new(message.status(), Arc::new(Some(message).into()), self.birthplace)))
+        Ok(message.map(|message| Message::new(Claimed::new(message, &self.comms))))
     }
 
     #[pyo3(signature = (name, **arguments))]
@@ -152,7 +144,7 @@ impl Channel {
     }
 
     fn dup(&self) -> PyResult<Channel> {
-        Ok(Channel::new(self.comm()?.dup().map_err(Failure::from)?))
+        Channel::new(self.comm()?.dup().map_err(Failure::from)?)
     }
 
     fn stats_json(&self) -> PyResult<String> {
@@ -160,46 +152,18 @@ impl Channel {
     }
 }
 
-#[pymethods]
-impl Message {
-    /// Starts to receive it into `buffer`.
-    fn irecv(&self, buffer: &Object<'_>) -> PyResult<Request> {
-        self.birthplace.check()?;
-        let output = Output::new(buffer)?;
-        let message = lock(&self.unreceived).take();
-        let message = message.ok_or_else(|| invalid("the message has been received already"))?;
-        Ok(post(buffer.py(), output.0.len_bytes(), || Request::new(Single::new(message.irecv(output)))))
-    }
-
-    /// Receives it into `buffer`.
-    fn recv<'py>(&self, buffer: &Object<'py>) -> PyResult<Object<'py>> {
-        Bound::new(buffer.py(), self.irecv(buffer)?)?.call_method0("_finish")
-    }
-}
-
-impl Message {
-    pub(crate) fn new(
-        status: ringway::Status,
-        unreceived: Arc<Mutex<Option<ringway::Message>>>,
-        birthplace: Birthplace,
-    ) -> Message {
-        Message { status: status.into(), unreceived, birthplace }
-    }
-}
-
 impl Channel {
-    pub(crate) fn new(comm: Comm) -> Channel {
-        Channel { comm, companion: OnceLock::new(), birthplace: Birthplace::here() }
+    pub(crate) fn new(comm: Comm) -> PyResult<Channel> {
+        Ok(Channel::from(Comms::new(comm).map_err(Failure::from)?))
     }
 
     pub(crate) fn comm(&self) -> PyResult<&Comm> {
-        self.birthplace.check()?;
-        Ok(&self.comm)
+        Ok(&self.comms()?.user)
     }
 
     /// A rank of this communicator. The engine would refuse a wrong one too, but not until the wait.
     pub(crate) fn member(&self, name: &str, rank: &Object<'_>) -> PyResult<usize> {
-        let last = self.comm.size() - 1;
+        let last = self.size() - 1;
         bounded(name, rank, last as u64, || format!("this communicator has ranks 0 to {last}"))
             .map(|rank| rank as usize)
     }
@@ -207,20 +171,42 @@ impl Channel {
     /// `None` stands for any.
     fn pattern(&self, source: &Object<'_>, tag: &Object<'_>) -> PyResult<(Source, Tag)> {
         Ok((
-            if source.is_none() { Source::Any } else { Source::Rank(self.member("source", source)?) },
+            if source.is_none() { Source::Any } else { Source::Rank(self.peer("source", source)?) },
             if tag.is_none() { Tag::Any } else { Tag::Is(whole_number("tag", tag)?) },
         ))
     }
 
-    fn with_companion(&self) -> PyResult<[&Comm; 2]> {
-        let comm = self.comm()?;
-        let companion = self.companion.get_or_init(|| comm.companion());
-        Ok([comm, companion.as_ref().map_err(|error| Failure::from(error.clone()))?])
+    /// A member, or the null rank.
+    fn peer(&self, name: &str, rank: &Object<'_>) -> PyResult<usize> {
+        self.member(name, rank).or_else(|error| match rank.extract() {
+            Ok(NULL_RANK) => Ok(NULL_RANK),
+            _ => Err(error),
+        })
+    }
+
+    fn comms(&self) -> PyResult<&Arc<Comms>> {
+        self.birthplace.check()?;
+        Ok(&self.comms)
+    }
+
+    fn receive_into(
+        &self,
+        py: Python<'_>,
+        buffer: Export,
+        (source, tag): (Source, Tag),
+    ) -> PyResult<Request> {
+        let (comms, (output, write_back)) = (self.comms()?, Output::new(buffer)?);
+        Ok(copying(py, output.len_bytes(), || {
+            let receive = Receive::new(comms, comms.user.irecv(source, tag, output));
+            Request::filling(receive, write_back, WhenDropped::Cancel)
+        }))
     }
 }
 
-pub(crate) fn post<T: Send>(py: Python<'_>, len_bytes: usize, post: impl FnOnce() -> T + Send) -> T {
-    if len_bytes <= POST_UNDER_GIL_BYTES { post() } else { py.detach(post) }
+impl From<Arc<Comms>> for Channel {
+    fn from(comms: Arc<Comms>) -> Channel {
+        Channel { comms, birthplace: Birthplace::here() }
+    }
 }
 
 pub(crate) fn whole_number(name: &str, number: &Object<'_>) -> PyResult<u64> {

@@ -6,11 +6,14 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use ringway::{Comm, ElementType, Op};
 
-use crate::buffer::{Export, Kind, Output, element_type, release_finished};
-use crate::channel::{Channel, post, whole_number};
+use crate::buffer::{Input, Output, WriteBack, copying};
+use crate::channel::{Channel, whole_number};
+use crate::element::{Scalar, element_type};
 use crate::error::{Failure, invalid};
+use crate::export::{Export, release_finished};
+use crate::object::Comms;
 use crate::operation::{Single, Yield};
-use crate::request::Request;
+use crate::request::{Request, WhenDropped};
 
 const OPS: [(&str, Op); 7] = [
     ("sum", Op::Sum),
@@ -29,6 +32,8 @@ struct Call<'a, 'py> {
     arguments: &'a Bound<'py, PyDict>,
     /// Whether the engine has seen it.
     counted: Cell<bool>,
+    /// Set if the output is a copy.
+    write_back: Cell<Option<WriteBack>>,
 }
 
 /// A call with a wrong argument raises at once. It still takes its place in the order of collectives, as it
@@ -36,11 +41,13 @@ struct Call<'a, 'py> {
 pub(crate) fn start(channel: &Channel, name: &str, arguments: &Bound<'_, PyDict>) -> PyResult<Request> {
     let comm = channel.comm()?;
     let no_such_root = comm.size();
-    let call = Call { channel, comm, name, arguments, counted: Cell::new(false) };
+    let call =
+        Call { channel, comm, name, arguments, counted: Cell::new(false), write_back: Cell::new(None) };
     call.start().inspect_err(|_| {
         if !call.counted.get() {
             drop(comm.ibroadcast(no_such_root, Vec::<u8>::new()));
         }
+        call.write_back.take();
         release_finished(arguments.py());
     })
 }
@@ -53,18 +60,16 @@ impl<'py> Call<'_, 'py> {
             "broadcast" => {
                 let root = self.root()?;
                 let data = self.data(root != comm.rank())?;
-                self.post(data.0.len_bytes(), || comm.ibroadcast(root, data))
+                self.post(data.len_bytes(), || comm.ibroadcast(root, data))
             }
             "reduce" => {
                 let root = self.root()?;
-                let mut data = self.data(root == comm.rank())?;
-                let op = self.op([&mut data.0])?;
-                self.post(data.0.len_bytes(), || comm.ireduce(root, data, op))
+                let (op, data) = (self.op("buffer")?, self.data(root == comm.rank())?);
+                self.post(data.len_bytes(), || comm.ireduce(root, data, op))
             }
             "allreduce" => {
-                let mut data = self.data(true)?;
-                let op = self.op([&mut data.0])?;
-                self.post(data.0.len_bytes(), || comm.iallreduce(data, op))
+                let (op, data) = (self.op("buffer")?, self.data(true)?);
+                self.post(data.len_bytes(), || comm.iallreduce(data, op))
             }
             "gather" => self.gather(),
             "scatter" => self.scatter(),
@@ -80,15 +85,15 @@ impl<'py> Call<'_, 'py> {
                 _ => Err(invalid("alltoall: give both input_counts and output_counts, or neither")),
             },
             "reduce_scatter" => {
-                let (mut input, mut output) = (self.input()?, self.output()?);
-                let op = self.op([&mut input, &mut output.0])?;
-                self.post(input.len_bytes(), || comm.ireduce_scatter(input, output, op))
+                let op = self.op("input")?;
+                self.exchange(|input, output| comm.ireduce_scatter(input, output, op))
             }
             "split" => {
                 let request =
                     comm.isplit(whole_number("color", &self.get("color")?)?, self.get("key")?.extract()?);
                 Ok(Request::new(Single::yielding(request, |split| {
-                    Yield::Comm(split.into_comm().expect("a split that succeeds makes one"))
+                    let comm = split.into_comm().expect("a split that succeeds makes one");
+                    Yield::Comm(Comms::new(comm).expect("the split ended in this process"))
                 })))
             }
             other => Err(invalid(format!("no collective is called {other}"))),
@@ -97,17 +102,16 @@ impl<'py> Call<'_, 'py> {
 
     /// Only the root has an output and counts.
     fn gather(&self) -> PyResult<Request> {
-        let (comm, root, input, uneven) =
-            (self.comm, self.root()?, self.input()?, self.get("uneven")?.is_truthy()?);
+        let (comm, root, uneven) = (self.comm, self.root()?, self.get("uneven")?.is_truthy()?);
         if root != comm.rank() {
-            let nothing = Vec::<u8>::new();
+            let (input, nothing) = (self.input("input", None)?, Vec::<u8>::new());
             return self.post(input.len_bytes(), || match uneven {
                 true => comm.igatherv(root, input, nothing, &[]),
                 false => comm.igather(root, input, nothing),
             });
         }
-        let (output, counts) = (self.output()?, self.counts("counts")?.unwrap_or_default());
-        self.post(input.len_bytes(), || match uneven {
+        let counts = self.counts("counts")?.unwrap_or_default();
+        self.exchange(|input, output| match uneven {
             true => comm.igatherv(root, input, output, &counts),
             false => comm.igather(root, input, output),
         })
@@ -115,17 +119,16 @@ impl<'py> Call<'_, 'py> {
 
     /// Only the root has an input and counts.
     fn scatter(&self) -> PyResult<Request> {
-        let (comm, root, output, uneven) =
-            (self.comm, self.root()?, self.output()?, self.get("uneven")?.is_truthy()?);
+        let (comm, root, uneven) = (self.comm, self.root()?, self.get("uneven")?.is_truthy()?);
         if root != comm.rank() {
-            let nothing = Vec::<u8>::new();
-            return self.post(output.0.len_bytes(), || match uneven {
+            let (nothing, output) = (Vec::<u8>::new(), self.output(self.writable("output")?)?);
+            return self.post(output.len_bytes(), || match uneven {
                 true => comm.iscatterv(root, nothing, &[], output),
                 false => comm.iscatter(root, nothing, output),
             });
         }
-        let (input, counts) = (self.input()?, self.counts("counts")?.unwrap_or_default());
-        self.post(input.len_bytes(), || match uneven {
+        let counts = self.counts("counts")?.unwrap_or_default();
+        self.exchange(|input, output| match uneven {
             true => comm.iscatterv(root, input, &counts, output),
             false => comm.iscatter(root, input, output),
         })
@@ -133,9 +136,10 @@ impl<'py> Call<'_, 'py> {
 
     fn exchange<B: Send + 'static>(
         &self,
-        start: impl FnOnce(Export, Output) -> ringway::Request<B> + Send,
+        start: impl FnOnce(Input, Output) -> ringway::Request<B> + Send,
     ) -> PyResult<Request> {
-        let (input, output) = (self.input()?, self.output()?);
+        let output = self.writable("output")?;
+        let (input, output) = (self.input("input", Some(&output))?, self.output(output)?);
         self.post(input.len_bytes(), || start(input, output))
     }
 
@@ -144,12 +148,12 @@ impl<'py> Call<'_, 'py> {
         len_bytes: usize,
         start: impl FnOnce() -> ringway::Request<B> + Send,
     ) -> PyResult<Request> {
-        let request = post(self.arguments.py(), len_bytes, start);
+        let request = copying(self.arguments.py(), len_bytes, start);
         self.counted.set(true);
         if let Some(error) = request.refusal() {
             return Err(Failure::from(error.clone()).into());
         }
-        Ok(Request::new(Single::new(request)))
+        Ok(Request::filling(Single::new(request), self.write_back.take(), WhenDropped::CarryOn))
     }
 
     fn get(&self, name: &str) -> PyResult<Bound<'py, PyAny>> {
@@ -160,18 +164,42 @@ impl<'py> Call<'_, 'py> {
         self.channel.member("root", &self.get("root")?)
     }
 
-    fn input(&self) -> PyResult<Export> {
-        Export::new(&self.get("input")?)
+    fn input(&self, name: &str, output: Option<&Export>) -> PyResult<Input> {
+        let (py, buffer) = (self.arguments.py(), Export::new(&self.get(name)?)?);
+        let element = self.element(name, &buffer)?;
+        let input = match output {
+            Some(output) => Input::apart_from(py, buffer, output),
+            None => Input::new(py, buffer),
+        };
+        Ok(input?.holding(element))
     }
 
-    fn output(&self) -> PyResult<Output> {
-        Output::new(&self.get("output")?)
+    fn output(&self, buffer: Export) -> PyResult<Output> {
+        let element = self.element("output", &buffer)?;
+        Ok(self.keep_write_back(Output::new(buffer)?).holding(element))
     }
 
     /// The buffer of a collective that works in place. It may be read-only on a rank where it is not `written`.
     fn data(&self, written: bool) -> PyResult<Output> {
-        let buffer = self.get("buffer")?;
-        if written { Output::new(&buffer) } else { Export::new(&buffer).map(Output) }
+        if !written {
+            return self.input("buffer", None).map(Output::unwritten);
+        }
+        let buffer = self.writable("buffer")?;
+        let element = self.element("buffer", &buffer)?;
+        Ok(self.keep_write_back(Output::in_place(self.arguments.py(), buffer)?).holding(element))
+    }
+
+    fn keep_write_back(&self, (output, write_back): (Output, Option<WriteBack>)) -> Output {
+        self.write_back.set(write_back);
+        output
+    }
+
+    fn writable(&self, name: &str) -> PyResult<Export> {
+        Export::writable(&self.get(name)?)
+    }
+
+    fn element(&self, name: &str, buffer: &Export) -> PyResult<ElementType> {
+        element_type(&self.get(name)?, buffer)
     }
 
     fn counts(&self, name: &str) -> PyResult<Option<Vec<usize>>> {
@@ -186,33 +214,30 @@ impl<'py> Call<'_, 'py> {
         counts.try_iter()?.take(self.comm.size() + 1).map(count).collect::<PyResult<_>>().map(Some)
     }
 
-    /// The reduction, with the buffers' elements recast as the numbers that it works on.
-    fn op<const N: usize>(&self, buffers: [&mut Export; N]) -> PyResult<Op> {
+    /// The reduction, if it is defined on the elements of the argument called `name`.
+    fn op(&self, name: &str) -> PyResult<Op> {
         let given = self.get("op")?;
         let text = given.extract::<&str>().unwrap_or_default();
         let Some(&(_, op)) = OPS.iter().find(|(name, _)| *name == text) else {
             let names = OPS.map(|(name, _)| name).join(", ");
             return Err(invalid(format!("{}: op = {}: expected one of {names}", self.name, given.repr()?)));
         };
-        for buffer in buffers {
-            let refusal = match (buffer.kind(), op) {
-                (Kind::Complex, Op::Sum) => {
-                    buffer.element = element_type(Kind::Float, buffer.item_bytes() / 2);
-                    continue;
-                }
-                (Kind::Complex, _) => "complex numbers can only be summed".to_owned(),
-                (Kind::Bool, Op::Sum) => {
-                    "booleans cannot be summed: use \"or\", or integers to count".to_owned()
-                }
-                _ if matches!(buffer.element, ElementType::Other(_)) => format!(
-                    "elements of format {:?} cannot be reduced: use integers, float32 or float64 in this \
-                     machine's byte order",
-                    String::from_utf8_lossy(buffer.format())
-                ),
-                _ => continue,
-            };
-            return Err(invalid(format!("{}: {refusal}", self.name)));
+        let buffer = Export::new(&self.get(name)?)?;
+        let element = self.element(name, &buffer)?;
+        // For plain numbers, the engine's own refusal says enough.
+        if element.reduced_as(op).is_some() || !matches!(element, ElementType::Dtype(_)) {
+            return Ok(op);
         }
-        Ok(op)
+        let refusal = match Scalar::of(&buffer).filter(|scalar| scalar.is_native()).map(|scalar| scalar.kind)
+        {
+            Some(b'c') if op != Op::Sum => "complex numbers can only be summed".to_owned(),
+            Some(b'b') => "booleans cannot be summed: use \"or\", or integers to count".to_owned(),
+            _ => format!(
+                "elements of format {:?} cannot be reduced: they are {element}; use integers, float32 or \
+                 float64 in this machine's byte order",
+                String::from_utf8_lossy(buffer.format())
+            ),
+        };
+        Err(invalid(format!("{}: {refusal}", self.name)))
     }
 }

@@ -8,10 +8,10 @@ use pyo3::types::PyBytes;
 use ringway::{Comm, Config, ConfigError, Error};
 
 use crate::bell::Deadline;
-use crate::buffer::release_finished;
 use crate::channel::Channel;
 use crate::errand::Errand;
 use crate::error::{Failure, invalid};
+use crate::export::release_finished;
 use crate::flight::lock;
 use crate::fork::Birthplace;
 use crate::memory::Memory;
@@ -80,7 +80,7 @@ impl Engine {
 
     /// Waits until the job has been joined.
     fn world(&self, py: Python<'_>) -> PyResult<Channel> {
-        Ok(Channel::new(self.started(py)?.world.clone()))
+        Channel::new(self.started(py)?.world.clone())
     }
 
     fn has_failed(&self) -> bool {

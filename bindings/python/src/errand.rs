@@ -2,6 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, OnceLock};
+use std::task::Waker;
 
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
@@ -19,12 +20,14 @@ struct Shared<T> {
 }
 
 impl<T: Send + Sync + 'static> Errand<T> {
-    pub(crate) fn spawn(name: &str, call: impl FnOnce() -> T + Send + 'static) -> PyResult<Errand<T>> {
+    pub(crate) fn spawn(name: &str, call: impl FnOnce() -> T + Send + 'static) -> std::io::Result<Errand<T>> {
         let shared = Arc::new(Shared { result: OnceLock::new(), waiters: Mutex::default() });
         let errand = Errand(shared.clone());
         std::thread::Builder::new().name(name.to_owned()).spawn(move || {
             let _ = shared.result.set(catch_unwind(AssertUnwindSafe(call)).ok());
-            std::mem::take(&mut *lock(&shared.waiters)).wake();
+            // The lock is let go of first, since a waker may look at the errand.
+            let waiters = std::mem::take(&mut *lock(&shared.waiters));
+            waiters.wake();
         })?;
         Ok(errand)
     }
@@ -33,13 +36,19 @@ impl<T: Send + Sync + 'static> Errand<T> {
         self.0.result.get()?.as_ref()
     }
 
+    /// Whether it has ended. If not, `waker` is woken when it does.
+    pub(crate) fn watch(&self, waker: &Waker) -> bool {
+        let mut waiters = lock(&self.0.waiters);
+        let has_ended = self.0.result.get().is_some();
+        if !has_ended {
+            waiters.add(waker);
+        }
+        has_ended
+    }
+
     pub(crate) fn wait(&self, py: Python<'_>) -> PyResult<&T> {
-        let result = sleep_until(py, Deadline::NEVER, |waker| {
-            lock(&self.0.waiters).add(waker);
-            Ok(self.0.result.get())
-        })?;
-        result
-            .as_ref()
+        sleep_until(py, Deadline::NEVER, |waker| Ok(self.watch(waker).then_some(())))?;
+        self.result()
             .ok_or_else(|| PyRuntimeError::new_err("ringway panicked; standard error has the details"))
     }
 }

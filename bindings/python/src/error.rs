@@ -10,6 +10,8 @@ pub(crate) enum Failure {
     Engine(Error),
     /// `recv_object` met a message that `send_object` did not make.
     NotAnObject(ringway::Status),
+    /// Another receive met a large object.
+    LargeObject(ringway::Status),
 }
 
 /// An `InvalidArgument` exception.
@@ -32,6 +34,13 @@ impl From<Failure> for PyErr {
                     let message = format!(
                         "the message from rank {source} with tag {tag} ({bytes} bytes) was not sent by \
                          send_object, and has been discarded"
+                    );
+                    class(py, "Error").and_then(|class| class.call1((message,)))
+                }
+                Failure::LargeObject(ringway::Status { source, tag, .. }) => {
+                    let message = format!(
+                        "the message from rank {source} with tag {tag} is a large object, which only recv_object \
+                         can receive, and has been discarded"
                     );
                     class(py, "Error").and_then(|class| class.call1((message,)))
                 }

@@ -1,40 +1,60 @@
 //! Carries a pickle and its out-of-band buffers as one message, with no copy of any large part.
 //!
-//! A head travels under the user's tag, so objects match in order like other messages. It holds a mark, a
-//! number that the sender never uses again, a count of parts, and the pickle unless that is large and is the
-//! first part. The parts travel on the communicator's companion with that number as their tag, where no
-//! receive of the user's can take them and no other object's can come between them.
+//! A head travels under the user's tag, so objects match in order like other messages. It holds a header, and the
+//! pickle unless that is large and is the first part. The parts travel on the communicator's companion, where no
+//! receive of the user's can take them, each with a tag that its sender never uses again.
+//!
+//! Where there are parts, all the sends are synchronous. So nothing has left before the head is matched, and a
+//! cancel can take everything back.
 
 use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use ringway::{Comm, Completed, Error, Source, Tag};
+use ringway::{Comm, Completed, Error, NULL_RANK, Source, Tag};
 
-use crate::buffer::Export;
+use crate::buffer::Input;
 use crate::error::Failure;
 use crate::memory::Memory;
-use crate::operation::{Ending, Operation, Pace, Step, Yield};
-use crate::request::Status;
+use crate::operation::{Ending, Operation, Pace, Single, Step, Yield};
+use crate::request::{Request, Status, WhenDropped};
 
 const MARK: [u8; 8] = *b"\x89RWPKL1\n";
-const HEAD_BYTES: usize = 24;
+
+/// The mark, the tag of the first part, and the count of parts.
+pub(crate) const HEADER_BYTES: usize = 24;
 
 /// Bounds the receives that one head can cause.
 pub(crate) const MAX_PARTS: usize = 1 << 16;
 
-static NEXT_NUMBER: AtomicU64 = AtomicU64::new(0);
+/// Other receives take a shorter object, which is always one message, as the bytes that it is.
+const LARGE_BYTES: u64 = 1 << 16;
 
-pub(crate) struct Sending {
-    head: Step<Vec<u8>>,
-    /// The head's, once that has ended, with what has become of the parts since.
+static NEXT_TAG: AtomicU64 = AtomicU64::new(0);
+
+/// A communicator and its companion. They are made and dropped together, so that the parts of an object that
+/// nobody will receive are discarded with its head.
+pub(crate) struct Comms {
+    pub(crate) user: Comm,
+    companion: Comm,
+}
+
+/// The send of an object that has parts.
+struct Sending {
+    head: Step<(Vec<u8>, bool)>,
+    /// The head's, once that has ended, unless a part has failed since.
     outcome: Option<Result<Status, Error>>,
-    parts: VecDeque<Step<Export>>,
+    parts: VecDeque<Step<Input>>,
+    parts_bytes: u64,
+    /// The receiver took the head without reading it, as a buffer that is too short does.
+    was_discarded: bool,
     /// The part whose failure is the outcome.
-    failed: Option<Step<Export>>,
+    failed: Option<Step<Input>>,
 }
 
 pub(crate) struct Receiving {
-    companion: Comm,
+    comms: Arc<Comms>,
     head: Step<Vec<u8>>,
     /// Once the head has come.
     status: Option<Status>,
@@ -42,46 +62,63 @@ pub(crate) struct Receiving {
     arrived: Vec<Memory>,
 }
 
-impl Sending {
+/// Discards the parts of a large object whose head some other receive has taken, so that its send ends.
+pub(crate) struct Refusal {
+    head: ringway::Status,
+    parts: Vec<Step<Vec<u8>>>,
+}
+
+impl Comms {
+    pub(crate) fn new(user: Comm) -> ringway::Result<Arc<Comms>> {
+        Ok(Arc::new(Comms { companion: user.companion()?, user }))
+    }
+
     /// `inline` is the pickle, or empty if that is the first of `parts`.
-    pub(crate) fn start(
-        [comm, companion]: [&Comm; 2],
-        dest: usize,
-        tag: u64,
-        inline: &[u8],
-        parts: Vec<Export>,
-    ) -> Sending {
-        let number = NEXT_NUMBER.fetch_add(1, Ordering::Relaxed);
-        let head = [&MARK, &number.to_le_bytes(), &(parts.len() as u64).to_le_bytes(), inline].concat();
-        let head = comm.isend(dest, tag, head);
-        let parts = parts.into_iter().map(|part| Step::new(companion.isend(dest, number, part))).collect();
-        Sending { head: Step::new(head), outcome: None, parts, failed: None }
+    pub(crate) fn send_object(&self, dest: usize, tag: u64, inline: &[u8], parts: Vec<Input>) -> Request {
+        let count = parts.len() as u64;
+        let first_tag = NEXT_TAG.fetch_add(count, Ordering::Relaxed);
+        let head = [&MARK, &first_tag.to_le_bytes(), &count.to_le_bytes(), inline].concat();
+        if parts.is_empty() || dest == NULL_RANK {
+            return Request::new(Single::reporting(self.user.isend(dest, tag, head), without_header));
+        }
+        let send = |(part, tag)| Step::new(self.companion.issend(dest, tag, part));
+        let sending = Sending {
+            head: Step::new(self.user.issend_noting_discard(dest, tag, head)),
+            outcome: None,
+            parts_bytes: parts.iter().map(|part| part.len_bytes() as u64).sum(),
+            parts: parts.into_iter().zip(first_tag..).map(send).collect(),
+            was_discarded: false,
+            failed: None,
+        };
+        Request::with(sending, WhenDropped::CarryOn).in_background()
     }
 }
 
 impl Operation for Sending {
     fn advance(&mut self, pace: Pace<'_>) -> Option<Ending> {
         if self.outcome.is_none() {
-            let outcome = self.head.advance(pace)?.map(|done| without_head(done.status));
-            if outcome.is_err() {
+            let head = self.head.advance(pace)?;
+            self.was_discarded = matches!(head, Ok(Completed { buffer: (_, true), .. }));
+            if head.is_err() || self.was_discarded {
                 self.parts.iter().for_each(Step::cancel);
             }
-            self.outcome = Some(outcome);
+            self.outcome = Some(head.map(|done| without_header(done.status)));
         }
-        let outcome = self.outcome.as_mut()?;
         while let Some(part) = self.parts.front_mut() {
-            match (part.advance(pace)?, &mut *outcome) {
-                (Ok(done), Ok(status)) => status.bytes += done.status.bytes,
-                (Err(error), Ok(_)) => {
-                    (*outcome, self.failed) = (Err(error), self.parts.pop_front());
+            match part.advance(pace)? {
+                // One object is at most one failure in the report of `close`, and a part tells its size best.
+                Err(error) if error != Error::Cancelled && !self.was_discarded && self.failed.is_none() => {
+                    self.head.acknowledge();
+                    (self.outcome, self.failed) = (Some(Err(error)), self.parts.pop_front());
                     continue;
                 }
-                // One object is one failure.
-                (_, Err(_)) => part.acknowledge(),
+                Err(_) => part.acknowledge(),
+                Ok(_) => {}
             }
             self.parts.pop_front();
         }
-        Some(outcome.clone().map(|status| (status, Yield::Nothing)).map_err(Failure::from))
+        let whole = |head: Status| (Status { bytes: head.bytes + self.parts_bytes, ..head }, Yield::Nothing);
+        Some(self.outcome.clone()?.map(whole).map_err(Failure::from))
     }
 
     fn cancel(&mut self) {
@@ -95,23 +132,21 @@ impl Operation for Sending {
 }
 
 impl Receiving {
-    pub(crate) fn start([comm, companion]: [&Comm; 2], source: Source, tag: Tag) -> Receiving {
-        let head = Step::new(comm.irecv_vec(source, tag));
-        Receiving {
-            companion: companion.clone(),
-            head,
-            status: None,
-            awaited: VecDeque::new(),
-            arrived: Vec::new(),
-        }
+    pub(crate) fn start(comms: &Arc<Comms>, source: Source, tag: Tag) -> Receiving {
+        let head = Step::new(comms.user.irecv_vec(source, tag));
+        Receiving { comms: comms.clone(), head, status: None, awaited: VecDeque::new(), arrived: Vec::new() }
     }
 
     fn open(&mut self, Completed { buffer: head, status, .. }: Completed<Vec<u8>>) -> Result<(), Failure> {
-        let (number, count) = parse(&head).ok_or(Failure::NotAnObject(status))?;
-        self.awaited =
-            (0..count).map(|_| Step::new(self.companion.irecv_vec(status.source, number))).collect();
-        self.arrived.extend((head.len() > HEAD_BYTES).then(|| Memory::new(head, HEAD_BYTES)));
-        self.status = Some(without_head(status));
+        if status.source == NULL_RANK {
+            self.status = Some(status.into());
+            return Ok(());
+        }
+        let tags = head.first_chunk().and_then(|header| part_tags(header, status.bytes));
+        let receive = |tag| Step::new(self.comms.companion.irecv_vec(status.source, tag));
+        self.awaited = tags.ok_or(Failure::NotAnObject(status))?.map(receive).collect();
+        self.arrived.extend((head.len() > HEADER_BYTES).then(|| Memory::new(head, HEADER_BYTES)));
+        self.status = Some(without_header(status));
         Ok(())
     }
 }
@@ -146,16 +181,34 @@ impl Operation for Receiving {
     fn acknowledge(&mut self) {}
 }
 
-/// The tag of the parts, and their count.
-fn parse(head: &[u8]) -> Option<(u64, u64)> {
-    let (number, rest) = head.strip_prefix(&MARK)?.split_first_chunk()?;
-    let (count, inline) = rest.split_first_chunk()?;
-    let count = u64::from_le_bytes(*count);
-    (u64::from(inline.is_empty())..=MAX_PARTS as u64)
-        .contains(&count)
-        .then_some((u64::from_le_bytes(*number), count))
+impl Refusal {
+    /// `None` unless the message that begins with `header` is the head of a large object.
+    pub(crate) fn of(comms: &Comms, header: [u8; HEADER_BYTES], head: ringway::Status) -> Option<Refusal> {
+        let tags =
+            part_tags(&header, head.bytes).filter(|tags| !tags.is_empty() || head.bytes >= LARGE_BYTES)?;
+        // A receive with no room discards its message, and none of the payload travels.
+        let discard = |tag| Step::new(comms.companion.irecv(head.source, tag, Vec::new()));
+        Some(Refusal { head, parts: tags.map(discard).collect() })
+    }
+
+    pub(crate) fn advance(&mut self, pace: Pace<'_>) -> Option<Failure> {
+        while let Some(part) = self.parts.last_mut() {
+            drop(part.advance(pace)?);
+            self.parts.pop();
+        }
+        Some(Failure::LargeObject(self.head))
+    }
 }
 
-fn without_head(status: ringway::Status) -> Status {
-    Status { bytes: status.bytes - HEAD_BYTES as u64, ..status.into() }
+/// The tags of an object's parts, or `None` if a message of `len_bytes` with this header is no head.
+fn part_tags(header: &[u8; HEADER_BYTES], len_bytes: u64) -> Option<Range<u64>> {
+    let [MARK, first, count] = *header.as_chunks().0 else { return None };
+    let (first, count) = (u64::from_le_bytes(first), u64::from_le_bytes(count));
+    let lacks_pickle = len_bytes == HEADER_BYTES as u64;
+    (u64::from(lacks_pickle)..=MAX_PARTS as u64).contains(&count).then_some(first..first.checked_add(count)?)
+}
+
+/// The null rank's message has none.
+fn without_header(status: ringway::Status) -> Status {
+    Status { bytes: status.bytes.saturating_sub(HEADER_BYTES as u64), ..status.into() }
 }

@@ -1,14 +1,16 @@
 //! One shape for everything that a Python request can stand for, whatever its buffers and however many of the
 //! engine's requests it takes.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Instant;
 
-use ringway::{Comm, Completed, Error};
+use ringway::{Completed, Error};
 
 use crate::error::Failure;
 use crate::memory::Memory;
+use crate::message::Claimed;
+use crate::object::Comms;
 use crate::request::Status;
 
 /// Work in flight. It holds no Python reference, so any thread may advance or drop it.
@@ -39,8 +41,8 @@ pub(crate) enum Yield {
     Bytes(Memory),
     /// A pickle, and then its out-of-band buffers.
     Pickle(Vec<Memory>),
-    Message(ringway::Status, Arc<Mutex<Option<ringway::Message>>>),
-    Comm(Comm),
+    Message(Arc<Claimed>),
+    Comm(Arc<Comms>),
 }
 
 /// One of the engine's requests.
@@ -50,6 +52,7 @@ pub(crate) struct Step<B>(Option<ringway::Request<B>>);
 pub(crate) struct Single<B> {
     step: Step<B>,
     finish: fn(B) -> Yield,
+    report: fn(ringway::Status) -> Status,
 }
 
 impl<B> Step<B> {
@@ -93,14 +96,25 @@ impl<B> Single<B> {
     }
 
     pub(crate) fn yielding(request: ringway::Request<B>, finish: fn(B) -> Yield) -> Single<B> {
-        Single { step: Step::new(request), finish }
+        Single { step: Step::new(request), finish, report: Status::from }
+    }
+
+    pub(crate) fn reporting(
+        request: ringway::Request<B>,
+        report: fn(ringway::Status) -> Status,
+    ) -> Single<B> {
+        Single { report, ..Single::new(request) }
     }
 }
 
 impl<B: Send> Operation for Single<B> {
     fn advance(&mut self, pace: Pace<'_>) -> Option<Ending> {
         let ending = self.step.advance(pace)?;
-        Some(ending.map(|done| (done.status.into(), (self.finish)(done.buffer))).map_err(Failure::from))
+        Some(
+            ending
+                .map(|done| ((self.report)(done.status), (self.finish)(done.buffer)))
+                .map_err(Failure::from),
+        )
     }
 
     fn cancel(&mut self) {

@@ -6,11 +6,12 @@ use std::time::{Duration, Instant};
 use pyo3::prelude::*;
 
 use crate::bell::{Deadline, sleep_until};
-use crate::buffer::release_finished;
-use crate::channel::{Channel, Message};
+use crate::channel::Channel;
 use crate::error::invalid;
+use crate::export::release_finished;
 use crate::flight::{Ended, Flight};
 use crate::fork::Birthplace;
+use crate::message::Message;
 use crate::operation::{Operation, Yield};
 
 /// A wait begins in the engine, which is quickest but deaf to signals. After this long it moves to a sleep that
@@ -90,15 +91,15 @@ impl Request {
         let value = match &self.report(py)?.1 {
             Yield::Nothing => py.None().into_bound(py),
             Yield::Bytes(memory) => memory.view(py)?.into_any(),
+            // It came from the null rank.
+            Yield::Pickle(parts) if parts.is_empty() => py.None().into_bound(py),
             Yield::Pickle(parts) => {
                 let parts = parts.iter().map(|part| part.view(py)).collect::<PyResult<Vec<_>>>()?;
                 py.import("ringway._pickling")?.call_method1("load", (parts,))?
             }
-            Yield::Message(status, message) => {
-                Bound::new(py, Message::new(*status, message.clone(), self.birthplace))?.into_any()
-            }
-            Yield::Comm(comm) => {
-                py.import("ringway._comm")?.call_method1("Comm", (Channel::new(comm.clone()),))?
+            Yield::Message(claimed) => Bound::new(py, Message::new(claimed.clone()))?.into_any(),
+            Yield::Comm(comms) => {
+                py.import("ringway._comm")?.call_method1("Comm", (Channel::from(comms.clone()),))?
             }
         };
         Ok(self.value.get_or_init(|| value.unbind()).clone_ref(py))
@@ -172,6 +173,12 @@ impl Request {
     pub(crate) fn with(operation: impl Operation + 'static, when_dropped: WhenDropped) -> Request {
         let flight = Flight::new(operation);
         Request { flight, when_dropped, birthplace: Birthplace::here(), value: OnceLock::new() }
+    }
+
+    /// Has it take its later steps with no call from the application.
+    pub(crate) fn in_background(self) -> Request {
+        self.flight.poll();
+        self
     }
 
     /// The only way to the flight, whose locks a forked child must never touch.

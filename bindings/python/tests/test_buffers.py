@@ -37,13 +37,16 @@ def pattern(size_bytes: int, seed: int = 0) -> np.ndarray:
         np.empty((0, 3)),
         np.arange(12).reshape(3, 4),
         np.arange(12).reshape(3, 4).T,
+        np.broadcast_to(np.arange(3), (2, 3)),
+        np.arange(4).astype("datetime64[s]")[::2],
+        memoryview(b"every other byte")[::-2],
         np.array(["2030-01-01"], dtype="datetime64[s]"),
         np.array([(1, 2.5)], dtype=[("Oslo", "i2"), ("O", "f8")]),
     ],
     ids=lambda buffer: type(buffer).__name__,
 )
-def test_any_contiguous_buffer_travels_as_it_lies_in_memory(world, buffer):
-    expected = buffer.tobytes("A") if isinstance(buffer, np.ndarray) else bytes(memoryview(buffer))
+def test_any_buffer_travels_in_index_order(world, buffer):
+    expected = buffer.tobytes() if isinstance(buffer, np.ndarray) else bytes(memoryview(buffer))
     sent = world.send(buffer, dest=0, tag=2**64 - 1)
     incoming = bytearray(b"." * 100)
     assert world.recv(incoming) == sent == ringway.Status(source=0, tag=2**64 - 1, bytes=len(expected))
@@ -53,11 +56,6 @@ def test_any_contiguous_buffer_travels_as_it_lies_in_memory(world, buffer):
 @pytest.mark.parametrize(
     ("buffer", "complaint"),
     [
-        (np.arange(10)[::2], "not contiguous"),
-        (np.arange(10)[::-1], "not contiguous"),
-        (np.zeros((4, 4))[:, :2], "not contiguous"),
-        (np.zeros(4, "datetime64[s]")[::2], "not contiguous"),
-        (memoryview(bytearray(8))[::2], "not contiguous"),
         (np.array([None, 1]), "Python objects"),
         (np.zeros(2, [("a", "i4"), ("b", "O")]), "Python objects"),
         (np.zeros(2, [("a", "datetime64[s]"), ("b", "O")]), "Python objects"),

@@ -102,7 +102,7 @@ def test_ranks_that_disagree_or_err_get_errors_and_can_go_on(world):
     with pytest.raises(ringway.Mismatch):
         world.allreduce(np.zeros(4, ["f8", "i8"][world.rank]))
     with pytest.raises([ringway.InvalidArgument, ringway.Mismatch][world.rank]):
-        world.allreduce([np.zeros(8)[::2], np.zeros(4)][world.rank])
+        world.allreduce([bytes(32), np.zeros(4)][world.rank])
     with pytest.raises([ringway.InvalidArgument, ringway.Mismatch][world.rank]):
         world.allgather(np.zeros(2), np.zeros([3, 4][world.rank]))
     ones = np.ones(4)
@@ -124,3 +124,37 @@ def test_split_and_dup_make_separate_communicators(world):
         assert request.wait().source == 1 - half.rank
         assert request.value[0] == expected and (request.value[1] == world.rank ^ 2).all()
     ringway.wait_all(sends)
+
+
+@ranks(2)
+def test_ranks_whose_types_differ_only_in_meaning_are_told_both(world):
+    for dtypes, names in [
+        ((">c8", "<c8"), ("big-endian complex64 '>c8'", "x complex64 '<c8'")),
+        ((">i4", "<i4"), ("'>i4'", "i32")),
+        (("c8", "f8"), ("complex64", "f64")),
+        (("f2", "S2"), ("float16", "'|S2'")),
+        (("U2", "S8"), ("U2", "S8")),
+        (("?", "u1"), ("bool", "u8")),
+        (("M8[s]", "M8[10ms]"), ("datetime64[s]", "datetime64[10ms]")),
+        (("M8[s]", "m8[s]"), ("datetime64", "timedelta64")),
+        (("i4,f4", "f4,i4"), ("records",)),
+        (("<i4,<i4", "<i4,>i4"), ("records",)),
+        (("M8[s],i8", "M8[D],i8"), ("records",)),
+        (([("x", "f4"), ("y", "f4")], [("y", "f4"), ("x", "f4")]), ("records",)),
+    ]:
+        dtype = dtypes[world.rank]
+        with pytest.raises(ringway.Mismatch) as caught:
+            world.allgather(np.zeros(3, dtype), np.zeros(6, dtype))
+        assert all(name in str(caught.value) for name in names), caught.value
+    with pytest.raises(ringway.Mismatch, match="complex64"):
+        world.allreduce([np.zeros(2, "c8"), np.zeros(4, "f4")][world.rank])
+
+
+@ranks(2)
+def test_ranks_that_agree_on_an_unusual_type_move_it_at_any_alignment(world):
+    for dtype in map(np.dtype, [">c8", "f2", "g", "U3", "V5", "m8[D]", "i4,f8", "i4,i4", "M8[s],i1"]):
+        values = np.random.default_rng(0).integers(1, 128, 4 * dtype.itemsize, np.uint8).tobytes()
+        unaligned = np.frombuffer(bytearray(len(values) + 1), dtype, offset=1)
+        array = unaligned if world.rank else np.frombuffer(values, dtype)
+        world.broadcast(array)
+        assert array.tobytes() == values

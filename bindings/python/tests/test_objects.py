@@ -4,12 +4,13 @@ import pickle
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 
 import ringway
-from jobs import announce, die, expect, ranks
+from jobs import PATIENCE_S, announce, die, expect, ranks
 
 unpickled = []
 
@@ -126,7 +127,7 @@ def test_a_collected_send_of_an_object_carries_on(world):
 
 
 @ranks(2, dying=0)
-def test_a_sender_lost_between_head_and_parts_fails_the_receive(world):
+def test_a_sender_lost_before_its_object_is_received_fails_the_receive(world):
     if world.rank == 0:
         world.isend_object(np.ones(1 << 20), 1)
         world.barrier()
@@ -137,3 +138,69 @@ def test_a_sender_lost_between_head_and_parts_fails_the_receive(world):
         world.recv_bytes(0, tag=1)
     with pytest.raises(ringway.PeerLost):
         world.recv_object(0)
+
+
+@ranks(2)
+def test_an_object_is_sent_as_it_was_at_the_call(world):
+    sizes = [10, 1 << 13, 1 << 15, 1 << 18]
+    if world.rank == 1:
+        expect("changed")
+        assert [sum(map(np.sum, world.recv_object(0))) for _ in sizes] == [2 * size for size in sizes]
+        return
+    arrays = [np.ones(size) for size in sizes]
+    sends = [world.isend_object([array, np.broadcast_to(array, array.shape)], 1) for array in arrays]
+    for array in arrays:
+        array[:] = 0
+    announce("changed")
+    ringway.wait_all(sends)
+
+
+@ranks(2)
+def test_ranks_can_both_send_an_object_within_the_eager_limit_before_they_receive(world):
+    world.isend_object([np.ones(10_000), np.ones(20_000)], 1 - world.rank).wait(PATIENCE_S / 4)
+    assert sum(map(np.sum, world.recv_object(1 - world.rank))) == 30_000
+
+
+@ranks(2)
+def test_an_unmatched_send_of_a_large_object_is_cancelled_and_leaves_nothing(world):
+    if world.rank == 1:
+        world.probe(0)
+        announce("announced")
+        world.barrier()
+        assert world.stats()["unexpected"] == []
+        world.barrier()
+        assert world.recv_object(0) == "next"
+        return
+    sends = [world.isend_object(value, 1) for value in (bytes(1 << 20), [np.ones(9000) for _ in range(9)])]
+    expect("announced")
+    for send in sends:
+        send.cancel()
+        with pytest.raises(ringway.Cancelled):
+            send.wait(PATIENCE_S / 4)
+    world.barrier()
+    world.barrier()
+    world.send_object("next", 1)
+
+
+@ranks(2)
+def test_another_receive_fails_on_a_large_object_and_its_send_ends(world):
+    def claim_and_drop():
+        assert world.claim(0).status.tag == 5
+
+    receives = [
+        (lambda: world.recv_bytes(0), "tag 5 is a large object"),
+        (lambda: world.recv(bytearray(1 << 20), 0), "large object"),
+        (lambda: world.recv(np.zeros(1 << 20)[::2], 0), "large object"),
+        (lambda: world.claim(0).recv(bytearray(1 << 20)), "large object"),
+        (lambda: world.recv(bytearray(8), 0), "the buffer has 8"),
+        (claim_and_drop, None),
+    ]
+    for value in np.ones(1 << 20), bytes(1 << 20), np.ones(10_000):
+        for receive, complaint in receives:
+            if world.rank == 0:
+                world.isend_object(value, 1, 5).wait(PATIENCE_S / 4)
+            else:
+                with pytest.raises(ringway.Error, match=complaint) if complaint else nullcontext():
+                    receive()
+            world.barrier()
+    assert world.stats()["unexpected"] == []

@@ -220,3 +220,27 @@ def test_a_long_wait_sleeps_and_does_not_poll(world):
     announce("waited")
     eventually(request.test)
     assert request.wait().source == 1
+
+
+def test_every_call_with_the_null_rank_succeeds_at_once_and_moves_nothing(world):
+    null, halo = ringway.NULL_RANK, np.ones(4)
+    world.send(b"kept", 0)
+    statuses = [
+        world.send(halo, null),
+        world.ssend(halo, null),
+        world.send_object("small", null),
+        world.send_object(np.ones(1 << 20), null),
+        world.recv(halo, null),
+        world.recv(halo[::2], null),
+        world.sendrecv(halo, null, halo, null),
+        world.irecv_object(null).wait(),
+        world.probe(null),
+        world.try_probe(null),
+        world.claim(null).recv(halo),
+        world.try_claim(null).status,
+    ]
+    assert set(statuses) == {ringway.Status(null, 0, 0)} and (halo == 1).all()
+    assert world.recv_object(null) is None and world.recv_bytes(null) == b""
+    with pytest.raises(ringway.InvalidArgument, match="root"):
+        world.broadcast(halo, null)
+    assert world.recv_bytes() == b"kept"

@@ -12,7 +12,7 @@ Start one process for each rank with any cluster launcher, or with ``ringway run
         ringway.wait_all([outgoing, incoming])
 """
 
-from ._comm import ANY_SOURCE, ANY_TAG, Comm
+from ._comm import ANY_SOURCE, ANY_TAG, NULL_RANK, Comm
 from ._errors import (
     Cancelled,
     Closed,
@@ -41,6 +41,7 @@ __version__ = _VERSION
 __all__ = [
     "ANY_SOURCE",
     "ANY_TAG",
+    "NULL_RANK",
     "Cancelled",
     "Closed",
     "Comm",

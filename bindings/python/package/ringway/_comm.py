@@ -6,7 +6,7 @@ import json
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Final
 
-from . import _pickling
+from . import _pickling, _ringway
 from ._collectives import Collectives
 from ._errors import Error
 
@@ -20,13 +20,16 @@ ANY_SOURCE: Final = None
 ANY_TAG: Final = None
 """As a ``tag``: any tag."""
 
+NULL_RANK: Final = _ringway.NULL_RANK
+"""As a ``dest`` or a ``source``: no neighbour. The call succeeds at once, and moves nothing."""
+
 
 class Comm(Collectives):
     """A group of ranks, and a space of tags of its own. ``init``, ``dup`` and ``split`` make one.
 
     Messages from one sender match in the order sent, and receives in the order posted, as in MPI. Tags run
-    from 0 to ``2**64 - 1``. A buffer is any contiguous one, and is used in place. Many threads may use one
-    communicator at once.
+    from 0 to ``2**64 - 1``. A buffer's elements move in index order, and one in C order is used in place.
+    Many threads may use one communicator at once.
 
     A method whose name starts with ``i`` returns a ``Request`` at once. The others wait, without the GIL. If
     Ctrl-C interrupts one, it is cancelled as far as it can be, and the ``request`` attribute of the
@@ -79,15 +82,14 @@ class Comm(Collectives):
         send_tag: int = 0,
         recv_tag: int | None = ANY_TAG,
     ) -> Status:
-        """Sends and receives at once, so that a ring of such calls cannot deadlock.
+        """Sends and receives at once, so that a ring of such calls cannot deadlock. The buffers may overlap.
 
         Returns the status of the message received. If the send fails or is interrupted, a receive that is
         still unmatched is withdrawn, and the exception's ``request`` is that receive.
         """
-        self._channel.check_send(outgoing, dest, send_tag)
-        receive = self.irecv(incoming, source, recv_tag)
+        send, receive = self._channel.isendrecv(outgoing, dest, send_tag, incoming, source, recv_tag)
         try:
-            self.send(outgoing, dest, send_tag)
+            send._finish()
         except BaseException as error:
             receive.cancel()
             if isinstance(error, Error):
@@ -111,12 +113,12 @@ class Comm(Collectives):
         return message
 
     def isend_object(self, value: object, dest: int, tag: int = 0) -> Request:
-        """Starts a ``send_object``. Leave the value's large arrays alone until the request has ended."""
-        return self._channel.isend_pickle(*_pickling.dump(value), dest, tag)
+        """Starts a ``send_object``. It copies the value, which may be changed as soon as this returns."""
+        return self._channel.isend_pickle(*_pickling.dump(value), dest, tag, False)
 
     def send_object(self, value: object, dest: int, tag: int = 0) -> Status:
-        """Pickles ``value`` and sends it, for ``recv_object``. Arrays of 64 KiB or more are not copied."""
-        return self.isend_object(value, dest, tag)._finish()
+        """Pickles ``value`` and sends it, for ``recv_object``. Arrays of 256 KiB or more are not copied."""
+        return self._channel.isend_pickle(*_pickling.dump(value), dest, tag, True)._finish()
 
     def irecv_object(self, source: int | None = ANY_SOURCE, tag: int | None = ANY_TAG) -> Request:
         """Starts a ``recv_object``. The request's ``value`` is the object, unpickled on first use."""

@@ -8,20 +8,27 @@ from ._ringway import Channel
 # A smaller buffer is cheaper to copy than to send as a message of its own.
 _OUT_OF_BAND_BYTES = 1 << 16
 
+# An object up to this size is one message, so that it can leave before its receive is posted. With its header
+# it fits the default eager limit.
+_ONE_MESSAGE_BYTES = (256 << 10) - 64
 
-def dump(value: object) -> tuple[bytes, list[memoryview]]:
+
+def dump(value: object) -> tuple[bytes, list[bytes | memoryview]]:
     """Returns the pickle and its large buffers, or nothing and both, if the pickle is large itself."""
-    parts: list[memoryview] = []
+    parts: list[bytes | memoryview] = []
+    room_bytes = _ONE_MESSAGE_BYTES
 
     def is_in_band(buffer: pickle.PickleBuffer) -> bool:
+        nonlocal room_bytes
         view = buffer.raw()
-        if view.nbytes < _OUT_OF_BAND_BYTES or len(parts) == Channel.MAX_PARTS - 1:
+        if view.nbytes < max(_OUT_OF_BAND_BYTES, room_bytes) or len(parts) == Channel.MAX_PARTS - 1:
+            room_bytes -= view.nbytes
             return True
         parts.append(view)
         return False
 
     stream = pickle.dumps(value, protocol=5, buffer_callback=is_in_band)
-    return (stream, parts) if len(stream) < _OUT_OF_BAND_BYTES else (b"", [memoryview(stream), *parts])
+    return (stream, parts) if len(stream) <= _ONE_MESSAGE_BYTES else (b"", [stream, *parts])
 
 
 def load(parts: list[memoryview]) -> Any:

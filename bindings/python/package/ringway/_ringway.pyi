@@ -4,6 +4,7 @@ from typing import Any, ClassVar, Protocol, Self, TypeAlias, final, type_check_o
 from _typeshed import ReadableBuffer
 
 __all__ = [
+    "NULL_RANK",
     "VERSION",
     "Channel",
     "Engine",
@@ -25,6 +26,7 @@ class _Array(Protocol):
 
 _Buffer: TypeAlias = ReadableBuffer | _Array
 
+NULL_RANK: int
 VERSION: str
 
 @final
@@ -84,10 +86,20 @@ class Channel:
     @property
     def size(self) -> int: ...
     def isend(self, buffer: _Buffer, dest: int, tag: int, synchronous: bool) -> Request: ...
-    def check_send(self, buffer: _Buffer, dest: int, tag: int) -> None: ...
+    def isendrecv(
+        self,
+        outgoing: _Buffer,
+        dest: int,
+        send_tag: int,
+        incoming: _Buffer,
+        source: int | None,
+        recv_tag: int | None,
+    ) -> tuple[Request, Request]: ...
     def irecv(self, buffer: _Buffer, source: int | None, tag: int | None) -> Request: ...
     def irecv_bytes(self, source: int | None, tag: int | None) -> Request: ...
-    def isend_pickle(self, inline: bytes, parts: list[memoryview], dest: int, tag: int) -> Request: ...
+    def isend_pickle(
+        self, inline: bytes, parts: list[bytes | memoryview], dest: int, tag: int, waits: bool
+    ) -> Request: ...
     def irecv_pickle(self, source: int | None, tag: int | None, waits: bool) -> Request: ...
     def iprobe(self, source: int | None, tag: int | None) -> Request: ...
     def try_probe(self, source: int | None, tag: int | None) -> Status | None: ...
