@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 /// Check this machine, the launcher and the settings
 ///
-/// It starts no engine and contacts nobody. Run it as you would run your program, under the same
-/// launcher and variables. The exit code is 1 if an engine could not start, and otherwise 0.
+/// It tries each step of start-up that needs no other rank. Run it as you would run your program,
+/// under the same launcher and variables. The exit code is 1 if an engine could not start, and otherwise 0.
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// Print one JSON object, on one line

@@ -1,6 +1,7 @@
 //! `ringway doctor`, on healthy and on broken set-ups.
 
 use std::fs;
+use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
@@ -119,6 +120,36 @@ fn a_launcher_is_named_and_so_is_its_broken_variable() {
         (&json!("Hydra"), &json!(3), &json!(4))
     );
     assert_problem(&hydra("4"), "error", "PMI_RANK", "variable");
+}
+
+#[test]
+fn whatever_would_stop_start_up_on_this_rank_alone_is_an_error() {
+    let home = scratch().display().to_string();
+    fs::create_dir(scratch().join(".ringway")).unwrap();
+    fs::write(scratch().join(".ringway/key"), "").unwrap();
+    // The loader stops at a file that is no library.
+    fs::write(scratch().join("libpmix.so.2"), "").unwrap();
+    let by_hand = "RINGWAY_RANK=0 RINGWAY_SIZE=2 RINGWAY_ROOT=127.0.0.1";
+    in_namespace("", || {
+        let _service = TcpListener::bind("127.0.0.1:7400").unwrap();
+        let under =
+            |variables: &str| doctor(&Vec::from_iter(variables.split(' ').filter_map(|v| v.split_once('='))));
+        for (variables, what) in [
+            (format!("{by_hand}:7400 RINGWAY_SECRET=s"), "the port is in use"),
+            (format!("{by_hand}:7401 RINGWAY_SECRET=s RINGWAY_PORTS=7400-7400"), "no free port"),
+            (format!("{by_hand}:7401 HOME={home}"), "key file"),
+            ("PMI_RANK=0 PMI_SIZE=2 PMI_FD=99".to_owned(), "PMI_FD"),
+            (
+                format!("OMPI_COMM_WORLD_RANK=0 OMPI_COMM_WORLD_SIZE=2 PMIX_RANK=0 LD_LIBRARY_PATH={home}"),
+                "libpmix",
+            ),
+        ] {
+            assert_problem(&under(&variables), "error", what, "");
+        }
+        let healthy = under(&format!("{by_hand}:7401 RINGWAY_SECRET=s"));
+        assert_eq!(healthy["can_start"], true);
+        assert_eq!(healthy["launcher"]["not_tried"], "reaching the other ranks");
+    });
 }
 
 #[test]

@@ -22,6 +22,12 @@ impl Diagnosis {
             self.note("launcher", "local_size", Reading::number(size));
         }
         self.note("launcher", "exchange", Reading::text(&launch.exchange));
+        match survey::try_out(settings) {
+            Ok(rest) => self.note("launcher", "not_tried", Reading::text(rest)),
+            // The network's section reports a wrong `interface`.
+            Err(_) if survey::interfaces(settings).is_err() => {}
+            Err(error) => self.fail(error, "start-up would fail with this message: mend what it names"),
+        }
         Some(launch)
     }
 

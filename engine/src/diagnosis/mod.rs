@@ -11,7 +11,7 @@ use crate::config::{Config, ConfigError, Gathered, Origin, Setting, Settings, fo
 
 /// A report on this machine, the launcher and the settings: what `ringway doctor` prints.
 ///
-/// Making one contacts no other process, and cannot fail: whatever is wrong is among its problems.
+/// Making one contacts no other rank, and cannot fail: whatever is wrong is among its problems.
 ///
 /// It is public only for that command. Other programs read `ringway doctor --json`.
 ///

@@ -1,5 +1,7 @@
 //! A rank that listens, but knows no other yet.
 
+use std::path::PathBuf;
+
 use ringway_protocol::Rank;
 use ringway_protocol::handshake::Credentials;
 
@@ -61,11 +63,7 @@ impl Applicant {
         deadline: Deadline,
         supervisor: Option<&Supervisor>,
     ) -> Result<Job, StartupError> {
-        let key_file = settings.secret.is_none().then(key_file::path).transpose()?;
-        let secret = match &key_file {
-            Some(path) => key_file::load(path)?,
-            None => settings.secret.iter().flat_map(|secret| secret.as_bytes()).copied().collect(),
-        };
+        let (secret, key_file) = secret(settings)?;
         let credentials = Credentials::new(&secret, job.name.as_bytes());
         let rendezvous = Rendezvous {
             root,
@@ -102,5 +100,13 @@ impl Applicant {
             refused_connections: 0,
             membership: Default::default(),
         })
+    }
+}
+
+/// The secret of a rendezvous, and the key file if it came from there.
+pub(super) fn secret(settings: &Settings) -> Result<(Vec<u8>, Option<PathBuf>), StartupError> {
+    match &settings.secret {
+        Some(secret) => Ok((secret.as_bytes().to_vec(), None)),
+        None => key_file::path().and_then(|path| Ok((key_file::load(&path)?, Some(path)))),
     }
 }

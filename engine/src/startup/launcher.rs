@@ -40,6 +40,12 @@ pub(super) enum Exchange {
     Pmix,
 }
 
+impl Exchange {
+    pub(super) fn root(&self) -> Option<&Root> {
+        if let Self::Rendezvous { root, .. } = self { Some(root) } else { None }
+    }
+}
+
 impl Launcher {
     pub(super) fn detect(settings: &Settings) -> Result<Self, StartupError> {
         Self::detect_in(settings, &|name| Some(std::env::var_os(name)?.to_string_lossy().into_owned()))

@@ -7,7 +7,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use ringway_protocol::Rank;
 use ringway_transport::Lineage;
 
-use super::rank_lock::RankLock;
+use super::host_lock::HostLock;
 use super::session::Session;
 use super::supervisor::{Report, Supervisor};
 
@@ -17,7 +17,7 @@ pub(crate) struct Membership(Option<(Lineage, Mutex<Held>)>);
 
 #[derive(Default)]
 struct Held {
-    _lock: Option<RankLock>,
+    _rank_lock: Option<HostLock>,
     supervisor: Option<Supervisor>,
     session: Option<Session>,
     /// The peers that the launcher has been told of.
@@ -27,12 +27,12 @@ struct Held {
 
 impl Membership {
     pub(super) fn new(
-        lock: Option<RankLock>,
+        lock: Option<HostLock>,
         supervisor: Option<Supervisor>,
         session: Option<Session>,
     ) -> Self {
         supervisor.iter().for_each(|supervisor| supervisor.tell(Report::Joined));
-        let held = Held { _lock: lock, supervisor, session, ..Held::default() };
+        let held = Held { _rank_lock: lock, supervisor, session, ..Held::default() };
         Self(Some((Lineage::current(), Mutex::new(held))))
     }
 

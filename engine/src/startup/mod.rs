@@ -6,6 +6,7 @@ mod card;
 mod deadline;
 mod directory;
 mod error;
+mod host_lock;
 mod interfaces;
 mod key_file;
 mod launcher;
@@ -39,7 +40,6 @@ use self::launcher::{Exchange, Launcher};
 pub(crate) use self::membership::Membership;
 use self::pmi::Pmi;
 use self::pmix::Pmix;
-use self::rank_lock::RankLock;
 use self::roster::Roster;
 use self::supervisor::{Report, Supervisor};
 use crate::config::{MAX_RANKS, Settings};
@@ -72,14 +72,13 @@ pub(crate) fn join(settings: &Settings) -> Result<Job, StartupError> {
     let deadline = Deadline::after(settings.start_timeout);
     let launcher = Launcher::detect(settings)?;
     let supervisor = Supervisor::connect(settings, deadline);
-    let lock = RankLock::take(&launcher, settings, supervisor.is_some())?;
+    let lock = rank_lock::take(&launcher, settings, supervisor.is_some())?;
     let Launcher { name, rank, size, local, exchange } = launcher;
     if let Some(supervisor) = &supervisor {
         supervisor.tell(Report::Joining { rank: rank as usize, size: size as usize });
     }
     shielded(|| tracing::debug!(launcher = name, rank, size, ?exchange, "joining the job"));
-    let root = if let Exchange::Rendezvous { root, .. } = &exchange { Some(root) } else { None };
-    let applicant = Applicant::new(settings, rank, size, local, root)?;
+    let applicant = Applicant::new(settings, rank, size, local, exchange.root())?;
     let card = applicant.card();
     let mut session = None;
     let job = match exchange {
@@ -97,7 +96,7 @@ pub(crate) fn join(settings: &Settings) -> Result<Job, StartupError> {
             let one_node = local.is_some_and(|(_, local_size)| local_size == size as usize);
             let mut pmix = Pmix::connect(one_node.then_some(size), deadline)?;
             let roster = store::exchange(&mut pmix, rank, size, &card)?;
-            session = pmix.into_session();
+            session = Some(pmix.into_session());
             applicant.admit(roster, None)
         }
     }?;

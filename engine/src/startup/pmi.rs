@@ -90,7 +90,10 @@ impl Pmi {
                 }
                 _ => failed(
                     command,
-                    &format!("{error}; the socket serves one user, so beside MPI use `Engine::start_with`"),
+                    &format!(
+                        "{error}; the socket serves one user, once: beside MPI use `Engine::start_with`, \
+                         and for a second program set RINGWAY_ROOT"
+                    ),
                 ),
             })?;
         if word(&answer, "cmd") != Some(expected) {

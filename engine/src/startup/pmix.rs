@@ -3,14 +3,15 @@
 //! The layouts are those of `pmix_common.h`, which `libpmix.so.2` keeps stable.
 
 use std::ffi::{CString, c_char, c_int, c_void};
-use std::ptr;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::mpsc;
+use std::sync::{Mutex, PoisonError, mpsc};
+use std::{env, ptr};
 
 use ringway_protocol::Rank;
 
 use super::StartupError;
 use super::deadline::Deadline;
+use super::host_lock::HostLock;
 use super::pmix_library::{NAME as LIBRARY, PmixLibrary};
 use super::session::Session;
 use super::store::Store;
@@ -27,6 +28,9 @@ static COLLECT_DATA: Info = Info::flag(b"pmix.collect");
 static IMMEDIATE: Info = Info::flag(b"pmix.immediate");
 /// Counts this process's exchanges, since a key may be put only once.
 static EXCHANGES: AtomicU32 = AtomicU32::new(0);
+/// Held from one exchange until this process begins the next, or ends. The server drops a rank that finalizes
+/// from any fence in progress, so a later engine or program must not fence while a local rank still may.
+static IN_EARLIER_EXCHANGE: Mutex<Option<HostLock>> = Mutex::new(None);
 
 type Status = c_int;
 
@@ -107,15 +111,17 @@ pub(super) struct Pmix {
 
 impl Pmix {
     pub(super) fn connect(size_on_one_node: Option<u32>, deadline: Deadline) -> Result<Self, StartupError> {
-        let functions = load().map_err(|error| {
-            StartupError::Exchange(format!(
-                "the launcher speaks PMIx, but its library cannot be loaded ({error}): add the folder of its \
-                 {LIBRARY} to LD_LIBRARY_PATH, or set RINGWAY_ROOT to do without"
-            ))
-        })?;
+        let functions = load()?;
+        IN_EARLIER_EXCHANGE.lock().unwrap_or_else(PoisonError::into_inner).take();
+        HostLock::holders(&job_name()).for_each(|holder| holder.await_release(deadline));
         let mut own = Process { namespace: [0; 256], rank: 0 };
         // SAFETY: it may be called at any time.
         let is_shared = unsafe { (functions.initialized)() } != 0;
+        if !is_shared && EXCHANGES.load(Ordering::Relaxed) > 0 && server_forgets_a_finalized_job() {
+            let problem =
+                "is below 4, and such a launcher starts only one engine in each rank: set RINGWAY_ROOT";
+            return Err(StartupError::environment("PMIX_VERSION", problem));
+        }
         // SAFETY: `own` has the layout that the call fills in, and there are no options.
         check("Init", unsafe { (functions.init)(&mut own, ptr::null_mut(), 0) })?;
         let exchange = EXCHANGES.fetch_add(1, Ordering::Relaxed);
@@ -124,17 +130,17 @@ impl Pmix {
 
     /// Follows an exchange that has succeeded. After one that failed we never finalize, so that the launcher
     /// ends the job when this rank exits.
-    pub(super) fn into_session(self) -> Option<Session> {
+    pub(super) fn into_session(self) -> Session {
         if self.is_shared {
             // MPI may tear down what the library depends on before the engine closes.
             self.finalize();
-            return None;
+            return Session::keep(|| ());
         }
-        Some(Session::keep(move || self.finalize()))
+        Session::keep(move || self.finalize())
     }
 
     /// A launcher that does not hear this is gone, and has no job left to end.
-    pub(super) fn finalize(self) {
+    fn finalize(self) {
         // SAFETY: it pairs with the `init` in `connect`, and there are no options.
         unsafe { (self.functions.finalize)(ptr::null(), 0) };
     }
@@ -212,7 +218,11 @@ impl Store for Pmix {
             // SAFETY: the library calls back only after `SUCCESS`, so the box is still ours.
             unsafe { finished(if status == OPERATION_SUCCEEDED { SUCCESS } else { status }, sender) };
         }
-        check("Fence", receiver.recv_timeout(self.deadline.remaining()).map_err(|_| self.timed_out())?)
+        check("Fence", receiver.recv_timeout(self.deadline.remaining()).map_err(|_| self.timed_out())?)?;
+        // Every rank has passed the wait in `connect`, and none can finish the exchange without us.
+        let mut lock = IN_EARLIER_EXCHANGE.lock().unwrap_or_else(PoisonError::into_inner);
+        *lock = lock.take().or_else(|| HostLock::hold(&job_name()));
+        Ok(())
     }
 
     fn get(&mut self, owner: Rank, key: &str, max_bytes: usize) -> Result<Vec<u8>, StartupError> {
@@ -220,8 +230,32 @@ impl Store for Pmix {
     }
 }
 
-fn load() -> Result<Functions, libloading::Error> {
-    let library = PmixLibrary::load()?;
+/// Tells this job from the others on this host, by whichever of these variables its server sets.
+pub(super) fn job_name() -> String {
+    format!("{:?}", ["PMIX_NAMESPACE", "PMIX_SERVER_URI2", "PMIX_SERVER_TMPDIR"].map(env::var_os))
+}
+
+/// Loads the library, and stops there: a server before version 4 would not serve this rank a second time.
+pub(super) fn check_library() -> Result<(), StartupError> {
+    load().map(drop)
+}
+
+fn server_forgets_a_finalized_job() -> bool {
+    let major =
+        env::var("PMIX_VERSION").ok().and_then(|version| version.split('.').next()?.parse::<u32>().ok());
+    major.is_some_and(|major| major < 4)
+}
+
+fn load() -> Result<Functions, StartupError> {
+    PmixLibrary::load().and_then(|library| functions_of(&library)).map_err(|error| {
+        StartupError::Exchange(format!(
+            "the launcher speaks PMIx, but its library cannot be loaded ({error}): add the folder of its \
+             {LIBRARY} to LD_LIBRARY_PATH, or set RINGWAY_ROOT to do without"
+        ))
+    })
+}
+
+fn functions_of(library: &PmixLibrary) -> Result<Functions, libloading::Error> {
     // SAFETY: the types are those of `pmix.h`.
     unsafe {
         Ok(Functions {

@@ -81,10 +81,7 @@ impl Rendezvous<'_> {
                 return host::serve(self, listeners, listener);
             }
         }
-        Err(StartupError::Network(format!(
-            "rank {} cannot listen at {root}: the port is in use{detail}; set RINGWAY_ROOT to a free one",
-            self.rank
-        )))
+        Err(root.in_use(self.rank, &detail))
     }
 
     fn superseded(&self) -> StartupError {

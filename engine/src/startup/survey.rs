@@ -1,8 +1,9 @@
-//! What start-up would do in this environment, found without opening a socket or contacting anyone.
+//! What start-up would do in this environment, found without contacting another rank.
 
-use super::StartupError;
+use super::applicant::{self, Applicant};
 use super::interfaces::Interfaces;
 use super::launcher::{Exchange, Launcher};
+use super::{StartupError, pmi, pmix, rank_lock};
 use crate::config::Settings;
 
 /// The launcher that started this process.
@@ -28,6 +29,27 @@ pub(crate) fn launch(settings: &Settings) -> Result<Launch, StartupError> {
     };
     let local = settings.local_rank.zip(settings.local_size).or(local);
     Ok(Launch { launcher: name, rank: rank as usize, size: size as usize, local, exchange })
+}
+
+/// Takes each step of start-up that needs no other rank and uses nothing up. Gives the rest, in words.
+pub(crate) fn try_out(settings: &Settings) -> Result<&'static str, StartupError> {
+    let launcher = Launcher::detect(settings)?;
+    rank_lock::take(&launcher, settings, false)?;
+    let Launcher { rank, size, local, exchange, .. } = launcher;
+    Applicant::new(settings, rank, size, local, exchange.root())?;
+    match exchange {
+        Exchange::Alone => Ok("nothing"),
+        Exchange::Rendezvous { root, .. } => {
+            applicant::secret(settings)?;
+            root.try_out(rank).map(|()| "reaching the other ranks")
+        }
+        Exchange::Pmi(fd) => {
+            pmi::check(fd).map(|()| "speaking to the launcher, and reaching the other ranks")
+        }
+        Exchange::Pmix => {
+            pmix::check_library().map(|()| "speaking to the launcher, and reaching the other ranks")
+        }
+    }
 }
 
 /// The names and addresses, as in `("eth0", "10.0.0.1/24")`, offered to other hosts, best first.

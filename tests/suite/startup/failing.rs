@@ -210,12 +210,20 @@ fn a_rank_may_start_several_engines_and_its_script_several_programs() {
     when_launched(|| {
         let first = Engine::start(config()).unwrap();
         let second = Engine::start(config()).unwrap();
-        [first, second].into_iter().for_each(|engine| engine.close().unwrap());
-        super::start_and_exchange(config());
+        first.close().unwrap();
+        // One rank is still in each job when the others begin the next.
+        let close_last = |engine: Engine| {
+            thread::sleep(TIDYING / 3 * u32::from(engine.world().rank() == 1));
+            engine.close().unwrap();
+        };
+        close_last(second);
+        close_last(Engine::start(config()).unwrap());
     });
     let twice = crate::harness::scratch().join("twice");
     fs::write(&twice, "\"$@\" && \"$@\"").unwrap();
-    for launcher in [format!("{} sh {}", ringway_run("-n 3"), twice.display()), format!("{OPEN_MPI} -n 3")] {
-        under(&launcher, "", |code, output| assert_eq!(code, Some(0), "{output}"));
+    for launcher in [ringway_run("-n 3"), format!("{OPEN_MPI} -n 3")] {
+        under(&format!("{launcher} sh {}", twice.display()), "", |code, output| {
+            assert_eq!(code, Some(0), "{output}")
+        });
     }
 }

@@ -113,6 +113,25 @@ impl Root {
         matches!(self.site, Site::FirstNode(_))
     }
 
+    /// Does by itself what `rank` would do first: listens, or looks the host up.
+    pub(in crate::startup) fn try_out(&self, rank: Rank) -> Result<(), StartupError> {
+        match self.look_up() {
+            Err(error) if self.has_standing_name() => return Err(self.unresolved(&error)),
+            found if self.role(rank) == Role::Guest => {
+                return self.addresses(found.unwrap_or_default()).map(drop);
+            }
+            _ => {}
+        }
+        let listener = self.ports.iter().find_map(|&port| self.listen(port).transpose());
+        listener.unwrap_or_else(|| Err(self.in_use(rank, ""))).map(drop)
+    }
+
+    pub(super) fn in_use(&self, rank: Rank, detail: &str) -> StartupError {
+        StartupError::Network(format!(
+            "rank {rank} cannot listen at {self}: the port is in use{detail}; set RINGWAY_ROOT to a free one"
+        ))
+    }
+
     /// Gives `None` if the port is taken.
     pub(super) fn listen(&self, port: u16) -> Result<Option<TcpListener>, StartupError> {
         // An address that is not ours may be translated to one that is.
