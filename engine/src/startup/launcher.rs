@@ -1,12 +1,16 @@
 //! Works out from the environment which launcher started this process, and what it says about the job.
 //!
-//! Launchers nest, and the outer one's variables leak inwards. So the families are tried innermost
-//! first, and every value comes from the first one found.
+//! Every value comes from one launcher's variables. Where several have left theirs, [`nesting`] chooses.
+
+mod family;
+mod nesting;
 
 use std::os::fd::RawFd;
 
 use ringway_protocol::Rank;
 
+use self::family::{Family, Place};
+use self::nesting::{Lineage, System};
 use super::StartupError;
 use super::rendezvous::{Attempt, Identity, Role, Root, Site};
 use crate::config::{MAX_RANKS, Settings};
@@ -48,36 +52,8 @@ impl Exchange {
 
 impl Launcher {
     pub(super) fn detect(settings: &Settings) -> Result<Self, StartupError> {
-        Self::detect_in(settings, &|name| Some(std::env::var_os(name)?.to_string_lossy().into_owned()))
-    }
-
-    fn detect_in(settings: &Settings, lookup: &dyn Fn(&str) -> Option<String>) -> Result<Self, StartupError> {
-        let env = Environment { settings, lookup };
-        if settings.rank.is_some() || settings.size.is_some() {
-            env.manual()
-        } else if env.has("TORCHELASTIC_RUN_ID") || (env.has("RANK") && env.has("WORLD_SIZE")) {
-            env.torchrun()
-        } else if env.has("OMPI_COMM_WORLD_RANK") || env.has("OMPI_COMM_WORLD_SIZE") {
-            env.open_mpi()
-        } else if env.has("PMI_FD") || (env.has("PMI_RANK") && !env.in_slurm_step()) {
-            env.hydra()
-        } else if env.has("PMI_PORT") && env.has("PMI_ID") {
-            Err(StartupError::environment(
-                "PMI_PORT",
-                "is set in place of PMI_FD: start mpiexec without -pmi-port",
-            ))
-        } else if env.in_slurm_step() {
-            env.slurm()
-        } else if env.has("PMIX_RANK") {
-            Err(StartupError::environment(
-                "PMIX_RANK",
-                "is set, but by neither mpirun nor srun: set RINGWAY_RANK, RINGWAY_SIZE and RINGWAY_ROOT",
-            ))
-        } else if settings.root.is_some() {
-            env.manual()
-        } else {
-            Ok(Self { name: "none", rank: 0, size: 1, local: None, exchange: Exchange::Alone })
-        }
+        let lookup = |name: &str| Some(std::env::var_os(name)?.to_string_lossy().into_owned());
+        Environment { settings, lookup: &lookup }.detect(&System)
     }
 }
 
@@ -94,10 +70,32 @@ struct Number {
 }
 
 impl Environment<'_> {
+    fn detect(&self, lineage: &dyn Lineage) -> Result<Launcher, StartupError> {
+        match nesting::innermost(self, lineage)? {
+            Some(Family::Manual) => self.manual(),
+            Some(Family::Torch) => self.torchrun(),
+            Some(Family::OpenMpi) => self.open_mpi(),
+            Some(Family::Pmi) if self.has("PMI_FD") || self.has("PMI_RANK") => self.hydra(),
+            Some(Family::Pmi) => Err(StartupError::environment(
+                "PMI_PORT",
+                "is set in place of PMI_FD: start mpiexec without -pmi-port",
+            )),
+            Some(Family::Slurm) => self.slurm(),
+            Some(Family::OtherPmix) => Err(StartupError::environment(
+                "PMIX_RANK",
+                "is set, but by neither mpirun nor srun: set RINGWAY_RANK, RINGWAY_SIZE and RINGWAY_ROOT",
+            )),
+            None if self.settings.root.is_some() => self.manual(),
+            None => Ok(Launcher { name: "none", rank: 0, size: 1, local: None, exchange: Exchange::Alone }),
+        }
+    }
+
     fn manual(&self) -> Result<Launcher, StartupError> {
-        let needed = |variable| {
-            StartupError::environment(variable, "is not set: manual start-up needs `rank`, `size` and `root`")
-        };
+        let (name, Place { rank, size }) = self.manual_place()?;
+        self.launcher(name, (rank, size), None, Identity::default(), |_| Err(needed("RINGWAY_ROOT")))
+    }
+
+    fn manual_place(&self) -> Result<(&'static str, Place), StartupError> {
         let size = self.settings.size.ok_or_else(|| needed("RINGWAY_SIZE"))?;
         let (name, rank) = match self.settings.rank {
             Some(value) => ("manual", Number { variable: "RINGWAY_RANK", value }),
@@ -105,8 +103,7 @@ impl Environment<'_> {
             None if size == 1 => ("manual", Number { variable: "RINGWAY_RANK", value: 0 }),
             None => return Err(needed("RINGWAY_RANK")),
         };
-        let size = Number { variable: "RINGWAY_SIZE", value: size };
-        self.launcher(name, (rank, size), None, Identity::default(), |_| Err(needed("RINGWAY_ROOT")))
+        Ok((name, Place { rank, size: Number { variable: "RINGWAY_SIZE", value: size } }))
     }
 
     fn torchrun(&self) -> Result<Launcher, StartupError> {
@@ -251,6 +248,10 @@ impl Environment<'_> {
     fn get(&self, variable: &str) -> Option<String> {
         (self.lookup)(variable).map(|text| text.trim().to_owned()).filter(|text| !text.is_empty())
     }
+}
+
+fn needed(variable: &str) -> StartupError {
+    StartupError::environment(variable, "is not set: manual start-up needs `rank`, `size` and `root`")
 }
 
 fn check_below(rank: Number, size: Number) -> Result<(), StartupError> {

@@ -5,6 +5,7 @@ mod failing;
 pub mod hosts;
 mod lanes;
 mod launchers;
+mod nesting;
 mod relay;
 mod rendezvous;
 mod slurm;

@@ -1,3 +1,6 @@
+use rustix::process::Pid;
+
+use super::nesting::Ancestor;
 use super::*;
 use crate::Config;
 
@@ -6,9 +9,38 @@ const SLURM: &str = "SLURM_PROCID=2 SLURM_STEP_NUM_TASKS=8 SLURM_JOB_ID=5 SLURM_
 const OPEN_MPI: &str = "OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=4 PMIX_RANK=1";
 const HYDRA: &str = "PMI_RANK=3 PMI_SIZE=6 PMI_FD=9 MPI_LOCALRANKID=1 MPI_LOCALNRANKS=2";
 const TORCH: &str = "RANK=4 WORLD_SIZE=5 MASTER_ADDR=head MASTER_PORT=29500";
+const TORCHRUN: &str = "RANK=4 WORLD_SIZE=5 MASTER_ADDR=head TORCHELASTIC_RUN_ID=run";
+const POD: &str = "RANK=0 WORLD_SIZE=1 MASTER_ADDR=pod";
+const MANUAL: &str = "RINGWAY_RANK=0 RINGWAY_SIZE=2 RINGWAY_ROOT=head:7000";
+/// Descriptor 99 is closed.
+const STALE_PMI: &str = "PMI_RANK=0 PMI_SIZE=1 PMI_FD=99";
 
-/// Detects in an environment of `NAME=value` words, of which later ones win.
+/// A chain of processes, numbered from 1, of which each adds `NAME=value` words to its parent's environment.
+struct Chain<'a>(&'a [&'a str]);
+
+impl Lineage for Chain<'_> {
+    fn own_pid(&self) -> Pid {
+        Pid::from_raw(self.0.len() as i32).unwrap()
+    }
+
+    fn parent(&self, child: Pid) -> Option<Ancestor> {
+        let pid = Pid::from_raw(child.as_raw_nonzero().get() - 1)?;
+        let words = self.0[..pid.as_raw_nonzero().get() as usize].iter().flat_map(|words| words.split(' '));
+        Some(Ancestor { pid, environment: words.rev().collect::<Vec<_>>().join("\0") })
+    }
+
+    fn has_pmi_socket(&self, fd: RawFd) -> bool {
+        fd != 99
+    }
+}
+
+/// Detects in an environment of `NAME=value` words, of which later ones win, and which all arrived together.
 fn detect(words: &[&str]) -> Result<Launcher, StartupError> {
+    detect_nested(&[&words.join(" ")])
+}
+
+/// Detects in the last process of a [`Chain`].
+fn detect_nested(words: &[&str]) -> Result<Launcher, StartupError> {
     let variables: Vec<_> =
         words.iter().flat_map(|words| words.split(' ')).filter_map(|word| word.split_once('=')).collect();
     let mut config = Config::default();
@@ -18,7 +50,7 @@ fn detect(words: &[&str]) -> Result<Launcher, StartupError> {
         }
     }
     let lookup = |name: &str| Some(variables.iter().rfind(|(key, _)| *key == name)?.1.to_owned());
-    Launcher::detect_in(&config.resolve().unwrap(), &lookup)
+    Environment { settings: &config.resolve().unwrap(), lookup: &lookup }.detect(&Chain(words))
 }
 
 fn place(words: &[&str]) -> (&'static str, Rank, u32) {
@@ -34,12 +66,80 @@ fn rendezvous(words: &[&str]) -> (String, String) {
 }
 
 #[test]
-fn the_innermost_launcher_gives_every_value() {
-    let manual = "RINGWAY_RANK=0 RINGWAY_SIZE=2 RINGWAY_ROOT=head:7000";
-    assert_eq!(place(&[SLURM, HYDRA, OPEN_MPI, TORCH, manual]), ("manual", 0, 2));
-    assert_eq!(place(&[SLURM, HYDRA, OPEN_MPI, TORCH]), ("torchrun", 4, 5));
-    assert_eq!(place(&[SLURM, HYDRA, OPEN_MPI]), ("Open MPI", 1, 4));
-    assert_eq!(place(&[SLURM, HYDRA]), ("Hydra", 3, 6));
+fn the_launcher_that_set_its_variables_last_gives_every_value() {
+    let launchers = [
+        (SLURM, "Slurm"),
+        (HYDRA, "Hydra"),
+        (OPEN_MPI, "Open MPI"),
+        (TORCHRUN, "torchrun"),
+        (MANUAL, "manual"),
+    ];
+    for outer in [SLURM, HYDRA, OPEN_MPI, TORCHRUN, TORCH, POD, STALE_PMI] {
+        // `srun --mpi=none` does not replace a `PMIX_RANK`, which gives an error of its own.
+        for (inner, name) in
+            launchers.into_iter().filter(|&(inner, _)| inner != outer && (outer, inner) != (OPEN_MPI, SLURM))
+        {
+            let launcher = detect_nested(&[outer, "", inner, "A_WRAPPER=1", ""]).unwrap();
+            let alone = detect(&[inner]).unwrap();
+            assert_eq!(
+                (launcher.name, launcher.rank, launcher.size),
+                (name, alone.rank, alone.size),
+                "{outer}"
+            );
+        }
+    }
+}
+
+#[test]
+fn what_srun_forwards_from_another_launcher_is_ignored() {
+    for stale in [STALE_PMI, HYDRA, TORCHRUN, "OMPI_COMM_WORLD_RANK=0 OMPI_COMM_WORLD_SIZE=1"] {
+        assert_eq!(place(&[stale, SLURM, "SLURM_TASK_PID=1"]), ("Slurm", 2, 8), "{stale}");
+    }
+}
+
+#[test]
+fn a_doubt_about_the_launcher_is_an_error_that_names_both() {
+    let together = |stale: &str, real: &str| detect(&[stale, real]);
+    for (outcome, variables) in [
+        (together(POD, HYDRA), ["WORLD_SIZE = 1", "PMI_SIZE = 6"]),
+        (together(TORCH, SLURM), ["WORLD_SIZE = 5", "SLURM_STEP_NUM_TASKS = 8"]),
+        (together("RINGWAY_SIZE=1", SLURM), ["RINGWAY_SIZE = 1", "SLURM_STEP_NUM_TASKS = 8"]),
+        (
+            together(&format!("{POD} TORCHELASTIC_RUN_ID=1"), OPEN_MPI),
+            ["WORLD_SIZE = 1", "COMM_WORLD_SIZE = 4"],
+        ),
+        (detect_nested(&[MANUAL, HYDRA]), ["RINGWAY_SIZE = 2", "PMI_SIZE = 6"]),
+        (detect_nested(&[HYDRA, POD]), ["WORLD_SIZE = 1", "PMI_SIZE = 6"]),
+        (detect_nested(&[SLURM, STALE_PMI]), ["PMI_SIZE = 1", "SLURM_STEP_NUM_TASKS = 8"]),
+    ] {
+        let message = outcome.unwrap_err().to_string();
+        assert!(variables.iter().all(|variable| message.contains(variable)), "{message}");
+    }
+}
+
+#[test]
+fn an_unknown_pmix_server_gives_way_to_any_job_but_a_pods_job_of_one() {
+    assert_eq!(detect_nested(&[TORCHRUN, "PMIX_RANK=0"]).unwrap().name, "torchrun");
+    assert!(detect_nested(&[POD, "PMIX_RANK=0"]).unwrap_err().to_string().starts_with("PMIX_RANK "));
+}
+
+#[test]
+fn a_rank_may_run_a_job_of_one_and_a_job_of_one_may_carry_a_rank() {
+    let size = |words: &[&str]| detect_nested(words).unwrap().size;
+    assert_eq!(size(&[HYDRA, "RINGWAY_RANK=0 RINGWAY_SIZE=1"]), 1);
+    assert_eq!(size(&[SLURM, "PMI_RANK=0 PMI_SIZE=1 PMI_FD=9"]), 1);
+    assert_eq!(size(&[MANUAL, "PMI_RANK=0 PMI_SIZE=1 PMI_FD=9"]), 2);
+}
+
+#[test]
+fn variables_that_arrive_together_are_taken_in_the_usual_order_of_nesting() {
+    assert_eq!(place(&[SLURM, HYDRA, OPEN_MPI, TORCH, MANUAL]), ("manual", 0, 2));
+    assert_eq!(place(&[SLURM, STALE_PMI, OPEN_MPI, TORCHRUN]), ("torchrun", 4, 5));
+    assert_eq!(place(&[SLURM, STALE_PMI, OPEN_MPI]), ("Open MPI", 1, 4));
+    assert_eq!(place(&[SLURM, HYDRA, TORCHRUN]), ("Hydra", 3, 6));
+    assert_eq!(place(&[SLURM, STALE_PMI]), ("Slurm", 2, 8));
+    assert_eq!(place(&[SLURM, "RANK=2 WORLD_SIZE=8 MASTER_ADDR=head"]), ("torchrun", 2, 8));
+    assert_eq!(place(&[SLURM, "RANK=2 WORLD_SIZE=8"]), ("Slurm", 2, 8));
     assert_eq!(place(&[SLURM, "WORLD_SIZE=3 PMI_RANK=2"]), ("Slurm", 2, 8));
     assert_eq!(
         place(&["RINGWAY_SIZE=3 RINGWAY_ROOT=head:7000 JOB_COMPLETION_INDEX=2"]),
