@@ -11,11 +11,12 @@ mod rendezvous;
 mod slurm;
 mod torchrun;
 
-use std::fs;
+use std::net::TcpStream;
+use std::{fs, io};
 
 use ringway::{Comm, Config, Engine};
 
-use crate::harness::Job;
+use crate::harness::{self, Job};
 
 /// Start-up is the same on every backend, so one run is enough.
 fn job(size: usize) -> Job {
@@ -56,6 +57,16 @@ fn exchange(world: &Comm, words: u32) {
         }
         sends.into_iter().for_each(|send| drop(send.wait().map_err(|failed| failed.error).unwrap()));
     }
+}
+
+/// Tries until `open` gives a connection.
+fn once_it_works(what: &str, open: impl Fn() -> io::Result<TcpStream>) -> TcpStream {
+    let mut stream = None;
+    harness::eventually(what, || {
+        stream = open().ok();
+        stream.is_some()
+    });
+    stream.unwrap()
 }
 
 /// The local addresses of this network's TCP sockets that are in `state`, as `ss` writes both.

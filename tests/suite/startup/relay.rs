@@ -8,7 +8,7 @@ use ringway::{Config, Engine};
 use ringway_protocol::handshake::{CHALLENGE_BYTES, HELLO_BYTES, PROOF_BYTES, VERDICT_BYTES};
 
 use super::launchers::{launched, report_after_exchange, when_launched};
-use super::{config, exchange, failure, job};
+use super::{config, exchange, failure, job, once_it_works};
 use crate::harness::{self, announce, finish, in_namespace, wait_for};
 
 const ROOT: &str = "127.0.0.1:7401";
@@ -25,15 +25,15 @@ enum Change {
     Reply(usize),
 }
 
+fn accept(listener: &TcpListener) -> TcpStream {
+    listener.set_nonblocking(true).unwrap();
+    once_it_works("a rank dials the relay", || Ok(listener.accept()?.0))
+}
+
 /// Passes one connection from `listener` on to the root.
 fn relay(listener: &TcpListener, change: Change) {
-    let (guest, _) = listener.accept().unwrap();
-    let mut host = None;
-    harness::eventually("rank 0 listens", || {
-        host = TcpStream::connect(ROOT).ok();
-        host.is_some()
-    });
-    let host = host.unwrap();
+    let guest = accept(listener);
+    let host = once_it_works("rank 0 listens", || TcpStream::connect(ROOT));
     let (upwards, downwards) = match change {
         Change::Nothing => (None, None),
         Change::Registration(at) => (Some(REGISTRATION_AT + at), None),
@@ -115,7 +115,7 @@ fn a_job_starts_past_a_relay_that_has_taken_its_first_port_and_alters_a_card() {
         let listener = TcpListener::bind(RELAY).unwrap();
         let host = ranks[0].spawn().unwrap();
         // Rank 0 asks who has its port, and takes the next one.
-        drop(listener.accept().unwrap());
+        drop(accept(&listener));
         harness::eventually("rank 0 listens", || TcpStream::connect(ROOT).is_ok());
         let guest = ranks[1].spawn().unwrap();
         relay(&listener, Change::Registration(54));

@@ -8,20 +8,15 @@ use std::{env, thread};
 use ringway::{Engine, Error, StartupError};
 use rustix::process::{Rlimit, setrlimit};
 
-use super::{config, failure, job, start_and_exchange};
-use crate::harness::{self, Resource, announce, wait_for};
+use super::{config, failure, job, once_it_works, start_and_exchange};
+use crate::harness::{Resource, announce, wait_for};
 
 fn root() -> String {
     env::var("RINGWAY_ROOT").unwrap()
 }
 
 fn connect_to_root() -> TcpStream {
-    let mut stream = None;
-    harness::eventually("rank 0 listens", || {
-        stream = TcpStream::connect(root()).ok();
-        stream.is_some()
-    });
-    stream.unwrap()
+    once_it_works("rank 0 listens", || TcpStream::connect(root()))
 }
 
 /// A hello of protocol version 99, or the part of one that is as long as a challenge.
