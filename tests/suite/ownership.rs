@@ -100,7 +100,7 @@ fn a_scope_whose_body_fails_withdraws_what_is_unmatched() {
         });
         assert!(matches!(failed, Ok(Err(_))), "{failed:?}");
         let unclear = world.scope(|scope| {
-            let _ = scope.irecv(1, 1, &mut halo);
+            drop(scope.irecv(1, 1, &mut halo));
             outgoing.get(LARGE)
         });
         assert_eq!(unclear, Err(Error::Cancelled));
