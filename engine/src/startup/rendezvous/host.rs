@@ -207,7 +207,7 @@ impl<'a> Host<'a> {
             let waiter = rank.filter(|rank| self.waiting.get(rank) == Some(&id));
             match (event, waiter, &mut self.outcome) {
                 (Event::Registered(rank, registration), ..) => {
-                    if let Some(reply) = self.register(id, rank, registration)? {
+                    if let Some(reply) = self.register(id, rank, *registration)? {
                         self.visits.entry(id).and_modify(|visit| visit.reply(&reply));
                     }
                     continue;

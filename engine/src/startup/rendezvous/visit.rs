@@ -31,7 +31,7 @@ enum Stage {
 
 /// What a visit needs from the host.
 pub(super) enum Event {
-    Registered(Rank, Registration),
+    Registered(Rank, Box<Registration>),
     /// The registration's MAC is wrong. The guest waits for a reply.
     Altered,
     /// The whole reply is with the kernel.
@@ -131,7 +131,7 @@ impl Visit {
             &Stage::Registration(rank, session) => {
                 self.stage = Stage::Waiting(rank, session);
                 let registration = Registration::decode(rank, self.message(), &session);
-                return Err(Event::Registered(rank, registration.ok_or(Event::Altered)?));
+                return Err(Event::Registered(rank, registration.map(Box::new).ok_or(Event::Altered)?));
             }
             Stage::Waiting(..) | Stage::Replying(..) => return Err(Event::Ended),
         };
