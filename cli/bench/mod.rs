@@ -83,7 +83,7 @@ pub(crate) fn main(args: Args) -> Result<u8> {
         world.size()
     );
     if let Err(error) = measure(&engine, &plan, &args) {
-        // Say it before closing: that fails the other ranks, and the launcher then ends this one.
+        // Say it before the engine is dropped: that fails the other ranks, and the launcher then ends this one.
         return Ok(crate::complain(error.context(format!("rank {}", world.rank()))));
     }
     engine.close()?;
