@@ -80,7 +80,7 @@ fn a_hundred_peers_against_64_descriptors_get_an_error_that_names_the_limit_and_
 }
 
 /// Leaves rank 0 of two with no descriptor to spare, while the files live.
-fn use_up_descriptors(world: &Comm) -> Vec<File> {
+pub fn use_up_descriptors(world: &Comm) -> Vec<File> {
     // Lets a dial that crossed at start-up end first, so that its descriptor is taken too.
     world.barrier().unwrap();
     let taken = std::iter::from_fn(|| File::open("/dev/null").ok().filter(|_| world.rank() == 0)).collect();

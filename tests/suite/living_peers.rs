@@ -3,11 +3,12 @@
 use std::thread;
 use std::time::Duration;
 
-use ringway::{Comm, Config, Engine, Error, wait_all};
+use ringway::{Comm, Config, Engine, Error};
 
+use crate::connections::use_up_descriptors;
 use crate::harness::{
-    self, Job, assert_pattern, bulk_bytes, exchange, filter, outage, pattern, process, recv_pattern,
-    stop_filtering,
+    self, Job, Resource, assert_pattern, bulk_bytes, exchange, filter, outage, pattern, process,
+    recv_pattern, stop_filtering,
 };
 use crate::startup::hosts::{become_host, cluster, ipv4};
 use crate::startup::{shell, sockets};
@@ -50,30 +51,24 @@ fn a_close_ends_though_its_last_packets_are_lost_and_the_same_ports_serve_again(
     });
 }
 
-/// Rank 1 queues eager messages for twice the timeout, while rank 0 receives none of them.
-fn queue_a_long_backlog(receivers_timeout: &str, receiver_closes: bool) {
-    const COUNT: u64 = 250;
-    const LEN: usize = 200_000;
-    job(2, "2s", "--rate 100mbit").set("memory_budget", "1GiB").run_processes(|rank| {
-        let config = Config::from_env().unwrap();
-        let config = if rank == 0 { config.set("peer_timeout", receivers_timeout).unwrap() } else { config };
-        let engine = Engine::start(config).unwrap();
+/// At the rate of `SLOW_LINK` it takes twice the timeout of the tests that send it.
+const BACKLOG: usize = 16 << 20;
+const SLOW_LINK: &str = "--rate 32mbit";
+
+/// It is one eager message, so that its receiver has nothing to say meanwhile, not even about credit.
+fn send_a_long_backlog(receivers_timeout: &str) {
+    job(2, "2s", SLOW_LINK).set("memory_budget", "1GiB").set("eager_limit", BACKLOG).run_processes(|rank| {
+        let timeout = if rank == 0 { receivers_timeout } else { "2s" };
+        let engine =
+            Engine::start(Config::from_env().unwrap().set("peer_timeout", timeout).unwrap()).unwrap();
         let world = engine.world();
         if rank == 1 {
-            let sends: Vec<_> = (0..COUNT).map(|tag| world.isend(0, tag, pattern(LEN, tag))).collect();
-            for failed in wait_all(sends).into_iter().filter_map(Result::err) {
-                assert!(
-                    receiver_closes && matches!(failed.error, Error::PeerClosed { .. }),
-                    "{}",
-                    failed.error
-                );
-            }
+            world.send(0, 0, &pattern(BACKLOG, 0)).unwrap();
+            assert_eq!(bulk_bytes(&world), 0);
             harness::announce("sent");
-        } else if receiver_closes {
-            world.probe(1, COUNT / 10).unwrap();
         } else {
             harness::wait_for("sent");
-            (0..COUNT).for_each(|tag| _ = recv_pattern(&world, 1, tag, LEN));
+            recv_pattern(&world, 1, 0, BACKLOG);
         }
         engine.close().unwrap();
     });
@@ -81,17 +76,30 @@ fn queue_a_long_backlog(receivers_timeout: &str, receiver_closes: bool) {
 
 #[test]
 fn a_backlog_that_outlasts_the_timeout_loses_no_peer() {
-    queue_a_long_backlog("2s", false);
+    send_a_long_backlog("2s");
 }
 
 #[test]
 fn a_backlog_loses_no_peer_whose_own_timeout_is_off() {
-    queue_a_long_backlog("off", false);
+    send_a_long_backlog("off");
 }
 
 #[test]
-fn a_backlog_loses_no_peer_that_is_closing() {
-    queue_a_long_backlog("2s", true);
+fn a_receiver_that_closes_during_a_long_payload_on_the_control_lane_gets_all_of_it() {
+    job(2, "2s", SLOW_LINK).limit(Resource::Nofile, 64).run_processes(|rank| {
+        let engine = harness::start();
+        let world = engine.world();
+        // With no descriptor there is no bulk lane.
+        let _taken = use_up_descriptors(&world);
+        if rank == 1 {
+            world.send(0, 0, &pattern(BACKLOG, 0)).unwrap();
+            return engine.close().unwrap();
+        }
+        world.probe(1, 0).unwrap();
+        let receive = world.irecv(1, 0, vec![0u8; BACKLOG]);
+        engine.close().unwrap();
+        assert_pattern(&receive.wait().map_err(|failed| failed.error).unwrap().buffer, BACKLOG, 0);
+    });
 }
 
 /// Rank 0 sends 32 MiB to rank 1, and does this once they are under way.
@@ -124,7 +132,7 @@ fn a_job_that_is_suspended_in_mid_transfer_for_longer_than_the_timeout_carries_o
 #[test]
 fn an_outage_of_four_fifths_of_the_timeout_is_survived() {
     // Each pair has TCP's next attempt come after the timeout. An old kernel's floor is `kernel`.
-    for (timeout_ms, rto_min) in [(2600, "lowest"), (4000, "kernel")] {
+    for (timeout_ms, rto_min) in [(2600, "lowest"), (5000, "kernel")] {
         job(2, &format!("{timeout_ms}ms"), "--rate 300mbit").set("rto_min", rto_min).run(|world| {
             in_mid_transfer(world, || outage("", Duration::from_millis(timeout_ms * 4 / 5)));
         });
@@ -134,12 +142,12 @@ fn an_outage_of_four_fifths_of_the_timeout_is_survived() {
 #[test]
 fn an_outage_of_a_bulk_lanes_own_network_is_survived() {
     let job = cluster(2, "10.0.0.1:7400").set("interface", "eth0,eth1").set("bulk_lanes", 2);
-    job.set("peer_timeout", "4s").set("rto_min", "kernel").run_processes(|rank| {
+    job.set("peer_timeout", "5s").set("rto_min", "kernel").run_processes(|rank| {
         become_host(rank, "", &ipv4(rank, 2), "");
         let engine = harness::start();
         exchange(&engine.world(), 1 - rank, LARGE);
         // The control lane is on the other network, and never falls silent.
-        meanwhile(&engine.world(), "outage", || outage("iifname eth1", Duration::from_millis(3200)));
+        meanwhile(&engine.world(), "outage", || outage("iifname eth1", Duration::from_secs(4)));
         exchange(&engine.world(), 1 - rank, 4 * LARGE);
         engine.close().unwrap();
     });
@@ -147,11 +155,11 @@ fn an_outage_of_a_bulk_lanes_own_network_is_survived() {
 
 #[test]
 fn a_dial_outlasts_an_outage_of_four_fifths_of_the_timeout() {
-    job(4, "4s", "").run(|world| {
+    job(4, "5s", "").run(|world| {
         // With these pauses between its calls, as on an old kernel, TCP calls after 1, 3 and 7 seconds.
         meanwhile(world, "outage", || {
             shell("echo 0 > /proc/sys/net/ipv4/tcp_syn_linear_timeouts || true");
-            outage("", Duration::from_millis(3200));
+            outage("", Duration::from_secs(4));
         });
         exchange(world, world.rank() ^ 2, 8);
     });
@@ -190,6 +198,30 @@ fn dials_that_fail_while_a_link_is_down_are_tried_again() {
         world.barrier().unwrap();
         engine.close().unwrap();
     });
+}
+
+#[test]
+fn a_firewall_that_rejects_dials_for_a_while_is_not_taken_for_a_death() {
+    for (root, network) in [("10.0.0.1:7400", "10.0.0.N/24"), ("[fd00::1]:7400", "fd00::N/64")] {
+        cluster(4, root).run_processes(|rank| {
+            become_host(rank, "", &[network.replace('N', &(rank + 1).to_string())], "");
+            let engine = harness::start();
+            let world = engine.world();
+            // The dialer's kernel calls this "connection refused" too.
+            meanwhile(&world, "firewall", || filter("tcp flags == syn reject"));
+            match rank {
+                0 => {
+                    thread::sleep(Duration::from_millis(1500));
+                    stop_filtering();
+                    recv_pattern(&world, 2, 0, 8);
+                }
+                2 => _ = world.send(0, 0, &pattern(8, 0)).unwrap(),
+                _ => {}
+            }
+            world.barrier().unwrap();
+            engine.close().unwrap();
+        });
+    }
 }
 
 #[test]

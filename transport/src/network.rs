@@ -23,7 +23,8 @@ pub trait Network: Send + Sync {
     }
     /// Unpredictable bytes.
     fn random(&self) -> io::Result<[u8; 16]>;
-    /// Starts to connect. The socket becomes writable when that ends, and a send then reports any failure.
+    /// Starts to connect. The socket becomes writable when that ends, and [`Socket::check_connected`] or a send then
+    /// reports any failure.
     /// `AddrInUse` means that no local port is left.
     fn connect(&self, route: &Route) -> io::Result<Arc<dyn Socket>>;
     /// Fails if keeping the connections accepted so far would leave no descriptor for answering another.
@@ -48,6 +49,11 @@ pub trait Listener: Send {
 pub trait Socket: Send + Sync {
     /// For a backend or the poller. It is valid while the socket lives.
     fn handle(&self) -> Handle;
+
+    /// Must succeed before a dialled socket is used. `ConnectionRefused` means that nothing listens there.
+    fn check_connected(&self) -> io::Result<()> {
+        Ok(())
+    }
 
     /// Copies a prefix of the regions to the kernel. With `more`, it waits for the next send to fill a packet.
     ///

@@ -62,6 +62,11 @@ pub(crate) fn defer_port_choice(socket: BorrowedFd) {
     set_option(socket, libc::IPPROTO_IP, libc::IP_BIND_ADDRESS_NO_PORT, 1);
 }
 
+/// Has an IPv6 socket queue the ICMP errors that it gets. While it connects, an IPv4 socket does that anyway.
+pub(crate) fn set_ipv6_error_queue(socket: BorrowedFd, on: bool) {
+    set_option(socket, libc::IPPROTO_IPV6, libc::IPV6_RECVERR, on.into());
+}
+
 /// For options that a connection can do without.
 fn set_option(socket: BorrowedFd, level: c_int, option: c_int, value: c_int) {
     let (pointer, len) = ((&raw const value).cast(), size_of_val(&value) as libc::socklen_t);

@@ -156,7 +156,7 @@ settings! {
     parse: |text| values::size(text, 0..=16 << 20),
     build(bytes: u64): format_size(bytes);
 
-    /// How long a peer may be silent before it counts as lost. Use `off` under a debugger.
+    /// How long a peer may be out of reach before it counts as lost. Use `off` under a debugger.
     peer_timeout: Option<Duration> = "30s",
     parse: |text| unless("off", text, values::timeout),
     build(silence: impl Into<Option<Duration>>): silence.into().map_or("off".to_owned(), format_duration);

@@ -144,9 +144,9 @@ impl Cluster {
             self.await_silence();
         }
         if self.harm.borrow().is_silent {
-            // The watch on a dead rank may pass to another that is dead too.
+            // The watch on a dead rank may pass to another that is dead too, and an outage prolongs a stall.
             let timeouts = self.harm.borrow().dead.len().max(1) as u32;
-            threads::sleep(timeouts * (PEER_TIMEOUT + PEER_TIMEOUT / 4));
+            threads::sleep(timeouts * PEER_TIMEOUT * 3 / 2);
             self.await_silence();
         }
     }
@@ -206,6 +206,10 @@ impl Cluster {
                 let duration = MAX_OUTAGE / (1 << rng.u32(..8).saturating_sub(3));
                 self.world.isolate(victim, duration);
                 threads::sleep(duration);
+            }
+            Fault::Suspension => {
+                (0..self.setup.size()).for_each(|rank| threads::freeze(rank, 2 * PEER_TIMEOUT));
+                threads::sleep(2 * PEER_TIMEOUT);
             }
             Fault::Kill(blow) => {
                 self.harm.borrow_mut().dead.push(victim);

@@ -34,6 +34,8 @@ pub(super) enum Fault {
     Stall,
     /// A rank is cut off from the network, for up to four fifths of the timeout.
     Outage,
+    /// Every rank stops, for longer than the timeout.
+    Suspension,
     Kill(Blow),
     /// One connection breaks.
     Cut(Blow),
@@ -71,10 +73,12 @@ impl Setup {
             refusal_percent: pick(rng, &[0, 8, 40]),
             release_delay: micros(rng, &[0, 100, 20_000]),
         };
-        let mut faults = vec![Fault::Stall; pick(rng, &[0, 0, 0, 1, 2])];
-        if chance(rng, 20) {
-            faults.insert(rng.usize(..=faults.len()), Fault::Outage);
-        }
+        // A stall that followed an outage could keep a rank out of reach for the whole timeout.
+        let faults = match rng.u8(..20) {
+            0..4 => vec![Fault::Outage],
+            4 => vec![Fault::Suspension],
+            _ => vec![Fault::Stall; pick(rng, &[0, 0, 0, 1, 2])],
+        };
         Setup {
             tuning,
             weather,

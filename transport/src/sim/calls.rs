@@ -19,6 +19,12 @@ impl Kernel {
         socket
     }
 
+    /// It is tallied, so that the pause before the next call does not look like rest.
+    pub(super) fn fail_call(&mut self, caller: usize, errno: i32) {
+        self.tally.packets += u64::from(!self.end(caller).deaf);
+        self.fail(caller, errno);
+    }
+
     pub(super) fn answer(&mut self, caller: usize, host: usize) {
         let from = self.entries[caller].host;
         if self.end(caller).deaf {
@@ -26,7 +32,7 @@ impl Kernel {
         }
         if self.deaths[from].is_some() {
             // The threads of a dead rank must come to an end, and any other error would have them try again.
-            return self.fail(caller, libc::ECONNREFUSED);
+            return self.fail_call(caller, libc::ECONNREFUSED);
         }
         let Some(&death) = self.deaths.get(host).filter(|&&death| death != Some(Blow::Silent)) else {
             let limit = CALL_TIMEOUTS[self.rng.usize(..CALL_TIMEOUTS.len())];
@@ -34,7 +40,7 @@ impl Kernel {
         };
         let is_cut_off = self.is_isolated(from) || self.is_isolated(host);
         if self.chance(if is_cut_off { 50 } else { self.weather.failed_call_percent }) {
-            return self.fail(caller, libc::EHOSTUNREACH);
+            return self.fail_call(caller, libc::EHOSTUNREACH);
         }
         if is_cut_off {
             let retry_at = self.back_off(caller, CALL_RETRANSMISSION);
@@ -43,7 +49,9 @@ impl Kernel {
         let listener = self.entries.iter().position(|entry| {
             entry.host == host && entry.is_open && matches!(entry.object, Object::Listener(_))
         });
-        let (Some(listener), None) = (listener, death) else { return self.fail(caller, libc::ECONNREFUSED) };
+        let (Some(listener), None) = (listener, death) else {
+            return self.fail_call(caller, libc::ECONNREFUSED);
+        };
         let socket = self.open_end(host, from, Some(caller));
         let end = self.end_mut(caller);
         (end.peer, end.timeouts) = (Some(socket), 0);

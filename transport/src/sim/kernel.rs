@@ -16,7 +16,7 @@ use crate::{Handle, Ready, Region};
 pub struct Tally {
     /// Connections made.
     pub connections: u64,
-    /// Calls, and packets that arrived. It makes two tallies differ if anything moved between them.
+    /// Calls that began or failed, and packets that arrived. It makes two tallies differ if anything moved between them.
     pub(super) packets: u64,
     /// Bytes sent by lending pages.
     pub lent_bytes: u64,
@@ -144,7 +144,7 @@ impl Kernel {
             match self.events.pop().expect("it was just seen").0.1 {
                 Occurrence::Call(socket, host) => self.answer(socket, host),
                 Occurrence::Arrival(socket) => self.deliver(socket),
-                Occurrence::Deadline(socket) => self.fail(socket, libc::ETIMEDOUT),
+                Occurrence::Deadline(socket) => self.fail_call(socket, libc::ETIMEDOUT),
                 Occurrence::Keepalive(socket) => self.fail(socket, libc::ECONNRESET),
                 Occurrence::Release(release) => self.release(release),
                 Occurrence::Alarm(poller) => self.stir(poller),

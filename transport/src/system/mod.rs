@@ -80,6 +80,9 @@ impl Network for SystemNetwork {
         self.host.options.apply(&socket)?;
         // A closed connection keeps its port for a minute, and the next job may want to listen on that one.
         socket.set_reuse_address(true)?;
+        if route.remote.is_ipv6() {
+            sys::set_ipv6_error_queue(socket.as_fd(), true);
+        }
         if let Some(local) = route.local {
             sys::defer_port_choice(socket.as_fd());
             socket.bind(&SocketAddr::new(local, 0).into())?;

@@ -36,6 +36,26 @@ impl Socket for TcpSocket {
         Handle(self.socket.as_raw_fd())
     }
 
+    fn check_connected(&self) -> io::Result<()> {
+        let is_connected = self.socket.peer_addr().is_ok();
+        let error = self.socket.take_error()?;
+        // A host with no listener answers with a reset. The kernel reports a firewall's ICMP as the same error, but
+        // also queues it. Left in the queue, it would keep the socket ready for ever.
+        let is_rejected = self.socket.recv_with_flags(&mut [], libc::MSG_ERRQUEUE).is_ok();
+        match error {
+            Some(error) if !is_rejected || error.kind() != io::ErrorKind::ConnectionRefused => Err(error),
+            _ if is_rejected => Err(io::Error::new(io::ErrorKind::HostUnreachable, "a firewall rejects it")),
+            _ if !is_connected => Err(io::ErrorKind::WouldBlock.into()),
+            _ => {
+                if self.remote.is_ipv6() {
+                    // From here on it would make a passing ICMP error fatal.
+                    sys::set_ipv6_error_queue(self.socket.as_fd(), false);
+                }
+                Ok(())
+            }
+        }
+    }
+
     unsafe fn send(&self, regions: &[Region], more: bool) -> io::Result<usize> {
         // SAFETY: the caller vouches for the regions.
         unsafe { sys::send(self.handle(), regions, more) }

@@ -84,6 +84,9 @@ impl Greeting {
     }
 
     fn write(&mut self) -> io::Result<()> {
+        if !self.connected && matches!(self.side, Side::Dialing { .. }) {
+            self.socket.check_connected()?;
+        }
         self.unsent.drain(..self.socket.write(&self.unsent, false)?);
         self.connected = true;
         Ok(())
