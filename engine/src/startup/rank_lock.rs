@@ -27,6 +27,11 @@ pub(super) fn take(
 ) -> Result<Option<HostLock>, StartupError> {
     let (job, rivals) = match &launcher.exchange {
         Exchange::Alone => return Ok(None),
+        // The exchange may differ within one step: a child lacks the PMI socket, and would meet at a rendezvous.
+        _ if launcher.name == "Slurm" && settings.root.is_none() => {
+            let step = ["SLURM_CLUSTER_NAME", "SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT"];
+            (format!("{:?} {:?}", step.map(std::env::var_os), settings.job), Rivals::All)
+        }
         // A root that the user chose is free for another job as soon as this one has started.
         Exchange::Rendezvous { root, job } if settings.root.is_some() && !under_ringway_run => {
             (format!("{root} {job:?}"), Rivals::Ancestors { launcher: None })

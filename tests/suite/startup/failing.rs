@@ -39,6 +39,8 @@ fn fail_in_a_chain() {
     match case().as_str() {
         "close" => drop(engine.close()),
         "crash" => process::exit(7),
+        // As `?` and a panic do.
+        "drop" => drop(engine),
         _ => engine.abort(),
     }
     thread::sleep(if case() == "hang" { 2 * PATIENCE } else { TIDYING });
@@ -49,7 +51,7 @@ fn fail_in_a_chain() {
 #[test]
 fn the_first_failure_is_shown_and_named_though_other_ranks_exit_first() {
     when_launched(fail_in_a_chain);
-    for (case, options) in [("abort", ""), ("close", "--label"), ("abort", "--keep-going")] {
+    for (case, options) in [("drop", ""), ("close", "--label"), ("abort", "--keep-going")] {
         under(&in_case(case, &ringway_run(&format!("-n 3 --grace 50 {options}"))), "", |code, output| {
             let verdict = output.find("ringway: rank 2 failed (exit status: 7)");
             assert!(code == Some(7) && output.find("ringway: ") == verdict, "{case}: {output}");
@@ -169,7 +171,7 @@ fn ranks_fail_at_once_when_one_exits_before_joining() {
 #[test]
 fn a_ranks_child_is_told_at_once_that_its_rank_is_taken() {
     when_launched(|| {
-        let config = || config().start_timeout(2 * PATIENCE);
+        let config = || config().start_timeout(PATIENCE / 3);
         if case() == "child" {
             return println!("{}", failure(config()));
         }
@@ -190,7 +192,12 @@ fn a_ranks_child_is_told_at_once_that_its_rank_is_taken() {
         engine.close().unwrap();
     });
     let refusal = "rank 1 was started twice: it is already taken by process";
-    for launcher in [ringway_run("-n 2"), format!("{HYDRA} -n 2"), format!("{OPEN_MPI} -n 2")] {
+    let as_srun = crate::harness::scratch().join("as-srun");
+    let script = "unset MPI_LOCALRANKID MPI_LOCALNRANKS; export SLURM_PROCID=$PMI_RANK SLURM_STEP_NUM_TASKS=2 \
+        SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_STEP_NODELIST=localhost SLURM_TASK_PID=$$; exec \"$@\"";
+    fs::write(&as_srun, script).unwrap();
+    let pmi2 = format!("{HYDRA} -n 2 sh {}", as_srun.display());
+    for launcher in [ringway_run("-n 2"), format!("{HYDRA} -n 2"), format!("{OPEN_MPI} -n 2"), pmi2] {
         under(&launcher, "", |code, output| assert!(code == Some(0) && output.contains(refusal), "{output}"));
     }
     for variables in [
