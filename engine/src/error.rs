@@ -78,7 +78,7 @@ pub enum Error {
     #[error("the ranks of a collective disagree: {0}")]
     Mismatch(String),
 
-    /// A cancel won. For a claimed [`Message`](crate::Message), its sender's did.
+    /// A cancel won.
     #[error("the request was cancelled")]
     Cancelled,
 

@@ -35,6 +35,11 @@ pub enum Action {
         /// The message.
         arrival: Arrival,
     },
+    /// A receive has matched this message, whose payload is still to come.
+    Matched(RequestId, Arrival),
+    /// Once this dropped receive has its message, copy that to another receive, if one is given, which then ends
+    /// as the dropped one did. Either way the dropped one's buffer is no longer needed after that.
+    PassOn(RequestId, Option<(RequestId, Arrival)>),
     /// A matched probe has taken a message out of matching.
     Claimed(RequestId, Arrival, ClaimId),
     /// A receive or a probe has succeeded.
@@ -64,7 +69,7 @@ pub enum Failure {
     Truncated(Arrival),
     /// The engine could not allocate a buffer for this message.
     NoMemory(Arrival),
-    /// The request was cancelled, or the sender cancelled a claimed message.
+    /// The request was cancelled.
     Cancelled,
     /// The members of a collective disagree in this way.
     Mismatch(Arc<str>),

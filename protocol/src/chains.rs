@@ -103,6 +103,13 @@ impl<T: Keyed<N>, const N: usize> Chains<T, N> {
         Some((index as usize, &self.nodes[index as usize].value))
     }
 
+    /// The newest entry under a key, with its index.
+    pub(crate) fn last(&self, key: &T::Key) -> Option<(usize, &T)> {
+        let head = &self.nodes[self.first(key)?.0];
+        let tail = head.links[head.value.keys().iter().position(|own| own == key)?].previous as usize;
+        Some((tail, &self.nodes[tail].value))
+    }
+
     /// The entry after this one under a key that it has.
     pub(crate) fn after(&self, key: &T::Key, index: usize) -> Option<(usize, &T)> {
         let node = &self.nodes[index];
@@ -112,6 +119,11 @@ impl<T: Keyed<N>, const N: usize> Chains<T, N> {
 
     pub(crate) fn get(&self, index: usize) -> Option<&T> {
         self.nodes.get(index).map(|node| &node.value)
+    }
+
+    /// The caller must leave its keys as they are.
+    pub(crate) fn get_mut(&mut self, index: usize) -> Option<&mut T> {
+        self.nodes.get_mut(index).map(|node| &mut node.value)
     }
 
     /// Every entry with its index, in no particular order.

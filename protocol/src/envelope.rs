@@ -82,6 +82,8 @@ pub struct Envelope {
 pub struct Arrival {
     /// The sender.
     pub source: Rank,
+    /// Its place among all the messages that have reached this rank.
+    pub number: u64,
     /// What it sent.
     pub envelope: Envelope,
 }
@@ -96,7 +98,7 @@ pub struct Subject {
 }
 
 /// The messages that a receive or a probe accepts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Pattern {
     /// The sender, or any.
     pub source: Option<Rank>,
@@ -129,6 +131,17 @@ impl Envelope {
 }
 
 impl Arrival {
+    /// Describes a message that has no place in this rank's order: one that it sends, or has only glimpsed.
+    #[inline]
+    pub fn unnumbered(source: Rank, envelope: Envelope) -> Arrival {
+        Arrival { source, number: 0, envelope }
+    }
+
+    /// The pattern that all its sender's messages in its context fit.
+    pub(crate) fn stream(&self) -> Pattern {
+        Pattern { source: Some(self.source), subject: Subject { context: self.envelope.context, tag: None } }
+    }
+
     /// The pattern of this [`kind`](Pattern::kind) that the message fits.
     #[inline]
     pub(crate) fn pattern(&self, kind: usize) -> Pattern {

@@ -62,10 +62,12 @@ impl Groups {
         }
     }
 
-    /// The oldest notice, unless its rank has left a message that should come `before` it.
-    pub(crate) fn take_notice(&mut self, context: Context, before: impl Fn(Rank) -> bool) -> Option<Failure> {
-        let notices = &mut self.0.get_mut(&context)?.notices;
-        let index = notices.iter().position(|&(rank, _)| !before(rank))?;
-        notices.remove(index).map(|(_, failure)| failure)
+    /// The rank that a notice is about. The oldest has index 0.
+    pub(crate) fn subject_of_notice(&self, context: Context, index: usize) -> Option<Rank> {
+        self.0.get(&context)?.notices.get(index).map(|&(rank, _)| rank)
+    }
+
+    pub(crate) fn take_notice(&mut self, context: Context, index: usize) -> Option<Failure> {
+        self.0.get_mut(&context)?.notices.remove(index).map(|(_, failure)| failure)
     }
 }

@@ -109,14 +109,18 @@ pub(crate) enum Body {
     Buffered(Vec<u8>),
     /// Still in the buffer of this send, which may be one of our own.
     AtSender(RequestId),
+    /// In the buffer of this receive, or on its way there. Its handle was dropped.
+    AtReceive(RequestId),
+    /// Nowhere: its sender was lost first. See [`prefix`](crate::endpoint::prefix).
+    Missing,
 }
 
 impl Message {
     /// The send that still has the payload.
     pub(crate) fn send(&self) -> Option<RequestId> {
         match self.body {
-            Body::Buffered(_) => None,
             Body::AtSender(send) => Some(send),
+            _ => None,
         }
     }
 }
@@ -137,7 +141,7 @@ mod tests {
     use crate::unexpected::Unexpected;
     use crate::{Context, Subject};
 
-    fn fits(pattern: &Pattern, Arrival { source, envelope }: &Arrival) -> bool {
+    fn fits(pattern: &Pattern, Arrival { source, envelope, .. }: &Arrival) -> bool {
         pattern.source.is_none_or(|wanted| wanted == *source)
             && pattern.subject.context == envelope.context
             && pattern.subject.tag.is_none_or(|wanted| wanted == envelope.tag)
@@ -167,7 +171,7 @@ mod tests {
                     }
                 } else {
                     let envelope = Envelope::new(context, tag, number);
-                    let arrival = Arrival { source, envelope };
+                    let arrival = Arrival { source, number, envelope };
                     let expected = receives.iter().position(|(_, pattern)| fits(pattern, &arrival));
                     let found = posted.find(&arrival).map(|(index, _)| index);
                     let found = found.map(|index| posted.remove(index).request);

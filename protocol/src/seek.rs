@@ -158,7 +158,8 @@ impl Seeks {
     ) -> Option<Arrival> {
         let mut found = None;
         for_each_holder(&mut self.holders, pattern, |source, holder| {
-            let seen = holder.sightings.get(&pattern.subject).map(|&envelope| Arrival { source, envelope });
+            let seen =
+                holder.sightings.get(&pattern.subject).map(|&envelope| Arrival::unnumbered(source, envelope));
             found = found.or(seen.filter(&available));
         });
         found

@@ -39,7 +39,7 @@ fn a_waker_may_drop_the_engine_under_a_waiting_caller() {
             // Any order must work, but the caller that reads the lanes itself is the one to try.
             sleep(Duration::from_millis(100));
             world.send(0, 1, &[1u8]).unwrap();
-            assert!(matches!(world.recv(0, 3, &mut [0u8]), Err(Error::PeerClosed { rank: 0, .. })));
+            assert!(matches!(world.recv(0, 3, &mut [0u8]), Err(Error::PeerLost { rank: 0, .. })));
             announce("heard");
         }
     });

@@ -4,7 +4,7 @@ use std::panic::catch_unwind;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use ringway::{Engine, Error, Result, Source, Tag};
+use ringway::{Error, Result, Source, Tag};
 
 use crate::harness::{self, Job, Signal, assert_pattern, pattern, recv_pattern};
 
@@ -19,8 +19,7 @@ fn sole_undelivered(closed: Result<()>) -> (usize, u64, u64, Error) {
 
 #[test]
 fn what_was_sent_before_a_close_arrives_at_a_late_receiver() {
-    let ends: [fn(Engine); 2] = [|engine| engine.close().unwrap(), drop];
-    for (end, budget) in ends.into_iter().zip(["16MiB", "0"]) {
+    for budget in ["16MiB", "0"] {
         // Ranks 0 and 2 are not neighbours, so they have no link when the close begins.
         Job::new(4).set("memory_budget", budget).run_processes(|rank| {
             let engine = harness::start();
@@ -40,11 +39,8 @@ fn what_was_sent_before_a_close_arrives_at_a_late_receiver() {
                 recv_pattern(&world, 0, 1, 16);
                 assert!(matches!(world.probe(0, Tag::Any), Err(Error::PeerClosed { rank: 0, .. })));
             }
-            match rank {
-                // The cancel may lose to rank 0's close.
-                1 => drop(engine),
-                _ => end(engine),
-            }
+            // Rank 1's cancel may lose to rank 0's close.
+            assert!(engine.close().is_ok() || rank == 1);
         });
     }
 }
@@ -219,21 +215,25 @@ fn close_finishes_a_receive_that_is_already_matched() {
 }
 
 #[test]
-fn a_rank_that_panics_does_not_wait_and_is_seen_as_lost() {
-    Job::new(2).run_processes(|rank| {
-        if rank == 0 {
-            let engine = harness::start();
-            let awaited = engine.world().irecv(1, 0, vec![0u8]);
-            harness::announce("started");
-            assert!(matches!(awaited.wait().unwrap_err().error, Error::PeerLost { rank: 1, .. }));
-            return engine.close().unwrap();
-        }
-        let crash = || {
-            let engine = harness::start();
-            drop(engine.world().isend(0, 7, vec![0u8; LARGE]));
-            harness::wait_for("started");
-            panic!("the application's bug")
-        };
-        assert!(catch_unwind(crash).is_err());
-    });
+fn a_rank_that_panics_or_returns_early_does_not_wait_and_is_seen_as_lost() {
+    for panics in [true, false] {
+        Job::new(2).run_processes(|rank| {
+            if rank == 0 {
+                let engine = harness::start();
+                let awaited = engine.world().irecv(Source::Any, 0, vec![0u8]);
+                harness::announce("started");
+                assert!(matches!(awaited.wait().unwrap_err().error, Error::PeerLost { rank: 1, .. }));
+                return engine.close().unwrap();
+            }
+            let work = || -> Result<()> {
+                let engine = harness::start();
+                drop(engine.world().isend(0, 7, vec![0u8; LARGE]));
+                harness::wait_for("started");
+                assert!(!panics, "the application's bug");
+                engine.world().send(2, 0, &[0u8])?;
+                engine.close()
+            };
+            assert_eq!(catch_unwind(work).ok().map(|result| result.is_err()), (!panics).then_some(true));
+        });
+    }
 }

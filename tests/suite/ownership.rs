@@ -171,6 +171,8 @@ fn a_receive_dropped_in_mid_transfer_keeps_its_buffer_until_the_kernel_is_done()
         drop(world.irecv(0, 0, vec![0u8; LARGE]));
         assert!(heap::live_bytes() > before + LARGE / 2, "the buffer was freed early");
         harness::signal(0, Signal::CONT);
+        // It holds the message until another receive takes that.
+        drop(world.claim(0, 0).unwrap());
         harness::eventually("the buffer is freed", || heap::live_bytes() < before + LARGE / 2);
     });
 }

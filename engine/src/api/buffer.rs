@@ -39,6 +39,12 @@ pub unsafe trait RecvBuffer: Send + 'static {
     /// The bytes that a message may fill.
     fn memory_mut(&mut self) -> *mut [u8];
 
+    /// Whether the program can reach the memory other than through this value. If it cannot, a receive that is
+    /// dropped after its match passes the message on to the next receive, by a copy from this memory.
+    fn is_shared(&self) -> bool {
+        true
+    }
+
     /// What the memory holds, for collectives: they count in elements, and check that all ranks use one type.
     fn element_type(&self) -> ElementType {
         ElementType::U8
@@ -67,6 +73,10 @@ macro_rules! buffers {
             fn memory_mut(&mut self) -> *mut [u8] {
                 let len_bytes = size_of_val(&**self);
                 slice_from_raw_parts_mut(from_mut(&mut **self).cast(), len_bytes)
+            }
+
+            fn is_shared(&self) -> bool {
+                false
             }
 
             $(fn element_type(&self) -> ElementType {

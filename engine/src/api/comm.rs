@@ -10,7 +10,7 @@ use ringway_protocol::RequestId;
 use super::buffer::{region, region_of, region_of_mut};
 use super::group::Group;
 use super::request::Custody;
-use crate::runtime::{Core, Ended, Gain, Manner, NoUnwind, Posting};
+use crate::runtime::{Core, Ended, Gain, Manner, NoUnwind, Posting, Unseen};
 use crate::{Completed, Error, RecvBuffer, Request, Result, SendBuffer, Source, Status, Tag};
 
 /// A group of ranks, and a space of tags of its own. Clones are cheap, and many threads may use one at once.
@@ -78,8 +78,9 @@ impl Comm {
     ) -> Request<B> {
         let (source, tag) = (source.into(), tag.into());
         let describe = |buffer: &mut B| self.group.receive(source, tag, region(buffer.memory_mut()));
+        let custody = Custody::receiving(&buffer);
         // SAFETY: a `RecvBuffer`'s memory lives as long as it does.
-        unsafe { Request::post(&self.group, buffer, Custody::owned(), describe) }
+        unsafe { Request::post(&self.group, buffer, custody, describe) }
     }
 
     /// Starts a receive that allocates to fit the message. A last element that it only partly fills is padded
@@ -102,7 +103,7 @@ impl Comm {
             Request::post(
                 &self.group,
                 Vec::new(),
-                Custody { absorb: Some(absorb), ..Custody::owned() },
+                Custody { absorb: Some(absorb), unseen: Unseen::PassesOn, ..Custody::owned() },
                 |_| posting,
             )
         }

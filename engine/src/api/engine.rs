@@ -16,8 +16,8 @@ use crate::{Comm, Config, Error, Result, Stats, UndeliveredMessage, log};
 
 /// One rank of a job: its progress threads and its connections.
 ///
-/// Dropping it does what [`close`](Self::close) does, without the report. During a panic it does not wait, and
-/// its peers see this rank as lost.
+/// A rank that has done its work calls [`close`](Self::close). Dropping the engine, as a `?` or a panic does, is an
+/// [`abort`](Self::abort): it waits for nothing, and its peers see this rank as lost.
 pub struct Engine {
     world: Comm,
     /// Taken when it closes.
@@ -104,9 +104,7 @@ impl Engine {
 
     /// Leaves the job at once, as a rank that has failed: its requests fail, and its peers see it as lost.
     pub fn abort(self) {
-        self.fail_everything();
-        // A rank that has failed knows that not everything was delivered.
-        let _ = self.close();
+        drop(self);
     }
 
     pub(super) fn pool(&self) -> Result<&Pool> {
@@ -142,13 +140,6 @@ impl Engine {
         Ok(())
     }
 
-    fn fail_everything(&self) {
-        if let Ok(core) = self.world.group.core() {
-            core.membership.begin_abort();
-            core.with(|state| state.endpoint.abort());
-        }
-    }
-
     fn shut_down(&mut self, deadline: Option<Instant>) -> Result<()> {
         let Some(mut launched) = self.launched.take() else { return Ok(()) };
         if let Err(forked) = self.world.group.core() {
@@ -158,8 +149,8 @@ impl Engine {
         }
         if is_in_callback() {
             // A waker or a dropped buffer owned the engine. This thread would wait for itself.
-            let engine = Engine { world: self.world(), launched: Some(launched) };
-            let closing = std::thread::Builder::new().spawn(move || drop(engine));
+            let mut engine = Engine { world: self.world(), launched: Some(launched) };
+            let closing = std::thread::Builder::new().spawn(move || engine.shut_down(deadline));
             return closing.map(drop).map_err(|error| Error::system("start a thread to close on", error));
         }
         launched.core.membership.begin_close();
@@ -188,13 +179,13 @@ impl Engine {
 
 impl Drop for Engine {
     fn drop(&mut self) {
-        // A rank that panics has not finished its work, and must not look as if it had.
-        if std::thread::panicking() {
-            self.fail_everything();
+        if let (Some(_), Ok(core)) = (&self.launched, self.world.group.core()) {
+            core.membership.begin_abort();
+            shielded(|| tracing::warn!(rank = self.world.rank(), "engine ends without a close"));
+            core.with(|state| state.endpoint.abort());
         }
-        if let Err(error @ Error::Undelivered { .. }) = self.shut_down(None) {
-            shielded(|| tracing::warn!("{error}"));
-        }
+        // A rank that has failed knows that not everything was delivered.
+        let _ = self.shut_down(None);
     }
 }
 

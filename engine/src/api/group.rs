@@ -93,7 +93,7 @@ impl Group {
     }
 
     #[inline]
-    pub(crate) fn status(&self, Arrival { source, envelope }: Arrival) -> Status {
+    pub(crate) fn status(&self, Arrival { source, envelope, .. }: Arrival) -> Status {
         Status { source: self.member_rank(source), tag: envelope.tag, bytes: envelope.len_bytes }
     }
 
@@ -134,7 +134,7 @@ impl Group {
 
     /// A member's rank in the whole job. `argument` names it in the error.
     #[inline(always)]
-    fn job_rank(&self, argument: &str, rank: usize) -> Result<Rank> {
+    pub(super) fn job_rank(&self, argument: &str, rank: usize) -> Result<Rank> {
         if rank < self.size { Ok(self.job_rank_of(rank)) } else { Err(self.no_such_rank(argument, rank)) }
     }
 

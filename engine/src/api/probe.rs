@@ -4,13 +4,13 @@ use std::fmt;
 use std::time::Duration;
 
 use bytemuck::Pod;
-use ringway_protocol::ClaimId;
+use ringway_protocol::{Arrival, ClaimId, Envelope};
 use ringway_transport::Region;
 
 use super::buffer::{region, region_of_mut};
 use super::request::Custody;
 use crate::runtime::{Gain, Posting};
-use crate::{Comm, Error, Outcome, RecvBuffer, Request, Result, Source, Status, Tag};
+use crate::{Comm, Completed, Error, Outcome, RecvBuffer, Request, Result, Source, Status, Tag};
 
 /// How long `try_claim` waits for a sender to hand over a message that it is known to hold.
 const HANDOVER: Duration = Duration::from_millis(100);
@@ -94,6 +94,19 @@ impl Comm {
         }
     }
 
+    /// Gives the message of an [`irecv_vec`](Self::irecv_vec) on this communicator to the next receive, at its old
+    /// place in the order, as dropping the request would have done.
+    #[doc(hidden)]
+    pub fn put_back(&self, Completed { buffer, status, arrival_number }: Completed<Vec<u8>>) {
+        // The null rank's message has no number.
+        if let (Ok(core), Ok(source), 1..) =
+            (self.group.core(), self.group.job_rank("source", status.source), arrival_number)
+        {
+            let envelope = Envelope::new(self.group.context, status.tag, buffer.len() as u64);
+            core.with(|state| state.put_back(Arrival { source, number: arrival_number, envelope }, buffer));
+        }
+    }
+
     /// Claims a message if one is there. It never waits for a peer's application, but may take a round trip.
     pub fn try_claim(&self, source: impl Into<Source>, tag: impl Into<Tag>) -> Result<Option<Message>> {
         let tag = tag.into();
@@ -119,12 +132,10 @@ impl Message {
 
     /// Starts to receive it.
     pub fn irecv<B: RecvBuffer>(mut self, buffer: B) -> Request<B> {
-        let group = self.comm.group.clone();
+        let (group, custody) = (self.comm.group.clone(), Custody::receiving(&buffer));
         // SAFETY: a `RecvBuffer`'s memory lives as long as it does.
         unsafe {
-            Request::post(&group, buffer, Custody::owned(), |buffer| {
-                Ok(self.posting(region(buffer.memory_mut())))
-            })
+            Request::post(&group, buffer, custody, |buffer| Ok(self.posting(region(buffer.memory_mut()))))
         }
     }
 

@@ -15,16 +15,19 @@ use ringway_protocol::RequestId;
 pub use self::canceller::Canceller;
 pub use self::erased::AnyBuffer;
 use super::group::Group;
-use crate::runtime::{Core, Ended, Gain, Manner, Posting};
-use crate::{Error, Result, Status};
+use crate::runtime::{Core, Ended, Gain, Manner, Posting, Unseen};
+use crate::{Error, RecvBuffer, Result, Status};
 
 /// Bounds how long `wait_all` holds the lock: a few microseconds.
 const COLLECTED_PER_LOCK: usize = 256;
 
 /// An operation in flight. It advances whether or not anyone waits for it, and ends exactly once.
 ///
-/// Dropping it never blocks: a send carries on, and a receive that is still unmatched is withdrawn. It is
-/// also a [`Future`] that any executor can run. Its waker, and the destructor of a dropped request's buffer, run
+/// Dropping it never blocks: a send carries on, and a receive that is still unmatched is withdrawn. A receive
+/// or a claim that has its message passes that on to the next receive, in order, unless its buffer
+/// [is shared](RecvBuffer::is_shared).
+///
+/// It is also a [`Future`] that any executor can run. Its waker, and the destructor of a dropped request's buffer, run
 /// on whichever thread finishes it, so they may post requests but must not wait for any.
 #[must_use = "a dropped receive is withdrawn, and a dropped send's outcome is seen only at close"]
 pub struct Request<B> {
@@ -47,6 +50,8 @@ pub struct Completed<B> {
     pub buffer: B,
     /// The message.
     pub status: Status,
+    /// For [`Comm::put_back`](crate::Comm::put_back), if the request allocated its buffer.
+    pub(super) arrival_number: u64,
 }
 
 /// A request that failed. `?` turns it into its [`Error`].
@@ -72,13 +77,14 @@ pub(crate) struct Custody<B> {
     pub(crate) bequeath: Option<fn(B) -> Box<dyn Send>>,
     /// Puts what the request yielded into the buffer.
     pub(crate) absorb: Option<Absorb<B>>,
+    pub(crate) unseen: Unseen,
 }
 
 pub(crate) type Absorb<B> = fn(&mut B, Gain, Status, &Arc<Group>);
 
 impl<B> Custody<B> {
     pub(crate) fn borrowed() -> Custody<B> {
-        Custody { bequeath: None, absorb: None }
+        Custody { bequeath: None, absorb: None, unseen: Unseen::Stays }
     }
 
     pub(crate) fn owned() -> Custody<B>
@@ -86,6 +92,17 @@ impl<B> Custody<B> {
         B: Send + 'static,
     {
         Custody { bequeath: Some(|buffer| Box::new(buffer)), ..Custody::borrowed() }
+    }
+
+    #[inline]
+    pub(crate) fn receiving(buffer: &B) -> Custody<B>
+    where
+        B: RecvBuffer,
+    {
+        Custody {
+            unseen: if buffer.is_shared() { Unseen::Stays } else { Unseen::PassesOn },
+            ..Custody::owned()
+        }
     }
 }
 
@@ -152,7 +169,7 @@ impl<B> Request<B> {
     pub fn wait(mut self) -> Outcome<B> {
         if let Stage::Succeeded(status) = self.stage {
             // SAFETY: the request is out of the table.
-            return Ok(Completed { buffer: unsafe { self.spend().1 }, status });
+            return Ok(Completed { buffer: unsafe { self.spend().1 }, status, arrival_number: 0 });
         }
         self.wait_until(None).expect("a wait with no deadline ends the request")
     }
@@ -164,8 +181,8 @@ impl<B> Request<B> {
 
     /// Tries to end it early, and returns at once. Its outcome says who won: [`Error::Cancelled`] or another.
     ///
-    /// The cancel wins for a receive that is unmatched, and for a send whose payload has neither left nor been
-    /// given a buffer by its receiver. It never waits for the peer's application.
+    /// The cancel wins for a receive that is unmatched, and for a send that has neither left eagerly nor been
+    /// matched. A claim is a match. It never waits for the peer's application.
     pub fn cancel(&self) {
         if let Some((core, id)) = self.live() {
             core.with(|state| state.cancel(id));
@@ -228,12 +245,12 @@ impl<B> Request<B> {
             (Some(Ended { outcome: Ok(arrival), gain, .. }), _) => {
                 let status = self.group.status(arrival);
                 self.custody.absorb.inspect(|absorb| absorb(&mut buffer, gain, status, &self.group));
-                Ok(Completed { buffer, status })
+                Ok(Completed { buffer, status, arrival_number: arrival.number })
             }
             (Some(Ended { outcome: Err(failure), capacity_bytes, .. }), _) => {
                 Err(Failed { buffer, error: self.group.error(*failure, capacity_bytes) })
             }
-            (None, Stage::Succeeded(status)) => Ok(Completed { buffer, status }),
+            (None, Stage::Succeeded(status)) => Ok(Completed { buffer, status, arrival_number: 0 }),
             (None, Stage::Refused(error)) => Err(Failed { buffer, error: *error }),
             (None, _) => Err(Failed { buffer, error: Error::Forked }),
         })
@@ -259,7 +276,7 @@ impl<B> Request<B> {
             (Some((core, id)), Some(bequeath)) => {
                 // SAFETY: it is not spent, and is not used again.
                 let buffer = bequeath(unsafe { self.buffer.assume_init_read() });
-                core.with(|state| state.abandon(id, buffer));
+                core.with(|state| state.abandon(id, buffer, self.custody.unseen));
             }
             // A borrow needs no dropping, and its scope will wait.
             (Some(_), None) => {}

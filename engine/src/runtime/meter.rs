@@ -52,12 +52,14 @@ pub(super) struct Note {
     pub(super) kind: Option<RequestKind>,
     /// The trace knows that the program wants its outcome.
     awaited: bool,
+    /// Its message comes from a dropped receive, which has counted it.
+    pub(super) is_second_hand: bool,
 }
 
 impl Meter {
     #[inline(always)]
     pub(super) fn done(&mut self, slot: &Slot) {
-        let Arrival { source, envelope: Envelope { context, len_bytes, .. } } = slot.message;
+        let Arrival { source, envelope: Envelope { context, len_bytes, .. }, .. } = slot.message;
         if let Role::Send(peer) = slot.role {
             let tally = self.tally(peer);
             if context.class() == Class::User {
@@ -66,7 +68,10 @@ impl Meter {
             if slot.failure.is_none() {
                 tally.sent[context.class() as usize].add(len_bytes);
             }
-        } else if slot.failure.is_none() && slot.note.kind == Some(RequestKind::Receive) {
+        } else if slot.failure.is_none()
+            && slot.note.kind == Some(RequestKind::Receive)
+            && !slot.note.is_second_hand
+        {
             self.tally(source).received[context.class() as usize].add(len_bytes);
         }
         if let Some(recorder) = &mut self.recorder
@@ -93,7 +98,7 @@ impl Meter {
 impl Note {
     #[inline]
     fn new(kind: RequestKind, network: &dyn Network) -> Note {
-        Note { posted_ns: network.rough_time_ns(), kind: Some(kind), awaited: false }
+        Note { posted_ns: network.rough_time_ns(), kind: Some(kind), awaited: false, is_second_hand: false }
     }
 }
 
@@ -150,7 +155,7 @@ impl State {
     #[inline(always)]
     pub(super) fn enter_send(&mut self, peer: Rank, envelope: Envelope, memory: Region) -> RequestId {
         let slot = self.requests.insert(Role::Send(peer), memory);
-        slot.message = Arrival { source: self.endpoint.rank(), envelope };
+        slot.message = Arrival::unnumbered(self.endpoint.rank(), envelope);
         slot.note = Note::new(RequestKind::Send, &*self.network);
         let id = slot.id;
         if envelope.context.class() == Class::User {

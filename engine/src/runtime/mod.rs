@@ -9,6 +9,7 @@ mod collective;
 mod connector;
 mod dealer;
 mod delivery;
+mod dropped;
 mod lanes;
 mod lease;
 mod link;
@@ -40,6 +41,7 @@ use ringway_transport::{Bell, Lineage, Network, Region, WayPolicy, is_shielded, 
 use self::collective::LocalStep;
 pub(crate) use self::collective::Task;
 pub(crate) use self::connector::Doorway;
+pub(crate) use self::dropped::Unseen;
 pub(crate) use self::post::{Manner, Posting};
 pub(crate) use self::progress::Progress;
 use self::reader::Reader;
@@ -111,6 +113,8 @@ struct LongCopy {
 enum CopySource {
     Buffered(Vec<u8>),
     Send(Pin),
+    /// The message of a dropped receive, and what keeps that memory.
+    Dropped(Region, Box<dyn Send>),
 }
 
 impl Core {
@@ -189,8 +193,9 @@ impl LongCopy {
         let from = match &self.from {
             CopySource::Buffered(payload) => Region::reading(payload),
             CopySource::Send(pin) => pin.memory(),
+            &CopySource::Dropped(memory, _) => memory,
         };
-        // SAFETY: pins keep both buffers, and `to` belongs to a receive.
+        // SAFETY: pins or the source itself keep both buffers, and `to` belongs to a receive.
         unsafe { self.to.memory().copy_from(from) };
     }
 }

@@ -137,12 +137,6 @@ impl State {
             self.note_credit(peer);
         }
     }
-
-    /// Lets a send carry on without its handle, and withdraws a receive that is unmatched.
-    pub(crate) fn abandon(&mut self, id: RequestId, buffer: Box<dyn Send>) {
-        self.endpoint.withdraw(id, self.requests.slot(id).ticket);
-        self.requests.abandon(id, buffer, &mut self.chores);
-    }
 }
 
 impl Core {

@@ -213,8 +213,7 @@ impl Lane {
     fn deliver_whole(&mut self, peer: Rank, staged: &mut &[u8], state: &mut State) -> bool {
         let mut rest = *staged;
         let Some((envelope, payload)) = Frame::decode_whole_eager(&mut rest) else { return false };
-        let arrival = Arrival { source: peer, envelope };
-        let Some(request) = state.endpoint.try_match_eager(&arrival) else { return false };
+        let Some((request, arrival)) = state.endpoint.try_match_eager(peer, &envelope) else { return false };
         state.trace(|trace| trace.frame_heard(peer, &Frame::Eager { envelope }));
         state.note_matching();
         // SAFETY: the request is a receive that is not done, and the state is locked.
@@ -244,8 +243,10 @@ impl Lane {
 
     fn end(self, peer: Rank, state: &mut State) {
         state.network.poller().remove(&*self.socket);
-        if let Some(Payload { owner: Owner::Request(pin, _), .. }) = self.payload {
+        if let Some(Payload { owner: Owner::Request(pin, arrival), .. }) = self.payload {
+            state.endpoint.handle_gap(&arrival);
             state.finish_pinned(pin, Err(state.endpoint.failure_of(peer)));
+            state.apply_actions();
         }
     }
 }
@@ -255,6 +256,7 @@ impl Payload {
     fn new(landing: Landing, len_bytes: u64, state: &mut State) -> Payload {
         let (rest, owner) = match landing {
             Landing::Request(request, arrival) => {
+                state.requests.slot(request).message = arrival;
                 let pin = state.requests.pin(request);
                 (pin.memory().first(len_bytes as usize), Owner::Request(pin, arrival))
             }

@@ -28,8 +28,8 @@ pub(crate) struct Requests {
     streaming_count: usize,
     undelivered: Undelivered,
     pub(super) meter: Meter,
-    /// Messages whose matched probes were dropped.
-    pub(super) unwanted: Vec<ClaimId>,
+    /// Dropped receives that are done, and whose messages are to be passed on.
+    pub(super) done_for_passing_on: Vec<RequestId>,
     /// Requests that are done, and whose collectives have yet to hear of it.
     pub(super) done_for_collectives: VecDeque<(CallId, RequestId)>,
 }
@@ -41,7 +41,7 @@ pub(super) struct Slot {
     pub(super) memory: Region,
     pub(super) ticket: Ticket,
     pub(super) gain: Gain,
-    /// A send's message from the start, and any other request's once it has succeeded.
+    /// A send's message from the start, a receive's once it is matched, and any other's once it has succeeded.
     pub(super) message: Arrival,
     pub(super) failure: Option<Box<Failure>>,
     stage: Stage,
@@ -89,6 +89,8 @@ enum Watcher {
     Waker(Waker),
     /// The handle was dropped, and left the buffer here.
     Orphan(Box<dyn Send>),
+    /// The handle was dropped, and another receive waits for its message.
+    Successor,
     /// It is a step of this collective.
     Collective(CallId),
 }
@@ -215,6 +217,33 @@ impl Requests {
         self.slot(id).watcher = Watcher::Collective(call);
     }
 
+    /// Has a dropped receive join `done_for_passing_on` once it is done.
+    pub(super) fn report_for_passing_on(&mut self, id: RequestId) {
+        match self.slot(id) {
+            slot if slot.is_done() => self.done_for_passing_on.push(id),
+            slot => slot.watcher = Watcher::Successor,
+        }
+    }
+
+    /// Enters a receive that has succeeded with this message, in this memory.
+    pub(super) fn insert_received(
+        &mut self,
+        arrival: Arrival,
+        memory: Region,
+        chores: &mut Chores,
+    ) -> RequestId {
+        let id = self.insert(Role::Receive, memory).id;
+        self.conclude(id, Ok(arrival), chores);
+        id
+    }
+
+    /// A request's handle is gone, so nobody is to be woken.
+    pub(super) fn unwatch(&mut self, id: RequestId, chores: &mut Chores) {
+        if let Watcher::Waker(waker) = std::mem::replace(&mut self.slot(id).watcher, Watcher::Nobody) {
+            chores.push(Chore::Forget(waker));
+        }
+    }
+
     /// The outcome of a request that is done, and the length of its buffer.
     pub(crate) fn peek(&mut self, id: RequestId) -> (Result<Arrival, Failure>, usize) {
         let slot = self.slot(id);
@@ -242,13 +271,13 @@ impl Requests {
         is_plain.then(|| self.vacate(id).message)
     }
 
-    /// Keeps the buffer of a request whose handle is gone, until the request is done.
+    /// Keeps the buffer of a request that nobody watches, until the request is done.
     pub(super) fn abandon(&mut self, id: RequestId, buffer: Box<dyn Send>, chores: &mut Chores) {
         let slot = self.slot(id);
         if slot.is_done() {
             self.bury(id, buffer, chores);
-        } else if let Watcher::Waker(waker) = std::mem::replace(&mut slot.watcher, Watcher::Orphan(buffer)) {
-            chores.push(Chore::Forget(waker));
+        } else {
+            slot.watcher = Watcher::Orphan(buffer);
         }
     }
 
@@ -285,7 +314,7 @@ impl Requests {
             memory: Region::EMPTY,
             ticket: Ticket::default(),
             gain: Gain::Nothing,
-            message: Arrival { source: 0, envelope: Envelope::new(Context::WORLD, 0, 0) },
+            message: Arrival::unnumbered(0, Envelope::new(Context::WORLD, 0, 0)),
             failure: None,
             stage: Stage::Vacant,
             pins: 0,
@@ -316,16 +345,15 @@ impl Requests {
             Watcher::Nobody => {}
             Watcher::Waker(waker) => chores.push(Chore::Wake(waker)),
             Watcher::Orphan(buffer) => self.bury(id, buffer, chores),
+            Watcher::Successor => self.done_for_passing_on.push(id),
             Watcher::Collective(call) => self.done_for_collectives.push_back((call, id)),
         }
     }
 
     fn bury(&mut self, id: RequestId, buffer: Box<dyn Send>, chores: &mut Chores) {
         self.undelivered.note(&self.slots[index(id)]);
-        match self.take(id).expect("it is done").gain {
-            Gain::Nothing | Gain::Skipped => {}
-            Gain::Claim(claim) => self.unwanted.push(claim),
-            Gain::Array(array) => chores.push(Chore::Drop(Box::new(array))),
+        if let Gain::Array(array) = self.take(id).expect("it is done").gain {
+            chores.push(Chore::Drop(Box::new(array)));
         }
         chores.push(Chore::Drop(buffer));
     }

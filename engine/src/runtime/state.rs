@@ -8,6 +8,7 @@ use ringway_transport::{Network, WayPolicy};
 
 use super::array::Array;
 use super::collective::Collectives;
+use super::dropped::DroppedReceives;
 use super::lease::Lease;
 use super::link::{Link, Urgency};
 use super::mail::{FIRST_THREAD, Mailbox, Order};
@@ -41,6 +42,7 @@ pub(crate) struct State {
     pub(super) mail: Vec<Mailbox>,
     pub(super) chores: Chores,
     pub(super) collectives: Collectives,
+    pub(super) dropped_receives: DroppedReceives,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -82,6 +84,7 @@ impl State {
             mail: (0..tuning.progress_threads).map(|_| Mailbox::default()).collect(),
             chores: Chores::new(),
             collectives: Collectives::default(),
+            dropped_receives: DroppedReceives::default(),
         }
     }
 
@@ -98,7 +101,7 @@ impl State {
         let requests = &self.requests;
         if self.endpoint.has_actions()
             || !requests.done_for_collectives.is_empty()
-            || !requests.unwanted.is_empty()
+            || !requests.done_for_passing_on.is_empty()
         {
             self.drain_actions(urgency);
         }
@@ -111,8 +114,8 @@ impl State {
                 self.apply(action, urgency);
             } else if let Some((call, transfer)) = self.requests.done_for_collectives.pop_front() {
                 self.handle_transfer_done(call, transfer);
-            } else if let Some(claim) = self.requests.unwanted.pop() {
-                self.endpoint.receive_claimed(claim, None);
+            } else if let Some(dropped) = self.requests.done_for_passing_on.pop() {
+                self.finish_passing_on(dropped);
             } else {
                 return;
             }
@@ -128,8 +131,10 @@ impl State {
 
     pub(super) fn end_copy(&mut self, LongCopy { from, to, arrival }: LongCopy) {
         self.finish_pinned(to, Ok(arrival));
-        if let CopySource::Send(pin) = from {
-            self.finish_pinned(pin, Ok(arrival));
+        match from {
+            CopySource::Buffered(_) => {}
+            CopySource::Send(pin) => self.finish_pinned(pin, Ok(arrival)),
+            CopySource::Dropped(_, owner) => self.chores.push(Chore::Drop(owner)),
         }
     }
 
@@ -162,6 +167,8 @@ impl State {
                 let from = CopySource::Send(self.requests.pin(send));
                 self.copy(from, receive, arrival);
             }
+            Action::Matched(receive, arrival) => self.requests.slot(receive).message = arrival,
+            Action::PassOn(dropped, successor) => self.handle_pass_on(dropped, successor),
             Action::Claimed(request, arrival, claim) => self.handle_claimed(request, arrival, claim),
             Action::Received(request, arrival) => {
                 self.requests.conclude(request, Ok(arrival), &mut self.chores)
@@ -184,7 +191,8 @@ impl State {
         self.wake_link_watcher();
     }
 
-    fn copy(&mut self, from: CopySource, receive: RequestId, arrival: Arrival) {
+    pub(super) fn copy(&mut self, from: CopySource, receive: RequestId, arrival: Arrival) {
+        self.requests.slot(receive).message = arrival;
         let copy = LongCopy { from, to: self.requests.pin(receive), arrival };
         if arrival.envelope.len_bytes > LOCKED_COPY_BYTES {
             self.chores.push(Chore::Copy(Box::new(copy)));

@@ -39,6 +39,7 @@ fn a_flooded_rank_grows_by_no_more_than_its_budget() {
                 "it grew by only {growth_bytes} bytes, so nothing was measured"
             );
             senders.into_iter().chain([drain(&engines, count, len_bytes)]).for_each(Joiner::join);
+            engines.into_iter().for_each(|engine| engine.close().expect("everything was delivered"));
         });
     });
 }

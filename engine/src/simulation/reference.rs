@@ -120,13 +120,8 @@ impl Judge<'_> {
             let overtook = was_waiting && self.fits(message, older);
             self.require(!overtook, "a request overtook an older receive", &[request, message, older]);
         }
-        let has_payload = matches!(record.call, Call::Receive(_));
         let was_cancelled = sent.end == End::Failed(Error::Cancelled);
-        self.require(
-            !(has_payload && was_cancelled),
-            "a cancelled message was received",
-            &[request, message],
-        );
+        self.require(!(takes && was_cancelled), "a cancelled message was matched", &[request, message]);
     }
 
     fn check_waiting(&self, request: usize, wish: Wish) {
@@ -164,7 +159,7 @@ impl Judge<'_> {
         let (record, sent) = (&self.records[request], &self.records[message]);
         let is_sound = match &record.end {
             &End::With(got) => got == message && sent.end != End::Failed(Error::Cancelled),
-            End::Failed(Error::Cancelled) => sent.withdrawn.is_some() && !matches!(sent.end, End::With(_)),
+            End::Failed(Error::Cancelled) => false,
             End::Failed(error) => self.may_fail(record, Some(sent.rank), error),
             End::Pending | End::Unknown => false,
         };
@@ -195,11 +190,8 @@ impl Judge<'_> {
                 let is_hopeless = self.is_closing(self.rank)
                     || self.exits[sent.rank].is_over
                     || sent.rank != self.rank && self.harm.dead.contains(&self.rank);
-                self.require(
-                    !is_matched && !is_hopeless && sent.withdrawn.is_none(),
-                    "it never ended",
-                    &[message],
-                );
+                let is_cancelled = sent.withdrawn.is_some() && taker.is_none();
+                self.require(!is_matched && !is_hopeless && !is_cancelled, "it never ended", &[message]);
             }
             End::Unknown => {}
         }

@@ -1,7 +1,8 @@
 //! A message's way through the receiver: to a posted request or onto a shelf, and from there to a buffer.
 
-use super::{ClaimId, Endpoint, Matching, Shelf};
+use super::{Claim, ClaimId, Endpoint, Matching, Shelf};
 use crate::matching::{Body, Message};
+use crate::unexpected::Spot;
 use crate::{Action, Arrival, Class, Credit, Failure, Frame, Intent, Rank, RequestId};
 
 impl Endpoint {
@@ -14,14 +15,27 @@ impl Endpoint {
             self.journal.note(Matching::Direct(arrival.source, posting.request));
             return self.pair(posting.request, posting.intent, message);
         }
-        while let Some((index, _)) = self.probes.find(&arrival) {
-            let request = self.take_probe(index).request;
-            self.actions.push(Action::Received(request, arrival));
-        }
+        self.answer_probes(arrival);
         let send = message.send();
         let index = self.unexpected.push(message);
         self.journal.note(Matching::Kept(arrival.source, index));
-        self.shelve(arrival.source, send, Shelf::Unexpected(index));
+        self.shelve(arrival.source, send, Shelf::Unexpected(Spot::Queued(index)));
+    }
+
+    /// The same for a message that had been matched, and whose request was dropped before anybody saw it.
+    pub(super) fn arrive_again(&mut self, message: Message) {
+        let arrival = message.arrival;
+        if self.closing {
+            return self.discard(&message);
+        }
+        if let Some((index, _)) = self.receives.find(&arrival) {
+            let posting = self.take_receive(index);
+            return self.pair(posting.request, posting.intent, message);
+        }
+        self.answer_probes(arrival);
+        let send = message.send();
+        let spot = self.unexpected.put_back(message);
+        self.shelve(arrival.source, send, Shelf::Unexpected(spot));
     }
 
     /// Matches an offered message if the sender knew enough when it chose it. Probes only look at it.
@@ -52,7 +66,7 @@ impl Endpoint {
         self.release(&mut message);
         let Intent::Receive(capacity_bytes) = intent else {
             let send = message.send();
-            let index = self.claimed.insert(Ok(message));
+            let index = self.claimed.insert(Claim { message, failure: None, is_revoked: false });
             self.shelve(arrival.source, send, Shelf::Claimed(index));
             return self.actions.push(Action::Claimed(request, arrival, ClaimId(index)));
         };
@@ -64,8 +78,13 @@ impl Endpoint {
             (Body::Buffered(payload), _) => self.actions.push(Action::Deliver(request, arrival, payload)),
             (Body::AtSender(id), Some(link)) => {
                 link.incoming.start(id, request, arrival);
+                self.actions.push(Action::Matched(request, arrival));
                 self.clear_more(arrival.source, id, arrival.envelope.len_bytes);
             }
+            (Body::AtReceive(dropped), _) => {
+                self.actions.push(Action::PassOn(dropped, Some((request, arrival))))
+            }
+            (Body::Missing, _) => unreachable!("no request matches a missing message"),
             // A peer's announcements go when it does, so this one is our own.
             (Body::AtSender(send), None) => {
                 self.actions.push(Action::CopyLocal { send, receive: request, arrival })
@@ -73,12 +92,25 @@ impl Endpoint {
         }
     }
 
-    /// Lets the sender of a matched message finish without sending its payload.
+    /// Lets go of a message's payload, wherever it is. A send that still has it succeeds.
     pub(super) fn discard(&mut self, message: &Message) {
-        match message.send() {
-            Some(send) if message.arrival.source == self.rank => self.actions.push(Action::Skipped(send)),
-            Some(id) => self.actions.transmit(message.arrival.source, Frame::Skip { id }),
-            None => {}
+        match message.body {
+            Body::AtSender(send) if message.arrival.source == self.rank => {
+                self.actions.push(Action::Skipped(send))
+            }
+            Body::AtSender(id) => self.actions.transmit(message.arrival.source, Frame::Skip { id }),
+            Body::AtReceive(dropped) => self.actions.push(Action::PassOn(dropped, None)),
+            Body::Buffered(_) | Body::Missing => {}
+        }
+    }
+
+    /// Removes an unexpected message that no receive will get. The caller sees to its send, if it has one.
+    pub(super) fn forget(&mut self, spot: Spot) {
+        let mut message = self.unexpected.remove(spot);
+        self.release(&mut message);
+        match message.body {
+            Body::AtSender(_) => self.strike_off(&message),
+            _ => self.discard(&message),
         }
     }
 
@@ -91,26 +123,31 @@ impl Endpoint {
         }
     }
 
-    /// Forgets a message whose payload will not come, and returns whether it was still without a buffer.
-    pub(super) fn unshelve(&mut self, peer: Rank, send: RequestId, failure: &Failure) -> bool {
-        let shelf = self.shelved.get_mut(&peer).and_then(|shelved| shelved.remove(&send));
-        shelf.map(|shelf| self.clear_shelf(shelf, failure)).is_some()
-    }
-
-    /// Forgets all such messages of one sender, and returns their sends.
-    pub(super) fn unshelve_all(&mut self, peer: Rank, failure: &Failure) -> Vec<RequestId> {
-        let shelved = self.shelved.remove(&peer).unwrap_or_default();
-        shelved.values().for_each(|&shelf| self.clear_shelf(shelf, failure));
-        shelved.into_keys().collect()
-    }
-
-    fn clear_shelf(&mut self, shelf: Shelf, failure: &Failure) {
-        match shelf {
-            Shelf::Unexpected(index) => {
-                let mut message = self.unexpected.remove(index);
-                self.release(&mut message);
+    /// A sender wants a message back whose payload it still has. It gets it unless the message is matched, and a
+    /// claim is a match.
+    pub(super) fn revoke(&mut self, sender: Rank, send: RequestId) {
+        match self.shelved.get(&sender).and_then(|shelved| shelved.get(&send)) {
+            Some(&Shelf::Unexpected(spot)) => {
+                self.forget(spot);
+                self.confirm_revoked(sender, send);
             }
-            Shelf::Claimed(index) => self.claimed[index] = Err(failure.clone()),
+            Some(&Shelf::Claimed(index)) => self.claimed[index].is_revoked = true,
+            None => {}
+        }
+    }
+
+    pub(super) fn confirm_revoked(&mut self, sender: Rank, id: RequestId) {
+        if sender == self.rank {
+            self.actions.fail(id, Failure::Cancelled);
+        } else {
+            self.actions.transmit(sender, Frame::Revoked { id });
+        }
+    }
+
+    fn answer_probes(&mut self, arrival: Arrival) {
+        while let Some((index, _)) = self.probes.find(&arrival) {
+            let request = self.take_probe(index).request;
+            self.actions.push(Action::Received(request, arrival));
         }
     }
 

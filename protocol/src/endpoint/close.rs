@@ -22,10 +22,12 @@ impl Endpoint {
                 self.unreached.insert(peer);
             }
         }
-        for send in self.unshelve_all(self.rank, &Failure::Closed) {
+        for send in self.leave_gaps(self.rank, &Failure::Closed) {
             self.actions.fail(send, Failure::Closed);
         }
-        self.unexpected.clear();
+        for spot in self.unexpected.iter().map(|(spot, _)| spot).collect::<Vec<_>>() {
+            self.forget(spot);
+        }
         self.fail_postings(|_| true, &Failure::Closed);
         for peer in peers {
             if self.peers[peer as usize].is_speaking() {

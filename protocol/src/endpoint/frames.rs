@@ -4,7 +4,7 @@ use super::{Endpoint, Matching};
 use crate::matching::{Body, Message};
 use crate::pacer::Claimant;
 use crate::peer::{Farewell, Voice};
-use crate::{Arrival, Chunk, Class, Credit, Failure, Frame, Pattern, Rank, RequestId, Violation};
+use crate::{Arrival, Chunk, Class, Credit, Envelope, Frame, Pattern, Rank, RequestId, Violation};
 
 /// Where the payload that follows a frame belongs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,7 +33,7 @@ impl Endpoint {
             return Ok(Landing::Discard);
         }
         let landing = match frame {
-            Frame::Eager { envelope } => return self.handle_eager(Arrival { source: peer, envelope }),
+            Frame::Eager { envelope } => return self.handle_eager(peer, envelope),
             Frame::Data { id, len_bytes } => {
                 let (request, arrival) = link.incoming.handle_data(id, len_bytes)?;
                 self.end_turn(Claimant::Transfer(peer, id));
@@ -51,10 +51,11 @@ impl Endpoint {
     }
 
     /// [`handle_frame`](Self::handle_frame) for the commonest case, an eager message whose receive is posted and
-    /// has room: gives that receive. In every other case it does nothing.
+    /// has room: gives that receive, and the message. In every other case it does nothing.
     #[inline]
-    pub fn try_match_eager(&mut self, arrival: &Arrival) -> Option<RequestId> {
-        let (peer, envelope, class) = (arrival.source, &arrival.envelope, arrival.envelope.context.class());
+    pub fn try_match_eager(&mut self, peer: Rank, envelope: &Envelope) -> Option<(RequestId, Arrival)> {
+        let arrival = &Arrival { source: peer, number: self.arrivals + 1, envelope: *envelope };
+        let class = envelope.context.class();
         let link = self.peers[peer as usize].active()?;
         if self.closing || link.farewell == Farewell::Closed || link.voice != Voice::Speaking {
             return None;
@@ -67,11 +68,13 @@ impl Endpoint {
         self.seeks[class as usize].drop_sightings(arrival);
         let request = self.take_receive(index).request;
         self.journal.note(Matching::Direct(peer, request));
-        Some(request)
+        self.arrivals += 1;
+        Some((request, *arrival))
     }
 
     /// Takes the whole payload of a [`Landing::Buffer`], before the next frame of its lane.
     pub fn handle_buffered(&mut self, arrival: Arrival, payload: Vec<u8>) {
+        let arrival = self.number(arrival.source, arrival.envelope);
         let cost = Credit::of_message(arrival.envelope.len_bytes);
         // It was checked with its frame, so this fails only if either side has closed since.
         if self.ledgers[arrival.envelope.context.class() as usize].charge(arrival.source, cost).is_ok() {
@@ -97,17 +100,17 @@ impl Endpoint {
         }
     }
 
-    fn handle_eager(&mut self, arrival: Arrival) -> Result<Landing, Violation> {
+    fn handle_eager(&mut self, peer: Rank, envelope: Envelope) -> Result<Landing, Violation> {
         if self.closing {
             return Ok(Landing::Discard);
         }
-        if let Some(request) = self.try_match_eager(&arrival) {
+        if let Some((request, arrival)) = self.try_match_eager(peer, &envelope) {
             return Ok(Landing::Request(request, arrival));
         }
-        let (peer, class) = (arrival.source, arrival.envelope.context.class());
+        let class = envelope.context.class();
         self.end_turn(Claimant::Eager(peer, class));
-        self.ledgers[class as usize].check(peer, Credit::of_message(arrival.envelope.len_bytes))?;
-        Ok(Landing::Buffer(arrival))
+        self.ledgers[class as usize].check(peer, Credit::of_message(envelope.len_bytes))?;
+        Ok(Landing::Buffer(Arrival::unnumbered(peer, envelope)))
     }
 
     /// Frames about the messages that we send to the peer.
@@ -165,19 +168,14 @@ impl Endpoint {
             Frame::Announce { id, envelope } => {
                 let cost = Credit::of_message(0);
                 self.ledgers[envelope.context.class() as usize].charge(peer, cost)?;
-                self.arrive(Message {
-                    arrival: Arrival { source: peer, envelope },
-                    body: Body::AtSender(id),
-                    cost,
-                });
+                let arrival = self.number(peer, envelope);
+                self.arrive(Message { arrival, body: Body::AtSender(id), cost });
             }
             Frame::Offer { id, envelope, epoch, follows } => {
-                self.consider_offer(id, Arrival { source: peer, envelope }, epoch, follows)
+                let arrival = self.number(peer, envelope);
+                self.consider_offer(id, arrival, epoch, follows)
             }
-            Frame::Revoke { id } if shelved(id) => {
-                self.unshelve(peer, id, &Failure::Cancelled);
-                self.actions.transmit(peer, Frame::Revoked { id });
-            }
+            Frame::Revoke { id } => self.revoke(peer, id),
             Frame::Want { class, payload_bytes } => self.handle_want(peer, class, payload_bytes)?,
             Frame::Congested => self.handle_congested(peer),
             Frame::Return { class, credit } => self.ledgers[class as usize].handle_return(peer, credit)?,

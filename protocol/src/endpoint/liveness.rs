@@ -171,13 +171,15 @@ impl Endpoint {
         self.watch.lost.iter().map(failure).collect()
     }
 
-    /// Fails all that involves the peer, but keeps the messages that it has delivered whole.
+    /// Fails all that involves the peer, but keeps the messages that it has delivered whole, as far as the
+    /// [prefix rule](super::prefix) allows.
     pub(super) fn drop_link(&mut self, peer: Rank, standing: Standing, failure: &Failure) {
         let Standing::Active(link) = std::mem::replace(&mut self.peers[peer as usize], standing) else {
             return;
         };
         self.active.remove(&peer);
         self.stop_listening(peer, failure);
+        link.incoming.iter().for_each(|(_, arrival)| self.handle_gap(&arrival));
         self.actions.push(Action::Disconnect(peer, failure.clone()));
         link.fail_everything(failure, &mut self.actions);
         self.fail_postings(|pattern| pattern.source == Some(peer), failure);
@@ -188,7 +190,7 @@ impl Endpoint {
     pub(super) fn stop_listening(&mut self, peer: Rank, failure: &Failure) {
         self.ledgers.iter_mut().for_each(|ledger| ledger.close(peer));
         self.seeks.iter_mut().for_each(|seeks| seeks.remove(peer));
-        self.unshelve_all(peer, failure);
+        self.leave_gaps(peer, failure);
     }
 
     fn handle_exit(&mut self, rank: Rank, mut exit: Exit) {

@@ -9,6 +9,7 @@ mod liveness;
 mod notices;
 mod observe;
 mod pace;
+pub(crate) mod prefix;
 mod receive;
 mod send;
 #[cfg(test)]
@@ -27,8 +28,8 @@ use crate::matching::{Message, Posted};
 use crate::pacer::Pacer;
 use crate::peer::{Peer, Standing};
 use crate::seek::Seeks;
-use crate::unexpected::Unexpected;
-use crate::{Action, Class, Context, Failure, Map, Rank, RequestId, Set};
+use crate::unexpected::{Spot, Unexpected};
+use crate::{Action, Arrival, Class, Context, Envelope, Failure, Map, Rank, RequestId, Set};
 
 /// The settings that the protocol needs.
 #[derive(Clone, Copy, Debug)]
@@ -59,8 +60,17 @@ enum Place {
 /// Where a message whose payload is still at its sender waits for a buffer.
 #[derive(Clone, Copy)]
 enum Shelf {
-    Unexpected(usize),
+    Unexpected(Spot),
     Claimed(usize),
+}
+
+/// A message that a matched probe has taken.
+struct Claim {
+    message: Message,
+    /// Why its sender can no longer supply it.
+    failure: Option<Failure>,
+    /// Its sender's cancel has lost to the claim, and wins after all if the message is put back.
+    is_revoked: bool,
 }
 
 /// One rank's protocol state.
@@ -75,8 +85,9 @@ pub struct Endpoint {
     receives: Posted,
     probes: Posted,
     unexpected: Unexpected,
-    /// Messages taken by matched probes. One that its sender can no longer supply leaves the reason.
-    claimed: Slab<Result<Message, Failure>>,
+    /// How many messages have arrived.
+    arrivals: u64,
+    claimed: Slab<Claim>,
     /// Finds a message by its sender and send, when the sender revokes it or goes away.
     shelved: Map<Rank, Map<RequestId, Shelf>>,
     ledgers: [Ledger; 2],
@@ -108,6 +119,7 @@ impl Endpoint {
             receives: Posted::default(),
             probes: Posted::default(),
             unexpected: Unexpected::default(),
+            arrivals: 0,
             claimed: Slab::new(),
             shelved: Map::default(),
             ledgers: Class::ALL.map(|class| Ledger::new(class, limits.memory_budget_bytes, size)),
@@ -172,7 +184,7 @@ impl Endpoint {
         match ticket.0 {
             Place::Nowhere => {}
             Place::Receive(_) | Place::Probe(_) => self.withdraw(request, ticket),
-            Place::Send { peer, .. } if peer == self.rank => self.cancel_local(request),
+            Place::Send { peer, .. } if peer == self.rank => self.revoke(peer, request),
             Place::Send { peer, class, held } => self.cancel_send(request, peer, class, held),
         }
     }
@@ -188,6 +200,13 @@ impl Endpoint {
     fn activate(&mut self, peer: Rank) {
         self.peers[peer as usize] = Standing::Active(Peer::new(peer));
         self.active.insert(peer);
+    }
+
+    /// Gives a message its place in the order of arrival.
+    #[inline]
+    fn number(&mut self, source: Rank, envelope: Envelope) -> Arrival {
+        self.arrivals += 1;
+        Arrival { source, number: self.arrivals, envelope }
     }
 
     fn size(&self) -> u32 {

@@ -2,7 +2,6 @@
 
 use super::Endpoint;
 use crate::collective::{CallId, Notice};
-use crate::matching::Body;
 use crate::peer::Voice;
 use crate::{Action, Context, Frame, Pattern, Rank, Subject, Violation};
 
@@ -24,12 +23,11 @@ impl Endpoint {
     pub fn discard_stale(&mut self, context: Context, stale: impl Fn(u64) -> bool) {
         let pattern = Pattern { source: None, subject: Subject { context, tag: None } };
         // An announced message is left for its sender to take back, so that it learns of the failure.
-        while let Some((index, message)) = self.unexpected.first(&pattern)
-            && matches!(message.body, Body::Buffered(_))
+        while let Some((spot, message)) = self.unexpected.first(&pattern)
+            && message.send().is_none()
             && stale(message.arrival.envelope.tag)
         {
-            let mut message = self.unexpected.remove(index);
-            self.release(&mut message);
+            self.forget(spot);
         }
     }
 

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use super::{Endpoint, Place, Ticket};
+use crate::matching::Body;
 use crate::peer::{Standing, Voice};
 use crate::{Arrival, Class, Depth, Failure, Pattern, Rank, RequestId};
 
@@ -123,7 +124,8 @@ impl Endpoint {
 
     /// The messages that no receive has matched.
     pub fn unexpected(&self) -> impl Iterator<Item = Arrival> {
-        self.unexpected.iter().map(|(_, message)| message.arrival)
+        let messages = self.unexpected.iter().map(|(_, message)| message);
+        messages.filter(|message| !matches!(message.body, Body::Missing)).map(|message| message.arrival)
     }
 
     /// Those of them that one rank's application sent.

@@ -1,11 +1,12 @@
 //! Posting and withdrawing receives and probes.
 
-use super::{Endpoint, Matching, Place, Ticket};
-use crate::matching::Posting;
+use super::{Claim, Endpoint, Matching, Place, Ticket};
+use crate::matching::{Body, Message, Posting};
 use crate::peer::Standing;
-use crate::{Action, Arrival, Failure, Intent, Pattern, RequestId};
+use crate::unexpected::Spot;
+use crate::{Action, Arrival, Credit, Failure, Intent, Pattern, RequestId};
 
-/// Names a message that a matched probe has taken. It must be passed to `receive_claimed` once.
+/// Names a message that a matched probe has taken. It must be passed to `receive_claimed` or `unclaim`, once.
 #[derive(Debug, PartialEq, Eq)]
 pub struct ClaimId(pub(super) usize);
 
@@ -17,9 +18,11 @@ impl Endpoint {
             Ok(Some((_, arrival))) if intent == Intent::Probe => {
                 self.actions.push(Action::Received(request, arrival));
             }
-            Ok(Some((index, _))) => {
-                let message = self.unexpected.remove(index);
-                self.journal.note(Matching::Taken(index, request));
+            Ok(Some((spot, _))) => {
+                let message = self.unexpected.remove(spot);
+                if let Spot::Queued(index) = spot {
+                    self.journal.note(Matching::Taken(index, request));
+                }
                 self.strike_off(&message);
                 self.pair(request, intent, message);
             }
@@ -68,18 +71,35 @@ impl Endpoint {
 
     /// Receives a claimed message into a request's buffer of so many bytes, or else discards it.
     pub fn receive_claimed(&mut self, claim: ClaimId, into: Option<(RequestId, u64)>) {
-        match (self.claimed.remove(claim.0), into) {
-            (Ok(message), Some((request, capacity_bytes))) => {
+        let Claim { message, failure, .. } = self.claimed.remove(claim.0);
+        match (failure, into) {
+            (None, Some((request, capacity_bytes))) => {
                 self.strike_off(&message);
                 self.pair(request, Intent::Receive(capacity_bytes), message);
             }
-            (Ok(message), None) => {
+            (None, None) => {
                 self.strike_off(&message);
                 self.discard(&message);
             }
-            (Err(failure), Some((request, _))) => self.actions.fail(request, failure),
-            (Err(_), None) => {}
+            (Some(failure), Some((request, _))) => self.actions.fail(request, failure),
+            (Some(_), None) => {}
         }
+    }
+
+    /// Gives a claimed message to the next request that it fits, as if it had never been claimed.
+    pub fn unclaim(&mut self, claim: ClaimId) {
+        let Claim { message, failure: None, is_revoked } = self.claimed.remove(claim.0) else { return };
+        self.strike_off(&message);
+        match message.send() {
+            Some(send) if is_revoked => self.confirm_revoked(message.arrival.source, send),
+            _ => self.arrive_again(message),
+        }
+    }
+
+    /// The same for the message of a receive that was dropped, and that has not failed. One
+    /// [`Action::PassOn`] follows, now or later, and until then the receive's buffer must stay.
+    pub fn pass_on(&mut self, dropped: RequestId, arrival: Arrival) {
+        self.arrive_again(Message { arrival, body: Body::AtReceive(dropped), cost: Credit::ZERO });
     }
 
     /// Cancels a receive or probe that is still unmatched. Sends are left alone.
@@ -128,21 +148,18 @@ impl Endpoint {
     }
 
     /// The oldest unexpected message that fits, or why none will come. If one may, its sender is connected.
-    fn search(&mut self, pattern: &Pattern) -> Result<Option<(usize, Arrival)>, Failure> {
+    fn search(&mut self, pattern: &Pattern) -> Result<Option<(Spot, Arrival)>, Failure> {
         if self.closing {
             return Err(Failure::Closed);
         }
         let context = pattern.subject.context;
-        if pattern.source.is_none() {
-            // A worker's last result comes before the news of its death.
-            let left_message =
-                |rank| self.unexpected.first(&Pattern { source: Some(rank), ..*pattern }).is_some();
-            if let Some(notice) = self.groups.take_notice(context, left_message) {
-                return Err(notice);
-            }
+        if pattern.source.is_none()
+            && let Some(notice) = self.take_notice(pattern)
+        {
+            return Err(notice);
         }
-        if let Some((index, message)) = self.unexpected.first(pattern) {
-            return Ok(Some((index, message.arrival)));
+        if let Some(found) = self.next_for(pattern) {
+            return Ok(Some(found));
         }
         match pattern.source {
             Some(peer) => match &self.peers[peer as usize] {
@@ -153,5 +170,17 @@ impl Endpoint {
             None => {}
         }
         Ok(None)
+    }
+
+    /// The oldest bad news for a receive from any source. A worker's last result comes before the news of its death.
+    fn take_notice(&mut self, pattern: &Pattern) -> Option<Failure> {
+        let mut index = 0;
+        while let Some(rank) = self.groups.subject_of_notice(pattern.subject.context, index) {
+            if self.next_for(&Pattern { source: Some(rank), ..*pattern }).is_none() {
+                return self.groups.take_notice(pattern.subject.context, index);
+            }
+            index += 1;
+        }
+        None
     }
 }

@@ -4,7 +4,7 @@ use super::{Endpoint, Place, Ticket};
 use crate::backlog::Send;
 use crate::matching::{Body, Message};
 use crate::peer::{Farewell, Standing};
-use crate::{Action, Arrival, Chunk, Class, Credit, Envelope, Failure, Rank, RequestId};
+use crate::{Action, Chunk, Class, Credit, Envelope, Failure, Rank, RequestId};
 
 impl Endpoint {
     /// Posts a send. A `synchronous` one succeeds only once it is matched.
@@ -108,15 +108,9 @@ impl Endpoint {
         self.advance_farewell(peer);
     }
 
-    pub(super) fn cancel_local(&mut self, request: RequestId) {
-        if self.unshelve(self.rank, request, &Failure::Cancelled) {
-            self.actions.fail(request, Failure::Cancelled);
-        }
-    }
-
     /// Buffers the message if the budget allows. Otherwise its entry belongs to the send, which waits.
     fn send_local(&mut self, Send { request, envelope, eager }: Send, copy: impl FnOnce() -> Vec<u8>) {
-        let arrival = Arrival { source: self.rank, envelope };
+        let arrival = self.number(self.rank, envelope);
         let cost = Credit::of_message(envelope.len_bytes);
         let has_buffer = self.receives.find(&arrival).is_some_and(|(_, posting)| posting.takes(&envelope));
         if eager && !has_buffer && self.ledgers[envelope.context.class() as usize].charge_local(cost) {

@@ -49,6 +49,7 @@ impl<B: Send + 'static> Request<B> {
             // A request that its scope waits for is still left to that scope.
             bequeath: self.custody.bequeath.and(Custody::<AnyBuffer>::owned().bequeath),
             absorb: Some(|buffer: &mut AnyBuffer, gain, status, group| buffer.0.absorb(gain, status, group)),
+            unseen: self.custody.unseen,
         };
         Request { group: self.group.clone(), stage, buffer: MaybeUninit::new(AnyBuffer(typed)), custody }
     }

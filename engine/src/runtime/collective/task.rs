@@ -116,7 +116,7 @@ impl Task {
     ) -> Option<(Fault, Failure)> {
         let fault = match (outcome, self.cursor.step(id)) {
             (Ok(arrival) | Err(Failure::Truncated(arrival)), Step::Receive { span, .. }) => {
-                let Arrival { source: sender, envelope: Envelope { signature, len_bytes, .. } } = arrival;
+                let Arrival { source: sender, envelope: Envelope { signature, len_bytes, .. }, .. } = arrival;
                 if signature != self.signature {
                     Fault::Differ { ranks: [own_rank, sender], calls: [self.signature, signature] }
                 } else if len_bytes != span.len as u64 {
@@ -164,7 +164,7 @@ impl Task {
     /// The outcome of a task that has succeeded: its output, as if this rank had sent that to itself.
     pub(super) fn summary(&self, call: CallId, own_rank: Rank) -> Arrival {
         let envelope = Envelope::new(call.context, call.number, self.output.len() as u64);
-        Arrival { source: own_rank, envelope }
+        Arrival::unnumbered(own_rank, envelope)
     }
 }
 

@@ -217,8 +217,10 @@ impl Stage {
             7 => self.endpoint.receive(id, script.pattern(), script.pick([Intent::Claim, Intent::Probe])),
             8 => {
                 let Some(claim) = self.claims.pop() else { return };
-                if script.flag() {
-                    return self.endpoint.receive_claimed(claim, None);
+                match script.byte() % 4 {
+                    0 => return self.endpoint.receive_claimed(claim, None),
+                    1 => return self.endpoint.unclaim(claim),
+                    _ => {}
                 }
                 self.endpoint.receive_claimed(claim, Some((id, len_bytes)));
                 Ticket::default()

@@ -1,0 +1,62 @@
+//! The prefix rule: a receive never gets a message in the place of an earlier one that was lost with its sender.
+//!
+//! A lost rank may leave gaps: messages that it had announced, or begun to send, among later ones that came whole.
+//! A gap keeps its place in the order. When a request reaches it, the gap and everything that the rank sent after
+//! it on that communicator are forgotten, so that this request and all later ones find that rank gone.
+
+use super::{Endpoint, Shelf};
+use crate::matching::Body;
+use crate::unexpected::Spot;
+use crate::{Arrival, Failure, Pattern, Rank, RequestId};
+
+impl Endpoint {
+    /// A message that had been matched will never be whole. Forgets those that followed it.
+    pub fn handle_gap(&mut self, gap: &Arrival) {
+        while let Some((spot, message)) = self.unexpected.last(&gap.stream())
+            && message.arrival.number >= gap.number
+        {
+            self.forget(spot);
+        }
+    }
+
+    /// The unexpected message that a request with this pattern is due.
+    #[inline]
+    pub(super) fn next_for(&mut self, pattern: &Pattern) -> Option<(Spot, Arrival)> {
+        loop {
+            let (spot, message) = self.unexpected.first(pattern)?;
+            let arrival = message.arrival;
+            match message.body {
+                Body::Missing => self.handle_gap(&arrival),
+                _ => return Some((spot, arrival)),
+            }
+        }
+    }
+
+    /// No payload that is still at this sender will come. Returns the sends that had them.
+    pub(super) fn leave_gaps(&mut self, sender: Rank, failure: &Failure) -> Vec<RequestId> {
+        let shelved = self.shelved.remove(&sender).unwrap_or_default();
+        let (mut gaps, mut matched) = (Vec::new(), Vec::new());
+        for &shelf in shelved.values() {
+            match shelf {
+                Shelf::Unexpected(spot) => {
+                    self.unexpected.mark_missing(spot);
+                    gaps.push(self.unexpected.get(spot).arrival);
+                }
+                Shelf::Claimed(index) => {
+                    self.claimed[index].failure = Some(failure.clone());
+                    matched.push(self.claimed[index].message.arrival);
+                }
+            }
+        }
+        matched.iter().for_each(|gap| self.handle_gap(gap));
+        // A gap with nothing behind it guards nothing, and would take from the budget for good.
+        for gap in gaps {
+            while let Some((spot, message)) = self.unexpected.last(&gap.stream())
+                && matches!(message.body, Body::Missing)
+            {
+                self.forget(spot);
+            }
+        }
+        shelved.into_keys().collect()
+    }
+}
