@@ -13,6 +13,9 @@ const COPY_BYTES: usize = 512;
 
 const MAX_REGIONS: usize = 256;
 
+/// One write looks at no more sends than this, or a long backlog would be searched again for every write.
+const MAX_SENDS: usize = 4096;
+
 /// An emptied batch keeps this much memory at most.
 const KEEP_BYTES: usize = 16 << 10;
 const KEEP_SENDS: usize = 256;
@@ -69,15 +72,16 @@ impl Batch {
             return write(&[Region::reading(&self.bytes[start..])]);
         }
         let mut regions = SmallVec::<[Region; 64]>::new();
-        for send in self.sends.iter().filter(|send| !send.payload.is_empty()) {
+        for send in self.sends.iter().take(MAX_SENDS).filter(|send| !send.payload.is_empty()) {
             regions.extend([Region::reading(&self.bytes[start..send.end]), send.payload]);
             start = send.end;
             if regions.len() >= MAX_REGIONS {
                 return write(&regions);
             }
         }
-        if start < self.bytes.len() {
-            regions.push(Region::reading(&self.bytes[start..]));
+        let end = if self.sends.len() > MAX_SENDS { self.sends[MAX_SENDS - 1].end } else { self.bytes.len() };
+        if start < end {
+            regions.push(Region::reading(&self.bytes[start..end]));
         }
         write(&regions)
     }
@@ -119,6 +123,23 @@ mod tests {
 
     use super::*;
     use crate::runtime::requests::{Requests, Role};
+
+    #[test]
+    fn a_write_gathers_a_bounded_part_of_a_long_backlog_and_the_next_go_on_from_there() {
+        let (payload, mut requests, mut batch) = ([7; COPY_BYTES + 1], Requests::default(), Batch::default());
+        for len in std::iter::repeat_n(1, 2 * MAX_SENDS).chain([payload.len()]) {
+            let id = requests.insert(Role::Receive, Region::reading(&payload)).id;
+            batch.push(&Frame::Data { id, len_bytes: len as u64 }, Some(requests.pin(id)));
+        }
+        for expected_sends in [MAX_SENDS, MAX_SENDS, 1] {
+            let mut sends = 0;
+            let gathered_bytes =
+                batch.with_regions(|regions| regions.iter().map(|region| region.len()).sum());
+            batch.advance(gathered_bytes, |_| sends += 1);
+            assert_eq!(sends, expected_sends);
+        }
+        assert_eq!(batch.len_bytes(), 0);
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig { cases: 48, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]

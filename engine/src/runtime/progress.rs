@@ -126,7 +126,9 @@ impl Progress {
             _ if self.stopping => {}
             (Order::DialControl(peer), Some(connector)) => connector.dial_control(peer, core),
             (Order::DialBulk { peer, lane }, Some(connector)) => connector.dial_bulk(peer, lane, core),
-            (Order::Probe(peer, address), Some(connector)) => connector.probe(peer, Some(address), core),
+            (Order::Probe(peer, address), Some(connector)) => {
+                connector.probe(peer, Some(address), core, backend)
+            }
             (Order::DialControl(_) | Order::DialBulk { .. } | Order::Probe(..), None) => {
                 unreachable!("only the first thread dials")
             }

@@ -79,7 +79,19 @@ impl Connector {
     }
 
     /// Starts a probe, which lasts for two ticks at most. The next tick brings a fresh one.
-    pub(in crate::runtime) fn probe(&mut self, peer: Rank, address: Option<IpAddr>, core: &Core) {
+    pub(in crate::runtime) fn probe(
+        &mut self,
+        peer: Rank,
+        address: Option<IpAddr>,
+        core: &Core,
+        backend: &mut dyn Backend,
+    ) {
+        // An outage stalls every peer at once, so each gets only one descriptor for calls that go unanswered.
+        let is_superseded =
+            |&&key: &&usize| self.dials[key].goal == Goal::Probe(address) && !self.has_connected(key);
+        if let Some(&key) = self.dials_by_peer.get(&peer).and_then(|keys| keys.iter().find(is_superseded)) {
+            self.end_dial(key, backend);
+        }
         let mut routes = (self.routes)(peer, 0);
         // An answer over another network would hide an outage of the lane's own.
         let is_the_lanes = |route: &Route| Some(route.remote.ip()) == address;
@@ -125,7 +137,7 @@ impl Connector {
             if now < at {
                 return Some(at);
             }
-            let has_connected = self.dials[key].attempts.iter().any(|&key| self.greetings[key].connected);
+            let has_connected = self.has_connected(key);
             let dial = &mut self.dials[key];
             if dial.deadline.is_some_and(|deadline| deadline <= now) {
                 if dial.goal != Goal::Control || !has_connected {
@@ -214,6 +226,10 @@ impl Connector {
         self.dials_by_peer.get(&peer)?.iter().copied().find(|&key| self.dials[key].goal == Goal::Control)
     }
 
+    fn has_connected(&self, key: usize) -> bool {
+        self.dials[key].attempts.iter().any(|&attempt| self.greetings[attempt].connected)
+    }
+
     fn start_dial(
         &mut self,
         peer: Rank,
@@ -282,7 +298,8 @@ impl Connector {
                 self.dials[key].attempts.push(greeting);
                 self.advance(greeting, core, backend);
             }
-            Err(error) => match shortage(&error, route, core) {
+            // A probe has nobody to tell, and tries again while the probes before it give their descriptors back.
+            Err(error) => match shortage(&error, route, core).filter(|_| caller.purpose != Purpose::Probe) {
                 Some(reason) => self.fail_dial(key, DialFailure::Exhausted(reason.into()), core, backend),
                 None => self.handle_error(key, route, &error, core, backend),
             },

@@ -83,7 +83,7 @@ impl Connector {
     pub(super) fn handle_stall(&mut self, peer: Rank, stall: Stall, core: &Core, backend: &mut dyn Backend) {
         let address = core.state.lock().control_address(peer);
         match (stall, address) {
-            (Stall::Doubtful, _) => self.probe(peer, address, core),
+            (Stall::Doubtful, _) => self.probe(peer, address, core, backend),
             (Stall::Fatal(timeout), Some(_)) => core.with(|state| state.time_out_link(peer, timeout)),
             (Stall::Fatal(_), None) => self.time_out_dial(peer, core, backend),
         }
