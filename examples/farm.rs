@@ -1,5 +1,5 @@
 //! A root deals tasks of uneven length to whichever worker is free. It sleeps while it waits, so it needs no
-//! core of its own, and if a worker dies, it deals that worker's task again.
+//! core of its own, and if a worker dies or fails, it deals that worker's task again.
 //!
 //!     cargo build --release --bin ringway --example farm
 //!     target/release/ringway run -n 4 --keep-going -- target/release/examples/farm [TASKS]

@@ -58,19 +58,37 @@ fn the_examples_of_many_ranks_check_their_own_results() {
     }
 }
 
-#[test]
-fn farm_deals_a_dead_workers_task_again() {
+/// Runs `farm` with `worker` in the place of rank 2, which must fail with a task in hand.
+fn assert_farm_survives(job: Job, worker: impl Fn()) {
     let Some(farm) = example("farm") else { return };
-    let printed = Job::new(3).set("backend", "auto").expect_killed(2).run_processes(|rank| {
+    let printed = job.set("backend", "auto").run_processes(|rank| {
         if rank < 2 {
             panic!("{}", Command::new(&farm).arg("3").exec());
         }
+        worker();
+    });
+    let words = ["worker 2 is lost", "25997 primes below 300000, all checked"];
+    assert!(words.iter().all(|words| printed[0].contains(words)), "{printed:?}");
+}
+
+#[test]
+fn farm_deals_a_dead_workers_task_again() {
+    assert_farm_survives(Job::new(3).expect_killed(2), || {
         let engine = harness::start();
         engine.world().recv(0, ringway::Tag::Any, &mut [0u64]).unwrap();
         harness::signal(2, Signal::KILL);
     });
-    let words = ["worker 2 is lost", "25997 primes below 300000, all checked"];
-    assert!(words.iter().all(|words| printed[0].contains(words)), "{printed:?}");
+}
+
+#[test]
+fn farm_deals_a_task_again_when_its_worker_returns_an_error() {
+    let work = || -> Result<(), Box<dyn std::error::Error>> {
+        let engine = harness::start();
+        engine.world().recv(0, ringway::Tag::Any, &mut [0u64])?;
+        fs::read(scratch().join("an input that is missing"))?;
+        Ok(engine.close()?)
+    };
+    assert_farm_survives(Job::new(3), || assert!(work().unwrap_err().is::<std::io::Error>()));
 }
 
 #[test]
