@@ -32,19 +32,38 @@ struct Bell(AtomicU32);
 pub(crate) fn sleep_until<T>(
     py: Python<'_>,
     deadline: Deadline,
-    mut check: impl FnMut(&Waker) -> PyResult<Option<T>>,
+    check: impl FnMut(&Waker) -> PyResult<Option<T>>,
 ) -> PyResult<T> {
+    try_sleep_until(py, deadline, check)?.ok_or_else(timed_out)
+}
+
+pub(crate) fn timed_out() -> PyErr {
+    PyTimeoutError::new_err("the time is up; the wait can be repeated")
+}
+
+/// Raises what a wait with this timeout would raise at once.
+#[pyfunction]
+pub(crate) fn check_timeout(timeout: Option<f64>) -> PyResult<()> {
+    Deadline::after(timeout).map(drop)
+}
+
+/// Like [`sleep_until`], but gives `None` at the deadline.
+pub(crate) fn try_sleep_until<T>(
+    py: Python<'_>,
+    deadline: Deadline,
+    mut check: impl FnMut(&Waker) -> PyResult<Option<T>>,
+) -> PyResult<Option<T>> {
     let bell = BELL.try_with(Arc::clone).unwrap_or_default();
     let waker = Waker::from(bell.clone());
     loop {
         let rings = bell.0.load(Ordering::Acquire);
         if let Some(found) = check(&waker)? {
-            return Ok(found);
+            return Ok(Some(found));
         }
         py.check_signals()?;
         let left = deadline.left_up_to(LONGEST_SLEEP);
         if left.is_zero() {
-            return Err(PyTimeoutError::new_err("the time is up; the wait can be repeated"));
+            return Ok(None);
         }
         let timeout = Timespec::try_from(left).expect("the sleep is short");
         // Every way in which it can end calls for another look.

@@ -11,11 +11,13 @@ use crate::buffer::{Input, Output, copying};
 use crate::collective;
 use crate::error::{Failure, invalid};
 use crate::export::{Export, release_finished};
+use crate::flight::Flight;
 use crate::fork::Birthplace;
+use crate::line::{Kind, Lines};
 use crate::message::{Claimed, Message};
 use crate::object::{Comms, MAX_PARTS, Receiving};
 use crate::operation::Single;
-use crate::receive::Receive;
+use crate::receive::{Claiming, IntoBuffer, IntoBytes};
 use crate::request::{Request, Status, WhenDropped};
 
 type Object<'py> = Bound<'py, PyAny>;
@@ -23,6 +25,7 @@ type Object<'py> = Bound<'py, PyAny>;
 #[pyclass(frozen, module = "ringway._ringway")]
 pub(crate) struct Channel {
     comms: Arc<Comms>,
+    lines: Lines,
     birthplace: Birthplace,
 }
 
@@ -78,9 +81,10 @@ impl Channel {
         Ok((send, receive))
     }
 
-    fn irecv_bytes(&self, source: &Object<'_>, tag: &Object<'_>) -> PyResult<Request> {
+    fn irecv_bytes(&self, source: &Object<'_>, tag: &Object<'_>, waits: bool) -> PyResult<Request> {
         let (source, tag) = self.pattern(source, tag)?;
-        Ok(Request::new(Receive::new(&self.comms, self.comm()?.irecv_vec::<u8>(source, tag))))
+        let flight = Flight::new(IntoBytes::new(&self.comms, self.comm()?.irecv_vec(source, tag)));
+        Ok(self.unseen((Kind::Bytes, source, tag), flight, waits))
     }
 
     /// Unless the caller `waits` at once, parts that could change meanwhile are copied.
@@ -107,8 +111,11 @@ impl Channel {
     /// Unless the caller `waits` at once, the parts are received in the background.
     fn irecv_pickle(&self, source: &Object<'_>, tag: &Object<'_>, waits: bool) -> PyResult<Request> {
         let (source, tag) = self.pattern(source, tag)?;
-        let request = Request::with(Receiving::start(self.comms()?, source, tag), WhenDropped::Cancel);
-        Ok(if waits { request } else { request.in_background() })
+        let flight = Flight::new(Receiving::start(self.comms()?, source, tag));
+        if !waits {
+            flight.poll();
+        }
+        Ok(self.unseen((Kind::Object, source, tag), flight, waits))
     }
 
     fn iprobe(&self, source: &Object<'_>, tag: &Object<'_>) -> PyResult<Request> {
@@ -121,9 +128,10 @@ impl Channel {
         Ok(self.comm()?.try_probe(source, tag).map_err(Failure::from)?.map(Status::from))
     }
 
-    fn iclaim(&self, source: &Object<'_>, tag: &Object<'_>) -> PyResult<Request> {
+    fn iclaim(&self, source: &Object<'_>, tag: &Object<'_>, waits: bool) -> PyResult<Request> {
         let (source, tag) = self.pattern(source, tag)?;
-        Ok(Request::new(Receive::new(&self.comms, self.comm()?.iclaim(source, tag))))
+        let flight = Flight::new(Claiming::new(&self.comms, self.comm()?.iclaim(source, tag)));
+        Ok(self.unseen((Kind::Claim, source, tag), flight, waits))
     }
 
     fn try_claim(&self, source: &Object<'_>, tag: &Object<'_>) -> PyResult<Option<Message>> {
@@ -189,6 +197,11 @@ impl Channel {
         Ok(&self.comms)
     }
 
+    /// The request of a receive whose message the caller cannot see. One that `waits` at once replaces no other.
+    fn unseen(&self, key: (Kind, Source, Tag), flight: Arc<Flight>, waits: bool) -> Request {
+        if waits { Request::of(flight, WhenDropped::PassOn) } else { Request::in_line(self.lines.join(key, flight)) }
+    }
+
     fn receive_into(
         &self,
         py: Python<'_>,
@@ -197,7 +210,7 @@ impl Channel {
     ) -> PyResult<Request> {
         let (comms, (output, write_back)) = (self.comms()?, Output::new(buffer)?);
         Ok(copying(py, output.len_bytes(), || {
-            let receive = Receive::new(comms, comms.user.irecv(source, tag, output));
+            let receive = IntoBuffer::new(comms, comms.user.irecv(source, tag, output));
             Request::filling(receive, write_back, WhenDropped::Cancel)
         }))
     }
@@ -205,7 +218,7 @@ impl Channel {
 
 impl From<Arc<Comms>> for Channel {
     fn from(comms: Arc<Comms>) -> Channel {
-        Channel { comms, birthplace: Birthplace::here() }
+        Channel { comms, lines: Lines::default(), birthplace: Birthplace::here() }
     }
 }
 

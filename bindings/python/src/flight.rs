@@ -6,14 +6,17 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::task::{Wake, Waker};
 use std::time::Instant;
 
+use ringway::Error;
+
 use crate::bell::Wakers;
-use crate::operation::{Ending, Operation, Pace};
+use crate::error::Failure;
+use crate::operation::{Ending, Operation, Pace, Yield};
 
 static ENDINGS: AtomicU64 = AtomicU64::new(0);
 
 /// No thread that holds one of its locks ever waits for the GIL.
 pub(crate) struct Flight {
-    /// Kept until it has succeeded, its failure has been acknowledged, or it is abandoned.
+    /// Kept until its ending has been acknowledged, or it is abandoned.
     operation: Mutex<Option<Box<dyn Operation>>>,
     /// There is news that the holder of `operation`, if any, must look at before it leaves.
     nudged: AtomicBool,
@@ -76,20 +79,29 @@ impl Flight {
 
     /// It may have to wait for another thread's `wait_until`, so call it without the GIL.
     pub(crate) fn cancel(self: &Arc<Self>) {
-        lock(&self.operation).iter_mut().for_each(|operation| operation.cancel());
-        self.poll();
+        let mut operation = lock(&self.operation);
+        operation.iter_mut().for_each(|operation| operation.cancel());
+        // Under the same hold of the lock, so that a receive's cancel has won or lost when this returns.
+        self.advance(operation, Pace::Wake(&self.clone().into()));
+        self.answer_nudges();
     }
 
-    /// For a flight that has ended: the application is being told how.
-    pub(crate) fn acknowledge(&self) {
+    /// For a flight that has ended: the application is being told how. `None` if it was abandoned.
+    pub(crate) fn acknowledge(&self) -> Option<Yield> {
         let operation = lock(&self.operation).take();
-        operation.into_iter().for_each(|mut operation| operation.acknowledge());
+        operation.map(|mut operation| operation.acknowledge())
     }
 
     /// Drops the operation, and with it the engine's reference to this flight.
     pub(crate) fn abandon(&self) {
         let operation = lock(&self.operation).take();
         drop(operation);
+    }
+
+    /// Abandons it while its request lives on, which then ends as cancelled.
+    pub(crate) fn withdraw(&self) {
+        self.abandon();
+        self.end(lock(&self.operation), Err(Error::Cancelled.into()));
     }
 
     fn answer_nudges(self: &Arc<Self>) {
@@ -107,14 +119,22 @@ impl Flight {
 
     fn advance(&self, mut operation: MutexGuard<'_, Option<Box<dyn Operation>>>, pace: Pace<'_>) {
         let live = operation.as_mut().filter(|_| self.ended().is_none());
-        let Some(ending) = live.and_then(|operation| operation.advance(pace)) else { return };
-        if ending.is_ok() {
-            *operation = None;
+        if let Some(ending) = live.and_then(|operation| operation.advance(pace)) {
+            self.end(operation, ending);
         }
+    }
+
+    fn end(&self, operation: MutexGuard<'_, Option<Box<dyn Operation>>>, ending: Ending) {
         self.ended.get_or_init(|| Ended { number: ENDINGS.fetch_add(1, Ordering::Relaxed), ending });
         drop(operation);
         let watchers = std::mem::take(&mut *lock(&self.watchers));
         watchers.wake();
+    }
+}
+
+impl Ended {
+    pub(crate) fn is_cancelled(&self) -> bool {
+        matches!(self.ending, Err(Failure::Engine(Error::Cancelled)))
     }
 }
 

@@ -15,6 +15,7 @@ mod export;
 mod flight;
 mod fork;
 mod layout;
+mod line;
 mod mailbox;
 mod memory;
 mod message;
@@ -30,6 +31,8 @@ mod _ringway {
 
     use pyo3::prelude::*;
 
+    #[pymodule_export]
+    use crate::bell::check_timeout;
     #[pymodule_export]
     use crate::channel::Channel;
     #[pymodule_export]

@@ -10,7 +10,7 @@ use crate::export::Export;
 use crate::flight::lock;
 use crate::fork::Birthplace;
 use crate::object::Comms;
-use crate::receive::Receive;
+use crate::receive::IntoBuffer;
 use crate::request::{Request, Status, WhenDropped};
 
 /// A message that `claim` has taken out of matching, so that no other thread can receive it.
@@ -43,7 +43,7 @@ impl Message {
         let unreceived = lock(&self.claimed.unreceived).take();
         let (message, comms) = unreceived.ok_or_else(|| invalid("the message has been received already"))?;
         Ok(copying(buffer.py(), output.len_bytes(), || {
-            Request::filling(Receive::new(&comms, message.irecv(output)), write_back, WhenDropped::CarryOn)
+            Request::filling(IntoBuffer::new(&comms, message.irecv(output)), write_back, WhenDropped::CarryOn)
         }))
     }
 

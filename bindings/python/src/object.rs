@@ -16,8 +16,10 @@ use ringway::{Comm, Completed, Error, NULL_RANK, Source, Tag};
 
 use crate::buffer::Input;
 use crate::error::Failure;
+use crate::flight::Flight;
 use crate::memory::Memory;
 use crate::operation::{Ending, Operation, Pace, Single, Step, Yield};
+use crate::receive::Unread;
 use crate::request::{Request, Status, WhenDropped};
 
 const MARK: [u8; 8] = *b"\x89RWPKL1\n";
@@ -59,13 +61,14 @@ pub(crate) struct Receiving {
     /// Once the head has come.
     status: Option<Status>,
     awaited: VecDeque<Step<Vec<u8>>>,
-    arrived: Vec<Memory>,
+    /// The head, and then the parts.
+    arrived: Vec<Unread>,
 }
 
-/// Discards the parts of a large object whose head some other receive has taken, so that its send ends.
-pub(crate) struct Refusal {
-    head: ringway::Status,
-    parts: Vec<Step<Vec<u8>>>,
+/// What is left of an object whose head some other receive has taken.
+pub(crate) struct LargeObject {
+    source: usize,
+    part_tags: Range<u64>,
 }
 
 impl Comms {
@@ -117,7 +120,7 @@ impl Operation for Sending {
             }
             self.parts.pop_front();
         }
-        let whole = |head: Status| (Status { bytes: head.bytes + self.parts_bytes, ..head }, Yield::Nothing);
+        let whole = |head: Status| Status { bytes: head.bytes + self.parts_bytes, ..head };
         Some(self.outcome.clone()?.map(whole).map_err(Failure::from))
     }
 
@@ -125,9 +128,10 @@ impl Operation for Sending {
         self.head.cancel();
     }
 
-    fn acknowledge(&mut self) {
+    fn acknowledge(&mut self) -> Yield {
         self.head.acknowledge();
         self.failed.iter_mut().for_each(Step::acknowledge);
+        Yield::Nothing
     }
 }
 
@@ -137,15 +141,15 @@ impl Receiving {
         Receiving { comms: comms.clone(), head, status: None, awaited: VecDeque::new(), arrived: Vec::new() }
     }
 
-    fn open(&mut self, Completed { buffer: head, status, .. }: Completed<Vec<u8>>) -> Result<(), Failure> {
-        if status.source == NULL_RANK {
-            self.status = Some(status.into());
-            return Ok(());
-        }
-        let tags = head.first_chunk().and_then(|header| part_tags(header, status.bytes));
+    fn open(&mut self, head: Completed<Vec<u8>>) -> Result<(), Failure> {
+        let status = head.status;
+        let tags = match status.source {
+            NULL_RANK => Some(0..0),
+            _ => head.buffer.first_chunk().and_then(|header| part_tags(header, status.bytes)),
+        };
+        self.arrived.push(Unread::new(&self.comms.user, head));
         let receive = |tag| Step::new(self.comms.companion.irecv_vec(status.source, tag));
         self.awaited = tags.ok_or(Failure::NotAnObject(status))?.map(receive).collect();
-        self.arrived.extend((head.len() > HEADER_BYTES).then(|| Memory::new(head, HEADER_BYTES)));
         self.status = Some(without_header(status));
         Ok(())
     }
@@ -164,39 +168,40 @@ impl Operation for Receiving {
             match part.advance(pace)? {
                 Ok(done) => {
                     status.bytes += done.status.bytes;
-                    self.arrived.push(Memory::new(done.buffer, 0));
+                    self.arrived.push(Unread::new(&self.comms.companion, done));
                 }
                 Err(error) => return Some(Err(error.into())),
             }
             self.awaited.pop_front();
         }
-        Some(Ok((*status, Yield::Pickle(std::mem::take(&mut self.arrived)))))
+        Some(Ok(*status))
     }
 
     fn cancel(&mut self) {
         self.head.cancel();
     }
 
-    /// The engine keeps no books on receives.
-    fn acknowledge(&mut self) {}
+    fn acknowledge(&mut self) -> Yield {
+        self.head.acknowledge();
+        let mut arrived = self.arrived.drain(..).map(Unread::read);
+        let inline = arrived.next().filter(|head| head.len() > HEADER_BYTES);
+        let parts = arrived.map(|part| Memory::new(part, 0));
+        Yield::Pickle(inline.map(|head| Memory::new(head, HEADER_BYTES)).into_iter().chain(parts).collect())
+    }
 }
 
-impl Refusal {
-    /// `None` unless the message that begins with `header` is the head of a large object.
-    pub(crate) fn of(comms: &Comms, header: [u8; HEADER_BYTES], head: ringway::Status) -> Option<Refusal> {
-        let tags =
-            part_tags(&header, head.bytes).filter(|tags| !tags.is_empty() || head.bytes >= LARGE_BYTES)?;
-        // A receive with no room discards its message, and none of the payload travels.
-        let discard = |tag| Step::new(comms.companion.irecv(head.source, tag, Vec::new()));
-        Some(Refusal { head, parts: tags.map(discard).collect() })
+impl LargeObject {
+    /// `None` unless the message that begins with `header` is the head of one.
+    pub(crate) fn behind(header: Option<&[u8; HEADER_BYTES]>, head: ringway::Status) -> Option<LargeObject> {
+        let part_tags = part_tags(header?, head.bytes)?;
+        (!part_tags.is_empty() || head.bytes >= LARGE_BYTES).then_some(LargeObject { source: head.source, part_tags })
     }
 
-    pub(crate) fn advance(&mut self, pace: Pace<'_>) -> Option<Failure> {
-        while let Some(part) = self.parts.last_mut() {
-            drop(part.advance(pace)?);
-            self.parts.pop();
+    /// Lets its send end. A receive with no room discards its message, and none of the payload travels.
+    pub(crate) fn discard(self, comms: &Comms) {
+        for tag in self.part_tags {
+            Flight::new(Single::new(comms.companion.irecv(self.source, tag, Vec::<u8>::new()))).poll();
         }
-        Some(Failure::LargeObject(self.head))
     }
 }
 

@@ -20,11 +20,12 @@ pub(crate) trait Operation: Send {
 
     fn cancel(&mut self);
 
-    /// Takes a failure off the engine's books, since the application has been told of it.
-    fn acknowledge(&mut self);
+    /// The application is being told of the ending. That takes a failure off the engine's books, and makes a
+    /// message the application's: until then, dropping the operation passes the message on.
+    fn acknowledge(&mut self) -> Yield;
 }
 
-pub(crate) type Ending = Result<(Status, Yield), Failure>;
+pub(crate) type Ending = Result<Status, Failure>;
 
 /// What to do about an operation that has not ended.
 #[derive(Clone, Copy)]
@@ -53,6 +54,7 @@ pub(crate) struct Single<B> {
     step: Step<B>,
     finish: fn(B) -> Yield,
     report: fn(ringway::Status) -> Status,
+    yielded: Yield,
 }
 
 impl<B> Step<B> {
@@ -96,7 +98,7 @@ impl<B> Single<B> {
     }
 
     pub(crate) fn yielding(request: ringway::Request<B>, finish: fn(B) -> Yield) -> Single<B> {
-        Single { step: Step::new(request), finish, report: Status::from }
+        Single { step: Step::new(request), finish, report: Status::from, yielded: Yield::Nothing }
     }
 
     pub(crate) fn reporting(
@@ -109,19 +111,18 @@ impl<B> Single<B> {
 
 impl<B: Send> Operation for Single<B> {
     fn advance(&mut self, pace: Pace<'_>) -> Option<Ending> {
-        let ending = self.step.advance(pace)?;
-        Some(
-            ending
-                .map(|done| ((self.report)(done.status), (self.finish)(done.buffer)))
-                .map_err(Failure::from),
-        )
+        Some(self.step.advance(pace)?.map_err(Failure::from).map(|done| {
+            self.yielded = (self.finish)(done.buffer);
+            (self.report)(done.status)
+        }))
     }
 
     fn cancel(&mut self) {
         self.step.cancel();
     }
 
-    fn acknowledge(&mut self) {
+    fn acknowledge(&mut self) -> Yield {
         self.step.acknowledge();
+        std::mem::replace(&mut self.yielded, Yield::Nothing)
     }
 }

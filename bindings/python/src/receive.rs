@@ -1,85 +1,153 @@
-//! Receives of plain messages, into the caller's buffer or into new memory.
+//! Receives of plain messages, and claims.
+//!
+//! A message never vanishes because its request was dropped. It is in the caller's buffer, or else it is
+//! [`Unread`] until the application has been told of it, and goes to the next receive if it is dropped before.
 
 use std::sync::Arc;
 
-use ringway::Completed;
+use ringway::{Comm, Completed};
 
 use crate::buffer::Output;
+use crate::error::Failure;
 use crate::memory::Memory;
 use crate::message::Claimed;
-use crate::object::{Comms, HEADER_BYTES, Refusal};
+use crate::object::{Comms, LargeObject};
 use crate::operation::{Ending, Operation, Pace, Step, Yield};
 
-/// A receive that fails if it meets a large object.
-pub(crate) struct Receive<B> {
+/// A message in memory that the application has not seen.
+pub(crate) struct Unread {
+    comm: Comm,
+    /// Taken when it is read.
+    message: Option<Completed<Vec<u8>>>,
+}
+
+/// A receive into the caller's buffer.
+pub(crate) struct IntoBuffer {
     comms: Arc<Comms>,
-    step: Step<B>,
-    refusal: Option<Refusal>,
+    step: Step<Output>,
 }
 
-/// Where a receive puts its message.
-pub(crate) trait Destination: Send {
-    fn header(&self, len_bytes: u64) -> Option<[u8; HEADER_BYTES]>;
-    fn into_yield(self, comms: &Arc<Comms>) -> Yield;
+/// A receive into new memory.
+pub(crate) struct IntoBytes {
+    comms: Arc<Comms>,
+    step: Step<Vec<u8>>,
+    /// The message, and what it is the head of if it was not meant for this receive.
+    arrived: Option<(Unread, Option<LargeObject>)>,
 }
 
-impl<B> Receive<B> {
-    pub(crate) fn new(comms: &Arc<Comms>, request: ringway::Request<B>) -> Receive<B> {
-        Receive { comms: comms.clone(), step: Step::new(request), refusal: None }
+pub(crate) struct Claiming {
+    comms: Arc<Comms>,
+    step: Step<Option<ringway::Message>>,
+    unread: Option<ringway::Message>,
+}
+
+impl Unread {
+    pub(crate) fn new(comm: &Comm, message: Completed<Vec<u8>>) -> Unread {
+        Unread { comm: comm.clone(), message: Some(message) }
+    }
+
+    pub(crate) fn read(mut self) -> Vec<u8> {
+        self.message.take().expect("only this takes it").buffer
     }
 }
 
-impl<B: Destination> Operation for Receive<B> {
-    fn advance(&mut self, pace: Pace<'_>) -> Option<Ending> {
-        if self.refusal.is_none() {
-            let Completed { buffer, status, .. } = match self.step.advance(pace)? {
-                Ok(done) => done,
-                Err(error) => return Some(Err(error.into())),
-            };
-            self.refusal =
-                buffer.header(status.bytes).and_then(|header| Refusal::of(&self.comms, header, status));
-            if self.refusal.is_none() {
-                return Some(Ok((status.into(), buffer.into_yield(&self.comms))));
-            }
+impl Drop for Unread {
+    fn drop(&mut self) {
+        if let Some(message) = self.message.take() {
+            self.comm.put_back(message);
         }
-        self.refusal.as_mut()?.advance(pace).map(Err)
+    }
+}
+
+impl IntoBuffer {
+    pub(crate) fn new(comms: &Arc<Comms>, request: ringway::Request<Output>) -> IntoBuffer {
+        IntoBuffer { comms: comms.clone(), step: Step::new(request) }
+    }
+}
+
+impl Operation for IntoBuffer {
+    fn advance(&mut self, pace: Pace<'_>) -> Option<Ending> {
+        Some(self.step.advance(pace)?.map_err(Failure::from).and_then(
+            |Completed { buffer, status, .. }| {
+                let header = buffer.first_bytes(status.bytes);
+                let Some(object) = LargeObject::behind(header.as_ref(), status) else {
+                    return Ok(status.into());
+                };
+                object.discard(&self.comms);
+                Err(Failure::LargeObject(status))
+            },
+        ))
     }
 
     fn cancel(&mut self) {
         self.step.cancel();
     }
 
-    fn acknowledge(&mut self) {
+    fn acknowledge(&mut self) -> Yield {
         self.step.acknowledge();
-    }
-}
-
-impl Destination for Output {
-    fn header(&self, len_bytes: u64) -> Option<[u8; HEADER_BYTES]> {
-        self.first_bytes(len_bytes)
-    }
-
-    fn into_yield(self, _: &Arc<Comms>) -> Yield {
         Yield::Nothing
     }
 }
 
-impl Destination for Vec<u8> {
-    fn header(&self, _: u64) -> Option<[u8; HEADER_BYTES]> {
-        self.first_chunk().copied()
-    }
-
-    fn into_yield(self, _: &Arc<Comms>) -> Yield {
-        Yield::Bytes(Memory::new(self, 0))
+impl IntoBytes {
+    pub(crate) fn new(comms: &Arc<Comms>, request: ringway::Request<Vec<u8>>) -> IntoBytes {
+        IntoBytes { comms: comms.clone(), step: Step::new(request), arrived: None }
     }
 }
 
-impl Destination for Option<ringway::Message> {
-    fn header(&self, _: u64) -> Option<[u8; HEADER_BYTES]> {
-        None
+impl Operation for IntoBytes {
+    fn advance(&mut self, pace: Pace<'_>) -> Option<Ending> {
+        Some(self.step.advance(pace)?.map_err(Failure::from).and_then(|message| {
+            let (status, object) =
+                (message.status, LargeObject::behind(message.buffer.first_chunk(), message.status));
+            let ending = if object.is_some() { Err(Failure::LargeObject(status)) } else { Ok(status.into()) };
+            self.arrived = Some((Unread::new(&self.comms.user, message), object));
+            ending
+        }))
     }
 
-    fn into_yield(self, comms: &Arc<Comms>) -> Yield {
-        Yield::Message(Claimed::new(self.expect("a claim that succeeds has a message"), comms))
+    fn cancel(&mut self) {
+        self.step.cancel();
+    }
+
+    fn acknowledge(&mut self) -> Yield {
+        self.step.acknowledge();
+        let Some((message, object)) = self.arrived.take() else { return Yield::Nothing };
+        object.into_iter().for_each(|object| object.discard(&self.comms));
+        Yield::Bytes(Memory::new(message.read(), 0))
+    }
+}
+
+impl Claiming {
+    pub(crate) fn new(comms: &Arc<Comms>, request: ringway::Request<Option<ringway::Message>>) -> Claiming {
+        Claiming { comms: comms.clone(), step: Step::new(request), unread: None }
+    }
+}
+
+impl Operation for Claiming {
+    fn advance(&mut self, pace: Pace<'_>) -> Option<Ending> {
+        Some(self.step.advance(pace)?.map_err(Failure::from).map(|claim| {
+            self.unread = claim.buffer;
+            claim.status.into()
+        }))
+    }
+
+    fn cancel(&mut self) {
+        self.step.cancel();
+    }
+
+    fn acknowledge(&mut self) -> Yield {
+        self.step.acknowledge();
+        self.unread
+            .take()
+            .map_or(Yield::Nothing, |message| Yield::Message(Claimed::new(message, &self.comms)))
+    }
+}
+
+impl Drop for Claiming {
+    fn drop(&mut self) {
+        if let Some(message) = self.unread.take() {
+            message.put_back();
+        }
     }
 }

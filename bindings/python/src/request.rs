@@ -3,14 +3,17 @@
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use pyo3::exceptions::PyTimeoutError;
 use pyo3::prelude::*;
+use ringway::Error;
 
-use crate::bell::{Deadline, sleep_until};
+use crate::bell::{Deadline, sleep_until, timed_out, try_sleep_until};
 use crate::channel::Channel;
-use crate::error::invalid;
+use crate::error::{Failure, invalid};
 use crate::export::release_finished;
 use crate::flight::{Ended, Flight};
 use crate::fork::Birthplace;
+use crate::line::Place;
 use crate::message::Message;
 use crate::operation::{Operation, Yield};
 
@@ -34,16 +37,21 @@ pub(crate) struct Status {
 ///
 /// It keeps its buffers alive. Leave them alone until `wait` has returned or `test` is true. `await request`
 /// is `wait` for asyncio. If it is garbage collected a send carries on, and an unmatched receive is withdrawn.
+/// A message that is in no buffer of the caller's, and that no `wait` has reported, goes to the next receive.
 #[pyclass(frozen, weakref, module = "ringway")]
 pub(crate) struct Request {
-    flight: Arc<Flight>,
+    /// A request that has a place takes its flight from there when it is first used.
+    flight: OnceLock<Arc<Flight>>,
+    place: Option<Place>,
     when_dropped: WhenDropped,
     birthplace: Birthplace,
+    /// Set when the application is first told of the ending, to `None` if the message had been passed on.
+    yielded: OnceLock<Option<Yield>>,
     value: OnceLock<Py<PyAny>>,
 }
 
-/// What becomes of an operation whose request is collected before it ends.
-#[derive(Clone, Copy)]
+/// What becomes of an operation whose request is collected before its ending is reported.
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum WhenDropped {
     /// The engine takes it over.
     Abandon,
@@ -51,6 +59,8 @@ pub(crate) enum WhenDropped {
     CarryOn,
     /// The same, unless a cancel wins.
     Cancel,
+    /// It is withdrawn, or the message that it has goes to the next receive.
+    PassOn,
 }
 
 #[pymethods]
@@ -88,7 +98,7 @@ impl Request {
         if let Some(value) = self.value.get() {
             return Ok(value.clone_ref(py));
         }
-        let value = match &self.report(py)?.1 {
+        let value = match self.report(py)?.1 {
             Yield::Nothing => py.None().into_bound(py),
             Yield::Bytes(memory) => memory.view(py)?.into_any(),
             // It came from the null rank.
@@ -107,15 +117,26 @@ impl Request {
 
     /// The wait of a blocking call. If a signal handler raises, the call is cancelled as far as it can be, and
     /// the exception carries the request, so that nothing is lost.
-    fn _finish(this: &Bound<'_, Self>) -> PyResult<Status> {
+    ///
+    /// After a timeout it has taken no message. So one that has begun to fill the caller's buffer is waited for.
+    #[pyo3(signature = (timeout = None))]
+    fn _finish(this: &Bound<'_, Self>, timeout: Option<f64>) -> PyResult<Status> {
         let (py, request) = (this.py(), this.get());
-        if let Err(interrupt) = await_all(py, &[request], Deadline::NEVER).and_then(|()| py.check_signals()) {
-            request.cancel(py)?;
-            // An exception that takes no attributes is still the one to raise.
-            let _ = interrupt.value(py).setattr("request", this);
-            return Err(interrupt);
+        let waited = Deadline::after(timeout).and_then(|deadline| request.await_or_give_up(py, deadline));
+        match waited.and_then(|is_in_time| py.check_signals().map(|()| is_in_time)) {
+            Ok(true) => Ok(request.report(py)?.0),
+            Ok(false) => {
+                release_finished(py);
+                let seconds = timeout.unwrap_or_default();
+                Err(PyTimeoutError::new_err(format!("no message came within {seconds} s, and none was taken")))
+            }
+            Err(interrupt) => {
+                request.give_up(py)?;
+                // An exception that takes no attributes is still the one to raise.
+                let _ = interrupt.value(py).setattr("request", this);
+                Err(interrupt)
+            }
         }
-        Ok(request.report(py)?.0)
     }
 
     fn __await__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
@@ -171,45 +192,95 @@ impl Request {
     }
 
     pub(crate) fn with(operation: impl Operation + 'static, when_dropped: WhenDropped) -> Request {
-        let flight = Flight::new(operation);
-        Request { flight, when_dropped, birthplace: Birthplace::here(), value: OnceLock::new() }
+        Request::of(Flight::new(operation), when_dropped)
+    }
+
+    pub(crate) fn of(flight: Arc<Flight>, when_dropped: WhenDropped) -> Request {
+        Request::assemble(flight.into(), None, when_dropped)
+    }
+
+    pub(crate) fn in_line(place: Place) -> Request {
+        Request::assemble(OnceLock::new(), Some(place), WhenDropped::PassOn)
     }
 
     /// Has it take its later steps with no call from the application.
     pub(crate) fn in_background(self) -> Request {
-        self.flight.poll();
+        self.bound_flight().poll();
         self
     }
 
-    /// The only way to the flight, whose locks a forked child must never touch.
+    /// The way to the flight, whose locks a forked child must never touch.
     pub(crate) fn flight(&self) -> PyResult<&Arc<Flight>> {
         self.birthplace.check()?;
-        Ok(&self.flight)
+        Ok(self.bound_flight())
     }
 
-    fn report(&self, py: Python<'_>) -> PyResult<&(Status, Yield)> {
-        let Some(Ended { ending, .. }) = self.flight()?.poll() else {
+    fn assemble(flight: OnceLock<Arc<Flight>>, place: Option<Place>, when_dropped: WhenDropped) -> Request {
+        let birthplace = Birthplace::here();
+        Request { flight, place, when_dropped, birthplace, yielded: OnceLock::new(), value: OnceLock::new() }
+    }
+
+    fn bound_flight(&self) -> &Arc<Flight> {
+        self.flight.get_or_init(|| self.place.as_ref().expect("a request has a flight or a place").bind())
+    }
+
+    /// Whether it has ended otherwise than by being given up at the deadline.
+    fn await_or_give_up(&self, py: Python<'_>, deadline: Deadline) -> PyResult<bool> {
+        if await_in_time(py, &[self], deadline)? {
+            return Ok(true);
+        }
+        self.cancel(py)?;
+        if self.when_dropped != WhenDropped::PassOn {
+            await_all(py, &[self], Deadline::NEVER)?;
+        }
+        let flight = self.flight()?;
+        let has_outcome = flight.ended().is_some_and(|ended| !ended.is_cancelled());
+        if !has_outcome {
+            py.detach(|| flight.withdraw());
+        }
+        Ok(has_outcome)
+    }
+
+    /// An exception may keep the request alive for long, so its message is passed on here.
+    fn give_up(&self, py: Python<'_>) -> PyResult<()> {
+        if self.when_dropped != WhenDropped::PassOn {
+            return self.cancel(py);
+        }
+        let flight = self.flight()?;
+        py.detach(|| flight.withdraw());
+        Ok(())
+    }
+
+    fn report(&self, py: Python<'_>) -> PyResult<(Status, &Yield)> {
+        let flight = self.flight()?;
+        let Some(Ended { ending, .. }) = flight.poll() else {
             return Err(invalid("the request is still in flight: wait for it first"));
         };
-        if ending.is_err() {
-            self.flight.acknowledge();
-        }
+        let yielded = self.yielded.get_or_init(|| flight.acknowledge());
         release_finished(py);
-        Ok(ending.as_ref().map_err(Clone::clone)?)
+        Ok((ending.clone()?, yielded.as_ref().ok_or(Failure::from(Error::Cancelled))?))
     }
 }
 
 impl Drop for Request {
     fn drop(&mut self) {
+        let (flight, place) = (self.flight.take(), self.place.take());
         if self.birthplace.check().is_err() {
-            // It is the parent's, and may have been half changed at the fork.
-            return std::mem::forget(self.flight.clone());
+            // They are the parent's, and may have been half changed at the fork.
+            return std::mem::forget((flight, place));
         }
-        match self.when_dropped {
-            _ if self.flight.ended().is_some() => self.flight.abandon(),
-            WhenDropped::Abandon => self.flight.abandon(),
-            WhenDropped::CarryOn => drop(self.flight.poll()),
-            WhenDropped::Cancel => self.flight.cancel(),
+        let unreported = flight.or_else(|| place.as_ref().map(Place::leave));
+        let Some(flight) = unreported.filter(|_| self.yielded.get().is_none()) else { return };
+        match (self.when_dropped, place) {
+            (WhenDropped::PassOn, Some(place)) => {
+                flight.cancel();
+                // A failure is handed on too: it may be the only news of a lost rank.
+                let has_outcome = flight.ended().is_none_or(|ended| !ended.is_cancelled());
+                if has_outcome { place.hand_on(flight) } else { flight }.abandon();
+            }
+            (WhenDropped::CarryOn, _) if flight.ended().is_none() => drop(flight.poll()),
+            (WhenDropped::Cancel, _) if flight.ended().is_none() => flight.cancel(),
+            _ => flight.abandon(),
         }
     }
 }
@@ -237,29 +308,35 @@ impl From<ringway::Status> for Status {
 }
 
 fn await_all(py: Python<'_>, requests: &[&Request], deadline: Deadline) -> PyResult<()> {
-    requests.iter().try_for_each(|request| request.birthplace.check())?;
+    if await_in_time(py, requests, deadline)? { Ok(()) } else { Err(timed_out()) }
+}
+
+/// Waits for every request. An error is a signal handler's, which may be a `TimeoutError` of its own.
+fn await_in_time(py: Python<'_>, requests: &[&Request], deadline: Deadline) -> PyResult<bool> {
+    requests.iter().try_for_each(|request| request.flight().map(drop))?;
     let mut pending = requests;
     // The last tends to end last, so going backwards the caller is woken once and not for each.
     let mut trim = |has_ended: &dyn Fn(&Arc<Flight>) -> bool| {
         while let [rest @ .., last] = pending
-            && has_ended(&last.flight)
+            && has_ended(last.bound_flight())
         {
             pending = rest;
         }
         pending.is_empty()
     };
     if trim(&|flight| flight.ended().is_some()) {
-        return Ok(());
+        return Ok(true);
     }
     let end = Instant::now() + deadline.left_up_to(IN_ENGINE);
     if py.detach(|| trim(&|flight| flight.wait_until(end).is_some())) {
-        return Ok(());
+        return Ok(true);
     }
-    sleep_until(py, deadline, |waker| {
+    let ended = try_sleep_until(py, deadline, |waker| {
         // A signal handler may have forked.
         requests[0].birthplace.check()?;
         Ok(trim(&|flight| flight.watch(waker).is_some()).then_some(()))
-    })
+    })?;
+    Ok(ended.is_some())
 }
 
 fn collect<'py>(requests: &Bound<'py, PyAny>) -> PyResult<Vec<Bound<'py, Request>>> {

@@ -33,7 +33,7 @@ impl<O: Operation> Operation for WritingBack<O> {
     fn advance(&mut self, pace: Pace<'_>) -> Option<Ending> {
         if self.copying.is_none() {
             let status = match self.operation.advance(pace)? {
-                Ok((status, _)) => status,
+                Ok(status) => status,
                 failed => return Some(failed),
             };
             let (write_back, len_bytes) = (Arc::new(self.write_back.take()?), status.bytes as usize);
@@ -42,13 +42,13 @@ impl<O: Operation> Operation for WritingBack<O> {
                 .then(|| Errand::spawn("ringway-copy", move || shared.perform(len_bytes)));
             let Some(Ok(errand)) = thread else {
                 write_back.perform(len_bytes);
-                return Some(Ok((status, Yield::Nothing)));
+                return Some(Ok(status));
             };
             self.copying = Some((errand, status));
         }
         let (errand, status) = self.copying.as_ref()?;
         match pace {
-            Pace::Wake(waker) => errand.watch(waker).then(|| Ok((*status, Yield::Nothing))),
+            Pace::Wake(waker) => errand.watch(waker).then_some(Ok(*status)),
             // The caller's wait goes on with a waker.
             Pace::WaitUntil(_) => None,
         }
@@ -58,7 +58,7 @@ impl<O: Operation> Operation for WritingBack<O> {
         self.operation.cancel();
     }
 
-    fn acknowledge(&mut self) {
-        self.operation.acknowledge();
+    fn acknowledge(&mut self) -> Yield {
+        self.operation.acknowledge()
     }
 }

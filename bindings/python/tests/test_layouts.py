@@ -48,7 +48,7 @@ def test_a_strided_buffer_changes_only_where_the_message_reaches(world):
 
 @ranks(2)
 def test_a_large_transpose_is_filled_however_its_receive_is_watched(world):
-    values = np.arange(1e6).reshape(2000, 500)
+    values, incoming = np.arange(3e5).reshape(1000, 300), np.zeros((300, 1000)).T
 
     async def await_it(request):
         await request
@@ -68,7 +68,7 @@ def test_a_large_transpose_is_filled_however_its_receive_is_watched(world):
         if world.rank == 0:
             world.send(np.asfortranarray(values), 1)
         else:
-            incoming = np.zeros((500, 2000)).T
+            incoming[:] = 0
             watch(world.irecv(incoming, 0))
             assert np.array_equal(incoming, values)
 
@@ -117,7 +117,7 @@ def test_a_collected_collective_still_fills_a_strided_buffer(world):
 
 @ranks(2)
 def test_sendrecv_swaps_however_its_buffers_overlap(world):
-    peer, size = 1 - world.rank, 1 << 20
+    peer, size = 1 - world.rank, 1 << 18
     for outgoing, incoming in [
         (np.s_[:], np.s_[:]),
         (np.s_[:-7], np.s_[7:]),

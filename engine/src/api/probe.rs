@@ -146,6 +146,14 @@ impl Message {
         unsafe { self.comm.run(posting) }
     }
 
+    /// Gives it to the next receive, at its old place in the order, as dropping its request would have done.
+    #[doc(hidden)]
+    pub fn put_back(mut self) {
+        if let (Some(claim), Ok(core)) = (self.claim.take(), self.comm.group.core()) {
+            core.with(|state| state.endpoint.unclaim(claim));
+        }
+    }
+
     fn posting(&mut self, memory: Region) -> Option<Posting> {
         Some(Posting::ReceiveClaimed(self.claim.take()?, memory))
     }

@@ -33,7 +33,8 @@ class Comm(Collectives):
 
     A method whose name starts with ``i`` returns a ``Request`` at once. The others wait, without the GIL. If
     Ctrl-C interrupts one, it is cancelled as far as it can be, and the ``request`` attribute of the
-    ``KeyboardInterrupt`` says how it ends.
+    ``KeyboardInterrupt`` says how it ends. One that takes a ``timeout`` raises ``TimeoutError`` after so many
+    seconds, and has then taken no message.
     """
 
     __slots__ = ()
@@ -68,9 +69,14 @@ class Comm(Collectives):
         """Starts a ``recv``. Keep the request: if it is collected before the match, it is withdrawn."""
         return self._channel.irecv(buffer, source, tag)
 
-    def recv(self, buffer: Buffer, source: int | None = ANY_SOURCE, tag: int | None = ANY_TAG) -> Status:
-        """Waits for a message, and puts it at the start of ``buffer``. A longer one raises ``Truncated``."""
-        return self._channel.irecv(buffer, source, tag)._finish()
+    def recv(self, buffer: Buffer, source: int | None = ANY_SOURCE, tag: int | None = ANY_TAG, timeout: float | None = None) -> Status:
+        """Waits for a message, and puts it at the start of ``buffer``. A longer one raises ``Truncated``.
+
+        ``timeout`` bounds the wait for the match. A message that has begun to fill the buffer is finished.
+        """
+        if timeout is not None:
+            _ringway.check_timeout(timeout)
+        return self._channel.irecv(buffer, source, tag)._finish(timeout)
 
     def sendrecv(
         self,
@@ -102,14 +108,14 @@ class Comm(Collectives):
 
     def irecv_bytes(self, source: int | None = ANY_SOURCE, tag: int | None = ANY_TAG) -> Request:
         """Starts a ``recv_bytes``. The request's ``value`` is the message."""
-        return self._channel.irecv_bytes(source, tag)
+        return self._channel.irecv_bytes(source, tag, False)
 
-    def recv_bytes(self, source: int | None = ANY_SOURCE, tag: int | None = ANY_TAG) -> memoryview:
+    def recv_bytes(self, source: int | None = ANY_SOURCE, tag: int | None = ANY_TAG, timeout: float | None = None) -> memoryview:
         """Waits for a message of any length, and returns it in new, writable memory.
 
         ``numpy.frombuffer`` makes an array of it with no copy.
         """
-        message: memoryview = _value(self._channel.irecv_bytes(source, tag))
+        message: memoryview = _value(self._channel.irecv_bytes(source, tag, True), timeout)
         return message
 
     def isend_object(self, value: object, dest: int, tag: int = 0) -> Request:
@@ -124,17 +130,17 @@ class Comm(Collectives):
         """Starts a ``recv_object``. The request's ``value`` is the object, unpickled on first use."""
         return self._channel.irecv_pickle(source, tag, False)
 
-    def recv_object(self, source: int | None = ANY_SOURCE, tag: int | None = ANY_TAG) -> Any:
+    def recv_object(self, source: int | None = ANY_SOURCE, tag: int | None = ANY_TAG, timeout: float | None = None) -> Any:
         """Waits for what ``send_object`` sent, and unpickles it, which can run any code the sender chose."""
-        return _value(self._channel.irecv_pickle(source, tag, True))
+        return _value(self._channel.irecv_pickle(source, tag, True), timeout)
 
     def iprobe(self, source: int | None = ANY_SOURCE, tag: int | None = ANY_TAG) -> Request:
         """Starts a ``probe``, as a request that can be awaited, timed or cancelled."""
         return self._channel.iprobe(source, tag)
 
-    def probe(self, source: int | None = ANY_SOURCE, tag: int | None = ANY_TAG) -> Status:
+    def probe(self, source: int | None = ANY_SOURCE, tag: int | None = ANY_TAG, timeout: float | None = None) -> Status:
         """Waits for a message that a receive with these arguments would take, and leaves it."""
-        return self._channel.iprobe(source, tag)._finish()
+        return self._channel.iprobe(source, tag)._finish(timeout)
 
     def try_probe(self, source: int | None = ANY_SOURCE, tag: int | None = ANY_TAG) -> Status | None:
         """Probes without waiting. If a message has been sent, repeated calls will find it."""
@@ -142,11 +148,11 @@ class Comm(Collectives):
 
     def iclaim(self, source: int | None = ANY_SOURCE, tag: int | None = ANY_TAG) -> Request:
         """Starts a ``claim``. The request's ``value`` is the ``Message``."""
-        return self._channel.iclaim(source, tag)
+        return self._channel.iclaim(source, tag, False)
 
-    def claim(self, source: int | None = ANY_SOURCE, tag: int | None = ANY_TAG) -> Message:
+    def claim(self, source: int | None = ANY_SOURCE, tag: int | None = ANY_TAG, timeout: float | None = None) -> Message:
         """A matched probe: waits for a message, and reserves it for the caller."""
-        message: Message = _value(self._channel.iclaim(source, tag))
+        message: Message = _value(self._channel.iclaim(source, tag, True), timeout)
         return message
 
     def try_claim(self, source: int | None = ANY_SOURCE, tag: int | None = ANY_TAG) -> Message | None:
@@ -181,6 +187,6 @@ class Comm(Collectives):
         return f"<ringway.{type(self).__name__} rank {self.rank} of {self.size}>"
 
 
-def _value(request: Request) -> Any:
-    request._finish()
+def _value(request: Request, timeout: float | None = None) -> Any:
+    request._finish(timeout)
     return request.value
