@@ -199,7 +199,11 @@ impl Channel {
 
     /// The request of a receive whose message the caller cannot see. One that `waits` at once replaces no other.
     fn unseen(&self, key: (Kind, Source, Tag), flight: Arc<Flight>, waits: bool) -> Request {
-        if waits { Request::of(flight, WhenDropped::PassOn) } else { Request::in_line(self.lines.join(key, flight)) }
+        if waits {
+            Request::of(flight, WhenDropped::PassOn)
+        } else {
+            Request::in_line(self.lines.join(key, flight))
+        }
     }
 
     fn receive_into(

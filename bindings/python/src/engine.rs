@@ -1,19 +1,18 @@
 //! Joining a job and leaving it. Both block in the engine, so both are errands.
 
-use std::sync::{Mutex, OnceLock, mpsc};
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use ringway::{Comm, Config, ConfigError, Error};
+use ringway::{Config, ConfigError, Error};
 
 use crate::bell::Deadline;
 use crate::channel::Channel;
 use crate::errand::Errand;
 use crate::error::{Failure, invalid};
-use crate::export::release_finished;
-use crate::flight::lock;
 use crate::fork::Birthplace;
+use crate::membership::Membership;
 use crate::memory::Memory;
 
 /// The settings for which a bare number is in seconds, as everywhere in Python.
@@ -24,15 +23,8 @@ type Texts = Vec<(String, String)>;
 
 #[pyclass(frozen, module = "ringway._ringway")]
 pub(crate) struct Engine {
-    starting: Errand<ringway::Result<Started>>,
-    leaving: OnceLock<Errand<ringway::Result<()>>>,
+    starting: Errand<ringway::Result<Arc<Membership>>>,
     birthplace: Birthplace,
-}
-
-struct Started {
-    world: Comm,
-    /// Taken in order to leave.
-    engine: Mutex<Option<ringway::Engine>>,
 }
 
 #[pymethods]
@@ -80,7 +72,9 @@ impl Engine {
 
     /// Waits until the job has been joined.
     fn world(&self, py: Python<'_>) -> PyResult<Channel> {
-        Channel::new(self.started(py)?.world.clone())
+        let membership = self.started(py)?;
+        membership.keep_until_exit(py);
+        Channel::new(membership.world.clone())
     }
 
     fn has_failed(&self) -> bool {
@@ -88,28 +82,19 @@ impl Engine {
     }
 
     fn buffer<'py>(&self, py: Python<'py>, len_bytes: usize) -> PyResult<Bound<'py, PyAny>> {
-        let started = self.started(py)?;
-        let taken = lock(&started.engine)
-            .as_ref()
-            .map_or(Err(Error::Closed), |engine| engine.buffer_of::<u8>(len_bytes));
+        let taken = self.started(py)?.with_engine(|engine| engine.buffer_of::<u8>(len_bytes));
         Ok(Memory::new(taken.map_err(Failure::from)?, 0).view(py)?.into_any())
     }
 
     /// Leaves the job, or goes on waiting for an earlier call that was interrupted.
     fn close(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<()> {
         let timeout = Deadline::after(timeout)?.left_up_to(Duration::MAX);
-        self.leave(py, move |engine| engine.close_timeout(timeout))
+        self.started(py)?.leave(py, move |engine| engine.close_timeout(timeout))
     }
 
     /// Leaves the job as a rank that has failed, unless a close has begun.
     fn abort(&self, py: Python<'_>) -> PyResult<()> {
-        if self.leaving.get().is_some() {
-            return Ok(());
-        }
-        self.leave(py, |engine| {
-            engine.abort();
-            Ok(())
-        })
+        self.started(py)?.abort(py)
     }
 }
 
@@ -122,39 +107,13 @@ pub(crate) fn settings(given: Texts) -> PyResult<Vec<(&'static str, String, Stri
 
 impl Engine {
     fn spawn(start: impl FnOnce() -> ringway::Result<ringway::Engine> + Send + 'static) -> PyResult<Engine> {
-        let start =
-            || start().map(|engine| Started { world: engine.world(), engine: Mutex::new(Some(engine)) });
         let birthplace = Birthplace::here();
-        Ok(Engine { starting: Errand::spawn("ringway-start", start)?, leaving: OnceLock::new(), birthplace })
+        Ok(Engine { starting: Errand::spawn("ringway-start", || start().map(Membership::new))?, birthplace })
     }
 
-    fn started(&self, py: Python<'_>) -> PyResult<&Started> {
+    fn started(&self, py: Python<'_>) -> PyResult<&Arc<Membership>> {
         self.birthplace.check()?;
         Ok(self.starting.wait(py)?.as_ref().map_err(|error| Failure::from(error.clone()))?)
-    }
-
-    fn leave(
-        &self,
-        py: Python<'_>,
-        how: impl FnOnce(ringway::Engine) -> ringway::Result<()> + Send + 'static,
-    ) -> PyResult<()> {
-        // The GIL is held from taking the engine to storing the errand, so other threads find one or the other.
-        let engine = lock(&self.started(py)?.engine).take();
-        if let Some(engine) = engine {
-            let _ = self.leaving.set(Errand::spawn("ringway-close", move || how(engine))?);
-        }
-        let result = self.leaving.get().map_or(Ok(&Ok(())), |leaving| leaving.wait(py))?;
-        release_finished(py);
-        Ok(result.clone().map_err(Failure::from)?)
-    }
-}
-
-impl Drop for Started {
-    /// Only a start that was interrupted and never taken up again still has its engine.
-    fn drop(&mut self) {
-        if let Ok(Some(engine)) = self.engine.get_mut().map(Option::take) {
-            engine.abort();
-        }
     }
 }
 

@@ -36,6 +36,11 @@ impl<T: Send + Sync + 'static> Errand<T> {
         self.0.result.get()?.as_ref()
     }
 
+    /// Waits where there is no Python. Gives `None` if the call panicked.
+    pub(crate) fn join(&self) -> Option<&T> {
+        self.0.result.wait().as_ref()
+    }
+
     /// Whether it has ended. If not, `waker` is woken when it does.
     pub(crate) fn watch(&self, waker: &Waker) -> bool {
         let mut waiters = lock(&self.0.waiters);

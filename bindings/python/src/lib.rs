@@ -17,6 +17,7 @@ mod fork;
 mod layout;
 mod line;
 mod mailbox;
+mod membership;
 mod memory;
 mod message;
 mod object;

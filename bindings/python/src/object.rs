@@ -194,7 +194,8 @@ impl LargeObject {
     /// `None` unless the message that begins with `header` is the head of one.
     pub(crate) fn behind(header: Option<&[u8; HEADER_BYTES]>, head: ringway::Status) -> Option<LargeObject> {
         let part_tags = part_tags(header?, head.bytes)?;
-        (!part_tags.is_empty() || head.bytes >= LARGE_BYTES).then_some(LargeObject { source: head.source, part_tags })
+        (!part_tags.is_empty() || head.bytes >= LARGE_BYTES)
+            .then_some(LargeObject { source: head.source, part_tags })
     }
 
     /// Lets its send end. A receive with no room discards its message, and none of the payload travels.

@@ -128,7 +128,9 @@ impl Request {
             Ok(false) => {
                 release_finished(py);
                 let seconds = timeout.unwrap_or_default();
-                Err(PyTimeoutError::new_err(format!("no message came within {seconds} s, and none was taken")))
+                Err(PyTimeoutError::new_err(format!(
+                    "no message came within {seconds} s, and none was taken"
+                )))
             }
             Err(interrupt) => {
                 request.give_up(py)?;

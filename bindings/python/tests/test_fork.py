@@ -1,6 +1,7 @@
 """fork and multiprocessing."""
 
 import gc
+import io
 import multiprocessing
 import os
 import socket
@@ -79,28 +80,47 @@ def test_a_rank_uses_pools_of_every_start_method_with_requests_in_flight(world):
     assert incoming.wait() and incoming.value == "after"
 
 
-def be_a_rank(rank, root):
+def be_a_rank(rank, root, ending):
     world = ringway.init(rank=rank, size=2, root=root, secret="of this test")
     if rank == 0:
         # Nothing waits and nothing closes: the child's exit must.
         world.isend(bytes(8 << 20), 1)
-    else:
+        if ending is not None:
+            sys.stderr = io.StringIO()
+            raise ending
+    elif ending is None:
         time.sleep(0.3)
         assert world.recv_bytes(0) == bytes(8 << 20)
+    else:
+        with pytest.raises(ringway.PeerLost):
+            world.recv_bytes(tag=1)
+
+
+def run_children(method, ending):
+    """Returns the exit codes of two children that are the ranks of a job. The first raises `ending`."""
+    for name in [name for name in os.environ if name.startswith("RINGWAY_")]:
+        del os.environ[name]
+    context = multiprocessing.get_context(method)
+    with socket.socket() as reservation:
+        reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reservation.bind(("127.0.0.1", 0))
+        root = f"127.0.0.1:{reservation.getsockname()[1]}"
+        children = [context.Process(target=be_a_rank, args=(rank, root, ending)) for rank in range(2)]
+        for child in children:
+            child.start()
+        for child in children:
+            child.join()
+    return [child.exitcode for child in children]
 
 
 @ranks(1, joined=False)
 def test_children_of_multiprocessing_are_ranks_and_deliver_at_their_exit(_):
-    for name in [name for name in os.environ if name.startswith("RINGWAY_")]:
-        del os.environ[name]
-    for context in map(multiprocessing.get_context, ["fork", "spawn"]):
-        with socket.socket() as reservation:
-            reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            reservation.bind(("127.0.0.1", 0))
-            root = f"127.0.0.1:{reservation.getsockname()[1]}"
-            children = [context.Process(target=be_a_rank, args=(rank, root)) for rank in range(2)]
-            for child in children:
-                child.start()
-            for child in children:
-                child.join()
-        assert [child.exitcode for child in children] == [0, 0]
+    for method in multiprocessing.get_all_start_methods():
+        assert run_children(method, None) == [0, 0]
+
+
+@ranks(1, joined=False)
+def test_a_child_of_multiprocessing_that_fails_is_lost(_):
+    for method in multiprocessing.get_all_start_methods():
+        assert run_children(method, ValueError()) == [1, 0]
+    assert run_children("fork", SystemExit(3)) == [3, 0]

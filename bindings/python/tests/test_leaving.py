@@ -89,7 +89,7 @@ def test_an_exception_in_a_with_block_makes_the_rank_lost_not_closed(rank):
         world.recv_bytes(ringway.ANY_SOURCE, tag=1)
 
 
-def test_exit_delivers_sends_in_flight_and_ends_waiting_threads():
+def test_exit_delivers_sends_in_flight_while_daemon_threads_wait():
     job = run_pair(
         """
         def wait():
@@ -119,9 +119,19 @@ def test_exit_says_what_was_not_delivered():
     assert "ringway: rank 0: 1 message(s) not delivered: 8388608 bytes with tag 7" in job.stderr
 
 
-def test_an_uncaught_exception_exits_at_once_and_the_rank_is_lost():
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "1 / 0",
+        "sys.exit(3)",
+        "raise SystemExit('bad input')",
+        "with world: sys.exit(3)",
+        "threading.Thread(target=world.probe).start(); 1 / 0",
+    ],
+)
+def test_a_rank_that_fails_waits_for_no_send_and_is_lost(ending):
     job = run_pair(
-        "world.isend(bytes(8 << 20), 1); 1 / 0",
+        f"world.isend(bytes(8 << 20), 1)\n{ending}",
         """
         try:
             world.recv_bytes(tag=1)
@@ -129,4 +139,30 @@ def test_an_uncaught_exception_exits_at_once_and_the_rank_is_lost():
             print("lost", lost.rank)
         """,
     )
-    assert (job.returncode, job.stdout) == (1, "lost 0\n") and "ZeroDivisionError" in job.stderr
+    assert job.returncode != 0 and job.stdout == "lost 0\n", job.stderr
+
+
+def test_status_0_is_a_clean_close_whatever_was_caught_on_the_way():
+    job = run_pair(
+        """
+        import code, contextlib
+        with contextlib.suppress(SystemExit):
+            sys.exit(3)
+        def hold():
+            with world:
+                yield
+        next(holder := hold())
+        code.InteractiveInterpreter().runsource("1 / 0")
+        world.isend(bytearray(b"y" * (8 << 20)), 1)
+        sys.exit(0)
+        """,
+        """
+        time.sleep(0.5)
+        print(world.recv_bytes(0) == b"y" * (8 << 20))
+        try:
+            world.recv_bytes(0)
+        except ringway.PeerClosed:
+            print("closed")
+        """,
+    )
+    assert (job.returncode, job.stdout) == (0, "True\nclosed\n"), job.stderr

@@ -121,6 +121,20 @@ def test_one_rank_s_wrong_setting_fails_the_others_too():
     assert job.stdout == "['StartupError', 'ConfigError']\n", job.stderr
 
 
+def test_a_rank_that_exits_leaves_the_job_before_mpi_waits_for_the_others():
+    program = """if True:
+        import ringway
+        from mpi4py.MPI import COMM_WORLD as comm
+        world = ringway.init(allgather=comm.allgather, rank=comm.rank, size=comm.size)
+        try:
+            comm.rank and world.recv_bytes(0)
+        except ringway.PeerClosed:
+            print("closed")
+    """
+    job = mpirun(2, "-c", program)
+    assert (job.returncode, job.stdout) == (0, "closed\n"), job.stderr
+
+
 def test_the_farm_example_counts_primes():
     job = launch(3, EXAMPLES / "farm.py", 5)
     assert job.returncode == 0 and job.stdout.startswith("9592 primes below 100000"), job.stderr

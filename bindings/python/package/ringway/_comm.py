@@ -69,7 +69,13 @@ class Comm(Collectives):
         """Starts a ``recv``. Keep the request: if it is collected before the match, it is withdrawn."""
         return self._channel.irecv(buffer, source, tag)
 
-    def recv(self, buffer: Buffer, source: int | None = ANY_SOURCE, tag: int | None = ANY_TAG, timeout: float | None = None) -> Status:
+    def recv(
+        self,
+        buffer: Buffer,
+        source: int | None = ANY_SOURCE,
+        tag: int | None = ANY_TAG,
+        timeout: float | None = None,
+    ) -> Status:
         """Waits for a message, and puts it at the start of ``buffer``. A longer one raises ``Truncated``.
 
         ``timeout`` bounds the wait for the match. A message that has begun to fill the buffer is finished.
@@ -110,7 +116,9 @@ class Comm(Collectives):
         """Starts a ``recv_bytes``. The request's ``value`` is the message."""
         return self._channel.irecv_bytes(source, tag, False)
 
-    def recv_bytes(self, source: int | None = ANY_SOURCE, tag: int | None = ANY_TAG, timeout: float | None = None) -> memoryview:
+    def recv_bytes(
+        self, source: int | None = ANY_SOURCE, tag: int | None = ANY_TAG, timeout: float | None = None
+    ) -> memoryview:
         """Waits for a message of any length, and returns it in new, writable memory.
 
         ``numpy.frombuffer`` makes an array of it with no copy.
@@ -130,7 +138,9 @@ class Comm(Collectives):
         """Starts a ``recv_object``. The request's ``value`` is the object, unpickled on first use."""
         return self._channel.irecv_pickle(source, tag, False)
 
-    def recv_object(self, source: int | None = ANY_SOURCE, tag: int | None = ANY_TAG, timeout: float | None = None) -> Any:
+    def recv_object(
+        self, source: int | None = ANY_SOURCE, tag: int | None = ANY_TAG, timeout: float | None = None
+    ) -> Any:
         """Waits for what ``send_object`` sent, and unpickles it, which can run any code the sender chose."""
         return _value(self._channel.irecv_pickle(source, tag, True), timeout)
 
@@ -138,7 +148,9 @@ class Comm(Collectives):
         """Starts a ``probe``, as a request that can be awaited, timed or cancelled."""
         return self._channel.iprobe(source, tag)
 
-    def probe(self, source: int | None = ANY_SOURCE, tag: int | None = ANY_TAG, timeout: float | None = None) -> Status:
+    def probe(
+        self, source: int | None = ANY_SOURCE, tag: int | None = ANY_TAG, timeout: float | None = None
+    ) -> Status:
         """Waits for a message that a receive with these arguments would take, and leaves it."""
         return self._channel.iprobe(source, tag)._finish(timeout)
 
@@ -150,7 +162,9 @@ class Comm(Collectives):
         """Starts a ``claim``. The request's ``value`` is the ``Message``."""
         return self._channel.iclaim(source, tag, False)
 
-    def claim(self, source: int | None = ANY_SOURCE, tag: int | None = ANY_TAG, timeout: float | None = None) -> Message:
+    def claim(
+        self, source: int | None = ANY_SOURCE, tag: int | None = ANY_TAG, timeout: float | None = None
+    ) -> Message:
         """A matched probe: waits for a message, and reserves it for the caller."""
         message: Message = _value(self._channel.iclaim(source, tag, True), timeout)
         return message

@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-import atexit
 import os
 import sys
 from functools import partial
 from typing import TYPE_CHECKING, Self, SupportsIndex
 
 from ._comm import Comm
-from ._errors import InvalidArgument, Undelivered
+from ._errors import Error, Forked, InvalidArgument
+from ._exit import is_failure, open_worlds, watch_over
 from ._ringway import Engine
 from ._settings import as_texts
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
     from types import TracebackType
-
-# A world lives until it is closed, whoever still refers to it: its communicators and requests need it.
-_open: list[World] = []
 
 # Starts that Ctrl-C interrupted, by their settings. They carry on, and hold the job's ports.
 _interrupted: dict[tuple[tuple[str, str], ...], Engine] = {}
@@ -59,18 +56,16 @@ def init(*, allgather: Callable[[bytes], Iterable[bytes]] | None = None, **setti
 class World(Comm):
     """The communicator of all ranks, which ``init`` returns, and this rank's membership of the job.
 
-    The end of a ``with`` block closes it, and so does the interpreter's exit. If an exception is the cause of
-    either, it aborts instead: a rank that has not finished its work must not look as if it had.
+    The end of a ``with`` block closes it, and so does an exit with status 0. An exception or another status
+    aborts it instead: a rank that has not finished its work must not look as if it had.
     """
 
-    __slots__ = ("_earlier_exception", "_engine")
+    __slots__ = ("_engine",)
 
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine.world())
         self._engine = engine
-        self._earlier_exception = _fatal_exception()
-        _open.append(self)
-        _hook_into_multiprocessing()
+        watch_over(self)
 
     def close(self, timeout: float | None = None) -> None:
         """Leaves the job. It can be called again, after Ctrl-C too.
@@ -81,7 +76,10 @@ class World(Comm):
         """
         try:
             self._engine.close(timeout)
-        except Undelivered:
+        except (Forked, InvalidArgument):
+            raise
+        except Error:
+            # It has left all the same, and only the first call says what went wrong.
             if self._forget():
                 raise
         else:
@@ -105,17 +103,18 @@ class World(Comm):
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        # In a forked child it is not among the open ones.
-        if self not in _open:
+        # In a forked child it is not among the open ones. A suspended generator's block is unwound at the
+        # exit, whose status decides.
+        if sys.is_finalizing() or self not in open_worlds:
             return
-        if _is_failure(error):
+        if is_failure(error):
             self.abort()
         else:
             self.close()
 
     def _forget(self) -> bool:
         try:
-            _open.remove(self)
+            open_worlds.remove(self)
         except ValueError:
             return False
         return True
@@ -127,39 +126,4 @@ def _count(name: str, value: object) -> int:
     return value.__index__()
 
 
-def _is_failure(error: BaseException | None) -> bool:
-    return error.code not in (None, 0) if isinstance(error, SystemExit) else error is not None
-
-
-def _fatal_exception() -> BaseException | None:
-    """The exception that is ending the process, as far as one can tell. At a prompt, none is fatal."""
-    return None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
-
-
-def _leave_all(error: BaseException | None = None) -> None:
-    for world in _open[::-1]:
-        if _is_failure(error) or _fatal_exception() is not world._earlier_exception:
-            world.abort()
-            continue
-        try:
-            world.close()
-        except Undelivered as undelivered:
-            print(f"ringway: rank {world.rank}: {undelivered}", file=sys.stderr)
-
-
-def _hook_into_multiprocessing() -> None:
-    """Its forked children end without running ``atexit``. They run its finalizers as the target unwinds."""
-    multiprocessing = sys.modules.get("multiprocessing")
-    if multiprocessing is not None and multiprocessing.parent_process() is not None:
-        from multiprocessing.util import Finalize
-
-        Finalize(None, lambda: _leave_all(sys.exception()), exitpriority=-sys.maxsize)
-
-
-def _disown() -> None:
-    _open.clear()
-    _interrupted.clear()
-
-
-atexit.register(_leave_all)
-os.register_at_fork(after_in_child=_disown)
+os.register_at_fork(after_in_child=_interrupted.clear)

@@ -1,0 +1,95 @@
+"""Leaving the job when the process ends: status 0 is a clean close, and any other end is a loss.
+
+The extension module does that once the interpreter has finished, when the C library tells it the status.
+These hooks are for the ends at which that would be too late, or would not happen.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import threading
+from contextlib import suppress
+from traceback import walk_stack
+from typing import TYPE_CHECKING
+
+from ._errors import Error
+
+if TYPE_CHECKING:
+    from types import FrameType
+
+    from ._world import World
+
+# A world lives until it is closed, whoever still refers to it: its communicators and requests need it.
+open_worlds: list[World] = []
+
+
+def watch_over(world: World) -> None:
+    """Has the end of the process close or abort a world that is still open."""
+    open_worlds.append(world)
+    child = _multiprocessing_child()
+    # Python joins its threads before it exits, and one that waits for a peer ends only if this rank aborts.
+    # Only this hook comes earlier. It is refused once the joining has begun.
+    with suppress(AttributeError, RuntimeError):
+        threading._register_atexit(_abort_if_failed, child)  # type: ignore[attr-defined]
+    if child is not None:
+        # A forked child ends in os._exit, and runs nothing before that but these finalizers.
+        from multiprocessing.util import Finalize
+
+        Finalize(None, _abort_if_failed, (child,), exitpriority=sys.maxsize)
+        Finalize(None, _close_all, exitpriority=-sys.maxsize)
+
+
+def is_failure(error: BaseException | None) -> bool:
+    """Whether this exception, if nothing caught it, would give a status other than 0."""
+    if isinstance(error, SystemExit):
+        return not (error.code is None or (isinstance(error.code, int) and error.code == 0))
+    return error is not None
+
+
+def _multiprocessing_child() -> FrameType | None:
+    """In a child of ``multiprocessing``, the frame that calls the target and works out the status."""
+    process = sys.modules.get("multiprocessing.process")
+    if process is None or process.parent_process() is None:
+        return None
+    stack = walk_stack(sys._current_frames()[threading.main_thread().ident or 0])
+    # Those further out are of the processes that this one was forked from.
+    return next(
+        (frame for frame, _ in stack if frame.f_code is process.BaseProcess._bootstrap.__code__), None
+    )
+
+
+def _has_failed(child: FrameType | None) -> bool:
+    if child is not None:
+        # In Python 3.11 the finalizers run before the status is set, while the target's exception unwinds.
+        status = child.f_locals.get("exitcode")
+        return is_failure(sys.exception()) if status is None else bool(status != 0)
+    # Debuggers and test runners set this too, but only a fatal one has passed the outermost frame.
+    traceback = getattr(sys, "last_traceback", None)
+    return traceback is not None and traceback.tb_frame.f_back is None and not hasattr(sys, "ps1")
+
+
+def _abort_if_failed(child: FrameType | None) -> None:
+    if open_worlds and _has_failed(child):
+        for world in open_worlds[::-1]:
+            world.abort()
+
+
+def _close_all() -> None:
+    for world in open_worlds[::-1]:
+        try:
+            world.close()
+        except Error as error:
+            print(f"ringway: rank {world.rank}: {error}", file=sys.stderr)
+
+
+def _close_before_mpi() -> None:
+    """mpi4py finalizes before the status is known, and waits there for ranks that may need this one."""
+    mpi = sys.modules.get("mpi4py.MPI")
+    if mpi is not None and mpi.Is_initialized() and not mpi.Is_finalized():
+        _close_all()
+
+
+atexit.register(_close_before_mpi)
+os.register_at_fork(after_in_child=open_worlds.clear)
