@@ -37,7 +37,7 @@ pub(crate) struct Status {
 ///
 /// It keeps its buffers alive. Leave them alone until `wait` has returned or `test` is true. `await request`
 /// is `wait` for asyncio. If it is garbage collected a send carries on, and an unmatched receive is withdrawn.
-/// A message that is in no buffer of the caller's, and that no `wait` has reported, goes to the next receive.
+/// A message that is in no buffer of the caller's, and that no wait has reported, goes to the next receive.
 #[pyclass(frozen, weakref, module = "ringway")]
 pub(crate) struct Request {
     /// A request that has a place takes its flight from there when it is first used.
@@ -141,6 +141,14 @@ impl Request {
         }
     }
 
+    /// `wait_any` or a queue is giving it to the caller, whose message it then holds. A failure stays unreported.
+    fn _hand_out(&self, py: Python<'_>) -> PyResult<()> {
+        if self.flight()?.ended().is_some_and(|ended| ended.ending.is_ok()) {
+            drop(self.report(py));
+        }
+        Ok(())
+    }
+
     fn __await__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
         this.py().import("ringway._asyncio")?.call_method1("wait", (this,))?.call_method0("__await__")
     }
@@ -179,13 +187,15 @@ pub(crate) fn wait_any(requests: &Bound<'_, PyAny>, timeout: Option<f64>) -> PyR
     if held.is_empty() {
         return Err(invalid("wait_any was given no requests, so it would never return"));
     }
-    sleep_until(py, Deadline::after(timeout)?, |waker| {
+    let index = sleep_until(py, Deadline::after(timeout)?, |waker| {
         let mut ended = Vec::new();
         for (index, request) in held.iter().enumerate() {
             ended.extend(request.get().flight()?.watch(waker).map(|ended| (ended.number, index)));
         }
         Ok(ended.into_iter().min().map(|(_, index)| index))
-    })
+    })?;
+    held[index].get()._hand_out(py)?;
+    Ok(index)
 }
 
 impl Request {

@@ -78,6 +78,11 @@ def interrupted(call: Callable[[], object], after_s: float = 0.3) -> KeyboardInt
     return caught.value
 
 
+def unreceived(comm: ringway.Comm) -> list[object]:
+    """The messages that wait at this rank, on any communicator, but for those of collectives."""
+    return [messages for messages in comm.stats()["unexpected"] if not messages["collective"]]
+
+
 def die() -> None:
     os.kill(os.getpid(), signal.SIGKILL)
 

@@ -72,8 +72,13 @@ def test_a_passed_on_message_goes_to_the_oldest_receive_that_waits(world):
 
 
 def test_a_message_that_was_reported_or_is_in_the_callers_buffer_is_not_received_again(world):
-    incoming = bytearray(4)
-    for receive in lambda: world.irecv_bytes().wait(), lambda: world.irecv(incoming):
+    incoming, queue = bytearray(4), ringway.CompletionQueue()
+    for receive in (
+        lambda: world.irecv_bytes().wait(),
+        lambda: ringway.wait_any([world.irecv_bytes()]),
+        lambda: queue.push(world.irecv_bytes()) or queue.wait(),
+        lambda: world.irecv(incoming),
+    ):
         world.send(b"once", 0)
         receive()
         assert world.try_probe() is None

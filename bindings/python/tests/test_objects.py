@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import ringway
-from jobs import PATIENCE_S, announce, die, expect, ranks
+from jobs import PATIENCE_S, announce, die, expect, ranks, unreceived
 
 unpickled = []
 
@@ -167,7 +167,7 @@ def test_an_unmatched_send_of_a_large_object_is_cancelled_and_leaves_nothing(wor
         world.probe(0)
         announce("announced")
         world.barrier()
-        assert world.stats()["unexpected"] == []
+        assert not unreceived(world)
         world.barrier()
         assert world.recv_object(0) == "next"
         return
@@ -203,4 +203,4 @@ def test_another_receive_fails_on_a_large_object_and_its_send_ends(world):
                 with pytest.raises(ringway.Error, match=complaint) if complaint else nullcontext():
                     receive()
             world.barrier()
-    assert world.stats()["unexpected"] == []
+    assert not unreceived(world)

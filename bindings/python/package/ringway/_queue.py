@@ -40,13 +40,11 @@ class CompletionQueue:
 
         After ``timeout`` seconds it raises ``TimeoutError``.
         """
-        key = self._mailbox.pop(timeout)
-        return None if key is None else self._held.pop(key)
+        return self._hand_out(self._mailbox.pop(timeout))
 
     def try_pop(self) -> tuple[Any, Request] | None:
         """Returns ``(token, request)`` for a request that has ended, if there is one."""
-        key = self._mailbox.try_pop()
-        return None if key is None else self._held.pop(key)
+        return self._hand_out(self._mailbox.try_pop())
 
     def fileno(self) -> int:
         """A descriptor for ``selectors``, readable while ``try_pop`` has something. Do not read from it."""
@@ -60,3 +58,10 @@ class CompletionQueue:
     def __len__(self) -> int:
         """The number of requests that it holds, ended or not."""
         return len(self._held)
+
+    def _hand_out(self, key: int | None) -> tuple[Any, Request] | None:
+        if key is None:
+            return None
+        token, request = self._held.pop(key)
+        request._hand_out()
+        return token, request
