@@ -279,5 +279,7 @@ fn a_buffer_comes_back_once_and_only_after_its_last_use() {
         assert!(!rig.core.inspect(|state| state.requests.contains(receive)));
     }
     explore(2, || race(|rig, id, _buffer| assert!(rig.core.wait(id, None).unwrap().outcome.is_err())));
-    explore(3, || race(|rig, id, buffer| rig.core.with(|state| state.abandon(id, Box::new(buffer)))));
+    explore(3, || {
+        race(|rig, id, buffer| rig.core.with(|state| state.abandon(id, Box::new(buffer), Unseen::Stays)))
+    });
 }
