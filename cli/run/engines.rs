@@ -134,6 +134,9 @@ impl Connection {
                     history.note_joined(*rank);
                     *step = Step::Joined;
                 }
+                (Some(Report::PeerLeft(peer)), Some((rank, Step::Closing))) => {
+                    peer.into_iter().for_each(|peer| history.note_undelivered(*rank, peer));
+                }
                 (Some(Report::PeerLeft(peer)), Some((rank, _))) => history.note_peer_left(*rank, peer),
                 (Some(Report::Closing), Some((_, step))) => *step = Step::Closing,
                 (Some(Report::Aborting), Some((rank, _))) => history.note_gave_up(*rank),

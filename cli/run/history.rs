@@ -23,6 +23,10 @@ struct Record {
     gave_up_at: Option<u64>,
     /// The ranks whose leaving its application was given an error for, in order.
     peers_left: Vec<usize>,
+    /// The same, once it had begun to close. They may have left because it did.
+    undelivered_to: Vec<usize>,
+    /// Whether it is among another rank's `peers_left`.
+    was_missed: bool,
     /// The last signal that was meant to end it.
     ended_by: Option<Signal>,
     status: Option<ExitStatus>,
@@ -44,7 +48,7 @@ impl History {
         record.joins += 1;
         self.most_joins = self.most_joins.max(record.joins);
         if record.status.is_none() {
-            (record.gave_up_at, record.peers_left) = (None, Vec::new());
+            *record = Record { joins: record.joins, ended_by: record.ended_by, ..Record::default() };
         }
     }
 
@@ -52,7 +56,16 @@ impl History {
     pub(super) fn note_peer_left(&mut self, rank: usize, peer: Option<usize>) {
         let size = self.size();
         let peers = peer.map_or(0..size, |peer| peer..size.min(peer.saturating_add(1)));
-        self.ranks[rank].peers_left.extend(peers.filter(|&peer| peer != rank));
+        for peer in peers.filter(|&peer| peer != rank) {
+            self.ranks[rank].peers_left.push(peer);
+            self.ranks[peer].was_missed = true;
+        }
+    }
+
+    pub(super) fn note_undelivered(&mut self, rank: usize, peer: usize) {
+        if peer < self.size() {
+            self.ranks[rank].undelivered_to.push(peer);
+        }
     }
 
     pub(super) fn note_gave_up(&mut self, rank: usize) {
@@ -137,13 +150,17 @@ impl History {
 
     fn add_after_its_causes(&self, rank: usize, seen: &mut [bool], order: &mut Vec<usize>) {
         if !std::mem::replace(&mut seen[rank], true) {
-            self.ranks[rank].peers_left.iter().for_each(|&peer| self.add_after_its_causes(peer, seen, order));
+            self.ranks[rank].causes().for_each(|peer| self.add_after_its_causes(peer, seen, order));
             order.push(rank);
         }
     }
 }
 
 impl Record {
+    fn causes(&self) -> impl Iterator<Item = usize> {
+        self.peers_left.iter().chain(self.undelivered_to.iter().filter(|_| !self.was_missed)).copied()
+    }
+
     fn failure(&self) -> Option<ExitStatus> {
         self.status.filter(|status| !status.success())
     }
@@ -183,6 +200,16 @@ mod tests {
             exit(&mut history, rank, 3);
         }
         assert_eq!((history.suspects(), history.exit_code()), (Some(vec![]), 3));
+    }
+
+    #[test]
+    fn a_rank_that_closed_first_does_not_blame_the_peer_that_followed_it() {
+        let mut history = History::new(2);
+        history.note_peer_left(1, Some(0));
+        history.note_undelivered(0, 1);
+        exit(&mut history, 0, 7);
+        exit(&mut history, 1, 1);
+        assert_eq!(history.exit_code(), 7);
     }
 
     #[test]

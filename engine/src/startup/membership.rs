@@ -15,24 +15,22 @@ use super::supervisor::{Report, Supervisor};
 #[derive(Default)]
 pub(crate) struct Membership(Option<(Lineage, Mutex<Held>)>);
 
-#[derive(Default)]
 struct Held {
-    _rank_lock: Option<HostLock>,
+    rank_lock: Option<HostLock>,
     supervisor: Option<Supervisor>,
     session: Option<Session>,
     /// The peers that the launcher has been told of.
     reported: HashSet<Option<Rank>>,
-    is_leaving: bool,
 }
 
 impl Membership {
     pub(super) fn new(
-        lock: Option<HostLock>,
+        rank_lock: Option<HostLock>,
         supervisor: Option<Supervisor>,
         session: Option<Session>,
     ) -> Self {
         supervisor.iter().for_each(|supervisor| supervisor.tell(Report::Joined));
-        let held = Held { _rank_lock: lock, supervisor, session, ..Held::default() };
+        let held = Held { rank_lock, supervisor, session, reported: HashSet::new() };
         Self(Some((Lineage::current(), Mutex::new(held))))
     }
 
@@ -41,7 +39,6 @@ impl Membership {
     #[cold]
     pub(crate) fn note_peer_left(&self, peer: Option<Rank>) {
         if let Some(mut held) = self.held()
-            && !held.is_leaving
             && held.reported.insert(peer)
         {
             held.tell(Report::PeerLeft(peer.map(|peer| peer as usize)));
@@ -51,29 +48,23 @@ impl Membership {
 
     /// Must come before the peers can hear of the close.
     pub(crate) fn begin_close(&self) {
-        self.begin_leaving(Report::Closing);
+        self.held().inspect(|held| held.tell(Report::Closing));
     }
 
-    /// Must come before the peers can hear of the abort. It may follow [`begin_close`](Self::begin_close).
+    /// Must come before the peers can hear of the abort. There is nothing to tell the launcher after it.
     pub(crate) fn begin_abort(&self) {
-        self.begin_leaving(Report::Aborting);
-        // An exit that has not finalized is how the launcher learns of the failure.
-        self.held().map(|mut held| held.session.take());
+        if let Some(mut held) = self.held() {
+            held.tell(Report::Aborting);
+            // An exit that has not finalized is how a launcher of MPI learns of the failure.
+            (held.supervisor, held.session) = (None, None);
+        }
     }
 
     /// The engine has stopped, so another process may be this rank.
     pub(crate) fn end(&self, delivered_everything: bool) {
-        let held = self.held().map(|mut held| std::mem::take(&mut *held));
-        if let Some(session) = held.and_then(|held| held.session).filter(|_| delivered_everything) {
-            session.finalize();
-        }
-    }
-
-    fn begin_leaving(&self, report: Report) {
-        if let Some(mut held) = self.held()
-            && !std::mem::replace(&mut held.is_leaving, true)
-        {
-            held.tell(report);
+        if let Some(mut held) = self.held() {
+            held.rank_lock = None;
+            held.session.iter().filter(|_| delivered_everything).for_each(Session::finalize);
         }
     }
 

@@ -61,6 +61,24 @@ fn the_first_failure_is_shown_and_named_though_other_ranks_exit_first() {
 }
 
 #[test]
+fn a_rank_whose_close_fails_for_a_peer_that_left_is_not_the_first_failure() {
+    when_launched(|| {
+        let engine = Engine::start(config()).unwrap();
+        let world = engine.world();
+        if world.rank() == 0 {
+            drop(world.isend(1, 0, vec![0u8; 8 << 20]));
+            engine.close().unwrap_err();
+            process::exit(1);
+        }
+        world.probe(0, 0).unwrap();
+        engine.close().unwrap();
+        thread::sleep(TIDYING);
+        process::exit(7);
+    });
+    under(&ringway_run("-n 2 --grace 50"), "", |code, output| assert_eq!(code, Some(7), "{output}"));
+}
+
+#[test]
 fn a_rank_that_dies_inside_a_slow_wrapper_is_the_first_failure() {
     when_launched(fail_in_a_chain);
     let wrapper = crate::harness::scratch().join("wrapper");
