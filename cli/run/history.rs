@@ -10,6 +10,7 @@ use rustix::process::Signal;
 
 pub(super) struct History {
     ranks: Vec<Record>,
+    exits: Vec<(usize, ExitStatus)>,
     /// Counts the events that order the ranks.
     clock: u64,
     /// The most engines that any rank has started.
@@ -35,7 +36,7 @@ struct Record {
 
 impl History {
     pub(super) fn new(size: usize) -> Self {
-        Self { ranks: vec![Record::default(); size], clock: 0, most_joins: 0 }
+        Self { ranks: vec![Record::default(); size], exits: Vec::new(), clock: 0, most_joins: 0 }
     }
 
     pub(super) fn size(&self) -> usize {
@@ -79,6 +80,7 @@ impl History {
 
     pub(super) fn note_exit(&mut self, rank: usize, status: ExitStatus) {
         self.ranks[rank].status = Some(status);
+        self.exits.push((rank, status));
         if !status.success() {
             self.note_gave_up(rank);
         }
@@ -93,9 +95,9 @@ impl History {
         self.ranks[rank].joins == self.most_joins
     }
 
-    /// The ranks that have exited, and so will be missing from any new job.
+    /// The ranks that have exited, and so will be missing from any new job. The first is why the rest gave up.
     pub(super) fn absentees(&self) -> impl Iterator<Item = (usize, ExitStatus)> {
-        self.ranks.iter().enumerate().filter_map(|(rank, record)| Some((rank, record.status?)))
+        self.exits.iter().copied()
     }
 
     /// Nothing until a rank has failed by itself. Then the ranks that left before it did, and still run: the
@@ -210,6 +212,14 @@ mod tests {
         exit(&mut history, 0, 7);
         exit(&mut history, 1, 1);
         assert_eq!(history.exit_code(), 7);
+    }
+
+    #[test]
+    fn a_rank_that_comes_late_is_told_of_the_first_to_exit() {
+        let mut history = History::new(3);
+        exit(&mut history, 2, 0);
+        exit(&mut history, 0, 1);
+        assert_eq!(history.absentees().next().map(|(rank, _)| rank), Some(2));
     }
 
     #[test]

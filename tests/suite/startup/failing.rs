@@ -174,7 +174,8 @@ fn ranks_fail_at_once_when_one_exits_before_joining() {
         if env::var("RINGWAY_RANK").unwrap() == absent.to_string() {
             process::exit(code.into());
         }
-        eprintln!("error: {}", failure(config().start_timeout(2 * PATIENCE)));
+        // Standard output is written a line at a time, so no other process can split this.
+        println!("error: {}", failure(config().start_timeout(2 * PATIENCE)));
         process::exit(1);
     });
     for (absent, code, earlier_jobs, options) in [(1, 0, 0, ""), (0, 0, 1, ""), (2, 5, 0, "--keep-going")] {
