@@ -28,6 +28,8 @@ static COLLECT_DATA: Info = Info::flag(b"pmix.collect");
 static IMMEDIATE: Info = Info::flag(b"pmix.immediate");
 /// Counts this process's exchanges, since a key may be put only once.
 static EXCHANGES: AtomicU32 = AtomicU32::new(0);
+/// How many of the library's references are ours.
+static REFERENCES: AtomicU32 = AtomicU32::new(0);
 /// Held from one exchange until this process begins the next, or ends. The server drops a rank that finalizes
 /// from any fence in progress, so a later engine or program must not fence while a local rank still may.
 static IN_EARLIER_EXCHANGE: Mutex<Option<HostLock>> = Mutex::new(None);
@@ -116,14 +118,16 @@ impl Pmix {
         HostLock::holders(&job_name()).for_each(|holder| holder.await_release(deadline));
         let mut own = Process { namespace: [0; 256], rank: 0 };
         // SAFETY: it may be called at any time.
-        let is_shared = unsafe { (functions.initialized)() } != 0;
-        if !is_shared && EXCHANGES.load(Ordering::Relaxed) > 0 && server_forgets_a_finalized_job() {
+        let is_connected = unsafe { (functions.initialized)() } != 0;
+        let is_shared = is_connected && REFERENCES.load(Ordering::Relaxed) == 0;
+        if !is_connected && EXCHANGES.load(Ordering::Relaxed) > 0 && server_forgets_a_finalized_job() {
             let problem =
                 "is below 4, and such a launcher starts only one engine in each rank: set RINGWAY_ROOT";
             return Err(StartupError::environment("PMIX_VERSION", problem));
         }
         // SAFETY: `own` has the layout that the call fills in, and there are no options.
         check("Init", unsafe { (functions.init)(&mut own, ptr::null_mut(), 0) })?;
+        REFERENCES.fetch_add(1, Ordering::Relaxed);
         let exchange = EXCHANGES.fetch_add(1, Ordering::Relaxed);
         Ok(Self { functions, own, exchange, deadline, size_on_one_node, first_key: String::new(), is_shared })
     }
@@ -136,11 +140,16 @@ impl Pmix {
             self.finalize();
             return Session::keep(|| ());
         }
-        Session::keep(move || self.finalize())
+        let is_first = self.exchange == 0;
+        let session = Session::keep(move || self.finalize());
+        // Connecting again within one process fails now and then, inside PMIx. So a process that has shown that
+        // it starts several engines stays connected until it exits.
+        if is_first { session } else { Session::keep(|| ()) }
     }
 
     /// A launcher that does not hear this is gone, and has no job left to end.
     fn finalize(self) {
+        REFERENCES.fetch_sub(1, Ordering::Relaxed);
         // SAFETY: it pairs with the `init` in `connect`, and there are no options.
         unsafe { (self.functions.finalize)(ptr::null(), 0) };
     }
