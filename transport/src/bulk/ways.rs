@@ -57,6 +57,8 @@ pub(super) struct Ways {
     zero_copy: Availability,
     lending: Availability,
     blend: Blend,
+    /// Only the first refusal is logged.
+    was_refused: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -74,7 +76,7 @@ impl Ways {
             Way::Lent => (Availability::Never, Availability::Always),
             Way::Copied => (Availability::Never, Availability::Never),
         };
-        Ways { policy, zero_copy, lending, blend: Blend::default() }
+        Ways { policy, zero_copy, lending, blend: Blend::default(), was_refused: false }
     }
 
     pub(super) fn choose(&self, len_bytes: usize, now: Instant) -> Way {
@@ -104,7 +106,9 @@ impl Ways {
 
     /// The kernel refused to send in this way a chunk that was started at this time.
     pub(super) fn handle_refusal(&mut self, way: Way, error: &io::Error, started: Instant) {
-        shielded(|| tracing::debug!(?way, %error, "a chunk is copied, since a faster way was refused"));
+        if !std::mem::replace(&mut self.was_refused, true) {
+            shielded(|| tracing::info!(?way, %error, "a lane copies the chunks that a faster way refuses"));
+        }
         match (way, error.raw_os_error()) {
             // These pages cannot be pinned, as a device's cannot. That says nothing of the next chunk's.
             (_, Some(libc::EFAULT)) => {}
