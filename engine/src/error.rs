@@ -43,6 +43,14 @@ pub enum Error {
         rank: usize,
     },
 
+    /// A synchronous send can never be matched: its receiver has dropped the communicator.
+    #[error("rank {rank} has dropped this communicator, so nothing there can receive the message")]
+    #[non_exhaustive]
+    Discarded {
+        /// The peer.
+        rank: usize,
+    },
+
     /// One side lacks the resources for a connection. A later request tries again.
     #[error("no connection with rank {rank}: {reason}")]
     #[non_exhaustive]
@@ -91,14 +99,17 @@ pub enum Error {
     Forked,
 
     /// [`Engine::close`](crate::Engine::close) found sends, or collectives with something left to send, that
-    /// had failed with nobody told.
-    #[error("{count} message(s) not delivered: {}", Examples(.messages))]
+    /// had failed with nobody told. Or it ended before all that had been sent was known to have arrived.
+    #[error("{}", Shortfall(*.count, .messages, .unconfirmed))]
     #[non_exhaustive]
     Undelivered {
         /// How many there were.
         count: u64,
         /// The first hundred.
         messages: Vec<UndeliveredMessage>,
+        /// The ranks, in the whole job, that may not have messages whose sends had succeeded: the close timed out
+        /// before they confirmed them, or they were lost during it with such messages still on the way.
+        unconfirmed: Vec<usize>,
     },
 
     /// The operating system refused something that the engine needs.
@@ -146,17 +157,34 @@ macro_rules! debug_as_message {
 
 debug_as_message!(Error, ConfigError, StartupError);
 
-struct Examples<'a>(&'a [UndeliveredMessage]);
+/// The fields of [`Error::Undelivered`].
+struct Shortfall<'a>(u64, &'a [UndeliveredMessage], &'a [usize]);
 
-impl fmt::Display for Examples<'_> {
+impl fmt::Display for Shortfall<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SHOWN: usize = 3;
-        for (index, message) in self.0.iter().take(SHOWN).enumerate() {
+        let Shortfall(count, messages, unconfirmed) = *self;
+        if count > 0 {
+            write!(f, "{count} message(s) not delivered: ")?;
+        }
+        for (index, message) in messages.iter().take(SHOWN).enumerate() {
             let UndeliveredMessage { dest, collective, tag, bytes, error } = message;
             let label = if *collective { "of collective" } else { "with tag" };
             let separator = if index == 0 { "" } else { "; " };
             write!(f, "{separator}{bytes} bytes {label} {tag} to rank {dest} ({error})")?;
         }
-        if self.0.len() > SHOWN { f.write_str("; ...") } else { Ok(()) }
+        if messages.len() > SHOWN {
+            f.write_str("; ...")?;
+        }
+        let [first, others @ ..] = unconfirmed else { return Ok(()) };
+        write!(
+            f,
+            "{}messages that were sent may not have reached rank {first}",
+            if count > 0 { "; also, " } else { "" }
+        )?;
+        if !others.is_empty() {
+            write!(f, " and {} more", others.len())?;
+        }
+        f.write_str(", since the close timed out or lost the connection first")
     }
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use crate::collective::{CallId, Notice};
-use crate::{Arrival, ClaimId, Frame, Rank, RequestId};
+use crate::{Arrival, ClaimId, Context, Frame, Rank, RequestId};
 
 /// One thing for the engine to do. Actions must be carried out in the order given.
 #[derive(Debug, PartialEq)]
@@ -48,6 +48,10 @@ pub enum Action {
     Sent(RequestId),
     /// The send has succeeded too, but its receiver discarded the message without asking for the payload.
     Skipped(RequestId),
+    /// A send's message was thrown away unmatched, since its receiver has dropped the communicator.
+    Discarded(RequestId),
+    /// A request from any source is about to fail with bad news that its context is told only once.
+    TookNotice(RequestId, Context),
     /// A request has failed.
     Failed(RequestId, Failure),
     /// The peer has news of a collective.
@@ -61,6 +65,8 @@ pub enum Failure {
     PeerLost(Rank, Arc<str>),
     /// The peer closed.
     PeerClosed(Rank),
+    /// The send needed a match, and the peer has dropped its communicator.
+    Discarded(Rank),
     /// No lane to the peer could be made for lack of some resource. A later request tries again.
     NoLane(Rank, Arc<str>),
     /// The receive takes any source, and every other rank is gone.

@@ -8,7 +8,9 @@ use crate::action::Actions;
 use crate::chains::{Chains, Keyed};
 use crate::credit::{Departure, Purse};
 use crate::outgoing::Outgoing;
-use crate::{Action, Class, Envelope, Failure, Frame, Map, Rank, RequestId, Subject, Violation};
+use crate::{
+    Action, Class, Context, Envelope, Failure, Frame, Map, Rank, RequestId, Set, Subject, Violation,
+};
 
 /// A receiver may seek this many subjects at once. Each stands for a receive that it has posted, and takes
 /// memory here that no budget covers.
@@ -33,6 +35,10 @@ pub(crate) struct Backlog {
     next_number: u64,
     /// The receiver has been told that messages are held.
     holding: bool,
+    /// The contexts that it has been told they are in, in case it has dropped one.
+    named: Set<Context>,
+    /// Once this rank is closing: the sought subjects that no message fits, until the receiver is told so.
+    exhausted: Option<Vec<Subject>>,
     /// Nothing leaves until these are answered, since it might overtake an offered message.
     offers: VecDeque<Offer>,
     /// How many offers the next run may have. It grows with each one accepted, and halves after a refusal.
@@ -62,7 +68,14 @@ impl Keyed<3> for Held {
 
 struct Offer {
     index: usize,
-    cancelled: bool,
+    if_declined: Fate,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Fate {
+    Kept,
+    Cancelled,
+    Discarded,
 }
 
 impl Backlog {
@@ -74,6 +87,8 @@ impl Backlog {
             held: Chains::default(),
             next_number: 0,
             holding: false,
+            named: Set::default(),
+            exhausted: None,
             offers: VecDeque::new(),
             run_limit: 2,
             refused: false,
@@ -99,12 +114,43 @@ impl Backlog {
         self.next_number += 1;
         let index = self.held.push(Held { send, number: self.next_number });
         self.refresh_hits(&send.envelope);
+        if self.holding {
+            self.name(send.envelope.context, actions);
+        }
         self.advance(outgoing, actions);
         Some(index)
     }
 
-    /// Sends what credit allows, and then offers what the receiver seeks.
+    /// Must follow every change.
     pub(crate) fn advance(&mut self, outgoing: &mut Outgoing, actions: &mut Actions) {
+        self.send_due(outgoing, actions);
+        for subject in self.exhausted.iter_mut().flat_map(std::mem::take).filter(|_| self.holding) {
+            actions.transmit(self.peer, Frame::NoneLeft { subject });
+        }
+    }
+
+    /// Comes before `Closing`. No more messages are pushed, so the receiver is told which of its requests wait in
+    /// vain. Without `Held`, it takes that for true of all.
+    pub(crate) fn close(&mut self, actions: &mut Actions) {
+        if !self.is_empty() {
+            self.begin_holding(actions);
+        }
+        let unmet = self.sought.iter().filter(|(_, hit)| hit.is_none());
+        self.exhausted = Some(unmet.map(|(&subject, _)| subject).collect());
+    }
+
+    /// The receiver has dropped a context: ends the sends in it.
+    pub(crate) fn handle_dropped(&mut self, context: Context, actions: &mut Actions) {
+        self.named.remove(&context);
+        let key = Some(Subject { context, tag: None });
+        let queue = std::iter::successors(self.held.first(&key), |&(index, _)| self.held.after(&key, index));
+        for index in queue.map(|(index, _)| index).collect::<Vec<_>>() {
+            self.end(index, Fate::Discarded, actions);
+        }
+    }
+
+    /// Sends what credit allows, and then offers what the receiver seeks.
+    fn send_due(&mut self, outgoing: &mut Outgoing, actions: &mut Actions) {
         if !self.offers.is_empty() {
             return;
         }
@@ -114,6 +160,9 @@ impl Backlog {
                 Departure::Ask(_) | Departure::Wait => return,
                 Departure::Hold => return self.hold(actions),
             };
+        }
+        if let credit_bytes @ 1.. = self.purse.surrender_earmarked() {
+            actions.transmit(self.peer, Frame::Return { class: self.class, credit_bytes });
         }
         if std::mem::take(&mut self.holding) {
             actions.transmit(self.peer, Frame::Drained { class: self.class });
@@ -125,10 +174,7 @@ impl Backlog {
         if !self.holds(index, request) {
             return false;
         }
-        match self.offers.iter_mut().find(|offer| offer.index == index) {
-            Some(offer) => offer.cancelled = true,
-            None => self.withdraw(index, actions),
-        }
+        self.end(index, Fate::Cancelled, actions);
         true
     }
 
@@ -159,17 +205,18 @@ impl Backlog {
         outgoing: &mut Outgoing,
         actions: &mut Actions,
     ) -> Result<(), Violation> {
-        let Offer { index, cancelled } = self.offers.pop_front().ok_or(Violation("an answer to no offer"))?;
+        let Offer { index, if_declined } =
+            self.offers.pop_front().ok_or(Violation("an answer to no offer"))?;
         self.refused |= !accepted;
         if accepted {
             self.run_limit = MAX_RUN.min(self.run_limit + 1);
             let send = self.remove(index);
             outgoing.insert(send.request, send.envelope.len_bytes);
-            if cancelled {
+            if if_declined == Fate::Cancelled {
                 outgoing.revoke(send.request, actions);
             }
-        } else if cancelled {
-            self.withdraw(index, actions);
+        } else {
+            self.end(index, if_declined, actions);
         }
         Ok(())
     }
@@ -215,11 +262,26 @@ impl Backlog {
     }
 
     fn hold(&mut self, actions: &mut Actions) {
-        if !std::mem::replace(&mut self.holding, true) {
-            actions.transmit(self.peer, Frame::Held { class: self.class });
-        }
+        self.begin_holding(actions);
         if !self.hits.is_empty() {
             self.offer_run(actions);
+        }
+    }
+
+    fn begin_holding(&mut self, actions: &mut Actions) {
+        if !std::mem::replace(&mut self.holding, true) {
+            actions.transmit(self.peer, Frame::Held { class: self.class });
+            let queue =
+                std::iter::successors(self.held.first(&None), |&(index, _)| self.held.after(&None, index));
+            for context in queue.map(|(_, held)| held.send.envelope.context).collect::<Vec<_>>() {
+                self.name(context, actions);
+            }
+        }
+    }
+
+    fn name(&mut self, context: Context, actions: &mut Actions) {
+        if context.is_derived() && self.named.insert(context) {
+            actions.transmit(self.peer, Frame::HeldIn { context });
         }
     }
 
@@ -241,23 +303,37 @@ impl Backlog {
                 let Send { request: id, envelope, .. } = self.held.get(index).expect("it is queued").send;
                 let follows = !self.offers.is_empty();
                 actions.transmit(self.peer, Frame::Offer { id, envelope, epoch: self.epoch, follows });
-                self.offers.push_back(Offer { index, cancelled: false });
+                self.offers.push_back(Offer { index, if_declined: Fate::Kept });
             }
         }
     }
 
-    fn withdraw(&mut self, index: usize, actions: &mut Actions) {
-        let send = self.remove(index);
-        actions.fail(send.request, Failure::Cancelled);
-        if self.holding {
-            // A probe may have seen the message in an offer.
-            actions.transmit(self.peer, Frame::Held { class: self.class });
+    /// Ends a held send in this way, now or once its offer has been declined.
+    fn end(&mut self, index: usize, fate: Fate, actions: &mut Actions) {
+        match (self.offers.iter_mut().find(|offer| offer.index == index), fate) {
+            (Some(offer), _) => offer.if_declined = fate,
+            (None, Fate::Kept) => {}
+            (None, Fate::Discarded) => {
+                actions.push(Action::Discarded(self.remove(index).request));
+                actions.transmit(self.peer, Frame::Discarded);
+            }
+            (None, Fate::Cancelled) => {
+                actions.fail(self.remove(index).request, Failure::Cancelled);
+                if self.holding {
+                    // A probe may have seen the message in an offer.
+                    actions.transmit(self.peer, Frame::Held { class: self.class });
+                }
+            }
         }
     }
 
     fn remove(&mut self, index: usize) -> Send {
         let send = self.held.remove(index).send;
         self.refresh_hits(&send.envelope);
+        let context = send.envelope.context;
+        if !self.named.is_empty() && self.held.first(&Some(Subject { context, tag: None })).is_none() {
+            self.named.remove(&context);
+        }
         send
     }
 
@@ -273,6 +349,9 @@ impl Backlog {
         if let Some(number) = std::mem::replace(hit, earliest) {
             self.hits.remove(&(number, subject));
         }
-        self.hits.extend(earliest.map(|number| (number, subject)));
+        match earliest {
+            Some(number) => _ = self.hits.insert((number, subject)),
+            None => self.exhausted.iter_mut().for_each(|exhausted| exhausted.push(subject)),
+        }
     }
 }

@@ -1,89 +1,36 @@
 //! The currency of flow control, and the sender's purse.
+//!
+//! Credit is counted in bytes of the receiver's memory budget.
 
-use std::ops::{Add, AddAssign, Sub, SubAssign};
+/// What the budget is charged for one unexpected message, its payload aside: the entry, its share of the
+/// hash tables at their emptiest, and the allocator's header.
+pub const ENTRY_BYTES: u64 = 512;
 
-use crate::PACED_BYTES;
-
-/// Room at a receiver for messages that it has not matched.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Credit {
-    /// Room for eager payloads.
-    pub payload_bytes: u64,
-    /// Room for entries. Every message needs one, even if it is empty or only announced.
-    pub envelopes: u64,
+/// The price of one message that brings this much payload with it. It saturates, since a peer chooses the length.
+#[inline]
+pub(crate) fn price(payload_bytes: u64) -> u64 {
+    payload_bytes.saturating_add(ENTRY_BYTES)
 }
 
-impl Credit {
-    pub(crate) const ZERO: Credit = Credit { payload_bytes: 0, envelopes: 0 };
-
-    /// The price of one message that brings this much payload with it.
-    #[inline]
-    pub(crate) fn of_message(payload_bytes: u64) -> Credit {
-        Credit { payload_bytes, envelopes: 1 }
-    }
-
-    #[inline]
-    pub(crate) fn covers(self, price: Credit) -> bool {
-        self.payload_bytes >= price.payload_bytes && self.envelopes >= price.envelopes
-    }
-
-    #[inline]
-    pub(crate) fn min(self, other: Credit) -> Credit {
-        self.zip(other, u64::min)
-    }
-
-    #[inline]
-    pub(crate) fn map(self, each: impl Fn(u64) -> u64) -> Credit {
-        Credit { payload_bytes: each(self.payload_bytes), envelopes: each(self.envelopes) }
-    }
-
-    #[inline]
-    pub(crate) fn zip(self, other: Credit, each: impl Fn(u64, u64) -> u64) -> Credit {
-        Credit {
-            payload_bytes: each(self.payload_bytes, other.payload_bytes),
-            envelopes: each(self.envelopes, other.envelopes),
-        }
-    }
-}
-
-/// Saturates, since a peer chooses the amounts that it grants.
-impl Add for Credit {
-    type Output = Credit;
-    #[inline]
-    fn add(self, other: Credit) -> Credit {
-        self.zip(other, u64::saturating_add)
-    }
-}
-
-/// Stops at zero.
-impl Sub for Credit {
-    type Output = Credit;
-    #[inline]
-    fn sub(self, other: Credit) -> Credit {
-        self.zip(other, u64::saturating_sub)
-    }
-}
-
-impl AddAssign for Credit {
-    #[inline]
-    fn add_assign(&mut self, other: Credit) {
-        *self = *self + other;
-    }
-}
-
-impl SubAssign for Credit {
-    #[inline]
-    fn sub_assign(&mut self, other: Credit) {
-        *self = *self - other;
-    }
+/// What a receiver tells a sender that has asked for credit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Advice {
+    /// The credit now covers the message.
+    Send,
+    /// There is no room for the payload, and nothing else of the sender's is about to make any.
+    Announce,
+    /// Keep the message. A grant follows when there is room.
+    Hold,
 }
 
 /// What this rank may still send to one peer, in one class, before that peer has matched it.
 #[derive(Default)]
 pub(crate) struct Purse {
-    credit: Credit,
+    credit_bytes: u64,
     outlook: Outlook,
     pace: Pace,
+    /// The price of the message that credit was last supplied for, less what has been spent since.
+    earmarked_bytes: u64,
 }
 
 /// Whether a long eager message must wait for its turn.
@@ -102,8 +49,11 @@ enum Outlook {
     #[default]
     Unopened,
     Untested,
-    Asked,
-    Refused,
+    /// It has been asked for this much payload.
+    Asked(u64),
+    Announcing,
+    /// It had no room for this much payload.
+    Holding(u64),
 }
 
 /// What to do with the next message.
@@ -111,7 +61,7 @@ enum Outlook {
 pub(crate) enum Departure {
     Eager,
     Announce,
-    /// Ask for an envelope and this much payload credit.
+    /// Ask for the price of a message with this much payload.
     Ask(u64),
     /// An answer is on its way.
     Wait,
@@ -121,54 +71,61 @@ pub(crate) enum Departure {
 impl Purse {
     /// Spends credit on the fastest way to send a message. `eager_bytes` is its length if it may go eagerly.
     ///
-    /// A short purse asks before it settles for an announcement, so that a send is buffered whenever the
-    /// receiver's budget allows it, and not only when a grant happens to have arrived.
+    /// A short purse asks before it settles for less, so that a send is buffered whenever the receiver's budget
+    /// allows it, and not only when a grant happens to have arrived.
     #[inline]
     pub(crate) fn spend(&mut self, eager_bytes: Option<u64>) -> Departure {
         let payload_bytes = eager_bytes.unwrap_or(0);
         if self.try_spend(payload_bytes) {
             return if eager_bytes.is_some() { Departure::Eager } else { Departure::Announce };
         }
-        match self.outlook {
-            Outlook::Unopened | Outlook::Asked => Departure::Wait,
-            Outlook::Untested => {
-                self.outlook = Outlook::Asked;
+        let outlook = self.outlook;
+        match outlook {
+            Outlook::Unopened | Outlook::Asked(_) => Departure::Wait,
+            Outlook::Holding(refused_bytes) if payload_bytes >= refused_bytes => Departure::Hold,
+            Outlook::Announcing if self.try_spend(0) => Departure::Announce,
+            _ => {
+                self.outlook = Outlook::Asked(payload_bytes);
                 Departure::Ask(payload_bytes)
             }
-            Outlook::Refused if self.credit.envelopes > 0 => {
-                self.credit.envelopes -= 1;
-                Departure::Announce
-            }
-            Outlook::Refused => Departure::Hold,
         }
     }
 
-    /// Pays for an envelope and so much payload, if it can and may.
+    /// Pays for a message with so much payload, if it can and may.
     #[inline]
     pub(crate) fn try_spend(&mut self, payload_bytes: u64) -> bool {
-        let price = Credit::of_message(payload_bytes);
-        let paced = self.pace != Pace::Free && payload_bytes >= PACED_BYTES;
-        if !self.credit.covers(price) || (paced && self.pace == Pace::NeedsTurn) {
+        let paced = self.pace != Pace::Free && payload_bytes >= crate::PACED_BYTES;
+        if self.credit_bytes < price(payload_bytes) || (paced && self.pace == Pace::NeedsTurn) {
             return false;
         }
         if paced {
             self.pace = Pace::NeedsTurn;
         }
-        self.credit -= price;
+        self.credit_bytes -= price(payload_bytes);
+        self.earmarked_bytes = self.earmarked_bytes.saturating_sub(price(payload_bytes));
         true
     }
 
-    pub(crate) fn handle_grant(&mut self, credit: Credit) {
-        self.credit += credit;
-        if self.outlook != Outlook::Asked {
+    pub(crate) fn handle_grant(&mut self, credit_bytes: u64) {
+        self.credit_bytes = self.credit_bytes.saturating_add(credit_bytes);
+        if !matches!(self.outlook, Outlook::Asked(_)) {
             self.outlook = Outlook::Untested;
         }
     }
 
-    pub(crate) fn handle_supply(&mut self, credit: Credit, enough: bool) {
-        self.credit += credit;
-        self.outlook = if enough { Outlook::Untested } else { Outlook::Refused };
-        if enough && self.pace == Pace::NeedsTurn {
+    pub(crate) fn handle_supply(&mut self, credit_bytes: u64, advice: Advice) {
+        self.credit_bytes = self.credit_bytes.saturating_add(credit_bytes);
+        self.earmarked_bytes = match (advice, self.outlook) {
+            (Advice::Send, Outlook::Asked(payload_bytes)) => price(payload_bytes),
+            (Advice::Announce, _) => ENTRY_BYTES,
+            _ => 0,
+        };
+        self.outlook = match (advice, self.outlook) {
+            (Advice::Announce, _) => Outlook::Announcing,
+            (Advice::Hold, Outlook::Asked(payload_bytes)) => Outlook::Holding(payload_bytes),
+            _ => Outlook::Untested,
+        };
+        if advice == Advice::Send && self.pace == Pace::NeedsTurn {
             self.pace = Pace::HasTurn;
         }
     }
@@ -180,15 +137,22 @@ impl Purse {
     /// A refusal stands only for the backlog that met it: a later message asks again.
     #[inline]
     pub(crate) fn forget_refusal(&mut self) {
-        if self.outlook == Outlook::Refused {
+        if matches!(self.outlook, Outlook::Announcing | Outlook::Holding(_)) {
             self.outlook = Outlook::Untested;
         }
     }
 
-    /// Gives up everything beyond `keep`.
-    pub(crate) fn surrender(&mut self, keep: Credit) -> Credit {
-        let surplus = self.credit - keep;
-        self.credit -= surplus;
-        surplus
+    /// Gives up what was supplied for a message that has since been taken back. It may lie in the half of the
+    /// receiver's budget that must not be idle.
+    pub(crate) fn surrender_earmarked(&mut self) -> u64 {
+        let earmarked_bytes = std::mem::take(&mut self.earmarked_bytes);
+        self.surrender(self.credit_bytes.saturating_sub(earmarked_bytes))
+    }
+
+    /// Gives up everything beyond `keep_bytes`.
+    pub(crate) fn surrender(&mut self, keep_bytes: u64) -> u64 {
+        let surplus_bytes = self.credit_bytes.saturating_sub(keep_bytes);
+        self.credit_bytes -= surplus_bytes;
+        surplus_bytes
     }
 }

@@ -33,6 +33,8 @@ pub struct Context(pub u64);
 pub enum Descent {
     /// After this many other duplicates of the parent.
     Dup { number: u64 },
+    /// As the parent's one companion, for a language binding's own messages.
+    Companion,
     /// By the parent's collective of this number, for the ranks that gave this color.
     Split { number: u64, color: u64 },
 }
@@ -43,13 +45,23 @@ impl Context {
 
     /// The context of a communicator made from this one's. Every member works it out alone, and 63 bits of hash
     /// keep it apart from all others.
+    ///
+    /// Successive duplicates are neighbours, and so are their companions, so that a range can record any number
+    /// of them as dropped.
     pub fn child(self, descent: Descent) -> Context {
-        let words = match descent {
-            Descent::Dup { number } => [self.0, 0, number, 0],
-            Descent::Split { number, color } => [self.0, 1, number, color],
+        let (words, steps) = match descent {
+            Descent::Dup { number } => ([self.0, 0, 0, 0], number),
+            Descent::Companion => return Context(self.0 ^ 1 << 63),
+            Descent::Split { number, color } => ([self.0, 1, number, color], 0),
         };
         let hash = blake3::hash(words.map(u64::to_le_bytes).as_flattened());
-        Context(u64::from_le_bytes(std::array::from_fn(|index| hash.as_bytes()[index])) & !1)
+        let first = u64::from_le_bytes(std::array::from_fn(|index| hash.as_bytes()[index])) & !1;
+        Context(first.wrapping_add(steps << 1))
+    }
+
+    /// Whether its communicator can be dropped, as all but the world can.
+    pub(crate) fn is_derived(self) -> bool {
+        self.for_collectives() != Context::WORLD.for_collectives()
     }
 
     /// The context of this communicator's collectives.

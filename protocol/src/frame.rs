@@ -5,7 +5,7 @@
 use bytes::{Buf, BufMut};
 
 use crate::collective::{CallId, Notice, Signature};
-use crate::{Class, Context, Credit, Envelope, Rank, RequestId, Subject, Violation};
+use crate::{Advice, Class, Context, Envelope, Rank, RequestId, Subject, Violation};
 
 /// No frame is longer than this, its payload aside.
 pub const MAX_FRAME_BYTES: usize = 64;
@@ -68,15 +68,15 @@ frames! {
     /// It had no buffer yet, and is forgotten.
     9 Revoked { id: RequestId },
     /// More credit, unasked.
-    10 Grant { class: Class, credit: Credit },
-    /// The next message needs an envelope and this much payload credit.
+    10 Grant { class: Class, credit_bytes: u64 },
+    /// The next message has this much payload, and the sender cannot pay for it.
     11 Want { class: Class, payload_bytes: u64 },
-    /// Answers `Want` with more credit, and says whether that is now enough.
-    12 Supply { class: Class, credit: Credit, enough: bool },
+    /// Answers `Want` with more credit, and with what to do about that message.
+    12 Supply { class: Class, credit_bytes: u64, advice: Advice },
     /// Asks for all unspent credit beyond this.
-    13 Recall { class: Class, keep: Credit },
-    /// Answers `Recall`.
-    14 Return { class: Class, credit: Credit },
+    13 Recall { class: Class, keep_bytes: u64 },
+    /// Answers `Recall`, or gives back what was supplied for a message that is no more.
+    14 Return { class: Class, credit_bytes: u64 },
     /// The sender holds messages for lack of credit. Repeated when it cancels one of them.
     15 Held { class: Class },
     /// It holds none any more.
@@ -98,9 +98,10 @@ frames! {
     23 Pong,
     /// This rank went away without closing.
     24 Lost { rank: Rank },
-    /// Every rank after the sender and before this one, counting round the ring, is gone.
-    25 Watching { rank: Rank },
-    /// The sender matches no more messages.
+    /// The sender, which is closing, has left the ring to this rank. All between the two have closed, or were
+    /// reported lost.
+    25 HandedOver { rank: Rank },
+    /// The sender matches no more messages, and has none to send but those that it holds.
     26 Closing,
     /// The sender's last frame, heartbeats aside.
     27 Closed,
@@ -110,6 +111,22 @@ frames! {
     29 Congested,
     /// While this is on, a long eager message must first ask for its turn with `Want`.
     30 Pace { on: bool },
+    /// These ranks have called close.
+    31 HaveClosed { first: Rank, last: Rank },
+    /// Asks for all the closes that the receiver knows of.
+    32 Inquire,
+    /// Ends the answer to `Inquire`. The sender will pass on what it was told before that.
+    33 Informed,
+    /// The sender is closing, and holds no message that fits this subject.
+    34 NoneLeft { subject: Subject },
+    /// Some of the held messages are in this context.
+    35 HeldIn { context: Context },
+    /// The receiver has dropped this context's communicator.
+    36 Dropped { context: Context },
+    /// Answers `Dropped`: one of the held messages was thrown away.
+    37 Discarded,
+    /// The announced message was thrown away unmatched, since its communicator is dropped.
+    38 Discard { id: RequestId },
 }
 
 impl Frame {
@@ -263,13 +280,22 @@ impl Field for RequestId {
     }
 }
 
-impl Field for Credit {
+impl Field for Advice {
     fn put(&self, out: &mut impl BufMut) {
-        self.payload_bytes.put(out);
-        self.envelopes.put(out);
+        out.put_u8(*self as u8);
     }
     fn get(input: &mut &[u8]) -> Result<Self, Stop> {
-        Ok(Credit { payload_bytes: Field::get(input)?, envelopes: Field::get(input)? })
+        let advice = [Advice::Send, Advice::Announce, Advice::Hold].get(usize::from(input.try_get_u8()?));
+        advice.copied().ok_or(Stop::Invalid("advice of unknown kind"))
+    }
+}
+
+impl Field for Context {
+    fn put(&self, out: &mut impl BufMut) {
+        self.0.put(out);
+    }
+    fn get(input: &mut &[u8]) -> Result<Self, Stop> {
+        u64::get(input).map(Context)
     }
 }
 

@@ -1,17 +1,23 @@
 //! The members of each communicator, for receives from any source: they must hear of a lost member, and
-//! must fail when nobody is left.
+//! must fail when nobody is left. And the contexts that have been dropped, whose messages nobody will receive.
 
 use std::collections::VecDeque;
+
+use rangemap::RangeSet;
 
 use crate::{Context, Failure, Map, Rank};
 
 #[derive(Default)]
-pub(crate) struct Groups(Map<Context, Group>);
+pub(crate) struct Groups {
+    living: Map<Context, Group>,
+    /// By class, each context without that bit.
+    dropped: [RangeSet<u64>; 2],
+}
 
 struct Group {
     /// Sorted, or `None` for every rank of the job.
     members: Option<Box<[Rank]>>,
-    /// Members that are not gone, this rank aside. `None` if there never were any.
+    /// Members that have not begun to leave, this rank aside. `None` if there never were any.
     others_left: Option<u32>,
     /// Bad news that no receive has taken yet, each about one rank.
     notices: VecDeque<(Rank, Failure)>,
@@ -28,34 +34,48 @@ impl Groups {
         if let Some(members) = &mut members {
             members.sort_unstable();
         }
+        for context in [context, context.for_collectives()] {
+            self.dropped[context.class() as usize].remove(place(context));
+        }
         let others_left = (size > 1).then(|| size - 1 - gone);
-        self.0.insert(context, Group { members, others_left, notices: VecDeque::new() });
+        self.living.insert(context, Group { members, others_left, notices: VecDeque::new() });
     }
 
     pub(crate) fn remove(&mut self, context: Context) {
-        self.0.remove(&context);
+        self.living.remove(&context);
+        self.dropped[context.class() as usize].insert(place(context));
+    }
+
+    pub(crate) fn is_dropped(&self, context: Context) -> bool {
+        self.dropped[context.class() as usize].overlaps(&place(context))
+    }
+
+    /// The contexts in which this rank is the last.
+    pub(crate) fn deserted(&self) -> Vec<Context> {
+        let deserted = self.living.iter().filter(|(_, group)| group.others_left == Some(0));
+        deserted.map(|(&context, _)| context).collect()
     }
 
     pub(crate) fn containing(&self, rank: Rank) -> Vec<Context> {
-        let is_member =
-            |group: &Group| group.members.as_ref().is_none_or(|all| all.binary_search(&rank).is_ok());
-        self.0.iter().filter(|(_, group)| is_member(group)).map(|(&context, _)| context).collect()
+        self.living.iter().filter(|(_, group)| group.has(rank)).map(|(&context, _)| context).collect()
     }
 
-    pub(crate) fn count_exit(&mut self, context: Context) {
-        if let Some(Group { others_left: Some(left), .. }) = self.0.get_mut(&context) {
-            *left -= 1;
+    /// A rank has begun to leave.
+    pub(crate) fn count_exit(&mut self, rank: Rank) {
+        for group in self.living.values_mut().filter(|group| group.has(rank)) {
+            group.others_left = group.others_left.map(|left| left - 1);
         }
     }
 
     pub(crate) fn is_deserted(&self, context: Context) -> bool {
-        self.0.get(&context).is_some_and(|group| group.others_left == Some(0))
+        self.living.get(&context).is_some_and(|group| group.others_left == Some(0))
     }
 
-    /// Keeps news for the next receive. Repeats of one piece of news are kept once.
+    /// Keeps news of a member for the next receive. Repeats of one piece of news are kept once.
     pub(crate) fn push_notice(&mut self, context: Context, rank: Rank, failure: Failure) {
         let notice = (rank, failure);
-        if let Some(group) = self.0.get_mut(&context)
+        if let Some(group) = self.living.get_mut(&context)
+            && group.has(rank)
             && !(matches!(notice.1, Failure::NoLane(..)) && group.notices.contains(&notice))
         {
             group.notices.push_back(notice);
@@ -64,10 +84,20 @@ impl Groups {
 
     /// The rank that a notice is about. The oldest has index 0.
     pub(crate) fn subject_of_notice(&self, context: Context, index: usize) -> Option<Rank> {
-        self.0.get(&context)?.notices.get(index).map(|&(rank, _)| rank)
+        self.living.get(&context)?.notices.get(index).map(|&(rank, _)| rank)
     }
 
     pub(crate) fn take_notice(&mut self, context: Context, index: usize) -> Option<Failure> {
-        self.0.get_mut(&context)?.notices.remove(index).map(|(_, failure)| failure)
+        self.living.get_mut(&context)?.notices.remove(index).map(|(_, failure)| failure)
     }
+}
+
+impl Group {
+    fn has(&self, rank: Rank) -> bool {
+        self.members.as_ref().is_none_or(|all| all.binary_search(&rank).is_ok())
+    }
+}
+
+fn place(context: Context) -> std::ops::Range<u64> {
+    context.0 >> 1..(context.0 >> 1) + 1
 }

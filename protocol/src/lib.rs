@@ -23,19 +23,19 @@ mod peer;
 mod reach;
 mod seek;
 mod unexpected;
+mod watch;
 
 pub mod collective;
 
 pub mod handshake;
 
 pub use action::{Action, Failure, Violation};
-pub use credit::Credit;
+pub use credit::{Advice, ENTRY_BYTES};
 pub use endpoint::{
     Admission, ClaimId, Contact, DialFailure, Endpoint, Landing, Limits, Matching, SendStage, Ticket,
 };
 pub use envelope::{Arrival, Class, Context, Descent, Envelope, Pattern, RequestId, Subject};
 pub use frame::{CHUNK_HEADER_BYTES, Chunk, Frame, MAX_FRAME_BYTES};
-pub use ledger::ENTRY_BYTES;
 pub use matching::Intent;
 pub use pacer::{PACE_TICK, PACED_BYTES};
 pub use reach::{Reach, Stall, TICKS_PER_TIMEOUT, Timeout};

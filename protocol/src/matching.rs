@@ -1,8 +1,10 @@
 //! The two sides of MPI's matching rule: requests that wait for a message, and messages that wait for a
 //! request. Neither costs more for the unrelated entries that it holds.
 
+use std::collections::BTreeSet;
+
 use crate::chains::{Chains, Keyed};
-use crate::{Arrival, Credit, Envelope, Pattern, RequestId};
+use crate::{Arrival, Context, Envelope, Pattern, Rank, RequestId};
 
 /// What a request does with the message that fits it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +27,10 @@ pub(crate) struct Posting {
 }
 
 impl Posting {
+    fn entry(&self, index: usize) -> (Option<Rank>, Context, u64, usize) {
+        (self.pattern.source, self.pattern.subject.context, self.number, index)
+    }
+
     /// Whether it has a buffer with room for the message.
     #[inline(always)]
     pub(crate) fn takes(&self, envelope: &Envelope) -> bool {
@@ -47,6 +53,16 @@ pub(crate) struct Posted {
     /// Spares the look-ups for kinds of pattern that the program does not use.
     count_by_kind: [usize; 4],
     next_number: u64,
+    by_source: Option<SourceIndex>,
+}
+
+/// Finds the postings of one source, which only rare events need. So it is built on demand, and dropped again once
+/// its upkeep has cost as much as building it.
+struct SourceIndex {
+    /// Each posting's source, context, number and index.
+    entries: BTreeSet<(Option<Rank>, Context, u64, usize)>,
+    /// Changes since it was last used.
+    changes: usize,
 }
 
 impl Posted {
@@ -54,7 +70,12 @@ impl Posted {
     pub(crate) fn push(&mut self, request: RequestId, pattern: Pattern, intent: Intent) -> usize {
         self.count_by_kind[pattern.kind()] += 1;
         self.next_number += 1;
-        self.postings.push(Posting { request, pattern, intent, number: self.next_number })
+        let posting = Posting { request, pattern, intent, number: self.next_number };
+        let index = self.postings.push(posting);
+        if self.by_source.is_some() {
+            self.toggle_entry(index, &posting);
+        }
+        index
     }
 
     /// The oldest posting that the message fits.
@@ -76,6 +97,9 @@ impl Posted {
     pub(crate) fn remove(&mut self, index: usize) -> Posting {
         let posting = self.postings.remove(index);
         self.count_by_kind[posting.pattern.kind()] -= 1;
+        if self.by_source.is_some() {
+            self.toggle_entry(index, &posting);
+        }
         posting
     }
 
@@ -95,6 +119,38 @@ impl Posted {
     pub(crate) fn iter(&self) -> impl Iterator<Item = (usize, &Posting)> {
         self.postings.iter()
     }
+
+    pub(crate) fn len(&self) -> usize {
+        self.postings.len()
+    }
+
+    /// The postings that name this source, or that take any, and perhaps only those of one context. Those of each
+    /// context come oldest first.
+    pub(crate) fn of_source(
+        &mut self,
+        source: Option<Rank>,
+        context: Option<Context>,
+    ) -> impl Iterator<Item = (usize, Pattern)> {
+        let postings = &self.postings;
+        let entries = || postings.iter().map(|(index, posting)| posting.entry(index)).collect();
+        let by_source = self.by_source.get_or_insert_with(|| SourceIndex { entries: entries(), changes: 0 });
+        by_source.changes = 0;
+        let [first, last] = context.map_or([Context(0), Context(u64::MAX)], |context| [context; 2]);
+        let range = by_source.entries.range((source, first, 0, 0)..=(source, last, u64::MAX, 0));
+        range.map(|&(.., index)| (index, postings.get(index).expect("it is indexed").pattern))
+    }
+
+    #[cold]
+    fn toggle_entry(&mut self, index: usize, posting: &Posting) {
+        let Some(SourceIndex { entries, changes }) = &mut self.by_source else { return };
+        if !entries.remove(&posting.entry(index)) {
+            entries.insert(posting.entry(index));
+        }
+        *changes += 1;
+        if *changes > self.postings.len() {
+            self.by_source = None;
+        }
+    }
 }
 
 /// A message that has no buffer yet.
@@ -102,7 +158,7 @@ pub(crate) struct Message {
     pub(crate) arrival: Arrival,
     pub(crate) body: Body,
     /// What it takes from the memory budget while it waits.
-    pub(crate) cost: Credit,
+    pub(crate) cost_bytes: u64,
 }
 
 pub(crate) enum Body {
@@ -138,8 +194,8 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::Subject;
     use crate::unexpected::Unexpected;
-    use crate::{Context, Subject};
 
     fn fits(pattern: &Pattern, Arrival { source, envelope, .. }: &Arrival) -> bool {
         pattern.source.is_none_or(|wanted| wanted == *source)
@@ -177,7 +233,7 @@ mod tests {
                     let found = found.map(|index| posted.remove(index).request);
                     prop_assert_eq!(found, expected.map(|place| receives.remove(place).0));
                     if found.is_none() {
-                        unexpected.push(Message { arrival, body: Body::Buffered(Vec::new()), cost: Credit::ZERO });
+                        unexpected.push(Message { arrival, body: Body::Buffered(Vec::new()), cost_bytes: 0 });
                         messages.push(arrival);
                     }
                 }

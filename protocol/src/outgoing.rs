@@ -67,6 +67,12 @@ impl Outgoing {
         Ok(())
     }
 
+    pub(crate) fn handle_discard(&mut self, id: RequestId, actions: &mut Actions) -> Result<(), Violation> {
+        self.take_if(id, |transfer| transfer.stage != Stage::Matched, "it discarded no waiting message")?;
+        actions.push(Action::Discarded(id));
+        Ok(())
+    }
+
     pub(crate) fn handle_clear(
         &mut self,
         id: RequestId,

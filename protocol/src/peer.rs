@@ -21,8 +21,8 @@ pub(crate) enum Standing {
 #[derive(Clone)]
 pub(crate) enum Exit {
     Closed,
-    /// It was gone before first contact, and may well have closed properly.
-    Unwitnessed(Arc<str>),
+    /// A dial of ours failed, and nobody else need know: it may be running.
+    Unreachable(Arc<str>),
     Lost(Arc<str>),
 }
 
@@ -48,10 +48,12 @@ pub(crate) enum Voice {
 }
 
 /// How far the peer has come in closing.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Farewell {
     None,
     Closing,
+    /// It is out of the ring too.
+    HandedOver,
     Closed,
 }
 
@@ -68,6 +70,11 @@ impl Standing {
         matches!(self, Standing::Gone(_))
     }
 
+    /// Whether it has come at least this far in closing, or is gone.
+    pub(crate) fn has_reached(&self, farewell: Farewell) -> bool {
+        matches!(self, Standing::Active(peer) if peer.farewell >= farewell) || self.is_gone()
+    }
+
     pub(crate) fn is_speaking(&self) -> bool {
         matches!(self, Standing::Active(peer) if peer.voice == Voice::Speaking)
     }
@@ -77,7 +84,7 @@ impl Exit {
     pub(crate) fn failure(&self, rank: Rank) -> Failure {
         match self {
             Exit::Closed => Failure::PeerClosed(rank),
-            Exit::Unwitnessed(reason) | Exit::Lost(reason) => Failure::PeerLost(rank, reason.clone()),
+            Exit::Unreachable(reason) | Exit::Lost(reason) => Failure::PeerLost(rank, reason.clone()),
         }
     }
 }

@@ -5,6 +5,9 @@
 //! order of an unbounded matcher. Epochs, which count `Seek` frames, say what it had been told.
 //!
 //! Offers come in runs, each the earliest after those before it. Once one is declined, so is the rest of its run.
+//!
+//! A sender that has drained its backlog often holds again soon, and would have to be told everything anew. So it
+//! is kept up to date for as long as that costs less.
 
 use std::collections::VecDeque;
 
@@ -18,6 +21,9 @@ const MAX_SCOUTS: usize = 1024;
 #[derive(Default)]
 pub(crate) struct Seeks {
     holders: Map<Rank, Holder>,
+    /// The holders that hold nothing at present, and how many postings have ended since there were none such.
+    drained: Set<Rank>,
+    upkeep: usize,
     /// `Seek` frames sent to each peer, over all the times that it has held messages.
     epochs: Map<Rank, u64>,
     /// A non-blocking probe leaves its pattern here, so that a later one can succeed.
@@ -33,6 +39,8 @@ struct Holder {
     sightings: Map<Subject, Envelope>,
     /// Whether its latest offer was accepted.
     accepted: bool,
+    /// Once it is closing: the told subjects for which it has no message left.
+    exhausted: Option<Set<Subject>>,
 }
 
 impl Seeks {
@@ -41,22 +49,63 @@ impl Seeks {
         self.holders.is_empty()
     }
 
-    /// Notes that a peer holds messages, and returns whether that is news.
+    /// Notes that a peer holds messages, and returns whether it must be told everything that is wanted.
     pub(crate) fn handle_held(&mut self, peer: Rank) -> bool {
-        let news = !self.holders.contains_key(&peer);
+        let is_new = !self.holders.contains_key(&peer);
         self.holders.entry(peer).or_default().sightings.clear();
-        news
+        self.undrain(peer);
+        is_new
     }
 
-    pub(crate) fn handle_drained(&mut self, peer: Rank, class: Class, actions: &mut Actions) {
-        if self.holders.remove(&peer).is_some() {
-            actions.transmit(peer, Frame::ForgetAll { class });
+    pub(crate) fn handle_drained(&mut self, peer: Rank) {
+        if let Some(holder) = self.holders.get_mut(&peer) {
+            holder.sightings.clear();
+            self.drained.insert(peer);
+        }
+    }
+
+    /// A posting has ended, and so many are left. Stops telling the drained holders once that has cost as much as
+    /// telling them all of those would.
+    pub(crate) fn count_upkeep(&mut self, postings: usize, class: Class, actions: &mut Actions) {
+        self.upkeep += usize::from(!self.drained.is_empty());
+        if self.upkeep > postings + self.scouts.len() {
+            self.upkeep = 0;
+            for peer in std::mem::take(&mut self.drained) {
+                self.holders.remove(&peer);
+                actions.transmit(peer, Frame::ForgetAll { class });
+            }
         }
     }
 
     pub(crate) fn remove(&mut self, peer: Rank) {
         self.holders.remove(&peer);
         self.epochs.remove(&peer);
+        self.undrain(peer);
+    }
+
+    /// The peers that hold messages now.
+    pub(crate) fn holding(&self) -> impl Iterator<Item = Rank> {
+        self.holders.keys().copied().filter(|peer| !self.drained.contains(peer))
+    }
+
+    /// A peer will send no more than it holds now.
+    pub(crate) fn handle_closing(&mut self, peer: Rank) {
+        if let Some(holder) = self.holders.get_mut(&peer) {
+            holder.exhausted.get_or_insert_default();
+        }
+    }
+
+    pub(crate) fn handle_none_left(&mut self, peer: Rank, subject: Subject) {
+        if let Some(holder) = self.holders.get_mut(&peer).filter(|holder| holder.told.contains_key(&subject))
+        {
+            holder.exhausted.get_or_insert_default().insert(subject);
+        }
+    }
+
+    /// Whether the peer is closing, and may still hold a message that fits.
+    pub(crate) fn may_be_left_at(&self, peer: Rank, subject: &Subject) -> bool {
+        let exhausted = self.holders.get(&peer).and_then(|holder| holder.exhausted.as_ref());
+        exhausted.is_some_and(|exhausted| !exhausted.contains(subject)) && !self.drained.contains(&peer)
     }
 
     /// Tells every holder that the pattern admits.
@@ -87,6 +136,7 @@ impl Seeks {
         };
         for_each_holder(&mut self.holders, pattern, |peer, holder| {
             if !wanted(Some(peer)) && !wanted(None) && holder.told.remove(&subject).is_some() {
+                holder.exhausted.iter_mut().for_each(|exhausted| _ = exhausted.remove(&subject));
                 actions.transmit(peer, Frame::Forget { subject });
             }
         });
@@ -163,6 +213,12 @@ impl Seeks {
             found = found.or(seen.filter(&available));
         });
         found
+    }
+
+    fn undrain(&mut self, peer: Rank) {
+        if self.drained.remove(&peer) && self.drained.is_empty() {
+            self.upkeep = 0;
+        }
     }
 }
 

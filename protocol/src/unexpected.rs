@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::chains::Chains;
 use crate::matching::{Body, Message};
-use crate::{Class, ENTRY_BYTES, Map, Pattern, Rank};
+use crate::{Class, Map, Pattern, Rank};
 
 /// How much a queue holds, and the most that it has held.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -143,8 +143,8 @@ impl Unexpected {
     }
 
     #[inline]
-    fn count(&mut self, Message { arrival, cost, .. }: &Message, change: impl Fn(&mut Depth, u64)) {
-        change(&mut self.charge, cost.payload_bytes + cost.envelopes * ENTRY_BYTES);
+    fn count(&mut self, Message { arrival, cost_bytes, .. }: &Message, change: impl Fn(&mut Depth, u64)) {
+        change(&mut self.charge, *cost_bytes);
         if arrival.envelope.context.class() == Class::User {
             change(self.depths.entry(arrival.source).or_default(), arrival.envelope.len_bytes);
         }

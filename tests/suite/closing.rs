@@ -150,8 +150,8 @@ fn close_timeout_gives_up_on_a_living_peer_which_sees_a_loss() {
     Job::new(2).run_processes(|rank| {
         let engine = harness::start();
         if rank == 1 {
-            let unrelated = engine.world().probe(0, 8);
-            assert!(matches!(unrelated, Err(Error::PeerLost { rank: 0, .. })), "{unrelated:?}");
+            let is_lost = || matches!(engine.world().probe(0, 7), Err(Error::PeerLost { rank: 0, .. }));
+            harness::eventually("the message is lost with its sender", is_lost);
             return engine.close().unwrap();
         }
         drop(engine.world().isend(1, 7, vec![0u8; LARGE]));
@@ -236,4 +236,89 @@ fn a_rank_that_panics_or_returns_early_does_not_wait_and_is_seen_as_lost() {
             assert_eq!(catch_unwind(work).ok().map(|result| result.is_err()), (!panics).then_some(true));
         });
     }
+}
+
+#[test]
+fn a_closing_rank_at_once_fails_what_it_cannot_satisfy_and_still_delivers_the_rest() {
+    for budget in ["16MiB", "0"] {
+        Job::new(4).set("memory_budget", budget).run(|world| {
+            // Only rank 2 has messages left, and it is no neighbour of rank 0.
+            if world.rank() == 2 {
+                drop((world.isend(0, 1, pattern(LARGE, 1)), world.isend(0, 2, pattern(16, 2))));
+            } else if world.rank() == 0 {
+                let is_closed = |error: Error| matches!(error, Error::PeerClosed { rank: 2, .. });
+                assert!(is_closed(world.recv(2, 3, &mut [0u8]).unwrap_err()));
+                assert_eq!(world.probe(Source::Any, 3), Err(Error::NoPeers));
+                harness::eventually("polling fails too", || world.try_probe(2, 4).is_err_and(is_closed));
+                assert!(matches!(world.barrier(), Err(Error::PeerClosed { .. })));
+                recv_pattern(world, Source::Any, 2, 16);
+                recv_pattern(world, 2, 1, LARGE);
+                assert!(is_closed(world.probe(2, Tag::Any).unwrap_err()));
+            }
+        });
+    }
+}
+
+#[test]
+fn ranks_that_closed_or_died_before_first_contact_are_told_apart() {
+    const SIZE: usize = 12;
+    const DEAD: usize = 5;
+    Job::new(SIZE).expect_killed(DEAD).run_processes(|rank| {
+        let engine = harness::start();
+        harness::meet("started", rank, SIZE);
+        match rank {
+            // The next rank closes at that very moment.
+            DEAD => return harness::signal(DEAD, Signal::KILL),
+            0 | 8 => {}
+            _ => {
+                // The dead rank may have been the one that was to hear of a close.
+                (rank < DEAD).then(|| harness::wait_for("heard"));
+                engine.close().unwrap();
+                return harness::announce(&format!("closed-{rank}"));
+            }
+        }
+        let world = engine.world();
+        assert!(matches!(world.probe(Source::Any, 0), Err(Error::PeerLost { rank: DEAD, .. })));
+        harness::announce("heard");
+        for other in (1..SIZE).rev().filter(|other| ![DEAD, 8].contains(other)) {
+            harness::wait_for(&format!("closed-{other}"));
+            let outcome = world.send(other, 0, &[0u8]).and_then(|_| world.probe(other, 0));
+            assert!(matches!(outcome, Err(Error::PeerClosed { rank, .. }) if rank == other), "{outcome:?}");
+        }
+        assert_eq!(world.try_probe(Source::Any, 0), Ok(None));
+        harness::meet("checked", rank / 8, 2);
+        engine.close().unwrap();
+    });
+}
+
+#[test]
+fn a_close_that_times_out_names_the_peers_that_may_lack_messages() {
+    Job::new(3).expect_stopped(1).run_processes(|rank| {
+        let engine = harness::start();
+        let world = engine.world();
+        if rank == 2 {
+            recv_pattern(&world, 0, 7, 16);
+            assert!(matches!(world.probe(0, 0), Err(Error::PeerClosed { rank: 0, .. })));
+            harness::wait_for("closed");
+            return engine.abort();
+        }
+        world.sendrecv(1 - rank, 0, &[0u8], 1 - rank, 0, &mut [0u8]).unwrap();
+        if rank == 1 {
+            harness::wait_for("exchanged");
+            return harness::signal(1, Signal::STOP);
+        }
+        harness::announce("exchanged");
+        harness::process::wait_until_stopped(1);
+        (1..3).for_each(|peer| _ = world.send(peer, 7, &pattern(16, 7)).unwrap());
+        let error = engine.close_timeout(Duration::from_secs(3)).unwrap_err();
+        assert!(
+            matches!(&error, Error::Undelivered { count: 0, unconfirmed, .. } if *unconfirmed == [1]),
+            "{error}"
+        );
+        assert!(
+            error.to_string().starts_with("messages that were sent may not have reached rank 1,"),
+            "{error}"
+        );
+        harness::announce("closed");
+    });
 }

@@ -110,3 +110,27 @@ fn nothing_follows_a_message_that_was_matched_and_never_came() {
         },
     );
 }
+
+#[test]
+fn a_dropped_receive_passes_on_no_message_from_behind_a_gap() {
+    let post = |world: &Comm| [(); 2].map(|()| world.irecv_vec::<u8>(1, 1));
+    with_a_lost_sender(&[(1, LARGE), (1, 20)], post, |world, receives| {
+        drop(receives);
+        assert_lost(world.probe(1, 1));
+    });
+}
+
+#[test]
+fn a_dropped_receive_passes_on_the_news_of_a_loss() {
+    with_a_lost_sender(
+        &[],
+        |world| world.irecv_vec::<u8>(Source::Any, 1),
+        |world, receive| {
+            assert!(receive.is_done());
+            drop(receive);
+            drop(world.iprobe(Source::Any, 1));
+            assert_lost(world.probe(Source::Any, 1));
+            assert_eq!(world.try_probe(Source::Any, 1), Ok(None));
+        },
+    );
+}

@@ -5,6 +5,7 @@
 mod harness;
 
 mod bench;
+mod budget;
 mod callbacks;
 mod closing;
 mod collectives;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use ringway::{Comm, Config, Engine, Error};
 use ringway_protocol::handshake::{Caller, Credentials, Dialing, Purpose, Refusal, Verdict};
-use ringway_protocol::{Chunk, Class, Context, Credit, Envelope, Frame, RequestId};
+use ringway_protocol::{Chunk, Class, Context, Envelope, Frame, RequestId};
 
 use crate::harness::{self, Job, PATIENCE, exchange, heap, pattern, process};
 
@@ -181,14 +181,14 @@ fn a_wrong_secret_an_unknown_rank_or_a_lane_out_of_turn_is_turned_away() {
 #[test]
 fn bad_frames_after_the_handshake_end_that_one_link() {
     let announce = Frame::Announce { id: ID, envelope: envelope(1) };
-    let (class, all) = (Class::User, Credit { payload_bytes: u64::MAX, envelopes: u64::MAX });
+    let class = Class::User;
     let announcements = (0..2000).map(|id| Frame::Announce { id: RequestId(id), envelope: envelope(1) });
     let cases = [
         (vec![0xff; 100], "unknown kind"),
         (encode(&[Frame::Eager { envelope: envelope(u64::MAX) }]), "credit"),
         (encode(&[Frame::Eager { envelope: envelope(1 << 30) }]), "credit"),
         (encode(&announcements.collect::<Vec<_>>()), "credit"),
-        (encode(&[Frame::Return { class, credit: all }]), "credit"),
+        (encode(&[Frame::Return { class, credit_bytes: u64::MAX }]), "credit"),
         (encode(&[announce, announce]), "one name for two"),
         (encode(&[Frame::Data { id: ID, len_bytes: u64::MAX }]), "not cleared"),
         (encode(&[Frame::Clear { id: ID, up_to_bytes: u64::MAX }]), "not announced"),

@@ -156,7 +156,9 @@ impl From<Error> for Failure {
             Error::Startup(_) => (RINGWAY_ERROR_STARTUP, None),
             Error::InvalidArgument(_) => (RINGWAY_ERROR_ARGUMENT, None),
             Error::PeerLost { rank, .. } => (RINGWAY_ERROR_PEER_LOST, Some(rank)),
-            Error::PeerClosed { rank, .. } => (RINGWAY_ERROR_PEER_CLOSED, Some(rank)),
+            Error::PeerClosed { rank, .. } | Error::Discarded { rank, .. } => {
+                (RINGWAY_ERROR_PEER_CLOSED, Some(rank))
+            }
             Error::NoConnection { rank, .. } => (RINGWAY_ERROR_NO_CONNECTION, Some(rank)),
             Error::NoPeers => (RINGWAY_ERROR_NO_PEERS, None),
             // The engine's own words have a hint for Rust's programmers.

@@ -59,7 +59,7 @@ fn exception<'py>(py: Python<'py>, error: &Error) -> PyResult<Bound<'py, PyAny>>
         Error::Startup(_) => "StartupError",
         Error::InvalidArgument(_) => "InvalidArgument",
         Error::PeerLost { rank, .. } => about(rank, "PeerLost")?,
-        Error::PeerClosed { rank, .. } => about(rank, "PeerClosed")?,
+        Error::PeerClosed { rank, .. } | Error::Discarded { rank, .. } => about(rank, "PeerClosed")?,
         Error::NoConnection { rank, .. } => about(rank, "NoConnection")?,
         Error::NoPeers => "NoPeers",
         Error::Truncated { rank, tag, length, capacity, .. } => {

@@ -16,6 +16,9 @@ use crate::{Completed, Error, RecvBuffer, Request, Result, SendBuffer, Source, S
 /// A group of ranks, and a space of tags of its own. Clones are cheap, and many threads may use one at once.
 ///
 /// Messages from one sender match in the order sent, and receives in the order posted, as in MPI.
+///
+/// Once its last clone and its requests are gone, the messages that were sent to this rank on it are thrown away,
+/// those that come later too.
 #[derive(Clone)]
 pub struct Comm {
     pub(crate) group: Arc<Group>,

@@ -14,6 +14,9 @@ use crate::runtime::is_in_callback;
 use crate::startup::{self, Job};
 use crate::{Comm, Config, Error, Result, Stats, UndeliveredMessage, log};
 
+/// With `peer_timeout` off, how long a closing rank looks for another that will tell others of its close.
+const HANDOVER_PATIENCE: Duration = Duration::from_secs(30);
+
 /// One rank of a job: its progress threads and its connections.
 ///
 /// A rank that has done its work calls [`close`](Self::close). Dropping the engine, as a `?` or a panic does, is an
@@ -85,9 +88,10 @@ impl Engine {
 
     /// Leaves the job.
     ///
-    /// It withdraws this rank's receives and tells its peers, whose unmatched sends to it fail. It then waits
-    /// for its own sends for as long as their peers live. If any send failed whose request was dropped or has
-    /// not been waited for, it returns [`Error::Undelivered`].
+    /// It withdraws this rank's receives and tells its peers at once. Their unmatched sends to it fail, and so do
+    /// their receives that none of its remaining messages fits. It then waits for its own sends for as long as
+    /// their peers live. If any send failed whose request was dropped or has not been waited for, or a peer was lost
+    /// meanwhile with messages on their way to it, it returns [`Error::Undelivered`].
     ///
     /// A collective that has only sends left counts as those sends. One that still has to receive is withdrawn,
     /// and fails on the ranks that depend on this one. Any that fails with something left to send is reported
@@ -97,7 +101,7 @@ impl Engine {
     }
 
     /// Like [`close`](Self::close), but once the time is up it fails what is left. Peers that it had not
-    /// finished with see this rank as lost.
+    /// finished with see this rank as lost, and if it had sent them anything it returns [`Error::Undelivered`].
     pub fn close_timeout(mut self, timeout: Duration) -> Result<()> {
         self.shut_down(super::deadline_after(timeout))
     }
@@ -158,12 +162,18 @@ impl Engine {
             state.close_collectives();
             state.endpoint.close();
         });
+        let now = launched.core.network.now();
+        let left = deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(now));
+        // The links end only after the handover, and so need some of the time.
+        let patience = launched.core.tuning.peer_timeout.unwrap_or(HANDOVER_PATIENCE).min(left / 2);
+        self.await_links(now.checked_add(patience), Endpoint::is_finished)?;
+        launched.core.with(|state| state.endpoint.give_up_handover());
         self.await_links(deadline, Endpoint::is_finished)?;
         launched.stop();
         shielded(|| tracing::info!(rank = self.world.rank(), "engine closed"));
         let undelivered = launched.core.with(|state| state.requests.take_undelivered());
-        launched.core.membership.end(undelivered.count == 0);
-        if undelivered.count == 0 {
+        launched.core.membership.end(undelivered.is_empty());
+        if undelivered.is_empty() {
             return Ok(());
         }
         let messages = undelivered.listed.into_iter().map(|(dest, envelope, failure)| UndeliveredMessage {
@@ -173,7 +183,10 @@ impl Engine {
             bytes: envelope.len_bytes,
             error: self.world.group.error(failure, 0),
         });
-        Err(Error::Undelivered { count: undelivered.count, messages: messages.collect() })
+        let mut unconfirmed: Vec<usize> =
+            undelivered.unconfirmed.into_iter().map(|rank| rank as usize).collect();
+        unconfirmed.sort_unstable();
+        Err(Error::Undelivered { count: undelivered.count, messages: messages.collect(), unconfirmed })
     }
 }
 

@@ -111,6 +111,7 @@ impl Group {
                 Error::PeerLost { rank: self.member_rank(peer), reason: reason.to_string() }
             }
             Failure::PeerClosed(peer) => Error::PeerClosed { rank: self.member_rank(peer) },
+            Failure::Discarded(peer) => Error::Discarded { rank: self.member_rank(peer) },
             Failure::NoLane(peer, reason) => {
                 Error::NoConnection { rank: self.member_rank(peer), reason: reason.to_string() }
             }
@@ -160,7 +161,7 @@ impl Drop for Group {
     fn drop(&mut self) {
         if let (Ok(core), false) = (self.core(), self.context == Context::WORLD) {
             core.with(|state| {
-                state.endpoint.remove_group(self.context);
+                state.endpoint.drop_context(self.context);
                 state.retire_collectives(self.context.for_collectives());
             });
         }

@@ -1,10 +1,11 @@
 //! Requests whose handles are dropped. A send carries on. A receive is withdrawn if it is unmatched, and otherwise
-//! passes its message on to the next receive, unless the program can see the buffer that it went to.
+//! passes its message on to the next receive, unless the program can see the buffer that it went to. The news
+//! of a loss is passed on likewise.
 //!
 //! The message takes its old place in the order at once, while the dropped receive stays in the table and holds
 //! the payload, which may still be arriving.
 
-use ringway_protocol::{Arrival, Map, RequestId};
+use ringway_protocol::{Arrival, Failure, Map, RequestId};
 use ringway_transport::Region;
 
 use super::requests::Ended;
@@ -39,6 +40,8 @@ impl State {
             && let Gain::Claim(claim) = std::mem::take(&mut slot.gain)
         {
             self.endpoint.unclaim(claim);
+        } else if let (&Gain::Notice(context), Some(failure)) = (&slot.gain, &slot.failure) {
+            self.endpoint.notify_group(context, Failure::clone(failure));
         } else if unseen == Unseen::PassesOn && slot.failure.is_none() {
             let arrival = slot.message;
             return self.hold_message(id, arrival, buffer);

@@ -36,6 +36,8 @@ pub(super) struct Link {
     /// Frames in `back` that the peer has called for while its socket was full.
     unread_answers: u64,
     losses: LossWatch,
+    /// What has been written since the last write that finished a send.
+    bytes_since_message: u64,
     /// What went wrong, if we ended the lane ourselves.
     pub(super) trouble: Option<String>,
 }
@@ -65,6 +67,13 @@ pub(super) struct Write {
     batch: Batch,
 }
 
+impl Link {
+    /// Whether the peer's host has yet to acknowledge a message whose send has succeeded.
+    pub(super) fn has_unacked_messages(&self) -> bool {
+        self.socket.health().unacked_bytes > self.bytes_since_message
+    }
+}
+
 impl Write {
     pub(super) fn perform(&mut self) -> io::Result<usize> {
         // SAFETY: the batch owns its bytes and pins its payloads.
@@ -86,6 +95,7 @@ impl State {
             hang_up: false,
             unread_answers: 0,
             losses: LossWatch::default(),
+            bytes_since_message: 0,
             trouble: None,
         };
         self.links.insert(peer, link);
@@ -216,6 +226,8 @@ impl State {
         let unfinished = batch.len_bytes() > 0;
         link.front = Some(batch);
         let now = self.network.now();
+        link.bytes_since_message =
+            if sends > 0 { 0 } else { link.bytes_since_message + written_bytes as u64 };
         link.burst.handle_write(written_bytes, sends, now, self.waits);
         let lost = link.losses.handle_sent(&*link.socket, written_bytes, now);
         match result {

@@ -4,7 +4,7 @@ use std::alloc::Layout;
 use std::task::Waker;
 
 use ringway_protocol::{
-    Arrival, ClaimId, Context, Envelope, Failure, Frame, Intent, Pattern, Rank, RequestId, Subject,
+    Arrival, ClaimId, Class, Context, Envelope, Failure, Frame, Intent, Pattern, Rank, RequestId, Subject,
 };
 use ringway_transport::Region;
 
@@ -107,6 +107,7 @@ impl State {
     /// The send's memory must be readable.
     unsafe fn submit_send(&mut self, id: RequestId, peer: Rank, synchronous: bool) {
         let &mut Slot { message: Arrival { envelope, .. }, memory, .. } = self.requests.slot(id);
+        self.requests.slot(id).needs_match = synchronous || envelope.context.class() == Class::Collective;
         self.requests.slot(id).ticket = self.endpoint.send(id, peer, envelope, synchronous, || {
             let mut payload = Vec::with_capacity(memory.len());
             // SAFETY: the caller vouches for the memory.

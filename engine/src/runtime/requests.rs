@@ -26,7 +26,7 @@ pub(crate) struct Requests {
     done_count: u64,
     /// Requests whose payload is on bulk lanes.
     streaming_count: usize,
-    undelivered: Undelivered,
+    pub(super) undelivered: Undelivered,
     pub(super) meter: Meter,
     /// Dropped receives that are done, and whose messages are to be passed on.
     pub(super) done_for_passing_on: Vec<RequestId>,
@@ -41,6 +41,8 @@ pub(super) struct Slot {
     pub(super) memory: Region,
     pub(super) ticket: Ticket,
     pub(super) gain: Gain,
+    /// For a send that did not leave at once: whether it is synchronous, or a collective's.
+    pub(super) needs_match: bool,
     /// A send's message from the start, a receive's once it is matched, and any other's once it has succeeded.
     pub(super) message: Arrival,
     pub(super) failure: Option<Box<Failure>>,
@@ -82,6 +84,8 @@ pub(crate) enum Gain {
     Array(Array),
     /// The news that a send's receiver discarded the message unread.
     Skipped,
+    /// Its failure is news that this context is told once, and that nobody has looked at.
+    Notice(Context),
 }
 
 enum Watcher {
@@ -248,6 +252,9 @@ impl Requests {
     pub(crate) fn peek(&mut self, id: RequestId) -> (Result<Arrival, Failure>, usize) {
         let slot = self.slot(id);
         assert!(slot.is_done(), "only a request that is done has an outcome");
+        if let Gain::Notice(_) = slot.gain {
+            slot.gain = Gain::Nothing;
+        }
         (slot.failure.as_deref().cloned().map_or(Ok(slot.message), Err), slot.memory.len())
     }
 
@@ -314,6 +321,7 @@ impl Requests {
             memory: Region::EMPTY,
             ticket: Ticket::default(),
             gain: Gain::Nothing,
+            needs_match: false,
             message: Arrival::unnumbered(0, Envelope::new(Context::WORLD, 0, 0)),
             failure: None,
             stage: Stage::Vacant,

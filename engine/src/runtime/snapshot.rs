@@ -71,6 +71,7 @@ impl State {
             registered_bytes: self.counters.registered_bytes,
             lent_bytes: self.counters.lent_bytes,
             copied_bytes: self.counters.copied_bytes,
+            discarded_messages: self.endpoint.discarded_messages(),
             refused_connections: self.counters.refused_connections,
             budget_used_bytes: self.endpoint.budget_use().bytes,
             peak_budget_used_bytes: self.endpoint.budget_use().peak_bytes,

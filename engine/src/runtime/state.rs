@@ -178,6 +178,8 @@ impl State {
                 self.requests.slot(request).gain = Gain::Skipped;
                 self.requests.conclude_send(request, &mut self.chores)
             }
+            Action::TookNotice(request, context) => self.requests.slot(request).gain = Gain::Notice(context),
+            Action::Discarded(request) => self.handle_discarded(request),
             Action::Failed(request, failure) => {
                 self.requests.conclude(request, Err(failure), &mut self.chores)
             }
@@ -185,6 +187,7 @@ impl State {
     }
 
     fn disconnect(&mut self, peer: Rank, failure: &Failure) {
+        self.note_unconfirmed(peer, failure);
         self.note_link_ended(peer, failure);
         self.close_link(peer, failure);
         self.order_all(|| Order::Disconnect(peer));
@@ -199,6 +202,20 @@ impl State {
         } else {
             copy.perform();
             self.end_copy(copy);
+        }
+    }
+
+    /// A send succeeds, as it would have done had it left eagerly, unless its success would prove a match.
+    fn handle_discarded(&mut self, send: RequestId) {
+        let slot = self.requests.slot(send);
+        match slot.role {
+            Role::Send(peer) if slot.needs_match => {
+                self.requests.conclude(send, Err(Failure::Discarded(peer)), &mut self.chores)
+            }
+            _ => {
+                slot.gain = Gain::Skipped;
+                self.requests.conclude_send(send, &mut self.chores);
+            }
         }
     }
 

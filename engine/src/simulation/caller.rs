@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::buffer::{Block, Buffer, payload};
 use super::cluster::Cluster;
-use super::history::{Call, End, History, Wish};
+use super::history::{Call, End, History, Way, Wish};
 use super::threads::{self, Channel};
 use crate::{Comm, Engine, Error, Message, Outcome, Request, Source, Status, Tag};
 
@@ -216,12 +216,18 @@ impl Caller {
     }
 }
 
-/// Closes an engine, within a time if one is given.
-pub(super) fn close(engine: Engine, history: &History, timeout: Option<Duration>) {
+/// Takes a rank out of its job.
+pub(super) fn leave(engine: Engine, history: &History, way: Way) {
     let rank = engine.world().rank();
-    history
-        .change_exit(rank, |exit| (exit.began, exit.is_hasty) = (Some(threads::moment()), timeout.is_some()));
-    let result = engine.close_timeout(timeout.unwrap_or(Duration::MAX));
+    history.change_exit(rank, |exit| (exit.began, exit.way) = (Some(threads::moment()), way));
+    let result = match way {
+        Way::Close => engine.close(),
+        Way::CloseWithin(timeout) => engine.close_timeout(timeout),
+        Way::Drop => {
+            drop(engine);
+            Ok(())
+        }
+    };
     assert!(matches!(result, Ok(()) | Err(Error::Undelivered { .. })), "rank {rank} closed with {result:?}");
     history.change_exit(rank, |exit| exit.is_over = true);
 }

@@ -134,6 +134,11 @@ impl Cluster {
         }
     }
 
+    pub(super) fn kill(&self, victim: usize, blow: Blow) {
+        self.harm.borrow_mut().dead.push(victim);
+        self.world.kill(victim, blow);
+    }
+
     /// Waits until the faults are over, their timeouts have run out and the network is silent.
     pub(super) fn settle(&self) {
         self.striking.take().into_iter().for_each(Joiner::join);
@@ -211,10 +216,7 @@ impl Cluster {
                 (0..self.setup.size()).for_each(|rank| threads::freeze(rank, 2 * PEER_TIMEOUT));
                 threads::sleep(2 * PEER_TIMEOUT);
             }
-            Fault::Kill(blow) => {
-                self.harm.borrow_mut().dead.push(victim);
-                self.world.kill(victim, blow);
-            }
+            Fault::Kill(blow) => self.kill(victim, blow),
             Fault::Cut(blow) => self.harm.borrow_mut().cuts.extend(self.world.cut(blow)),
         }
     }

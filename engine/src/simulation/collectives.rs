@@ -6,13 +6,15 @@ use fastrand::Rng;
 use ringway_protocol::collective::Tuning as Thresholds;
 
 use self::Kind::*;
+use super::caller::leave;
 use super::cluster::Cluster;
+use super::history::{History, Way};
 use super::setup::Setup;
-use super::{for_each_seed, pick};
+use super::{chance, for_each_seed, pick, threads};
 use crate::{Comm, Error, Op, Request, Result};
 
 /// So low that a few kilobytes reach every algorithm.
-const THRESHOLDS: Thresholds =
+pub(super) const THRESHOLDS: Thresholds =
     Thresholds { tiny_bytes: 16, small_bytes: 200, segment_bytes: 400, few_ranks: 3 };
 const KINDS: [Kind; 13] = [
     Barrier,
@@ -31,7 +33,7 @@ const KINDS: [Kind; 13] = [
 ];
 
 #[derive(Clone, Copy, Debug)]
-enum Kind {
+pub(super) enum Kind {
     Barrier,
     Broadcast,
     Reduce,
@@ -47,25 +49,38 @@ enum Kind {
     Alltoallv,
 }
 
-type Values = Vec<u32>;
+pub(super) type Values = Vec<u32>;
 
 /// One collective, with all that any rank needs to make the call and to predict its result.
-struct Call {
+pub(super) struct Call {
     kind: Kind,
     root: usize,
     /// `blocks[i][j]` is what rank `i` has for rank `j`. Collectives with one block per rank use `blocks[i][0]`.
     blocks: Vec<Vec<Values>>,
 }
 
+/// How one rank goes through the calls.
+#[derive(Clone, Copy)]
+struct Conduct {
+    /// The chance that it comes to a call long after the others.
+    late_percent: u8,
+    /// The call before which it leaves, and how.
+    gives_up: Option<(usize, Way)>,
+}
+
+impl Conduct {
+    const STEADY: Conduct = Conduct { late_percent: 0, gives_up: None };
+}
+
 /// Waits for a collective, and gives its output.
-type Pending = Box<dyn FnOnce() -> Result<Values>>;
+pub(super) type Pending = Box<dyn FnOnce() -> Result<Values>>;
 
 #[test]
 fn collectives_give_the_sequential_result() {
     for_each_seed(17, |rng| {
         // A fresh generator's state is its seed, so consecutive seeds cover every size.
         let size = 1 + (rng.get_seed() % 17) as usize;
-        simulate(Setup::draw(rng, size), rng);
+        simulate(Setup::draw(rng, size), &KINDS, vec![Conduct::STEADY; size], rng);
     });
 }
 
@@ -75,61 +90,118 @@ fn a_harmed_collective_is_right_or_names_a_loss() {
         let size = rng.usize(2..8);
         let mut setup = Setup::draw(rng, size);
         setup.add_harm(rng);
-        simulate(setup, rng);
+        simulate(setup, &KINDS, vec![Conduct::STEADY; size], rng);
     });
 }
 
-fn simulate(mut setup: Setup, rng: &mut Rng) {
+#[test]
+fn harmed_collectives_with_late_ranks_and_little_credit_are_right_or_name_a_loss() {
+    for_each_seed(60, |rng| {
+        let size = rng.usize(4..8);
+        let mut setup = Setup::draw(rng, size);
+        setup.tuning.limits.memory_budget_bytes = pick(rng, &[8 << 10, 32 << 10, 64 << 10]);
+        setup.tuning.limits.eager_limit_bytes = pick(rng, &[160, 1000]);
+        setup.add_harm(rng);
+        let kinds: Vec<_> = (0..6).map(|_| pick(rng, &KINDS)).collect();
+        simulate(setup, &kinds, vec![Conduct { late_percent: 25, ..Conduct::STEADY }; size], rng);
+    });
+}
+
+#[test]
+fn collectives_are_right_or_name_a_rank_that_gave_up() {
+    for_each_seed(40, |rng| {
+        let size = rng.usize(2..8);
+        let mut conducts = vec![Conduct { late_percent: 10, ..Conduct::STEADY }; size];
+        for _ in 0..pick(rng, &[1, 1, 2]) {
+            let gives_up = Some((rng.usize(..KINDS.len()), pick(rng, &[Way::Close, Way::Drop])));
+            conducts[rng.usize(..size)].gives_up = gives_up;
+        }
+        // Over a mute route, a rank that has closed may be found out of reach.
+        simulate(Setup { has_dead_route: false, ..Setup::draw(rng, size) }, &KINDS, conducts, rng);
+    });
+}
+
+fn simulate(mut setup: Setup, kinds: &[Kind], conducts: Vec<Conduct>, rng: &mut Rng) {
     setup.tuning.thresholds = THRESHOLDS;
-    let mut calls: Vec<Call> = KINDS.map(|kind| Call::draw(kind, setup.size(), rng)).into();
+    let mut calls: Vec<Call> = kinds.iter().map(|&kind| Call::draw(kind, setup.size(), rng)).collect();
     rng.shuffle(&mut calls);
     Cluster::simulate(setup, rng, move |cluster| {
-        let shared = cluster.clone();
-        let engines = cluster.on_every_rank(move |engine, rng| {
-            play(&calls, &engine.world(), &shared, rng);
-            engine
+        let (shared, history) = (cluster.clone(), History::new(conducts.len()));
+        cluster.on_every_rank(move |engine, rng| {
+            let unfinished = play(&calls, &engine.world(), &conducts, &shared, rng);
+            let gives_up = conducts[engine.world().rank()].gives_up;
+            leave(engine, &history, gives_up.map_or(Way::Close, |(_, way)| way));
+            for (call, rank, pending) in unfinished {
+                assert!(pending().ok().is_none_or(|output| output == call.expected(rank)), "{:?}", call.kind);
+            }
         });
         cluster.settle();
-        drop(engines);
     });
 }
 
-/// Each rank lets a different number of collectives pile up before it waits for one.
-fn play(calls: &[Call], world: &Comm, cluster: &Rc<Cluster>, mut rng: Rng) {
-    let mut in_flight = Vec::new();
+/// Each rank lets a different number of collectives pile up before it waits for one. Returns those that it gave up on.
+fn play<'a>(
+    calls: &'a [Call],
+    world: &Comm,
+    conducts: &[Conduct],
+    cluster: &Rc<Cluster>,
+    mut rng: Rng,
+) -> Vec<(&'a Call, usize, Pending)> {
+    let (rank, mut in_flight) = (world.rank(), Vec::new());
+    let left_by = |rank: usize, way| conducts[rank].gives_up.is_some_and(|(_, own)| own == way);
     for (nth, call) in calls.iter().enumerate() {
         cluster.linger();
+        if conducts[rank].gives_up.is_some_and(|(before, _)| before == nth) {
+            break;
+        }
+        if chance(&mut rng, conducts[rank].late_percent) {
+            threads::sleep(cluster.draw_delay() * 200);
+        }
         cluster.tempt_fate(10);
-        in_flight.push((call, call.start(world)));
+        in_flight.push((call, rank, call.start(world)));
         while !in_flight.is_empty() && (nth + 1 == calls.len() || rng.bool()) {
-            let (call, pending) = in_flight.swap_remove(rng.usize(..in_flight.len()));
+            let (call, _, pending) = in_flight.swap_remove(rng.usize(..in_flight.len()));
             let outcome = pending();
             let harm = cluster.harm.borrow();
+            let is_harmed = !harm.dead.is_empty() || !harm.cuts.is_empty();
+            let has_cause = is_harmed || conducts.iter().any(|conduct| conduct.gives_up.is_some());
             match outcome {
-                Ok(output) => assert_eq!(output, call.expected(world.rank()), "{:?}", call.kind),
-                Err(Error::PeerLost { .. }) if !harm.dead.is_empty() || !harm.cuts.is_empty() => {}
-                Err(error) => panic!("{:?} on rank {}: {error}", call.kind, world.rank()),
+                Ok(output) => assert_eq!(output, call.expected(rank), "{:?} has wrong values", call.kind),
+                Err(Error::PeerLost { rank, .. }) if is_harmed || left_by(rank, Way::Drop) => {}
+                // A rank whose collectives have failed closes early too.
+                Err(Error::PeerClosed { rank }) if has_cause && !left_by(rank, Way::Drop) => {}
+                Err(error) => panic!("{:?} on rank {rank}: {error}", call.kind),
             }
         }
+    }
+    in_flight
+}
+
+impl Kind {
+    fn is_in_place(self) -> bool {
+        matches!(self, Barrier | Broadcast | Reduce | Allreduce)
     }
 }
 
 impl Call {
     fn draw(kind: Kind, size: usize, rng: &mut Rng) -> Call {
-        let in_place = matches!(kind, Barrier | Broadcast | Reduce | Allreduce);
+        let lens: &[usize] =
+            if kind.is_in_place() { &[0, 3, 40, 70, 250, 1500] } else { &[0, 1, 4, 30, 210] };
+        Call::new(kind, size, rng.usize(..size), pick(rng, lens), rng)
+    }
+
+    /// Its blocks have `len` random values, or up to that many if they may differ.
+    pub(super) fn new(kind: Kind, size: usize, root: usize, len: usize, rng: &mut Rng) -> Call {
         let is_uneven = matches!(kind, Gatherv | Scatterv | Allgatherv | Alltoallv);
-        let len =
-            if in_place { pick(rng, &[0, 3, 40, 70, 250, 1500]) } else { pick(rng, &[0, 1, 4, 30, 210]) };
-        let root = rng.usize(..size);
         let mut block = |_| {
             let len = if is_uneven { rng.usize(..=len) } else { len };
             (0..len).map(|_| rng.u32(..)).collect()
         };
-        let width = if in_place { 1 } else { size };
+        let width = if kind.is_in_place() { 1 } else { size };
         Call { kind, root, blocks: (0..size).map(|_| (0..width).map(&mut block).collect()).collect() }
     }
 
-    fn start(&self, world: &Comm) -> Pending {
+    pub(super) fn start(&self, world: &Comm) -> Pending {
         fn output_of<B: 'static>(request: Request<B>, output: fn(B) -> Values) -> Pending {
             Box::new(move || Ok(output(request.wait()?.buffer)))
         }
@@ -156,7 +228,7 @@ impl Call {
         output_of(request, |(_, output)| output)
     }
 
-    fn expected(&self, rank: usize) -> Values {
+    pub(super) fn expected(&self, rank: usize) -> Values {
         let joined = |column: usize| self.blocks.iter().flat_map(|row| row[column].clone()).collect();
         let sum = |column: usize| {
             let at =

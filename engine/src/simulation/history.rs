@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::buffer::{is_blank, payload};
 use super::{narrate, threads};
@@ -20,11 +21,20 @@ pub(super) struct Annals {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Exit {
-    /// The moment before `close` was called.
+    /// The moment before it began to leave.
     pub(super) began: Option<u64>,
     pub(super) is_over: bool,
-    /// It had a deadline, and so may look like a death.
-    pub(super) is_hasty: bool,
+    pub(super) way: Way,
+}
+
+/// How a rank leaves its job. All but a plain close may look like a death.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum Way {
+    #[default]
+    Close,
+    CloseWithin(Duration),
+    /// It drops its engine, as a `?` does.
+    Drop,
 }
 
 /// One request. Its times are [moments](threads::moment).

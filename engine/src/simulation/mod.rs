@@ -4,15 +4,18 @@
 //! [`Cluster::simulate`](cluster::Cluster::simulate) a script that uses the public interface.
 
 mod buffer;
+mod buffering;
 mod caller;
 mod cluster;
 mod collectives;
 mod flood;
 mod heap;
 mod history;
+mod impatience;
 mod programs;
 mod reference;
 mod setup;
+mod stragglers;
 pub(crate) mod sync;
 pub(crate) mod threads;
 mod traffic;

@@ -5,9 +5,9 @@ use std::rc::Rc;
 
 use fastrand::Rng;
 
-use super::caller::{Asking, Caller, Letter, Live, Patience, close};
+use super::caller::{Asking, Caller, Letter, Live, Patience, leave};
 use super::cluster::Cluster;
-use super::history::{End, History, Wish};
+use super::history::{End, History, Way, Wish};
 use super::setup::Setup;
 use super::threads::{self, Joiner};
 use super::{chance, for_each_seed, pick, reference};
@@ -20,6 +20,17 @@ enum Step {
     Take(Wish, usize),
     StartReceive(Wish, usize),
     WaitAll,
+    /// Returns with whatever is in flight, as a `?` does.
+    GiveUp,
+}
+
+/// What goes wrong in a job.
+#[derive(Clone, Copy, PartialEq)]
+enum Trouble {
+    None,
+    Harm,
+    /// Some ranks give up at some step, and leave in this way.
+    GivingUp(Way),
 }
 
 /// Each rank's steps on one communicator.
@@ -27,45 +38,75 @@ type Program = Vec<Vec<Step>>;
 
 #[test]
 fn correct_programs_finish_and_close_without_an_error() {
-    for_each_seed(400, |rng| simulate(rng, false));
+    for_each_seed(400, |rng| simulate(rng, Trouble::None));
 }
 
 #[test]
 fn correct_programs_end_despite_deaths_and_broken_connections() {
-    for_each_seed(200, |rng| simulate(rng, true));
+    for_each_seed(200, |rng| simulate(rng, Trouble::Harm));
 }
 
-fn simulate(rng: &mut Rng, is_harmed: bool) {
+#[test]
+fn correct_programs_end_though_ranks_give_up_and_close() {
+    for_each_seed(200, |rng| simulate(rng, Trouble::GivingUp(Way::Close)));
+}
+
+#[test]
+fn ranks_that_give_up_without_a_close_are_lost() {
+    for_each_seed(100, |rng| simulate(rng, Trouble::GivingUp(Way::Drop)));
+}
+
+fn simulate(rng: &mut Rng, trouble: Trouble) {
     let size = pick(rng, &[1, 2, 2, 2, 2, 3, 3, 3, 4, 5, 8]);
     let mut setup = Setup::draw(rng, size);
-    if is_harmed {
+    if trouble == Trouble::Harm {
         setup.add_harm(rng);
     }
-    // The news of a loss may fail any wildcard, whose message would then never be received.
-    let programs: Vec<_> = (0..pick(rng, &[1, 1, 2, 3])).map(|_| write(&setup, !is_harmed, rng)).collect();
+    // The news of a loss may fail any wildcard, whose message would then never be received. And a wildcard waits
+    // on for others when its sender has given up.
+    let has_any_source = trouble == Trouble::None;
+    // A rank leaves once all its threads have returned, so one that gave up would hold up the others' peers.
+    let threads = if matches!(trouble, Trouble::GivingUp(_)) { 1 } else { pick(rng, &[1, 1, 2, 3]) };
+    let mut programs: Vec<_> = (0..threads).map(|_| write(&setup, has_any_source, rng)).collect();
+    let mut ways = vec![Way::Close; size];
+    if let Trouble::GivingUp(way) = trouble {
+        for _ in 0..pick(rng, &[1, 1, 2, size]) {
+            let rank = rng.usize(..size);
+            ways[rank] = way;
+            let steps = &mut programs[0][rank];
+            steps.insert(rng.usize(..=steps.len()), Step::GiveUp);
+        }
+    }
     Cluster::simulate(setup, rng, move |cluster| {
         let history = History::new(size);
         let (shared, record) = (cluster.clone(), history.clone());
         cluster.on_every_rank(move |engine, mut rng| {
-            let comms: Vec<_> =
-                programs.iter().map(|_| engine.world().dup().expect("it is not forked")).collect();
+            let (world, rank) = (engine.world(), engine.world().rank());
+            let comms: Vec<_> = programs.iter().map(|_| world.dup().expect("it is not forked")).collect();
             let start = |(comm, program): (usize, &Program)| {
                 let (caller, rng) = (Caller::new(&shared, &record, &comms), rng.fork());
-                let steps = program[caller.rank].clone();
-                threads::spawn("caller", Some(caller.rank), move || run(caller, comm, &steps, rng))
+                let steps = program[rank].clone();
+                threads::spawn("caller", Some(rank), move || run(caller, comm, &steps, rng))
             };
-            programs.iter().enumerate().map(start).collect::<Vec<_>>().into_iter().for_each(Joiner::join);
-            close(engine, &record, None);
+            let callers: Vec<_> = programs.iter().enumerate().map(start).collect();
+            let unfinished: Vec<_> = callers.into_iter().map(Joiner::join).collect();
+            leave(engine, &record, ways[rank]);
+            for (mut caller, live) in unfinished {
+                live.into_iter().for_each(|live| finish(&mut caller, live, &mut rng));
+            }
         });
-        conclude(&history, cluster, is_harmed);
+        conclude(&history, cluster, trouble);
     });
 }
 
-fn conclude(history: &History, cluster: &Rc<Cluster>, is_harmed: bool) {
+fn conclude(history: &History, cluster: &Rc<Cluster>, trouble: Trouble) {
     reference::check(history, cluster);
     let annals = history.0.borrow();
     let failed = annals.records.iter().find(|record| matches!(record.end, End::Failed(_)));
-    assert!(is_harmed || failed.is_none(), "a request of a correct program failed: {failed:?}");
+    assert!(
+        trouble != Trouble::None || failed.is_none(),
+        "a request of a correct program failed: {failed:?}"
+    );
 }
 
 /// Every rank goes through the same phases, so the earliest unfinished phase can always finish.
@@ -124,7 +165,8 @@ fn write(setup: &Setup, has_any_source: bool, rng: &mut Rng) -> Program {
     program
 }
 
-fn run(mut caller: Caller, comm: usize, steps: &[Step], mut rng: Rng) {
+/// Returns what is still in flight.
+fn run(mut caller: Caller, comm: usize, steps: &[Step], mut rng: Rng) -> (Caller, Vec<Live>) {
     let mut live = Vec::new();
     for &step in steps.iter().chain([&Step::WaitAll]) {
         caller.cluster.tempt_fate(8);
@@ -140,8 +182,10 @@ fn run(mut caller: Caller, comm: usize, steps: &[Step], mut rng: Rng) {
             Step::Take(wish, len_bytes) => take(&mut caller, comm, wish, len_bytes, &mut rng),
             Step::StartReceive(wish, len_bytes) => live.push(caller.ask(comm, wish, Asking::Into(len_bytes))),
             Step::WaitAll => live.drain(..).for_each(|live| finish(&mut caller, live, &mut rng)),
+            Step::GiveUp => break,
         }
     }
+    (caller, live)
 }
 
 fn take(caller: &mut Caller, comm: usize, wish: Wish, len_bytes: usize, rng: &mut Rng) {

@@ -5,7 +5,7 @@
 use ringway_protocol::ENTRY_BYTES;
 
 use super::cluster::{Cluster, Harm};
-use super::history::{Call, End, Exit, History, Record, Wish};
+use super::history::{Call, End, Exit, History, Record, Way, Wish};
 use crate::Error;
 
 /// Checks the history of a job that has come to rest, and whose finished requests have all been recorded.
@@ -28,6 +28,7 @@ pub(super) fn check(history: &History, cluster: &Cluster) {
             records: &annals.records,
             exits: &annals.exits,
             harm: &harm,
+            has_dead_route: cluster.setup.has_dead_route,
             takers: &takers,
             messages: select(&|record| matches!(record.call, Call::Send { dest, .. } if dest == rank)),
             requests: select(&|record| record.rank == rank && !matches!(record.call, Call::Send { .. })),
@@ -44,6 +45,7 @@ struct Judge<'a> {
     records: &'a [Record],
     exits: &'a [Exit],
     harm: &'a Harm,
+    has_dead_route: bool,
     /// By message: the receive or claim that got it.
     takers: &'a [Option<usize>],
     /// The sends to this rank, and its other requests, in the order posted.
@@ -96,12 +98,14 @@ impl Judge<'_> {
         let (record, sent) = (&self.records[request], &self.records[message]);
         // While a probe waits, later receives may take messages from under it.
         let free_from = if takes { record.posted } else { record.ended };
+        let mut excuses = self.interrupted_receives(request, sent.rank, free_from);
         for &earlier in self.messages.iter().take_while(|&&earlier| earlier != message) {
             let other = &self.records[earlier];
             if other.rank == sent.rank && self.fits(earlier, request) {
                 let was_gone = match self.takers[earlier] {
                     Some(taker) => self.records[taker].posted < free_from,
-                    None => self.may_vanish(earlier, record.ended),
+                    None if self.was_taken_back(earlier, record.ended) => true,
+                    None => self.use_excuse(&mut excuses, earlier),
                 };
                 self.require(was_gone, "a message overtook an earlier one", &[request, message, earlier]);
             }
@@ -124,6 +128,30 @@ impl Judge<'_> {
         self.require(!(takes && was_cancelled), "a cancelled message was matched", &[request, message]);
     }
 
+    /// The receives that may have matched a message of the sender's, and were then cut short by a loss or a close.
+    /// One that had been seen to fail before `request` was posted is none of them: no message follows a gap.
+    fn interrupted_receives(&self, request: usize, sender: usize, posted_before: u64) -> Vec<usize> {
+        let was_interrupted = |&other: &usize| {
+            let Record { call, posted, ended, ref end, .. } = self.records[other];
+            let may_have_matched = match *end {
+                End::Failed(Error::PeerLost { rank, .. }) => {
+                    rank == sender && ended > self.records[request].posted
+                }
+                End::Failed(Error::Closed) => true,
+                End::Unknown => self.is_hurt(sender, self.rank) || self.is_closing(self.rank),
+                _ => false,
+            };
+            matches!(call, Call::Receive(_)) && posted < posted_before && may_have_matched
+        };
+        self.requests.iter().copied().filter(was_interrupted).collect()
+    }
+
+    /// Strikes off the oldest of these receives that the message fits, since each can account for one message.
+    fn use_excuse(&self, receives: &mut Vec<usize>, message: usize) -> bool {
+        let found = receives.iter().position(|&receive| self.fits(message, receive));
+        found.map(|index| receives.remove(index)).is_some()
+    }
+
     fn check_waiting(&self, request: usize, wish: Wish) {
         let record = &self.records[request];
         self.require(
@@ -134,13 +162,12 @@ impl Judge<'_> {
         if let Some(message) = self.available(request).find(|&message| self.takers[message].is_none()) {
             self.refute("it waits for a message that was sent", &[request, message]);
         }
-        let is_gone =
-            |rank: usize| rank != self.rank && (self.exits[rank].is_over || self.harm.dead.contains(&rank));
+        let is_gone = |rank: usize| rank != self.rank && (self.is_closing(rank) || self.is_dead(rank));
         let is_hopeless = match wish.source {
             Some(source) => is_gone(source),
             None => self.exits.len() > 1 && self.others().all(is_gone),
         };
-        self.require(!is_hopeless, "it waits for a rank that is gone", &[request]);
+        self.require(!is_hopeless, "it waits for a rank that has begun to leave", &[request]);
         if let (None, &[dead], []) = (wish.source, &self.harm.dead[..], &self.harm.cuts[..])
             && dead != self.rank
             && self.exits.iter().all(|exit| exit.began.is_none())
@@ -201,7 +228,7 @@ impl Judge<'_> {
     fn check_ceiling(&self, budget_bytes: u64) {
         let cost = |&message: &usize| match self.records[message] {
             Record { call: Call::Send { len_bytes, .. }, end: End::With(_) | End::Unknown, .. }
-                if self.takers[message].is_none() && !self.may_vanish(message, u64::MAX) =>
+                if self.takers[message].is_none() && self.must_arrive(message) =>
             {
                 len_bytes as u64 + ENTRY_BYTES
             }
@@ -220,47 +247,54 @@ impl Judge<'_> {
         match *error {
             Error::Cancelled => record.withdrawn.is_some(),
             Error::Closed => self.is_closing(own),
-            Error::PeerClosed { rank } => peer == Some(rank) && self.is_closing(rank),
+            Error::PeerClosed { rank } => {
+                peer == Some(rank) && self.is_closing(rank) && self.exits[rank].way != Way::Drop
+            }
             Error::NoPeers => {
                 peer.is_none() && self.others().all(|rank| self.is_closing(rank) || self.is_hurt(own, rank))
             }
             Error::PeerLost { rank, ref reason } => {
-                // Of a rank that was gone before first contact, nobody can say how it went.
-                let was_never_met =
-                    ["cannot be reached", "before first contact"].iter().any(|text| reason.contains(text));
-                let is_unwitnessed = peer == Some(rank) && self.is_closing(rank) && was_never_met;
-                // Nor can whoever takes over the watch from a dead rank, if that had no time to say.
-                let was_hearsay = was_never_met || reason.contains("reported");
-                let is_orphan = was_hearsay
-                    && self.is_closing(rank)
-                    && (0..self.exits.len()).any(|other| self.is_dead(other));
-                peer.is_none_or(|peer| peer == rank)
-                    && (self.is_hurt(own, rank) || is_unwitnessed || is_orphan)
+                // The news of a close dies with the ranks that kept it.
+                let was_hearsay = ["cannot be reached", "reported"].iter().any(|text| reason.contains(text));
+                let is_forgotten = was_hearsay && self.is_closing(rank) && self.may_lack_witness(rank);
+                peer.is_none_or(|peer| peer == rank) && (self.is_hurt(own, rank) || is_forgotten)
             }
             _ => false,
         }
     }
 
-    /// The messages that fit a request, that no older one took, and that cannot have vanished.
+    /// Whether a rank that took over from this one, in the ring of watches, can have died or been cut off. With a
+    /// route that is mute, each dial to a rank that is gone may take all the time that there is for finding one.
+    fn may_lack_witness(&self, rank: usize) -> bool {
+        let size = self.exits.len();
+        let mut successors = (1..size).map(|step| (rank + step) % size);
+        let first = successors.find(|&next| self.is_dead(next) || !self.is_closing(next));
+        first.is_some_and(|next| self.is_dead(next)) || !self.harm.cuts.is_empty() || self.has_dead_route
+    }
+
+    /// The messages that fit a request, that no older one took, and that must have arrived.
     fn available(&self, request: usize) -> impl Iterator<Item = usize> {
         self.messages.iter().copied().filter(move |&message| {
             self.fits(message, request)
                 && self.takers[message]
                     .is_none_or(|taker| self.records[taker].posted > self.records[request].posted)
-                && !self.may_vanish(message, u64::MAX)
+                && self.must_arrive(message)
         })
     }
 
-    /// Whether a message had a right to disappear before this moment.
-    fn may_vanish(&self, message: usize, moment: u64) -> bool {
+    /// Whether nothing excuses a message for being absent. That is no licence for a later one to take its place.
+    fn must_arrive(&self, message: usize) -> bool {
+        !self.is_hurt(self.records[message].rank, self.rank)
+            && !self.is_closing(self.rank)
+            && !self.was_taken_back(message, u64::MAX)
+    }
+
+    /// Whether its sender may have cancelled a message before this moment, or posted it too late.
+    fn was_taken_back(&self, message: usize, moment: u64) -> bool {
         let sent = &self.records[message];
-        let is_before = |event: Option<u64>| event.is_some_and(|event| event < moment);
-        let may_have_failed = matches!(sent.end, End::Failed(_) | End::Unknown);
-        self.is_hurt(sent.rank, self.rank)
-            || is_before(self.exits[self.rank].began)
-            || may_have_failed
-                && (is_before(sent.withdrawn)
-                    || self.exits[sent.rank].began.is_some_and(|began| began < sent.posted))
+        matches!(sent.end, End::Failed(_) | End::Unknown)
+            && (sent.withdrawn.is_some_and(|withdrawn| withdrawn < moment)
+                || self.exits[sent.rank].began.is_some_and(|began| began < sent.posted))
     }
 
     fn fits(&self, message: usize, request: usize) -> bool {
@@ -291,7 +325,7 @@ impl Judge<'_> {
     }
 
     fn is_dead(&self, rank: usize) -> bool {
-        self.harm.dead.contains(&rank) || self.exits[rank].is_hasty
+        self.harm.dead.contains(&rank) || self.exits[rank].way != Way::Close
     }
 
     fn is_closing(&self, rank: usize) -> bool {

@@ -10,8 +10,8 @@ use ringway_transport::sim::{Blow, Weather};
 use super::{chance, pick};
 use crate::runtime::Tuning;
 
-/// The first five give a peer at most 0, 0, 1, 2 and 2 envelopes.
-const BUDGETS_BYTES: [u64; 8] = [0, 2000, 2800, 5500, 8200, 32 << 10, 256 << 10, 16 << 20];
+/// The first four have room for 0, 0, 1 and 3 of a peer's messages at most.
+const BUDGETS_BYTES: [u64; 8] = [0, 600, 1200, 3000, 8200, 32 << 10, 256 << 10, 16 << 20];
 
 pub(super) const PEER_TIMEOUT: Duration = Duration::from_secs(30);
 

@@ -5,9 +5,9 @@ use std::rc::Rc;
 
 use fastrand::Rng;
 
-use super::caller::{Asking, Caller, Letter, Live, Patience, close};
+use super::caller::{Asking, Caller, Letter, Live, Patience, leave};
 use super::cluster::{Cluster, Summary};
-use super::history::{History, Wish};
+use super::history::{History, Way, Wish};
 use super::setup::Setup;
 use super::threads::{self, Joiner};
 use super::{chance, for_each_seed, pick, reference};
@@ -108,8 +108,9 @@ fn start_closing(engine: Engine, cluster: &Rc<Cluster>, history: &History, may_h
     threads::spawn("closer", Some(engine.world().rank()), move || {
         cluster.linger();
         cluster.linger();
-        let hurries = may_hurry && chance(&mut cluster.fork_rng(), 20);
-        close(engine, &history, hurries.then(|| cluster.draw_delay()));
+        let mut rng = cluster.fork_rng();
+        let hasty = pick(&mut rng, &[Way::CloseWithin(cluster.draw_delay()), Way::Drop]);
+        leave(engine, &history, if may_hurry && chance(&mut rng, 30) { hasty } else { Way::Close });
     })
 }
 

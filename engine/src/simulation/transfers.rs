@@ -6,9 +6,9 @@ use std::rc::Rc;
 use fastrand::Rng;
 use ringway_transport::WayPolicy;
 
-use super::caller::{Asking, Caller, Letter, Patience, close};
+use super::caller::{Asking, Caller, Letter, Patience, leave};
 use super::cluster::Cluster;
-use super::history::{History, Wish};
+use super::history::{History, Way, Wish};
 use super::setup::{PEER_TIMEOUT, Setup};
 use super::{for_each_seed, pick, reference, threads};
 
@@ -35,7 +35,7 @@ fn a_broken_transfer_ends_and_never_delivers_later_bytes() {
                 } else {
                     receive(caller)
                 }
-                close(engine, &record, None);
+                leave(engine, &record, Way::Close);
             });
             reference::check(&history, cluster);
         });

@@ -40,6 +40,8 @@ pub struct Stats {
     pub copied_bytes: u64,
     /// Connections that were dropped because they did not prove that they belong to the job.
     pub refused_connections: u64,
+    /// Messages that were thrown away because their communicator had been dropped here.
+    pub discarded_messages: u64,
     /// The setting `memory_budget`.
     pub memory_budget_bytes: u64,
     /// What unexpected messages and their entries take from it.

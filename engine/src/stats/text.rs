@@ -35,6 +35,7 @@ impl Display for Stats {
         let rare = [
             ("receives posted for any source", self.posted_any_source_receives),
             ("connections refused", self.refused_connections),
+            ("messages discarded on dropped communicators", self.discarded_messages),
             ("trace records dropped", self.trace_dropped_records.unwrap_or(0)),
         ];
         for (name, count) in rare.into_iter().filter(|&(_, count)| count > 0) {

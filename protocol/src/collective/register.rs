@@ -1,72 +1,72 @@
-//! Numbers each communicator's collectives, and remembers enough of the past to answer a stalled peer.
+//! Numbers each communicator's collectives, and remembers every one that has failed.
+//!
+//! The memory budget does not cover this. After a loss most collectives fail alike, and a run of those is one entry.
 
-use std::collections::VecDeque;
+use rangemap::RangeInclusiveMap;
 
 use super::{CallId, Fault};
 use crate::{Context, Map};
 
-/// How many faults are remembered, and as many communicators that were dropped. Without a fault's record a
-/// stalled peer still gets an error, though a vaguer one.
-const MEMORY: usize = 1024;
-
 /// The collectives that this rank has begun, and those known to have failed.
 #[derive(Default)]
-pub struct Register {
-    begun: Map<Context, u64>,
-    retired: VecDeque<Context>,
-    /// A peer's news may put a call here before this rank has begun it.
-    faults: Map<CallId, Fault>,
-    faults_by_age: VecDeque<CallId>,
+pub struct Register(Map<Context, Record>);
+
+#[derive(Default)]
+struct Record {
+    begun: u64,
+    running: u64,
+    /// No more will begin.
+    is_retired: bool,
+    /// By number. A peer's news may put a call here before this rank has begun it.
+    faults: RangeInclusiveMap<u64, Fault>,
 }
 
 impl Register {
-    /// Names a communicator's next collective.
+    /// Names a communicator's next collective, for which [`end`](Self::end) must follow.
     pub fn begin(&mut self, context: Context) -> CallId {
-        let begun = self.begun.entry(context).or_default();
-        *begun += 1;
-        CallId { context, number: *begun - 1 }
+        let record = self.0.entry(context).or_default();
+        record.begun += 1;
+        record.running += 1;
+        CallId { context, number: record.begun - 1 }
     }
 
-    /// Whether this rank has made the call. It may still be running.
+    /// Notes that a collective is over on this rank. Returns whether its context has no more use.
+    pub fn end(&mut self, context: Context) -> bool {
+        self.change(context, |record| record.running -= 1)
+    }
+
+    /// Notes that no more collectives will begin in a context. Returns whether it has no more use.
+    pub fn retire(&mut self, context: Context) -> bool {
+        self.change(context, |record| record.is_retired = true)
+    }
+
+    /// Whether this rank has made the call. It may still be running. Of a context that has no more use, this may
+    /// know nothing.
     pub fn has_begun(&self, call: CallId) -> bool {
-        self.begun.get(&call.context).is_some_and(|&begun| call.number < begun)
-    }
-
-    /// The contexts in which collectives have begun.
-    pub fn contexts(&self) -> impl Iterator<Item = Context> {
-        self.begun.keys().copied()
-    }
-
-    /// Notes that no more collectives will begin in a context.
-    pub fn retire(&mut self, context: Context) {
-        if !self.begun.contains_key(&context) {
-            return;
-        }
-        self.retired.push_back(context);
-        if self.retired.len() > MEMORY
-            && let Some(oldest) = self.retired.pop_front()
-        {
-            self.begun.remove(&oldest);
-        }
+        self.0.get(&call.context).is_some_and(|record| call.number < record.begun)
     }
 
     /// Records why a call fails, unless that is known already.
     pub fn record(&mut self, call: CallId, fault: Fault) {
-        if self.faults.contains_key(&call) {
-            return;
-        }
-        self.faults.insert(call, fault);
-        self.faults_by_age.push_back(call);
-        if self.faults_by_age.len() > MEMORY
-            && let Some(oldest) = self.faults_by_age.pop_front()
-        {
-            self.faults.remove(&oldest);
+        let faults = &mut self.0.entry(call.context).or_default().faults;
+        if !faults.contains_key(&call.number) {
+            faults.insert(call.number..=call.number, fault);
         }
     }
 
     /// Why a call fails, if it is known to.
     pub fn fault(&self, call: CallId) -> Option<Fault> {
-        self.faults.get(&call).copied()
+        self.0.get(&call.context)?.faults.get(&call.number).copied()
+    }
+
+    fn change(&mut self, context: Context, change: impl FnOnce(&mut Record)) -> bool {
+        let record = self.0.entry(context).or_default();
+        change(record);
+        let is_unused = record.is_retired && record.running == 0;
+        if is_unused && record.faults.is_empty() {
+            self.0.remove(&context);
+        }
+        is_unused
     }
 }
 
@@ -75,19 +75,28 @@ mod tests {
     use super::*;
 
     #[test]
-    fn memory_of_the_past_is_bounded_and_keeps_the_latest() {
+    fn every_failure_is_remembered_and_nothing_else_of_a_dropped_communicator() {
         let mut register = Register::default();
         let mut end_one = |nth: u64| {
             let call = register.begin(Context(2 * nth + 1));
-            register.record(call, Fault::Lost { rank: 1 });
-            register.record(call, Fault::Lost { rank: 2 });
-            register.retire(call.context);
+            if nth.is_multiple_of(2) {
+                register.record(call, Fault::Lost { rank: 1 });
+                register.record(call, Fault::Lost { rank: 2 });
+            }
+            assert!(!register.retire(call.context) && register.end(call.context));
             call
         };
-        let calls: Vec<CallId> = (0..3 * MEMORY as u64).map(&mut end_one).collect();
-        let (first, last) = (calls[0], calls[calls.len() - 1]);
-        assert!(register.has_begun(last) && !register.has_begun(CallId { number: 1, ..last }));
-        assert_eq!([first, last].map(|call| register.fault(call)), [None, Some(Fault::Lost { rank: 1 })]);
-        assert_eq!([register.begun.len(), register.faults.len()], [MEMORY; 2]);
+        let calls: Vec<CallId> = (0..6000).map(&mut end_one).collect();
+        assert!(calls.iter().step_by(2).all(|&call| register.fault(call) == Some(Fault::Lost { rank: 1 })));
+        assert_eq!(register.0.len(), 3000);
+    }
+
+    #[test]
+    fn a_run_of_like_failures_takes_one_entry() {
+        let (mut register, context) = (Register::default(), Context(1));
+        for number in (0..1000).chain([u64::MAX]) {
+            register.record(CallId { context, number }, Fault::Lost { rank: 1 });
+        }
+        assert_eq!(register.0[&context].faults.len(), 2);
     }
 }

@@ -3,7 +3,7 @@
 use super::{Claim, ClaimId, Endpoint, Matching, Shelf};
 use crate::matching::{Body, Message};
 use crate::unexpected::Spot;
-use crate::{Action, Arrival, Class, Credit, Failure, Frame, Intent, Rank, RequestId};
+use crate::{Action, Arrival, Class, Failure, Frame, Intent, Rank, RequestId};
 
 impl Endpoint {
     /// Gives a message to the oldest receive that it fits, or keeps it.
@@ -15,6 +15,10 @@ impl Endpoint {
             self.journal.note(Matching::Direct(arrival.source, posting.request));
             return self.pair(posting.request, posting.intent, message);
         }
+        if self.groups.is_dropped(arrival.envelope.context) {
+            return self.throw_away(message);
+        }
+        self.note_collective_activity(arrival.envelope.context);
         self.answer_probes(arrival);
         let send = message.send();
         let index = self.unexpected.push(message);
@@ -25,7 +29,7 @@ impl Endpoint {
     /// The same for a message that had been matched, and whose request was dropped before anybody saw it.
     pub(super) fn arrive_again(&mut self, message: Message) {
         let arrival = message.arrival;
-        if self.closing {
+        if self.closing || self.is_behind_gap(&arrival) {
             return self.discard(&message);
         }
         if let Some((index, _)) = self.receives.find(&arrival) {
@@ -51,7 +55,7 @@ impl Endpoint {
                 let posting = self.take_receive(index);
                 self.journal.note(Matching::Direct(peer, posting.request));
                 self.actions.transmit(peer, Frame::Answer { class, accepted: true });
-                let message = Message { arrival, body: Body::AtSender(id), cost: Credit::ZERO };
+                let message = Message { arrival, body: Body::AtSender(id), cost_bytes: 0 };
                 return self.pair(posting.request, posting.intent, message);
             }
             Some(_) => {}
@@ -159,9 +163,12 @@ impl Endpoint {
 
     pub(super) fn release(&mut self, message: &mut Message) {
         let ledger = &mut self.ledgers[message.arrival.envelope.context.class() as usize];
-        match (message.arrival.source, std::mem::take(&mut message.cost)) {
-            (source, cost) if source == self.rank => ledger.release_local(cost),
-            (peer, cost) => ledger.release(peer, cost, &mut self.actions),
+        match (message.arrival.source, std::mem::take(&mut message.cost_bytes)) {
+            (_, 0) => {}
+            (source, cost_bytes) if source == self.rank => {
+                ledger.release_local(cost_bytes, &mut self.actions)
+            }
+            (peer, cost_bytes) => ledger.release(peer, cost_bytes, &mut self.actions),
         }
     }
 

@@ -1,10 +1,13 @@
 //! Closing: `Closing` ends matching, `Closed` ends a link once nothing is on its way over it.
 //!
-//! `Closing` fails the peer's unmatched sends, so two ranks that close at once never wait for each other.
+//! `Closing` leaves at once, and fails whatever needs more from this rank: the peer's unmatched sends, and its
+//! receives that none of our remaining messages fits. So nobody waits for a rank that waits to close.
 //! A link is dropped only after both have said `Closed`, so nothing sent is still in a socket by then.
 
 use super::Endpoint;
+use crate::ledger::Ledger;
 use crate::peer::{Farewell, Standing, Voice};
+use crate::watch::Handover;
 use crate::{Action, Failure, Frame, Rank};
 
 impl Endpoint {
@@ -14,6 +17,7 @@ impl Endpoint {
             return;
         }
         let peers: Vec<Rank> = self.active.iter().copied().collect();
+        self.ledgers.iter_mut().for_each(Ledger::close_all);
         for &peer in &peers {
             self.stop_listening(peer, &Failure::Closed);
             if self.is_dialing(peer)
@@ -28,18 +32,18 @@ impl Endpoint {
         for spot in self.unexpected.iter().map(|(spot, _)| spot).collect::<Vec<_>>() {
             self.forget(spot);
         }
-        self.fail_postings(|_| true, &Failure::Closed);
+        self.fail_all_postings(&Failure::Closed);
         for peer in peers {
-            if self.peers[peer as usize].is_speaking() {
-                self.actions.transmit(peer, Frame::Closing);
-                self.advance_farewell(peer);
-            }
+            self.say_closing(peer);
         }
+        self.advance_handover();
     }
 
     /// Closes without waiting: every request fails, and peers see this rank as lost.
     pub fn abort(&mut self) {
         self.unreached.clear();
+        self.watch.handover = Handover::Done(self.rank);
+        self.ledgers.iter_mut().for_each(Ledger::close_all);
         for peer in self.active.iter().copied().collect::<Vec<_>>() {
             self.drop_link(peer, Standing::Untouched, &Failure::Closed);
         }
@@ -64,31 +68,45 @@ impl Endpoint {
         }
     }
 
+    pub(super) fn say_closing(&mut self, peer: Rank) {
+        if let Some(link) = self.peers[peer as usize].active().filter(|link| link.voice == Voice::Speaking) {
+            link.backlogs.iter_mut().for_each(|backlog| backlog.close(&mut self.actions));
+            self.actions.transmit(peer, Frame::Closing);
+            link.backlogs
+                .iter_mut()
+                .for_each(|backlog| backlog.advance(&mut link.outgoing, &mut self.actions));
+        }
+    }
+
     pub(super) fn handle_farewell(&mut self, peer: Rank, farewell: Farewell) {
-        if let Some(link) = self.peers[peer as usize].active() {
-            link.farewell = farewell;
+        let Some(link) = self.peers[peer as usize].active() else { return };
+        let before = link.farewell;
+        link.farewell = before.max(farewell);
+        if before == Farewell::None {
             link.fail_unmatched_sends(&Failure::PeerClosed(peer), &mut self.actions);
+            self.seeks.iter_mut().for_each(|seeks| seeks.handle_closing(peer));
+            self.groups.count_exit(peer);
+            self.fail_hopeless(peer);
+        }
+        if farewell >= Farewell::HandedOver {
+            self.pass_over(peer);
         }
     }
 
-    /// A dial has ended, either way. No link may say `Closed` before the last such: its peer would pass on that
-    /// we are gone, and the rank that we were dialling would turn us and our messages away.
+    /// A dial has ended, either way.
     pub(super) fn handle_dial_ended(&mut self, peer: Rank) {
-        if self.unreached.remove(&peer) && self.unreached.is_empty() {
-            for peer in self.active.iter().copied().collect::<Vec<_>>() {
-                self.advance_farewell(peer);
-            }
+        if self.unreached.remove(&peer) {
+            self.advance_handover();
         }
     }
 
-    /// Says `Closed`, and then hangs up, as soon as each is due.
+    /// Says `Closed`, and then hangs up, as soon as each is due. A closing rank keeps its links until it is out of
+    /// the ring, since it may need any of them for that.
     pub(super) fn advance_farewell(&mut self, peer: Rank) {
         let Some(link) = self.peers[peer as usize].active() else { return };
         let heard_closed = link.farewell == Farewell::Closed;
-        let says_closed = link.voice == Voice::Speaking
-            && (self.closing || heard_closed)
-            && link.is_quiet()
-            && self.unreached.is_empty();
+        let says_closed =
+            link.voice == Voice::Speaking && (self.watch.is_handed_over() || heard_closed) && link.is_quiet();
         if says_closed {
             link.voice = Voice::SaidClosed;
             self.actions.transmit(peer, Frame::Closed);

@@ -1,10 +1,11 @@
 //! Checking what a peer sends, and passing it to the part that it concerns.
 
 use super::{Endpoint, Matching};
+use crate::credit::price;
 use crate::matching::{Body, Message};
 use crate::pacer::Claimant;
 use crate::peer::{Farewell, Voice};
-use crate::{Arrival, Chunk, Class, Credit, Envelope, Frame, Pattern, Rank, RequestId, Violation};
+use crate::{Arrival, Chunk, Class, Envelope, Frame, Pattern, Rank, RequestId, Violation};
 
 /// Where the payload that follows a frame belongs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,9 +62,7 @@ impl Endpoint {
             return None;
         }
         let (index, _) = self.receives.find(arrival).filter(|(_, posting)| posting.takes(envelope))?;
-        self.ledgers[class as usize]
-            .pass(peer, Credit::of_message(envelope.len_bytes), &mut self.actions)
-            .ok()?;
+        self.ledgers[class as usize].pass(peer, price(envelope.len_bytes), &mut self.actions).ok()?;
         self.end_turn(Claimant::Eager(peer, class));
         self.seeks[class as usize].drop_sightings(arrival);
         let request = self.take_receive(index).request;
@@ -75,10 +74,11 @@ impl Endpoint {
     /// Takes the whole payload of a [`Landing::Buffer`], before the next frame of its lane.
     pub fn handle_buffered(&mut self, arrival: Arrival, payload: Vec<u8>) {
         let arrival = self.number(arrival.source, arrival.envelope);
-        let cost = Credit::of_message(arrival.envelope.len_bytes);
+        let cost_bytes = price(arrival.envelope.len_bytes);
         // It was checked with its frame, so this fails only if either side has closed since.
-        if self.ledgers[arrival.envelope.context.class() as usize].charge(arrival.source, cost).is_ok() {
-            self.arrive(Message { arrival, body: Body::Buffered(payload), cost });
+        if self.ledgers[arrival.envelope.context.class() as usize].charge(arrival.source, cost_bytes).is_ok()
+        {
+            self.arrive(Message { arrival, body: Body::Buffered(payload), cost_bytes });
         }
     }
 
@@ -109,7 +109,7 @@ impl Endpoint {
         }
         let class = envelope.context.class();
         self.end_turn(Claimant::Eager(peer, class));
-        self.ledgers[class as usize].check(peer, Credit::of_message(envelope.len_bytes))?;
+        self.ledgers[class as usize].check(peer, price(envelope.len_bytes))?;
         Ok(Landing::Buffer(Arrival::unnumbered(peer, envelope)))
     }
 
@@ -122,6 +122,8 @@ impl Endpoint {
                 return outgoing.handle_clear(id, up_to_bytes, self.attended, actions);
             }
             Frame::Skip { id } => return outgoing.handle_skip(id, actions),
+            Frame::Discard { id } => return outgoing.handle_discard(id, actions),
+            Frame::Dropped { context } => context.class(),
             Frame::Pace { on } => {
                 backlogs.iter_mut().for_each(|backlog| backlog.purse.set_paced(on));
                 return Ok(());
@@ -138,11 +140,15 @@ impl Endpoint {
         };
         let backlog = &mut backlogs[class as usize];
         match frame {
-            Frame::Grant { credit, .. } => backlog.purse.handle_grant(credit),
-            Frame::Supply { credit, enough, .. } => backlog.purse.handle_supply(credit, enough),
-            Frame::Recall { keep, .. } => {
-                actions.transmit(peer, Frame::Return { class, credit: backlog.purse.surrender(keep) });
+            Frame::Grant { credit_bytes, .. } => backlog.purse.handle_grant(credit_bytes),
+            Frame::Supply { credit_bytes, advice, .. } => backlog.purse.handle_supply(credit_bytes, advice),
+            Frame::Recall { keep_bytes, .. } => {
+                actions.transmit(
+                    peer,
+                    Frame::Return { class, credit_bytes: backlog.purse.surrender(keep_bytes) },
+                );
             }
+            Frame::Dropped { context } => backlog.handle_dropped(context, actions),
             Frame::Seek { subject } => backlog.handle_seek(subject)?,
             Frame::Forget { subject } => backlog.handle_forget(subject),
             Frame::Answer { accepted, .. } => backlog.handle_answer(accepted, outgoing, actions)?,
@@ -158,6 +164,9 @@ impl Endpoint {
         let shelved = |id| self.shelved.get(&peer).is_some_and(|shelved| shelved.contains_key(&id));
         match frame {
             Frame::Confirm { id } => link.incoming.handle_confirm(id, &mut self.actions)?,
+            Frame::Notice { call, notice } => self.handle_notice(peer, call, notice)?,
+            Frame::Closing => self.handle_farewell(peer, Farewell::Closing),
+            Frame::Closed => self.handle_farewell(peer, Farewell::Closed),
             // Our `Closing` is on its way, and answers all of the following.
             _ if self.closing => {}
             Frame::Announce { id, .. } | Frame::Offer { id, .. }
@@ -166,10 +175,10 @@ impl Endpoint {
                 return Err(Violation("it used one name for two messages"));
             }
             Frame::Announce { id, envelope } => {
-                let cost = Credit::of_message(0);
-                self.ledgers[envelope.context.class() as usize].charge(peer, cost)?;
+                let cost_bytes = price(0);
+                self.ledgers[envelope.context.class() as usize].charge(peer, cost_bytes)?;
                 let arrival = self.number(peer, envelope);
-                self.arrive(Message { arrival, body: Body::AtSender(id), cost });
+                self.arrive(Message { arrival, body: Body::AtSender(id), cost_bytes });
             }
             Frame::Offer { id, envelope, epoch, follows } => {
                 let arrival = self.number(peer, envelope);
@@ -178,11 +187,26 @@ impl Endpoint {
             Frame::Revoke { id } => self.revoke(peer, id),
             Frame::Want { class, payload_bytes } => self.handle_want(peer, class, payload_bytes)?,
             Frame::Congested => self.handle_congested(peer),
-            Frame::Return { class, credit } => self.ledgers[class as usize].handle_return(peer, credit)?,
+            Frame::Return { class, credit_bytes } => {
+                self.ledgers[class as usize].handle_return(peer, credit_bytes, &mut self.actions)?
+            }
             Frame::Held { class } => self.handle_held(peer, class),
             Frame::Drained { class } => {
-                self.seeks[class as usize].handle_drained(peer, class, &mut self.actions)
+                self.seeks[class as usize].handle_drained(peer);
+                if link.farewell != Farewell::None {
+                    self.fail_hopeless(peer);
+                }
             }
+            Frame::NoneLeft { subject } => {
+                self.seeks[subject.context.class() as usize].handle_none_left(peer, subject);
+                for source in [Some(peer), None] {
+                    self.fail_if_hopeless(&Pattern { source, subject });
+                }
+            }
+            Frame::HeldIn { context } if self.groups.is_dropped(context) => {
+                self.actions.transmit(peer, Frame::Dropped { context })
+            }
+            Frame::Discarded => self.discarded_messages += 1,
             _ => {}
         }
         Ok(())
@@ -194,8 +218,12 @@ impl Endpoint {
         if !seeks.handle_held(peer) {
             return;
         }
-        let posted = self.receives.iter().chain(self.probes.iter()).map(|(_, posting)| posting.pattern);
-        for pattern in posted.chain(seeks.scouts().collect::<Vec<_>>()) {
+        let mut wanted: Vec<Pattern> = seeks.scouts().collect();
+        for source in [Some(peer), None] {
+            let posted = self.receives.of_source(source, None).chain(self.probes.of_source(source, None));
+            wanted.extend(posted.map(|(_, pattern)| pattern));
+        }
+        for pattern in wanted {
             if pattern.admits(peer) && pattern.subject.context.class() == class {
                 seeks.seek(Pattern { source: Some(peer), ..pattern }, &mut self.actions);
             }

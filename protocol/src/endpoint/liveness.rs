@@ -1,15 +1,11 @@
-//! Peers coming and going: opening links, and the news of a loss.
-//!
-//! Each rank keeps a link to its next living neighbour round the ring, so every rank is watched by one.
-//! Whoever witnesses a loss tells its links, and they pass it on. A rank with a link of its own to the lost
-//! one ignores the news and goes by what it sees itself.
+//! Peers coming and going: opening links, and failing what depends on a rank that leaves.
 
 use std::sync::Arc;
 
 use super::Endpoint;
-use crate::matching::Posted;
 use crate::peer::{Exit, Farewell, Standing, Voice};
-use crate::{Action, Context, Failure, Frame, Pattern, Rank, Violation};
+use crate::watch::Handover;
+use crate::{Action, Context, Failure, Frame, Pattern, Rank};
 
 /// What to do with a control lane that a peer has opened to us.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,23 +23,10 @@ pub enum Admission {
 pub enum DialFailure {
     /// Nothing there would talk to us. The rank has exited, perhaps properly.
     Refused(Arc<str>),
+    /// There was no answer within `peer_timeout`.
+    TimedOut(Arc<str>),
     /// Either side lacks a resource, such as descriptors. It may work later.
     Exhausted(Arc<str>),
-}
-
-pub(super) struct Watch {
-    /// The next rank that is not known to be gone, or this rank if there is none.
-    target: Rank,
-    /// Had the target closed, we would have heard: nobody closes before first contact with its neighbours,
-    /// and a lost rank had told us whom it watched. So a refused dial means that the target is lost.
-    informed: bool,
-    lost: Vec<Rank>,
-}
-
-impl Watch {
-    pub(super) fn new(rank: Rank, size: u32) -> Watch {
-        Watch { target: (rank + 1) % size, informed: true, lost: Vec::new() }
-    }
 }
 
 impl Endpoint {
@@ -61,7 +44,9 @@ impl Endpoint {
     pub fn admit(&self, peer: Rank) -> Admission {
         match self.peers.get(peer as usize) {
             None | Some(Standing::Gone(_)) => Admission::Refuse,
-            _ if peer == self.rank || self.is_finished() => Admission::Refuse,
+            _ if peer == self.rank || self.is_finished() || self.watch.is_unexplained(peer) => {
+                Admission::Refuse
+            }
             Some(Standing::Untouched) => Admission::Accept,
             _ if peer < self.rank && self.is_dialing(peer) => Admission::Accept,
             _ => Admission::Crossed,
@@ -76,20 +61,21 @@ impl Endpoint {
         let link = self.peers[peer as usize].active().expect("it was just made active");
         link.voice = Voice::Speaking;
         link.reach.handle_progress();
+        self.watch.explain(peer);
         for frame in std::mem::take(&mut link.first_words) {
             self.actions.transmit(peer, frame);
         }
-        for &rank in &self.watch.lost {
+        for &rank in self.watch.lost() {
             self.actions.transmit(peer, Frame::Lost { rank });
         }
         if self.paces_peers {
             self.actions.transmit(peer, Frame::Pace { on: true });
         }
-        if self.watch.target != self.neighbours()[1] {
-            self.tell_watcher();
-        }
         if self.closing {
-            self.actions.transmit(peer, Frame::Closing);
+            self.say_closing(peer);
+            if let Handover::Done(rank) = self.watch.handover {
+                self.actions.transmit(peer, Frame::HandedOver { rank });
+            }
             self.handle_dial_ended(peer);
             self.advance_farewell(peer);
         } else {
@@ -100,15 +86,20 @@ impl Endpoint {
     /// A dial has failed, or a peer's dial could not be taken.
     pub fn handle_dial_failed(&mut self, peer: Rank, failure: DialFailure) {
         match failure {
-            DialFailure::Refused(_) if !self.is_dialing(peer) => {}
-            DialFailure::Refused(reason) if peer == self.watch.target && self.watch.informed => {
-                self.handle_exit(peer, Exit::Lost(reason));
+            DialFailure::Refused(_) | DialFailure::TimedOut(_) if !self.is_dialing(peer) => {}
+            _ if self.watch.is_unexplained(peer) => {}
+            DialFailure::Refused(reason) => self.handle_refusal(peer, reason),
+            // The next rank may be on the same dead host, so each further question could take as long again.
+            DialFailure::TimedOut(reason) => {
+                self.do_without_answer(peer);
+                self.watch.note_unexplained(peer, reason);
+                self.conclude(peer);
             }
-            DialFailure::Refused(reason) => self.handle_exit(peer, Exit::Unwitnessed(reason)),
             DialFailure::Exhausted(reason) => {
                 let failure = Failure::NoLane(peer, reason);
                 if self.is_dialing(peer) {
                     self.drop_link(peer, Standing::Untouched, &failure);
+                    self.do_without_answer(peer);
                 } else {
                     self.notify_groups(peer, &failure);
                 }
@@ -126,38 +117,6 @@ impl Endpoint {
         }
     }
 
-    /// Frames about the peer itself, and about other ranks.
-    pub(super) fn handle_as_neighbour(&mut self, peer: Rank, frame: Frame) -> Result<(), Violation> {
-        match frame {
-            Frame::Lost { rank } | Frame::Watching { rank } if rank >= self.size() => {
-                return Err(Violation("it named a rank outside the job"));
-            }
-            Frame::Lost { rank } if rank != self.rank => {
-                let unwitnessed = matches!(
-                    self.peers[rank as usize],
-                    Standing::Untouched | Standing::Gone(Exit::Unwitnessed(_))
-                );
-                if unwitnessed || self.is_dialing(rank) {
-                    self.handle_exit(rank, Exit::Lost(format!("rank {peer} reported it lost").into()));
-                }
-            }
-            Frame::Watching { rank: target } => {
-                let reason: Arc<str> = "it had exited before first contact".into();
-                let size = self.size();
-                for rank in (1..size).map(|step| (peer + step) % size).take_while(|&rank| rank != target) {
-                    if rank != self.rank && matches!(self.peers[rank as usize], Standing::Untouched) {
-                        self.handle_exit(rank, Exit::Unwitnessed(reason.clone()));
-                    }
-                }
-            }
-            Frame::Notice { call, notice } => self.handle_notice(peer, call, notice)?,
-            Frame::Closing => self.handle_farewell(peer, Farewell::Closing),
-            Frame::Closed => self.handle_farewell(peer, Farewell::Closed),
-            _ => {}
-        }
-        Ok(())
-    }
-
     /// The previous rank and the next.
     pub(super) fn neighbours(&self) -> [Rank; 2] {
         [self.rank.checked_sub(1).unwrap_or(self.size() - 1), (self.rank + 1) % self.size()]
@@ -168,12 +127,17 @@ impl Endpoint {
             Standing::Gone(exit) => (rank, exit.failure(rank)),
             _ => unreachable!("a lost rank stays gone"),
         };
-        self.watch.lost.iter().map(failure).collect()
+        self.watch.lost().iter().map(failure).collect()
     }
 
     /// Fails all that involves the peer, but keeps the messages that it has delivered whole, as far as the
     /// [prefix rule](super::prefix) allows.
     pub(super) fn drop_link(&mut self, peer: Rank, standing: Standing, failure: &Failure) {
+        self.end_link(peer, standing, failure);
+        self.handle_dial_ended(peer);
+    }
+
+    fn end_link(&mut self, peer: Rank, standing: Standing, failure: &Failure) {
         let Standing::Active(link) = std::mem::replace(&mut self.peers[peer as usize], standing) else {
             return;
         };
@@ -182,94 +146,101 @@ impl Endpoint {
         link.incoming.iter().for_each(|(_, arrival)| self.handle_gap(&arrival));
         self.actions.push(Action::Disconnect(peer, failure.clone()));
         link.fail_everything(failure, &mut self.actions);
-        self.fail_postings(|pattern| pattern.source == Some(peer), failure);
-        self.handle_dial_ended(peer);
+        self.fail_postings(Some(peer), None, |_, _| true, failure);
     }
 
     /// Expects no more messages from the peer.
     pub(super) fn stop_listening(&mut self, peer: Rank, failure: &Failure) {
-        self.ledgers.iter_mut().for_each(|ledger| ledger.close(peer));
+        self.ledgers.iter_mut().for_each(|ledger| ledger.close(peer, &mut self.actions));
         self.seeks.iter_mut().for_each(|seeks| seeks.remove(peer));
         self.leave_gaps(peer, failure);
     }
 
-    fn handle_exit(&mut self, rank: Rank, mut exit: Exit) {
-        if let (Exit::Lost(reason) | Exit::Unwitnessed(reason), Some(whereabouts)) =
+    pub(super) fn handle_exit(&mut self, rank: Rank, mut exit: Exit) {
+        if let (Exit::Lost(reason) | Exit::Unreachable(reason), Some(whereabouts)) =
             (&mut exit, &self.whereabouts)
         {
             *reason = format!("{reason} ({})", whereabouts(rank)).into();
         }
-        let (failure, lost) = (exit.failure(rank), matches!(exit, Exit::Lost(_)));
-        let news = !self.peers[rank as usize].is_gone();
-        self.drop_link(rank, Standing::Gone(exit), &failure);
-        if lost {
-            self.watch.lost.push(rank);
-            for &peer in self.active.iter().filter(|&&peer| self.peers[peer as usize].is_speaking()) {
-                self.actions.transmit(peer, Frame::Lost { rank });
-            }
-            self.notify_groups(rank, &failure);
+        let failure = exit.failure(rank);
+        self.watch.explain(rank);
+        if matches!(exit, Exit::Closed) {
+            self.watch.note_closed(rank..=rank);
         }
-        for context in if news { self.groups.containing(rank) } else { Vec::new() } {
-            self.groups.count_exit(context);
-            if self.groups.is_deserted(context) {
-                self.fail_postings(|pattern| is_open_on(pattern, context), &Failure::NoPeers);
-            }
+        if !self.peers[rank as usize].has_reached(Farewell::Closing) {
+            self.groups.count_exit(rank);
         }
-        if rank == self.watch.target {
-            self.watch.informed = lost;
-            self.advance_watch();
+        let is_lost = matches!(exit, Exit::Lost(_));
+        self.end_link(rank, Standing::Gone(exit), &failure);
+        if is_lost {
+            self.spread_loss(rank);
         }
+        self.pass_over(rank);
+        self.fail_deserted();
+        self.handle_dial_ended(rank);
     }
 
-    /// Fails one receive from any source on each of the rank's communicators: the oldest, or else the next.
-    fn notify_groups(&mut self, rank: Rank, failure: &Failure) {
-        let oldest = |posted: &Posted, context: Context| {
-            let open = posted.iter().filter(|(_, posting)| is_open_on(&posting.pattern, context));
-            open.min_by_key(|(_, posting)| posting.number).map(|(index, _)| index)
+    /// Tells every link, and the receives from any source.
+    pub(super) fn spread_loss(&mut self, rank: Rank) {
+        self.watch.note_lost(rank);
+        for &peer in self.active.iter().filter(|&&peer| self.peers[peer as usize].is_speaking()) {
+            self.actions.transmit(peer, Frame::Lost { rank });
+        }
+        self.notify_groups(rank, &self.failure_of(rank));
+    }
+
+    /// Why no more messages that fit a pattern can come, if so. A closing rank has only those that it holds.
+    pub(super) fn why_hopeless(&self, pattern: &Pattern) -> Option<Failure> {
+        let (subject, seeks) = (&pattern.subject, &self.seeks[pattern.subject.context.class() as usize]);
+        let Some(peer) = pattern.source else {
+            let is_hopeless = self.groups.is_deserted(subject.context)
+                && !seeks.holding().any(|peer| seeks.may_be_left_at(peer, subject));
+            return is_hopeless.then_some(Failure::NoPeers);
         };
+        match &self.peers[peer as usize] {
+            Standing::Gone(exit) => Some(exit.failure(peer)),
+            standing if standing.has_reached(Farewell::Closing) && !seeks.may_be_left_at(peer, subject) => {
+                Some(Failure::PeerClosed(peer))
+            }
+            _ => None,
+        }
+    }
+
+    /// Fails the requests for which a closing peer has no message left.
+    pub(super) fn fail_hopeless(&mut self, peer: Rank) {
+        self.fail_postings(Some(peer), None, Endpoint::is_hopeless, &Failure::PeerClosed(peer));
+        self.fail_deserted();
+    }
+
+    /// Fails the requests from any source that no rank is left to satisfy.
+    pub(super) fn fail_deserted(&mut self) {
+        for context in self.groups.deserted() {
+            self.fail_postings(None, Some(context), Endpoint::is_hopeless, &Failure::NoPeers);
+        }
+    }
+
+    fn is_hopeless(&self, pattern: &Pattern) -> bool {
+        self.why_hopeless(pattern).is_some()
+    }
+
+    /// Fails one receive from any source in a context with this news of a member: the oldest, or else the next.
+    /// A request that is dropped with such news unseen gives it back here.
+    pub fn notify_group(&mut self, context: Context, failure: Failure) {
+        let (Failure::PeerLost(rank, _) | Failure::NoLane(rank, _)) = failure else { return };
+        let receive = self.receives.of_source(None, Some(context)).next();
+        let probe = self.probes.of_source(None, Some(context)).next();
+        let posting = match (receive, probe) {
+            (Some((index, _)), _) => self.take_receive(index),
+            (None, Some((index, _))) => self.take_probe(index),
+            (None, None) => return self.groups.push_notice(context, rank, failure),
+        };
+        self.actions.push(Action::TookNotice(posting.request, context));
+        self.actions.fail(posting.request, failure);
+    }
+
+    fn notify_groups(&mut self, rank: Rank, failure: &Failure) {
         for context in self.groups.containing(rank) {
-            let posting = match (oldest(&self.receives, context), oldest(&self.probes, context)) {
-                (Some(index), _) => self.take_receive(index),
-                (None, Some(index)) => self.take_probe(index),
-                (None, None) => {
-                    self.groups.push_notice(context, rank, failure.clone());
-                    continue;
-                }
-            };
-            self.actions.fail(posting.request, failure.clone());
+            self.notify_group(context, failure.clone());
         }
     }
-
-    pub(super) fn advance_watch(&mut self) {
-        let before = self.watch.target;
-        while self.peers[self.watch.target as usize].is_gone() {
-            self.watch.target = (self.watch.target + 1) % self.size();
-        }
-        if self.watch.target != before {
-            self.tell_watcher();
-        }
-        if !self.closing {
-            self.connect(self.watch.target);
-        }
-    }
-
-    /// Lets the previous living rank take over our watch without dialling ranks that are gone.
-    fn tell_watcher(&mut self) {
-        if self.closing {
-            // Our own close ends links to ranks that live on, and they too count as gone here.
-            return;
-        }
-        let size = self.size();
-        let mut earlier = (1..size).map(|step| (self.rank + size - step) % size);
-        if let Some(watcher) = earlier.find(|&rank| !self.peers[rank as usize].is_gone())
-            && self.peers[watcher as usize].is_speaking()
-        {
-            self.actions.transmit(watcher, Frame::Watching { rank: self.watch.target });
-        }
-    }
-}
-
-/// Whether the pattern takes any source in this context.
-fn is_open_on(pattern: &Pattern, context: Context) -> bool {
-    pattern.source.is_none() && pattern.subject.context == context
 }

@@ -3,6 +3,7 @@
 
 mod arrive;
 mod close;
+mod contexts;
 mod frames;
 mod heartbeat;
 mod liveness;
@@ -11,6 +12,7 @@ mod observe;
 mod pace;
 pub(crate) mod prefix;
 mod receive;
+pub(crate) mod ring;
 mod send;
 #[cfg(test)]
 mod tests;
@@ -29,7 +31,8 @@ use crate::pacer::Pacer;
 use crate::peer::{Peer, Standing};
 use crate::seek::Seeks;
 use crate::unexpected::{Spot, Unexpected};
-use crate::{Action, Arrival, Class, Context, Envelope, Failure, Map, Rank, RequestId, Set};
+use crate::watch::Watch;
+use crate::{Action, Arrival, Class, Context, Envelope, Failure, Map, Pattern, Rank, RequestId, Set};
 
 /// The settings that the protocol needs.
 #[derive(Clone, Copy, Debug)]
@@ -80,13 +83,18 @@ pub struct Endpoint {
     peers: Vec<Standing>,
     /// The ranks that are `Standing::Active`.
     active: Set<Rank>,
-    watch: liveness::Watch,
+    watch: Watch,
     groups: Groups,
     receives: Posted,
     probes: Posted,
     unexpected: Unexpected,
     /// How many messages have arrived.
     arrivals: u64,
+    /// For each stream of a lost rank in which a gap has been forgotten, the number of the earliest such.
+    past_gaps: Map<Pattern, u64>,
+    discarded_messages: u64,
+    /// The contexts of collectives that may have gained stale messages since the last look.
+    unswept: Set<Context>,
     claimed: Slab<Claim>,
     /// Finds a message by its sender and send, when the sender revokes it or goes away.
     shelved: Map<Rank, Map<RequestId, Shelf>>,
@@ -114,12 +122,15 @@ impl Endpoint {
             eager_limit_bytes: limits.eager_limit_bytes,
             peers: (0..size).map(|_| Standing::Untouched).collect(),
             active: Set::default(),
-            watch: liveness::Watch::new(rank, size),
+            watch: Watch::new(rank, size),
             groups: Groups::default(),
             receives: Posted::default(),
             probes: Posted::default(),
             unexpected: Unexpected::default(),
             arrivals: 0,
+            past_gaps: Map::default(),
+            discarded_messages: 0,
+            unswept: Set::default(),
             claimed: Slab::new(),
             shelved: Map::default(),
             ledgers: Class::ALL.map(|class| Ledger::new(class, limits.memory_budget_bytes, size)),
@@ -161,22 +172,6 @@ impl Endpoint {
     #[inline]
     pub fn poll_action(&mut self) -> Option<Action> {
         self.actions.pop()
-    }
-
-    /// Names the members of a context, this rank among them, for its receives from any source.
-    pub fn add_group(&mut self, context: Context, members: &[Rank]) {
-        let gone = members.iter().filter(|&&member| self.peers[member as usize].is_gone()).count();
-        self.groups.insert(context, Some(members.into()), members.len() as u32, gone as u32);
-        for (rank, failure) in self.losses() {
-            if members.contains(&rank) {
-                self.groups.push_notice(context, rank, failure);
-            }
-        }
-    }
-
-    /// Undoes [`add_group`](Self::add_group).
-    pub fn remove_group(&mut self, context: Context) {
-        self.groups.remove(context);
     }
 
     /// Tries to end a request early. Its outcome comes as an action, now or later, and says who won.

@@ -2,8 +2,7 @@
 
 use super::Endpoint;
 use crate::collective::{CallId, Notice};
-use crate::peer::Voice;
-use crate::{Action, Context, Frame, Pattern, Rank, Subject, Violation};
+use crate::{Action, Class, Context, Frame, Pattern, Rank, Subject, Violation};
 
 impl Endpoint {
     /// Sends news of a collective, unless the peer is gone. Only news of a failure opens a lane, or waits for one.
@@ -12,22 +11,33 @@ impl Endpoint {
         if must_arrive && !self.closing {
             self.connect(peer);
         }
-        match self.peers[peer as usize].active() {
-            Some(link) if link.voice == Voice::Speaking => self.actions.transmit(peer, frame),
-            Some(link) if link.voice == Voice::Dialing && must_arrive => link.first_words.push(frame),
-            _ => {}
+        if must_arrive || self.peers[peer as usize].is_speaking() {
+            self.say_when_open(peer, frame);
         }
     }
 
-    /// Frees a context's oldest buffered messages for as long as their tags are `stale`.
-    pub fn discard_stale(&mut self, context: Context, stale: impl Fn(u64) -> bool) {
-        let pattern = Pattern { source: None, subject: Subject { context, tag: None } };
-        // An announced message is left for its sender to take back, so that it learns of the failure.
-        while let Some((spot, message)) = self.unexpected.first(&pattern)
-            && message.send().is_none()
-            && stale(message.arrival.envelope.tag)
-        {
-            self.forget(spot);
+    /// A collective has ended in this context, or a message waits there. Either may have left a stale one.
+    #[inline]
+    pub fn note_collective_activity(&mut self, context: Context) {
+        if context.class() == Class::Collective {
+            self.unswept.insert(context);
+        }
+    }
+
+    /// In each context that has seen such activity, frees the oldest messages for as long as their calls are over.
+    pub fn discard_stale(&mut self, is_over: impl Fn(CallId) -> bool) {
+        for context in std::mem::take(&mut self.unswept) {
+            let pattern = Pattern { source: None, subject: Subject { context, tag: None } };
+            while let Some((spot, message)) = self.unexpected.first(&pattern)
+                && is_over(CallId { context, number: message.arrival.envelope.tag })
+            {
+                if message.send().is_some() {
+                    // It is left for its sender to take back, so that it learns of the failure.
+                    self.unswept.insert(context);
+                    break;
+                }
+                self.forget(spot);
+            }
         }
     }
 

@@ -5,18 +5,25 @@
 //! it on that communicator are forgotten, so that this request and all later ones find that rank gone.
 
 use super::{Endpoint, Shelf};
-use crate::matching::Body;
+use crate::matching::{Body, Message};
 use crate::unexpected::Spot;
 use crate::{Arrival, Failure, Pattern, Rank, RequestId};
 
 impl Endpoint {
     /// A message that had been matched will never be whole. Forgets those that followed it.
     pub fn handle_gap(&mut self, gap: &Arrival) {
+        let earliest = self.past_gaps.entry(gap.stream()).or_insert(gap.number);
+        *earliest = gap.number.min(*earliest);
         while let Some((spot, message)) = self.unexpected.last(&gap.stream())
             && message.arrival.number >= gap.number
         {
             self.forget(spot);
         }
+    }
+
+    /// Whether a message that a dropped request had taken lies behind a gap that is no longer there to guard it.
+    pub(super) fn is_behind_gap(&self, arrival: &Arrival) -> bool {
+        self.past_gaps.get(&arrival.stream()).is_some_and(|&gap| gap < arrival.number)
     }
 
     /// The unexpected message that a request with this pattern is due.
@@ -51,10 +58,10 @@ impl Endpoint {
         matched.iter().for_each(|gap| self.handle_gap(gap));
         // A gap with nothing behind it guards nothing, and would take from the budget for good.
         for gap in gaps {
-            while let Some((spot, message)) = self.unexpected.last(&gap.stream())
-                && matches!(message.body, Body::Missing)
+            while let Some((_, &Message { arrival, body: Body::Missing, .. })) =
+                self.unexpected.last(&gap.stream())
             {
-                self.forget(spot);
+                self.handle_gap(&arrival);
             }
         }
         shelved.into_keys().collect()

@@ -2,9 +2,9 @@
 
 use super::{Claim, Endpoint, Matching, Place, Ticket};
 use crate::matching::{Body, Message, Posting};
-use crate::peer::Standing;
+use crate::peer::Farewell;
 use crate::unexpected::Spot;
-use crate::{Action, Arrival, Credit, Failure, Intent, Pattern, RequestId};
+use crate::{Action, Arrival, Context, Failure, Intent, Pattern, Rank, RequestId};
 
 /// Names a message that a matched probe has taken. It must be passed to `receive_claimed` or `unclaim`, once.
 #[derive(Debug, PartialEq, Eq)]
@@ -14,7 +14,13 @@ impl Endpoint {
     /// Posts a receive or a probe.
     pub fn receive(&mut self, request: RequestId, pattern: Pattern, intent: Intent) -> Ticket {
         match self.search(&pattern) {
-            Err(failure) => self.actions.fail(request, failure),
+            Err(failure) => {
+                if pattern.source.is_none() && matches!(failure, Failure::PeerLost(..) | Failure::NoLane(..))
+                {
+                    self.actions.push(Action::TookNotice(request, pattern.subject.context));
+                }
+                self.actions.fail(request, failure);
+            }
             Ok(Some((_, arrival))) if intent == Intent::Probe => {
                 self.actions.push(Action::Received(request, arrival));
             }
@@ -46,8 +52,9 @@ impl Endpoint {
         pattern: Pattern,
         intent: Intent,
     ) -> Option<Ticket> {
-        self.peers[pattern.source? as usize].active()?;
+        let link = self.peers[pattern.source? as usize].active()?;
         let is_plain = !self.closing
+            && link.farewell == Farewell::None
             && intent != Intent::Probe
             && self.seeks[pattern.subject.context.class() as usize].is_idle()
             && self.unexpected.first(&pattern).is_none();
@@ -99,7 +106,7 @@ impl Endpoint {
     /// The same for the message of a receive that was dropped, and that has not failed. One
     /// [`Action::PassOn`] follows, now or later, and until then the receive's buffer must stay.
     pub fn pass_on(&mut self, dropped: RequestId, arrival: Arrival) {
-        self.arrive_again(Message { arrival, body: Body::AtReceive(dropped), cost: Credit::ZERO });
+        self.arrive_again(Message { arrival, body: Body::AtReceive(dropped), cost_bytes: 0 });
     }
 
     /// Cancels a receive or probe that is still unmatched. Sends are left alone.
@@ -112,14 +119,49 @@ impl Endpoint {
         self.actions.fail(request, Failure::Cancelled);
     }
 
-    /// Fails the waiting receives and probes whose patterns are `doomed`.
-    pub(super) fn fail_postings(&mut self, doomed: impl Fn(&Pattern) -> bool, failure: &Failure) {
-        let pick = |(index, posting): (usize, &Posting)| doomed(&posting.pattern).then_some(index);
-        for index in self.receives.iter().filter_map(pick).collect::<Vec<_>>() {
+    /// Fails the waiting receives and probes that are doomed, among those of one source and perhaps one context.
+    pub(super) fn fail_postings(
+        &mut self,
+        source: Option<Rank>,
+        context: Option<Context>,
+        is_doomed: impl Fn(&Endpoint, &Pattern) -> bool,
+        failure: &Failure,
+    ) {
+        let mut receives: Vec<_> = self.receives.of_source(source, context).collect();
+        let mut probes: Vec<_> = self.probes.of_source(source, context).collect();
+        receives.retain(|(_, pattern)| is_doomed(self, pattern));
+        probes.retain(|(_, pattern)| is_doomed(self, pattern));
+        self.fail_listed(receives, probes, failure);
+    }
+
+    pub(super) fn fail_all_postings(&mut self, failure: &Failure) {
+        let [receives, probes] = [&self.receives, &self.probes]
+            .map(|posted| posted.iter().map(|(index, posting)| (index, posting.pattern)).collect());
+        self.fail_listed(receives, probes, failure);
+    }
+
+    /// Fails those with exactly this pattern, if no message can come for them.
+    pub(super) fn fail_if_hopeless(&mut self, pattern: &Pattern) {
+        let Some(failure) = self.why_hopeless(pattern) else { return };
+        while let Some(index) = self.receives.first(pattern) {
+            self.fail_listed(vec![(index, *pattern)], Vec::new(), &failure);
+        }
+        while let Some(index) = self.probes.first(pattern) {
+            self.fail_listed(Vec::new(), vec![(index, *pattern)], &failure);
+        }
+    }
+
+    fn fail_listed(
+        &mut self,
+        receives: Vec<(usize, Pattern)>,
+        probes: Vec<(usize, Pattern)>,
+        failure: &Failure,
+    ) {
+        for (index, _) in receives {
             let request = self.take_receive(index).request;
             self.actions.fail(request, failure.clone());
         }
-        for index in self.probes.iter().filter_map(pick).collect::<Vec<_>>() {
+        for (index, _) in probes {
             let request = self.take_probe(index).request;
             self.actions.fail(request, failure.clone());
         }
@@ -140,10 +182,12 @@ impl Endpoint {
 
     #[inline(always)]
     pub(super) fn stop_seeking(&mut self, pattern: Pattern) {
-        let class = pattern.subject.context.class() as usize;
-        if !self.seeks[class].is_idle() {
+        let class = pattern.subject.context.class();
+        let seeks = &mut self.seeks[class as usize];
+        if !seeks.is_idle() {
             let posted = |pattern: &Pattern| self.receives.has(pattern) || self.probes.has(pattern);
-            self.seeks[class].forget(pattern, posted, &mut self.actions);
+            seeks.forget(pattern, posted, &mut self.actions);
+            seeks.count_upkeep(self.receives.len() + self.probes.len(), class, &mut self.actions);
         }
     }
 
@@ -152,7 +196,6 @@ impl Endpoint {
         if self.closing {
             return Err(Failure::Closed);
         }
-        let context = pattern.subject.context;
         if pattern.source.is_none()
             && let Some(notice) = self.take_notice(pattern)
         {
@@ -161,14 +204,10 @@ impl Endpoint {
         if let Some(found) = self.next_for(pattern) {
             return Ok(Some(found));
         }
-        match pattern.source {
-            Some(peer) => match &self.peers[peer as usize] {
-                Standing::Gone(exit) => return Err(exit.failure(peer)),
-                _ => self.connect(peer),
-            },
-            None if self.groups.is_deserted(context) => return Err(Failure::NoPeers),
-            None => {}
+        if let Some(failure) = self.why_hopeless(pattern) {
+            return Err(failure);
         }
+        pattern.source.inspect(|&peer| self.connect(peer));
         Ok(None)
     }
 

@@ -2,9 +2,10 @@
 
 use super::{Endpoint, Place, Ticket};
 use crate::backlog::Send;
+use crate::credit::price;
 use crate::matching::{Body, Message};
 use crate::peer::{Farewell, Standing};
-use crate::{Action, Chunk, Class, Credit, Envelope, Failure, Rank, RequestId};
+use crate::{Action, Chunk, Class, Envelope, Failure, Rank, RequestId};
 
 impl Endpoint {
     /// Posts a send. A `synchronous` one succeeds only once it is matched.
@@ -111,13 +112,13 @@ impl Endpoint {
     /// Buffers the message if the budget allows. Otherwise its entry belongs to the send, which waits.
     fn send_local(&mut self, Send { request, envelope, eager }: Send, copy: impl FnOnce() -> Vec<u8>) {
         let arrival = self.number(self.rank, envelope);
-        let cost = Credit::of_message(envelope.len_bytes);
+        let cost_bytes = price(envelope.len_bytes);
         let has_buffer = self.receives.find(&arrival).is_some_and(|(_, posting)| posting.takes(&envelope));
-        if eager && !has_buffer && self.ledgers[envelope.context.class() as usize].charge_local(cost) {
-            self.arrive(Message { arrival, body: Body::Buffered(copy()), cost });
+        if eager && !has_buffer && self.ledgers[envelope.context.class() as usize].charge_local(cost_bytes) {
+            self.arrive(Message { arrival, body: Body::Buffered(copy()), cost_bytes });
             self.actions.push(Action::Sent(request));
         } else {
-            self.arrive(Message { arrival, body: Body::AtSender(request), cost: Credit::ZERO });
+            self.arrive(Message { arrival, body: Body::AtSender(request), cost_bytes: 0 });
         }
     }
 }

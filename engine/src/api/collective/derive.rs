@@ -37,7 +37,7 @@ impl Comm {
     #[doc(hidden)]
     pub fn companion(&self) -> Result<Comm> {
         self.group.core()?;
-        Ok(self.group.derive(Descent::Dup { number: u64::MAX }, 0..self.size()))
+        Ok(self.group.derive(Descent::Companion, 0..self.size()))
     }
 
     /// A communicator of the ranks that give the same `color`, in the order of their keys and then of their

@@ -1,16 +1,24 @@
 //! Ending a collective that cannot finish: on this rank, and on those that depend on it.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use ringway_protocol::collective::{CallId, Fault, Notice};
 use ringway_protocol::{Failure, Rank};
 
-use super::{Collectives, Task};
+use super::{Collectives, Running, Task};
 use crate::runtime::State;
 use crate::runtime::mail::{FIRST_THREAD, Order};
 
 /// A collective in which no step has finished between two audits has stalled.
 pub(in crate::runtime) const AUDIT_PERIOD: Duration = Duration::from_millis(500);
+
+/// An audit stops once it has looked at so many collectives and peers, and the next goes on from there. So a rank
+/// that waits sends a few kilobytes a second, however many collectives it waits for.
+const AUDIT_EFFORT: usize = 128;
+
+/// Where one collective was found to have failed, others may have. So each such answer pays for more questions.
+const EFFORT_PER_FINDING: usize = 8;
 
 /// Audits stop while no collective is about, so that an idle engine sleeps.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -26,24 +34,24 @@ impl State {
     /// Has stalled collectives ask those they await whether they agree, and frees the messages that failed ones
     /// have left. Returns whether to do so again after [`AUDIT_PERIOD`].
     pub(in crate::runtime) fn audit_collectives(&mut self) -> bool {
-        let Collectives { register, running, audits } = &mut self.collectives;
-        for (&call, task) in running.iter_mut().map(|(call, running)| (call, &mut running.task)) {
-            if !std::mem::take(&mut task.has_moved) && task.failure.is_none() {
-                for peer in task.cursor.awaited_peers() {
-                    self.endpoint.notify(task.job_rank(peer), call, Notice::Stalled(task.signature));
-                }
-            }
+        self.collectives.audit_count += 1;
+        if self.collectives.unaudited.is_empty() {
+            self.collectives.unaudited = self.collectives.running.keys().copied().collect();
+            // The oldest are asked about first, since the others may only be waiting behind them.
+            self.collectives.unaudited.sort_unstable_by_key(|call| Reverse(call.number));
         }
-        for context in register.contexts() {
-            let is_over = |call| register.has_begun(call) && !running.contains_key(&call);
-            self.endpoint.discard_stale(context, |number| is_over(CallId { context, number }));
-        }
+        self.ask_about_stalled(AUDIT_EFFORT);
+        let Collectives { register, running, audits, .. } = &mut self.collectives;
+        self.endpoint.discard_stale(|call| register.has_begun(call) && !running.contains_key(&call));
         let goes_on = *audits == Audits::Wanted || !running.is_empty();
         *audits = if goes_on { Audits::Coasting } else { Audits::Stopped };
         goes_on
     }
 
     pub(in crate::runtime) fn handle_notice(&mut self, peer: Rank, call: CallId, notice: Notice) {
+        if !matches!(notice, Notice::Stalled(_)) && self.collectives.running.contains_key(&call) {
+            self.ask_about_stalled(EFFORT_PER_FINDING);
+        }
         match notice {
             Notice::Stalled(theirs) => {
                 self.with_collective(call, |state, task| {
@@ -59,7 +67,9 @@ impl State {
                 let Collectives { register, running, .. } = &self.collectives;
                 if let Some(fault) = register.fault(call) {
                     self.endpoint.notify(peer, call, Notice::Abandoned(fault));
-                } else if register.has_begun(call) && !running.contains_key(&call) {
+                } else if (register.has_begun(call) || self.endpoint.is_dropped(call.context))
+                    && !running.contains_key(&call)
+                {
                     self.endpoint.notify(peer, call, Notice::Finished);
                 }
             }
@@ -68,9 +78,25 @@ impl State {
                 let with_peer = task.transfers.iter().filter(|&(_, &step)| task.peer_of(step) == peer);
                 with_peer.for_each(|(&transfer, _)| state.cancel(transfer));
             }),
+            Notice::Abandoned(_) if self.endpoint.is_dropped(call.context) => {}
             Notice::Abandoned(fault) => {
                 self.collectives.register.record(call, fault);
                 self.with_collective(call, |state, task| state.fail_by_fault(call, task, fault));
+            }
+        }
+    }
+
+    fn ask_about_stalled(&mut self, mut effort: usize) {
+        while effort > 0
+            && let Some(call) = self.collectives.unaudited.pop()
+        {
+            let Some(Running { task, .. }) = self.collectives.running.get_mut(&call) else { continue };
+            effort -= 1;
+            if task.failure.is_none() && task.moved_at_audit + 1 < self.collectives.audit_count {
+                for peer in task.cursor.awaited_peers() {
+                    self.endpoint.notify(task.job_rank(peer), call, Notice::Stalled(task.signature));
+                    effort = effort.saturating_sub(1);
+                }
             }
         }
     }

@@ -31,6 +31,9 @@ pub(super) struct Collectives {
     register: Register,
     running: Map<CallId, Running>,
     audits: Audits,
+    audit_count: u64,
+    /// The calls that audits have yet to look at in this round. Some may have ended.
+    unaudited: Vec<CallId>,
 }
 
 /// A task, and the request that stands for it.
@@ -57,12 +60,15 @@ impl State {
     pub(crate) fn refuse_collective(&mut self, context: Context) {
         let call = self.collectives.register.begin(context);
         self.collectives.register.record(call, Fault::Refused { rank: self.endpoint.rank() });
+        self.end_call(call);
         self.keep_auditing();
     }
 
     /// No more collectives will start in this context.
     pub(crate) fn retire_collectives(&mut self, context: Context) {
-        self.collectives.register.retire(context);
+        if self.collectives.register.retire(context) {
+            self.endpoint.drop_context(context);
+        }
     }
 
     /// Comes before the endpoint closes, and treats collectives as that treats messages: one that has only
@@ -129,9 +135,13 @@ impl State {
         }
         // Even after a failure, the buffers are in use until every step that has started is over.
         if !task.cursor.is_idle() {
+            if std::mem::take(&mut task.has_moved) {
+                task.moved_at_audit = self.collectives.audit_count;
+            }
             self.collectives.running.insert(call, Running { request, task });
             return;
         }
+        self.end_call(call);
         if let Some((dest, envelope)) = task.unsent(call) {
             let slot = self.requests.slot(request);
             (slot.role, slot.message.envelope) = (Role::Unsent(dest), envelope);
@@ -140,6 +150,14 @@ impl State {
         self.requests.conclude(request, outcome, &mut self.chores);
         if task.has_large_scratch() {
             self.chores.push(Chore::Drop(task));
+        }
+    }
+
+    fn end_call(&mut self, CallId { context, .. }: CallId) {
+        if self.collectives.register.end(context) {
+            self.endpoint.drop_context(context);
+        } else {
+            self.endpoint.note_collective_activity(context);
         }
     }
 

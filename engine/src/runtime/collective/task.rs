@@ -22,8 +22,9 @@ pub(crate) struct Task {
     pub(super) failure: Option<Failure>,
     /// The first of its sends to have failed.
     pub(super) failed_send: Option<Step>,
-    /// Whether a step has finished since the last audit.
+    /// Whether a step has just finished, and how many audits there had been when one last did.
     pub(super) has_moved: bool,
+    pub(super) moved_at_audit: u64,
     /// Each member's rank in the job, unless that is its rank here.
     members: Option<Arc<[Rank]>>,
     reduction: Option<(Op, ElementType)>,
@@ -52,6 +53,7 @@ impl Task {
             failure: None,
             failed_send: None,
             has_moved: true,
+            moved_at_audit: 0,
             members,
             reduction: call.pattern.op().and_then(|op| Some((op, call.element.reduced_as(op)?))),
             input,
@@ -132,7 +134,7 @@ impl Task {
             }
             (Ok(_), _) => return None,
             // A task that has not failed cancels only on hearing that the peer has finished.
-            (Err(Failure::Cancelled), _) => {
+            (Err(Failure::Cancelled | Failure::Discarded(_)), _) => {
                 Fault::Unanswered { finished: self.peer_of(id), waiting: own_rank, call: self.signature }
             }
             (Err(failure), _) => {

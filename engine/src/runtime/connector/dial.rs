@@ -110,7 +110,11 @@ impl Connector {
                  may block that port (`ports` chooses them)",
                 self.dials[key].itinerary.describe()
             );
-            self.fail_dial(key, DialFailure::Refused(reason.into()), core, backend);
+            let failure = match self.dials[key].itinerary.has_refusal() {
+                true => DialFailure::Refused(reason.into()),
+                false => DialFailure::TimedOut(reason.into()),
+            };
+            self.fail_dial(key, failure, core, backend);
         }
     }
 

@@ -21,7 +21,7 @@ pub(super) struct Itinerary {
     pause: Duration,
     /// The route that is surest to lead to the peer's host. Any other may lead to a stranger or a firewall.
     surest: SocketAddr,
-    is_refused: bool,
+    refused: Vec<SocketAddr>,
     /// The latest trouble on each route.
     troubles: BTreeMap<SocketAddr, Option<String>>,
 }
@@ -35,7 +35,7 @@ impl Itinerary {
             untried: routes.into(),
             failed: Vec::new(),
             pause: FIRST_PAUSE,
-            is_refused: false,
+            refused: Vec::new(),
         }
     }
 
@@ -69,12 +69,17 @@ impl Itinerary {
 
     pub(super) fn handle_refused(&mut self, route: Route, why: &dyn Display) {
         self.troubles.insert(route.remote, Some(why.to_string()));
-        self.is_refused |= route.remote == self.surest;
+        self.refused.push(route.remote);
     }
 
     /// Whether the surest route was refused, so that the peer has very likely exited.
     pub(super) fn is_refused(&self) -> bool {
-        self.is_refused
+        self.refused.contains(&self.surest)
+    }
+
+    /// Whether any route was, so that it may have.
+    pub(super) fn has_refusal(&self) -> bool {
+        !self.refused.is_empty()
     }
 
     /// Each address, with what became of it.

@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 
 use crate::collective::{CallId, Fault, Notice, Signature};
 use crate::{
-    Action, Admission, Arrival, CHUNK_HEADER_BYTES, Chunk, ClaimId, Class, Context, Credit, DialFailure,
+    Action, Admission, Advice, Arrival, CHUNK_HEADER_BYTES, Chunk, ClaimId, Class, Context, DialFailure,
     Endpoint, Envelope, Frame, Intent, Landing, Limits, MAX_FRAME_BYTES, Pattern, Rank, RequestId, Subject,
     Ticket,
 };
 
 const SIZE: u32 = 5;
 const OWN_RANK: Rank = 1;
+const DROPPED: Context = Context(2);
 
 /// Panics if the endpoint does, or if it breaks a promise. Returns how many requests succeeded.
 pub fn play(bytes: &[u8]) -> usize {
@@ -57,15 +58,15 @@ impl Script<'_> {
     }
 
     fn context(&mut self) -> Context {
-        Context(self.pick([0, 0, 0, 1]))
+        Context(self.pick([0, 0, 0, 0, 0, 1, 1, DROPPED.0]))
     }
 
     fn len_bytes(&mut self) -> u64 {
         self.pick([0, 8, 8, 5_000, 100_000, 100_000, u64::MAX])
     }
 
-    fn credit(&mut self) -> Credit {
-        Credit { payload_bytes: self.len_bytes(), envelopes: self.pick([0, 0, 1, 9, u64::MAX]) }
+    fn credit_bytes(&mut self) -> u64 {
+        self.pick([0, 512, 600, 6_000, 200_000, u64::MAX])
     }
 
     fn subject(&mut self) -> Subject {
@@ -91,7 +92,7 @@ impl Script<'_> {
     pub fn frame(&mut self, id: RequestId, len_bytes: u64) -> Frame {
         let len_bytes = self.pick([len_bytes, len_bytes, len_bytes, len_bytes / 2, 0, u64::MAX]);
         let rank = self.pick([0, 1, 2, 3, 4, SIZE]);
-        match self.byte() % 40 {
+        match self.byte() % 44 {
             0..4 => Frame::Eager { envelope: self.envelope() },
             4..8 => Frame::Announce { id, envelope: self.envelope() },
             8..11 => Frame::Clear { id, up_to_bytes: len_bytes },
@@ -101,11 +102,15 @@ impl Script<'_> {
             14 => Frame::Confirm { id },
             15 => Frame::Revoke { id },
             16 => Frame::Revoked { id },
-            17..20 => Frame::Grant { class: self.class(), credit: self.credit() },
+            17..20 => Frame::Grant { class: self.class(), credit_bytes: self.credit_bytes() },
             20 => Frame::Want { class: self.class(), payload_bytes: self.len_bytes() },
-            21 => Frame::Supply { class: self.class(), credit: self.credit(), enough: self.flag() },
-            22 => Frame::Recall { class: self.class(), keep: self.credit() },
-            23 => Frame::Return { class: self.class(), credit: self.credit() },
+            21 => Frame::Supply {
+                class: self.class(),
+                credit_bytes: self.credit_bytes(),
+                advice: self.pick([Advice::Send, Advice::Announce, Advice::Hold]),
+            },
+            22 => Frame::Recall { class: self.class(), keep_bytes: self.credit_bytes() },
+            23 => Frame::Return { class: self.class(), credit_bytes: self.credit_bytes() },
             24 => Frame::Held { class: self.class() },
             25 => Frame::Drained { class: self.class() },
             26 => Frame::Seek { subject: self.subject() },
@@ -119,13 +124,25 @@ impl Script<'_> {
             },
             30 => Frame::Answer { class: self.class(), accepted: self.flag() },
             31 => self.pick([Frame::Ping, Frame::Pong]),
-            32 => self.pick([Frame::Lost { rank }, Frame::Watching { rank }]),
+            32 => self.pick([Frame::Lost { rank }, Frame::HandedOver { rank }]),
             33 => self.pick([Frame::Closing, Frame::Closed]),
             34 => Frame::Notice {
                 call: CallId { context: self.context(), number: 0 },
                 notice: self.pick([Notice::Finished, Notice::Abandoned(Fault::Lost { rank })]),
             },
             35 => Frame::Pace { on: self.flag() },
+            36 => Frame::HaveClosed { first: self.rank(), last: rank },
+            37 => self.pick([Frame::Inquire, Frame::Informed]),
+            38 => Frame::NoneLeft { subject: self.subject() },
+            39 => {
+                let context = self.context();
+                self.pick([
+                    Frame::HeldIn { context },
+                    Frame::Dropped { context },
+                    Frame::Discarded,
+                    Frame::Discard { id },
+                ])
+            }
             _ => Frame::Congested,
         }
     }
@@ -189,6 +206,9 @@ impl Stage {
                 3 if self.open[peer as usize] => self.endpoint.handle_broken(peer, "reset"),
                 4..8 => _ = self.endpoint.handle_tick(),
                 8 => self.endpoint.handle_packet_loss(peer),
+                9 => self.endpoint.handle_dial_failed(peer, DialFailure::TimedOut("no answer".into())),
+                10 => self.endpoint.give_up_handover(),
+                11 => self.endpoint.drop_context(DROPPED),
                 _ => _ = self.endpoint.handle_pace_tick(),
             },
         }
@@ -312,7 +332,7 @@ impl Stage {
                 Action::Received(request, _) | Action::Sent(request) | Action::Skipped(request) => {
                     _ = self.succeed(request)
                 }
-                Action::Failed(request, _) => _ = self.end(request),
+                Action::Failed(request, _) | Action::Discarded(request) => _ = self.end(request),
                 _ => {}
             }
         }

@@ -9,7 +9,8 @@ use self::hostile::{Script, play};
 use super::*;
 use crate::backlog::MAX_SOUGHT;
 use crate::{
-    CHUNK_HEADER_BYTES, Chunk, Credit, Envelope, Frame, Intent, MAX_FRAME_BYTES, Pattern, Subject, seeded,
+    Advice, CHUNK_HEADER_BYTES, Chunk, ENTRY_BYTES, Envelope, Frame, Intent, MAX_FRAME_BYTES, Pattern,
+    Subject, seeded,
 };
 
 /// Rank 0, with a link to each of three peers.
@@ -51,8 +52,7 @@ fn take_grants(endpoint: &mut Endpoint) -> usize {
 #[test]
 fn credit_rides_with_replies_and_leaves_alone_only_when_there_are_none() {
     let mut endpoint = connected();
-    let credit = Credit { payload_bytes: 0, envelopes: 1000 };
-    endpoint.handle_frame(1, Frame::Grant { class: Class::User, credit }).unwrap();
+    endpoint.handle_frame(1, Frame::Grant { class: Class::User, credit_bytes: 1000 * ENTRY_BYTES }).unwrap();
     take_grants(&mut endpoint);
     for _ in 0..1000 {
         hear_expected(&mut endpoint);
@@ -92,7 +92,8 @@ fn a_run_offers_every_sought_message_once_and_in_order() {
     let accept = Frame::Answer { class, accepted: true };
     assert_eq!(hear(Frame::Seek { subject: subject(Some(1)) }), []);
     assert_eq!(hear(Frame::Seek { subject: subject(Some(2)) }), []);
-    assert_eq!(hear(Frame::Supply { class, credit: Credit::ZERO, enough: false }), [(1, false), (3, true)]);
+    assert_eq!(hear(Frame::Grant { class, credit_bytes: 0 }), []);
+    assert_eq!(hear(Frame::Supply { class, credit_bytes: 0, advice: Advice::Hold }), [(1, false), (3, true)]);
     assert_eq!(hear(Frame::Seek { subject: subject(None) }), []);
     assert_eq!(hear(accept), []);
     assert_eq!(hear(accept), [(0, false), (2, true), (4, true), (5, true)]);
@@ -185,18 +186,21 @@ proptest! {
     }
 }
 
-/// Carries frames between ranks 0 and 1 until neither has more, and gives the payloads that followed them.
-fn converse(ends: &mut [Endpoint; 2]) -> Vec<(u64, Landing)> {
-    let mut payloads = Vec::new();
+/// Carries frames between ranks 0 and 1 until neither has more, and gives each with where its payload went.
+fn exchange_frames(ends: &mut [Endpoint; 2]) -> Vec<(Frame, Landing)> {
+    let mut frames = Vec::new();
     while let Some((from, action)) = (0..2).find_map(|rank| Some((rank, ends[rank].poll_action()?))) {
         if let Action::Transmit(0 | 1, frame) | Action::TransmitLast(0 | 1, frame, _) = action {
-            let landing = ends[1 - from].handle_frame(from as Rank, frame).unwrap();
-            if let Frame::Data { len_bytes, .. } = frame {
-                payloads.push((len_bytes, landing));
-            }
+            frames.push((frame, ends[1 - from].handle_frame(from as Rank, frame).unwrap()));
         }
     }
-    payloads
+    frames
+}
+
+/// The same, but gives only the payloads that had been announced.
+fn converse(ends: &mut [Endpoint; 2]) -> Vec<(u64, Landing)> {
+    let data = exchange_frames(ends).into_iter().filter(|(frame, _)| matches!(frame, Frame::Data { .. }));
+    data.map(|(frame, landing)| (frame.payload_bytes(), landing)).collect()
 }
 
 #[test]
@@ -222,4 +226,26 @@ fn with_no_bulk_lane_a_paced_or_huge_transfer_takes_the_control_lane() {
         (0..3).for_each(|_| _ = ends[0].handle_pace_tick());
         assert!(converse(&mut ends).is_empty());
     }
+}
+
+#[test]
+fn with_no_budget_a_message_costs_the_same_frames_among_any_number_of_receives() {
+    const COUNT: u64 = 1000;
+    let limits = Limits { memory_budget_bytes: 0, eager_limit_bytes: 1 << 16 };
+    let mut ends = [0, 1].map(|rank| Endpoint::new(rank, 2, limits));
+    (0..2).for_each(|rank| ends[rank].handle_connected(1 - rank as Rank));
+    for tag in 0..COUNT {
+        ends[0].receive(
+            RequestId(tag),
+            Pattern { source: Some(1), subject: subject(Some(tag)) },
+            Intent::Receive(0),
+        );
+    }
+    let mut frames = 0;
+    for tag in 0..COUNT {
+        ends[1].send(RequestId(tag), 0, Envelope::new(Context::WORLD, tag, 0), false, Vec::new);
+        frames += exchange_frames(&mut ends).len() as u64;
+    }
+    assert_eq!(ends[0].unmatched().count(), 0);
+    assert!(frames < 12 * COUNT, "{frames} frames");
 }
