@@ -75,7 +75,7 @@ fn exception<'py>(py: Python<'py>, error: &Error) -> PyResult<Bound<'py, PyAny>>
         Error::Cancelled => "Cancelled",
         Error::Closed => "Closed",
         Error::Forked => "Forked",
-        Error::Undelivered { count, messages, .. } => {
+        Error::Undelivered { count, messages, unconfirmed, .. } => {
             let describe = |lost: &ringway::UndeliveredMessage| {
                 class(py, "UndeliveredMessage")?.call1((
                     lost.dest,
@@ -86,6 +86,7 @@ fn exception<'py>(py: Python<'py>, error: &Error) -> PyResult<Bound<'py, PyAny>>
             };
             fields.set_item("count", count)?;
             fields.set_item("messages", messages.iter().map(describe).collect::<PyResult<Vec<_>>>()?)?;
+            fields.set_item("unconfirmed", unconfirmed)?;
             "Undelivered"
         }
         _ => "Error",

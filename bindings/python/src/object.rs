@@ -45,11 +45,12 @@ pub(crate) struct Comms {
 /// The send of an object that has parts.
 struct Sending {
     head: Step<(Vec<u8>, bool)>,
-    /// The head's, once that has ended, unless a part has failed since.
-    outcome: Option<Result<Status, Error>>,
     parts: VecDeque<Step<Input>>,
-    parts_bytes: u64,
-    /// The receiver took the head without reading it, as a buffer that is too short does.
+    /// What it reports if it succeeds.
+    status: Status,
+    /// The head's, once that has ended, unless a part has failed since.
+    outcome: Option<Result<(), Error>>,
+    /// The receiver threw the head away unread, as a buffer that is too short does, or a dropped communicator.
     was_discarded: bool,
     /// The part whose failure is the outcome.
     failed: Option<Step<Input>>,
@@ -85,10 +86,11 @@ impl Comms {
             return Request::new(Single::reporting(self.user.isend(dest, tag, head), without_header));
         }
         let send = |(part, tag)| Step::new(self.companion.issend(dest, tag, part));
+        let parts_bytes: usize = parts.iter().map(Input::len_bytes).sum();
         let sending = Sending {
             head: Step::new(self.user.issend_noting_discard(dest, tag, head)),
             outcome: None,
-            parts_bytes: parts.iter().map(|part| part.len_bytes() as u64).sum(),
+            status: Status { source: self.user.rank(), tag, bytes: (inline.len() + parts_bytes) as u64 },
             parts: parts.into_iter().zip(first_tag..).map(send).collect(),
             was_discarded: false,
             failed: None,
@@ -100,15 +102,24 @@ impl Comms {
 impl Operation for Sending {
     fn advance(&mut self, pace: Pace<'_>) -> Option<Ending> {
         if self.outcome.is_none() {
-            let head = self.head.advance(pace)?;
-            self.was_discarded = matches!(head, Ok(Completed { buffer: (_, true), .. }));
-            if head.is_err() || self.was_discarded {
+            let head = match self.head.advance(pace)? {
+                // The caller did not ask for a synchronous send, and any other would have succeeded.
+                Err(Error::Discarded { .. }) => {
+                    self.head.acknowledge();
+                    Ok(true)
+                }
+                head => head.map(|done| done.buffer.1),
+            };
+            self.was_discarded = head == Ok(true);
+            if head != Ok(false) {
                 self.parts.iter().for_each(Step::cancel);
             }
-            self.outcome = Some(head.map(|done| without_header(done.status)));
+            self.outcome = Some(head.map(drop));
         }
         while let Some(part) = self.parts.front_mut() {
             match part.advance(pace)? {
+                // The object was received, passed on, and then left on a communicator that was dropped.
+                Err(Error::Discarded { .. }) => part.acknowledge(),
                 // One object is at most one failure in the report of `close`, and a part tells its size best.
                 Err(error) if error != Error::Cancelled && !self.was_discarded && self.failed.is_none() => {
                     self.head.acknowledge();
@@ -120,8 +131,7 @@ impl Operation for Sending {
             }
             self.parts.pop_front();
         }
-        let whole = |head: Status| Status { bytes: head.bytes + self.parts_bytes, ..head };
-        Some(self.outcome.clone()?.map(whole).map_err(Failure::from))
+        Some(self.outcome.clone()?.map(|()| self.status).map_err(Failure::from))
     }
 
     fn cancel(&mut self) {

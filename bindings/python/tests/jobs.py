@@ -8,7 +8,8 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
 
@@ -81,6 +82,21 @@ def interrupted(call: Callable[[], object], after_s: float = 0.3) -> KeyboardInt
 def unreceived(comm: ringway.Comm) -> list[object]:
     """The messages that wait at this rank, on any communicator, but for those of collectives."""
     return [messages for messages in comm.stats()["unexpected"] if not messages["collective"]]
+
+
+@contextmanager
+def stopped(pid: int) -> Iterator[None]:
+    """Keeps every thread of another rank from running."""
+
+    def is_stopped(task: Path) -> bool:
+        return (task / "stat").read_text().rpartition(") ")[2].startswith("T")
+
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        eventually(lambda: all(map(is_stopped, Path(f"/proc/{pid}/task").iterdir())))
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
 
 
 def die() -> None:

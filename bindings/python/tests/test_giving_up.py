@@ -6,13 +6,12 @@ import random
 import signal
 import time
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import ringway
-from jobs import PATIENCE_S, eventually, ranks
+from jobs import PATIENCE_S, announce, eventually, expect, ranks, stopped, unreceived
 
 SIZES = [1, 1 << 18]
 
@@ -155,21 +154,12 @@ def test_a_receive_gives_up_in_mid_transfer_and_the_next_finishes_it(world):
         return ringway.wait_all([*sends, world.isend_object("behind", 1, 2)])
     sender = world.recv_object(0)
     world.probe(0, 2)
-    os.kill(sender, signal.SIGSTOP)
-    try:
-        eventually(lambda: is_stopped(sender))
+    with stopped(sender):
         for receive, tag in [(world.recv_bytes, 1), (world.recv_object, 2)] * 2:
             with pytest.raises(TimeoutError):
                 receive(0, tag, timeout=0.02)
-    finally:
-        os.kill(sender, signal.SIGCONT)
     assert np.frombuffer(world.recv_bytes(0)).sum() == world.recv_object(0).sum() == 1 << 20
     assert world.recv_object(0) == "behind"
-
-
-def is_stopped(pid):
-    tasks = Path(f"/proc/{pid}/task").iterdir()
-    return all((task / "stat").read_text().rpartition(") ")[2].startswith("T") for task in tasks)
 
 
 @ranks(1)
@@ -186,3 +176,19 @@ def test_an_interrupt_that_comes_with_the_message_leaves_it_to_the_next_receive(
     assert [number_in(world.recv_object()) for _ in sends] == [0, 1]
     with pytest.raises(ringway.Cancelled):
         caught.value.request.wait()
+
+
+@ranks(2)
+def test_objects_left_on_a_dropped_communicator_are_discarded_and_their_sends_end(world):
+    early, late = world.dup(), world.dup()
+    values = ["small", np.ones(1 << 18)]
+    if world.rank == 0:
+        sends = [early.isend_object(value, 1) for value in values]
+        expect("dropped")
+        ringway.wait_all(sends + [late.isend_object(value, 1) for value in values], PATIENCE_S / 4)
+    else:
+        early.probe(0)
+        del early, late
+        announce("dropped")
+    world.barrier()
+    assert not unreceived(world)

@@ -1,12 +1,13 @@
 """Closing, failing and exiting, with requests in flight."""
 
+import os
 import textwrap
 
 import numpy as np
 import pytest
 
 import ringway
-from jobs import announce, die, eventually, expect, launch, ranks
+from jobs import announce, die, eventually, expect, launch, ranks, stopped
 
 LARGE = 8 << 20
 
@@ -62,6 +63,19 @@ def test_close_gives_up_at_its_timeout(world):
     with pytest.raises(ringway.Undelivered, match="tag 7 to rank 1"):
         world.close(timeout=0.05)
     announce("closed")
+
+
+@ranks(2)
+def test_a_close_that_times_out_names_the_rank_that_may_lack_messages(world):
+    if world.rank == 1:
+        world.send_object(os.getpid(), 0)
+        return expect("closed")
+    with stopped(world.recv_object(1)):
+        world.send(b"in the kernel", 1)
+        with pytest.raises(ringway.Undelivered) as caught:
+            world.close(timeout=0.05)
+    announce("closed")
+    assert (caught.value.count, caught.value.unconfirmed) == (0, [1])
 
 
 def test_a_closed_world_gives_errors(world):

@@ -26,7 +26,10 @@ class PeerLost(Error):
 
 
 class PeerClosed(Error):
-    """The peer ``rank`` has closed, so it takes and sends no more messages."""
+    """The peer ``rank`` has closed, so it takes and sends no more messages.
+
+    A synchronous send also raises it if the peer has dropped the communicator.
+    """
 
     rank: int
 
@@ -82,7 +85,12 @@ class UndeliveredMessage:
 
 
 class Undelivered(Error):
-    """``close`` found ``count`` sends that had failed with nobody told. ``messages`` has the first 100."""
+    """``close`` found ``count`` sends that had failed with nobody told. ``messages`` has the first 100.
+
+    ``unconfirmed`` has the ranks that may lack messages whose sends had succeeded, because the close timed
+    out or lost them first.
+    """
 
     count: int
     messages: list[UndeliveredMessage]
+    unconfirmed: list[int]

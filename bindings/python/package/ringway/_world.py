@@ -72,7 +72,7 @@ class World(Comm):
 
         It withdraws this rank's receives and tells its peers, whose unmatched sends to it fail. It then waits
         for its own sends while their peers live, or for ``timeout`` seconds. It raises ``Undelivered`` if
-        sends have failed and no ``wait`` has said so.
+        sends have failed and no ``wait`` has said so, or if it ended before all were known to have arrived.
         """
         try:
             self._engine.close(timeout)
