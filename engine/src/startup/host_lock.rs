@@ -2,6 +2,7 @@
 //!
 //! It is a listening abstract Unix socket, so it needs no file, and is released however its holder ends.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::Read;
 
@@ -44,7 +45,8 @@ impl HostLock {
         let (prefix, table) = (prefix(name), fs::read("/proc/thread-self/net/unix").unwrap_or_default());
         let table = String::from_utf8_lossy(&table);
         let addresses = table.lines().filter_map(|line| Some(line.rsplit_once(" @")?.1));
-        let ours: Vec<_> =
+        // The table repeats an address for every connection that was ever made to it.
+        let ours: BTreeSet<_> =
             addresses.filter(|address| address.starts_with(&prefix)).map(str::to_owned).collect();
         ours.into_iter().filter_map(|address| Holder::at(&address))
     }

@@ -8,11 +8,13 @@ use std::sync::{Mutex, PoisonError, mpsc};
 use std::{env, ptr};
 
 use ringway_protocol::Rank;
+use rustix::process::getpid;
 
 use super::StartupError;
 use super::deadline::Deadline;
 use super::host_lock::HostLock;
 use super::pmix_library::{NAME as LIBRARY, PmixLibrary};
+use super::processes::ancestors;
 use super::session::Session;
 use super::store::Store;
 
@@ -30,8 +32,8 @@ static IMMEDIATE: Info = Info::flag(b"pmix.immediate");
 static EXCHANGES: AtomicU32 = AtomicU32::new(0);
 /// How many of the library's references are ours.
 static REFERENCES: AtomicU32 = AtomicU32::new(0);
-/// Held from one exchange until this process begins the next, or ends. The server drops a rank that finalizes
-/// from any fence in progress, so a later engine or program must not fence while a local rank still may.
+/// Held from one exchange until this process begins the next, or has finalized. The server drops a rank that
+/// finalizes from any fence in progress, so a later engine or program must not fence while a local rank still may.
 static IN_EARLIER_EXCHANGE: Mutex<Option<HostLock>> = Mutex::new(None);
 
 type Status = c_int;
@@ -114,8 +116,8 @@ pub(super) struct Pmix {
 impl Pmix {
     pub(super) fn connect(size_on_one_node: Option<u32>, deadline: Deadline) -> Result<Self, StartupError> {
         let functions = load()?;
-        IN_EARLIER_EXCHANGE.lock().unwrap_or_else(PoisonError::into_inner).take();
-        HostLock::holders(&job_name()).for_each(|holder| holder.await_release(deadline));
+        leave_earlier_exchange();
+        await_local_ranks(deadline);
         let mut own = Process { namespace: [0; 256], rank: 0 };
         // SAFETY: it may be called at any time.
         let is_connected = unsafe { (functions.initialized)() } != 0;
@@ -142,16 +144,20 @@ impl Pmix {
         }
         let is_first = self.exchange == 0;
         let session = Session::keep(move || self.finalize());
-        // Connecting again within one process fails now and then, inside PMIx. So a process that has shown that
-        // it starts several engines stays connected until it exits.
+        // The server of PMIx 4.2 now and then counts a rank that has finalized as dead, and later fences then end
+        // without it, or never. So a process that has shown that it starts several engines stays connected until
+        // it exits.
         if is_first { session } else { Session::keep(|| ()) }
     }
 
     /// A launcher that does not hear this is gone, and has no job left to end.
     fn finalize(self) {
-        REFERENCES.fetch_sub(1, Ordering::Relaxed);
+        let is_last = REFERENCES.fetch_sub(1, Ordering::Relaxed) == 1;
         // SAFETY: it pairs with the `init` in `connect`, and there are no options.
         unsafe { (self.functions.finalize)(ptr::null(), 0) };
+        if is_last {
+            leave_earlier_exchange();
+        }
     }
 
     fn key(&self, key: &str) -> CString {
@@ -236,6 +242,19 @@ impl Store for Pmix {
 
     fn get(&mut self, owner: Rank, key: &str, max_bytes: usize) -> Result<Vec<u8>, StartupError> {
         self.fetch(owner, key, max_bytes, None)
+    }
+}
+
+fn leave_earlier_exchange() {
+    IN_EARLIER_EXCHANGE.lock().unwrap_or_else(PoisonError::into_inner).take();
+}
+
+/// Waits until no rank of this host may still finalize from an earlier exchange.
+fn await_local_ranks(deadline: Deadline) {
+    let holders: Vec<_> = HostLock::holders(&job_name()).collect();
+    // Ranks that stay connected while their children form a job will not leave before those have.
+    if !ancestors(getpid()).any(|ancestor| holders.iter().any(|holder| holder.process == ancestor)) {
+        holders.into_iter().for_each(|holder| holder.await_release(deadline));
     }
 }
 

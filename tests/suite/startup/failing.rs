@@ -195,6 +195,10 @@ fn a_ranks_child_is_told_at_once_that_its_rank_is_taken() {
             return println!("{}", failure(config()));
         }
         let engine = Engine::start(config()).unwrap();
+        if case() == "crowded" {
+            // Each looks at the first one's lock, which must still be found afterwards.
+            (0..14).for_each(|_| Engine::start(config()).unwrap().close().unwrap());
+        }
         if engine.world().rank() == 1 {
             // The shell stays between the two.
             let mut child = Command::new("sh");
@@ -216,7 +220,8 @@ fn a_ranks_child_is_told_at_once_that_its_rank_is_taken() {
         SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_STEP_NODELIST=localhost SLURM_TASK_PID=$$; exec \"$@\"";
     fs::write(&as_srun, script).unwrap();
     let pmi2 = format!("{HYDRA} -n 2 sh {}", as_srun.display());
-    for launcher in [ringway_run("-n 2"), format!("{HYDRA} -n 2"), format!("{OPEN_MPI} -n 2"), pmi2] {
+    let crowded = in_case("crowded", &ringway_run("-n 2"));
+    for launcher in [crowded, format!("{HYDRA} -n 2"), format!("{OPEN_MPI} -n 2"), pmi2] {
         under(&launcher, "", |code, output| assert!(code == Some(0) && output.contains(refusal), "{output}"));
     }
     for variables in [
@@ -247,8 +252,36 @@ fn a_rank_may_start_several_engines_and_its_script_several_programs() {
     });
     let twice = crate::harness::scratch().join("twice");
     fs::write(&twice, "\"$@\" && \"$@\"").unwrap();
-    // Under Open MPI a second program would connect to PMIx again, which now and then fails inside PMIx.
+    // Under Open MPI a second program would follow a disconnection, which PMIx's server may miscount.
     for launcher in [format!("{} sh {}", ringway_run("-n 3"), twice.display()), format!("{OPEN_MPI} -n 3")] {
         under(&launcher, "", |code, output| assert_eq!(code, Some(0), "{output}"));
+    }
+}
+
+#[test]
+fn a_rank_that_has_closed_under_open_mpi_holds_up_no_later_program() {
+    when_launched(|| {
+        let start = || Engine::start(config().start_timeout(PATIENCE / 3)).unwrap();
+        let first = start();
+        if case() == "parent" {
+            // A rank with two engines stays connected. The child thus follows no disconnection, which PMIx's
+            // server may miscount.
+            let second = start();
+            first.close().unwrap();
+            second.close().unwrap();
+            let mut child = Command::new(env::current_exe().unwrap());
+            return assert!(child.args(env::args().skip(1)).env("CASE", "child").status().unwrap().success());
+        }
+        exchange(&first.world(), 1);
+        first.close().unwrap();
+        if case() == "alone" {
+            let sockets = || fs::read_to_string("/proc/thread-self/net/unix").unwrap();
+            eventually("no lock is left to wait for", || !sockets().contains("@ringway-lock"));
+        }
+    });
+    for case in ["parent", "alone"] {
+        under(&in_case(case, &format!("{OPEN_MPI} -n 2")), "", |code, output| {
+            assert_eq!(code, Some(0), "{case}: {output}")
+        });
     }
 }
