@@ -211,6 +211,22 @@ fn a_lane_to_another_host_copies_a_refused_chunk_and_goes_back_to_zero_copy() {
     assert_eq!(send(Some(libc::ECONNRESET)), None);
 }
 
+/// The socket's pipe still holds pages of the chunk, which would go out as the start of the next lent one.
+#[test]
+fn a_lane_that_cannot_wait_for_room_while_it_lends_breaks() {
+    let (listener, payload) = (TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap(), vec![0; 64 << 20]);
+    let route = Route { local: None, remote: listener.local_addr().unwrap(), same_host: true };
+    let socket = SystemNetwork::new(TcpOptions::default()).unwrap().connect(&route).unwrap();
+    let mut sender = BulkSender::<(), 0>::new(socket, SENDER, WayPolicy::Always, Way::Lent);
+    let mut backend = Refusing { errno: None, completions: Vec::new() };
+    // SAFETY: the payload outlives the sender, and this backend reads none of it.
+    unsafe { sender.start(&mut backend, [], Region::reading(&payload), (), Instant::now()) };
+    let result = Err(io::Error::from_raw_os_error(libc::ENOMEM));
+    let token = backend.completions[0].token;
+    sender.handle(&mut backend, token, Event::Done { result, release_follows: false });
+    assert_eq!(sender.error().and_then(io::Error::raw_os_error), Some(libc::ENOMEM));
+}
+
 #[test]
 fn a_wait_times_out_and_a_cancelled_poll_completes() {
     on_every_backend(|backend, _| {

@@ -155,6 +155,8 @@ impl<C, const HEADER: usize> BulkSender<C, HEADER> {
             }
             Ok(_) => {}
             Err(error) if error.kind() == ErrorKind::WouldBlock => return self.await_room(backend),
+            // Copying needs the same wait, and the socket may hold lent pages that its next loan would send.
+            Err(error) if current.awaiting == Awaiting::Room => _ = self.error.get_or_insert(error),
             Err(error) if zero_copy && is_lack_of_memory(&error) && self.chunks.len() > 1 => {
                 current.awaiting = Awaiting::Release;
                 return;
