@@ -62,16 +62,16 @@ impl<B> Step<B> {
         Step(Some(request))
     }
 
-    /// A failure that is found in the background stays with the engine, so that `close` reports a send whose
-    /// failure nobody has seen.
+    /// A failure stays with the engine until it is acknowledged. So `close` reports a send whose failure nobody
+    /// has seen, and a receive that is dropped passes the news of a loss on.
     pub(crate) fn advance(&mut self, pace: Pace<'_>) -> Option<Result<Completed<B>, Error>> {
         let request = self.0.take().expect("a step that has ended is not advanced");
         let (request, ending) = match pace {
-            Pace::WaitUntil(end) => match request.wait_timeout(end.saturating_duration_since(Instant::now()))
-            {
-                Ok(outcome) => return Some(outcome.map_err(Error::from)),
-                Err(request) => (request, None),
-            },
+            Pace::WaitUntil(end) if request.succeeds_by(end) => {
+                return Some(request.wait().map_err(Error::from));
+            }
+            // The poll that follows every wait finds a failure.
+            Pace::WaitUntil(_) => (request, None),
             Pace::Wake(waker) => match request.poll_status(&mut Context::from_waker(waker)) {
                 Poll::Ready(Ok(_)) => return Some(request.wait().map_err(Error::from)),
                 Poll::Ready(Err(error)) => (request, Some(Err(error))),

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import ringway
-from jobs import PATIENCE_S, announce, eventually, expect, ranks, stopped, unreceived
+from jobs import PATIENCE_S, announce, die, eventually, expect, ranks, stopped, unreceived
 
 SIZES = [1, 1 << 18]
 
@@ -192,3 +192,39 @@ def test_objects_left_on_a_dropped_communicator_are_discarded_and_their_sends_en
         announce("dropped")
     world.barrier()
     assert not unreceived(world)
+
+
+@ranks(3, dying=2)
+def test_a_dropped_receive_passes_the_news_of_a_loss_on(world):
+    if world.rank == 1:
+        return expect("checked")
+    if world.rank == 2:
+        world.recv_bytes(0)
+        die()
+    world.send(b"", 2)
+    for start in world.irecv_object, world.irecv_bytes, world.iclaim, lambda: world.irecv(bytearray(1)):
+        eventually(start().test)
+    with pytest.raises(ringway.PeerLost, match="rank 2"):
+        world.recv_bytes(timeout=PATIENCE_S / 8)
+    assert not world.irecv_bytes().test()
+    announce("checked")
+
+
+@ranks(3, dying=2)
+def test_a_wait_for_several_that_times_out_forgets_no_failure(world):
+    if world.rank == 1:
+        return expect("checked")
+    if world.rank == 2:
+        world.probe(0)
+        die()
+    requests = [world.irecv_bytes(1), world.irecv_bytes(), world.isend(bytes(8 << 20), 2)]
+    with pytest.raises(ringway.PeerLost):
+        world.recv_bytes(2)
+    with pytest.raises(TimeoutError):
+        ringway.wait_all(requests, 0)
+    requests.clear()
+    with pytest.raises(ringway.PeerLost, match="rank 2"):
+        world.recv_bytes(timeout=PATIENCE_S / 8)
+    announce("checked")
+    with pytest.raises(ringway.Undelivered):
+        world.close()

@@ -164,6 +164,16 @@ impl<B> Request<B> {
         })
     }
 
+    /// Waits until it ends or the time is up, and leaves the outcome in place as `poll_status` does.
+    #[doc(hidden)]
+    pub fn succeeds_by(&self, deadline: Instant) -> bool {
+        let Some((core, id)) = self.live() else { return matches!(self.stage, Stage::Succeeded(_)) };
+        let check = |waker: Option<&Waker>| {
+            core.with(|state| state.watch(id, waker.cloned()).map(|_| state.requests.peek(id).0.is_ok()))
+        };
+        core.block_on(Some(deadline), check) == Some(true)
+    }
+
     /// Waits for it to end.
     #[inline]
     pub fn wait(mut self) -> Outcome<B> {

@@ -252,9 +252,6 @@ impl Requests {
     pub(crate) fn peek(&mut self, id: RequestId) -> (Result<Arrival, Failure>, usize) {
         let slot = self.slot(id);
         assert!(slot.is_done(), "only a request that is done has an outcome");
-        if let Gain::Notice(_) = slot.gain {
-            slot.gain = Gain::Nothing;
-        }
         (slot.failure.as_deref().cloned().map_or(Ok(slot.message), Err), slot.memory.len())
     }
 
