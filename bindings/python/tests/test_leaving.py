@@ -180,3 +180,40 @@ def test_status_0_is_a_clean_close_whatever_was_caught_on_the_way():
         """,
     )
     assert (job.returncode, job.stdout) == (0, "True\nclosed\n"), job.stderr
+
+
+def test_a_program_that_runs_to_its_end_closes_before_finalizers_free_its_buffers():
+    job = run_pair(
+        """
+        import numpy
+        from multiprocessing.shared_memory import SharedMemory
+        memory = SharedMemory(create=True, size=8 << 20)
+        memory.unlink()
+        array = numpy.ndarray(8 << 20, numpy.uint8, memory.buf)
+        array[:] = 7
+        world.isend(array, 1)
+        """,
+        """
+        world.probe(0)
+        time.sleep(1)
+        print(world.recv_bytes(0) == bytes([7]) * (8 << 20))
+        """,
+    )
+    assert (job.returncode, job.stdout, job.stderr) == (0, "True\n", "")
+
+
+def test_a_daemon_thread_that_waits_at_the_programs_end_is_told_of_the_close():
+    program = """
+        import atexit, threading
+        atexit.register(lambda: waiter.join(30))
+        import ringway
+        def wait(request):
+            try:
+                request.wait()
+            except ringway.Closed:
+                print("closed")
+        waiter = threading.Thread(target=wait, args=[ringway.init().iprobe()], daemon=True)
+        waiter.start()
+        """
+    job = launch(1, "-c", textwrap.dedent(program))
+    assert (job.returncode, job.stdout, job.stderr) == (0, "closed\n", "")

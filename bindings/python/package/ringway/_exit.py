@@ -1,7 +1,8 @@
 """Leaving the job when the process ends: status 0 is a clean close, and any other end is a loss.
 
 The extension module does that once the interpreter has finished, when the C library tells it the status.
-These hooks are for the ends at which that would be too late, or would not happen.
+These hooks are for the ends at which that would be too late, or would not happen, and for those whose status
+is known sooner: the interpreter's finalizers may free memory that a request still uses.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ import os
 import sys
 import threading
 from contextlib import suppress
+from opcode import opname
 from traceback import walk_stack
 from typing import TYPE_CHECKING
 
@@ -24,11 +26,18 @@ if TYPE_CHECKING:
 # A world lives until it is closed, whoever still refers to it: its communicators and requests need it.
 open_worlds: list[World] = []
 
+# The outermost frame of the main thread, if that runs the whole program.
+_program: FrameType | None = None
+
 
 def watch_over(world: World) -> None:
     """Has the end of the process close or abort a world that is still open."""
+    global _program
     open_worlds.append(world)
-    child = _multiprocessing_child()
+    stack = _main_stack()
+    if stack and stack[-1].f_code.co_name in ("<module>", "_run_module_as_main"):
+        _program = stack[-1]
+    child = _multiprocessing_child(stack)
     # Python joins its threads before it exits, and one that waits for a peer ends only if this rank aborts.
     # Only this hook comes earlier. It is refused once the joining has begun.
     with suppress(AttributeError, RuntimeError):
@@ -48,16 +57,19 @@ def is_failure(error: BaseException | None) -> bool:
     return error is not None
 
 
-def _multiprocessing_child() -> FrameType | None:
+def _main_stack() -> list[FrameType]:
+    """The frames of the main thread, from the innermost on."""
+    innermost = sys._current_frames().get(threading.main_thread().ident or 0)
+    return [frame for frame, _ in walk_stack(innermost)] if innermost else []
+
+
+def _multiprocessing_child(stack: list[FrameType]) -> FrameType | None:
     """In a child of ``multiprocessing``, the frame that calls the target and works out the status."""
     process = sys.modules.get("multiprocessing.process")
     if process is None or process.parent_process() is None:
         return None
-    stack = walk_stack(sys._current_frames()[threading.main_thread().ident or 0])
     # Those further out are of the processes that this one was forked from.
-    return next(
-        (frame for frame, _ in stack if frame.f_code is process.BaseProcess._bootstrap.__code__), None
-    )
+    return next((frame for frame in stack if frame.f_code is process.BaseProcess._bootstrap.__code__), None)
 
 
 def _has_failed(child: FrameType | None) -> bool:
@@ -84,12 +96,26 @@ def _close_all() -> None:
             print(f"ringway: rank {world.rank}: {error}", file=sys.stderr)
 
 
-def _close_before_mpi() -> None:
+def _has_returned(program: FrameType | None) -> bool:
+    """Whether it ran to its end, which gives status 0. At a prompt each statement looks like a program."""
+    if program is None or hasattr(sys, "ps1"):
+        return False
+    return opname[program.f_code.co_code[program.f_lasti]].startswith("RETURN_")
+
+
+def _is_mpi_active() -> bool:
     """mpi4py finalizes before the status is known, and waits there for ranks that may need this one."""
     mpi = sys.modules.get("mpi4py.MPI")
-    if mpi is not None and mpi.Is_initialized() and not mpi.Is_finalized():
+    return mpi is not None and mpi.Is_initialized() and not mpi.Is_finalized()
+
+
+def _close_before_finalizers() -> None:
+    global _program
+    # The frame holds the program's variables, which must be finalized as usual.
+    program, _program = _program, None
+    if _has_returned(program) or _is_mpi_active():
         _close_all()
 
 
-atexit.register(_close_before_mpi)
+atexit.register(_close_before_finalizers)
 os.register_at_fork(after_in_child=open_worlds.clear)
