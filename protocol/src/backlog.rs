@@ -233,6 +233,10 @@ impl Backlog {
         self.held.get(index).is_some_and(|held| held.send.request == request)
     }
 
+    pub(crate) fn sought_count(&self) -> usize {
+        self.sought.len()
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.held.len()
     }

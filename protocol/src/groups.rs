@@ -19,6 +19,8 @@ struct Group {
     members: Option<Box<[Rank]>>,
     /// Members that have not begun to leave, this rank aside. `None` if there never were any.
     others_left: Option<u32>,
+    /// Once a request from any source has waited: how many members after this rank are known to have left.
+    passed: Option<usize>,
     /// Bad news that no receive has taken yet, each about one rank.
     notices: VecDeque<(Rank, Failure)>,
 }
@@ -38,7 +40,7 @@ impl Groups {
             self.dropped[context.class() as usize].remove(place(context));
         }
         let others_left = (size > 1).then(|| size - 1 - gone);
-        self.living.insert(context, Group { members, others_left, notices: VecDeque::new() });
+        self.living.insert(context, Group { members, others_left, passed: None, notices: VecDeque::new() });
     }
 
     pub(crate) fn remove(&mut self, context: Context) {
@@ -65,6 +67,32 @@ impl Groups {
         for group in self.living.values_mut().filter(|group| group.has(rank)) {
             group.others_left = group.others_left.map(|left| left - 1);
         }
+    }
+
+    /// The next member after this rank that has not left. The world has none, since the ring watches it.
+    pub(crate) fn next_member(
+        &mut self,
+        context: Context,
+        own: Rank,
+        has_left: impl Fn(Rank) -> bool,
+    ) -> Option<Rank> {
+        let Group { members: Some(members), passed, .. } = self.living.get_mut(&context)? else {
+            return None;
+        };
+        let (place, passed) = (members.partition_point(|&member| member <= own), passed.get_or_insert(0));
+        while *passed < members.len() - 1 {
+            match members[(place + *passed) % members.len()] {
+                member if has_left(member) => *passed += 1,
+                member => return Some(member),
+            }
+        }
+        None
+    }
+
+    /// The contexts for which [`next_member`](Self::next_member) has been asked.
+    pub(crate) fn watched(&self) -> Vec<Context> {
+        let watched = self.living.iter().filter(|(_, group)| group.passed.is_some());
+        watched.map(|(&context, _)| context).collect()
     }
 
     pub(crate) fn is_deserted(&self, context: Context) -> bool {

@@ -95,3 +95,19 @@ fn waiting_collectives_send_no_more_for_being_many() {
         assert!(ringway::wait_all(barriers).iter().all(Result::is_ok));
     });
 }
+
+#[test]
+fn a_closing_rank_that_holds_a_message_answers_any_number_of_receives() {
+    Job::new(2).set("memory_budget", "0").set("backend", "auto").run(|world| {
+        if world.rank() == 1 {
+            harness::wait_for("posted");
+            return drop(world.isend(0, 0, pattern(9, 0)));
+        }
+        let receives: Vec<_> = (1..600_000).map(|tag| world.irecv(1, tag, Vec::<u8>::new())).collect();
+        harness::announce("posted");
+        for receive in receives {
+            assert!(matches!(receive.wait().unwrap_err().error, Error::PeerClosed { rank: 1, .. }));
+        }
+        recv_pattern(world, 1, 0, 9);
+    });
+}

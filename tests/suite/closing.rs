@@ -322,3 +322,18 @@ fn a_close_that_times_out_names_the_peers_that_may_lack_messages() {
         harness::announce("closed");
     });
 }
+
+#[test]
+fn a_receive_from_any_source_fails_once_the_rest_of_its_communicator_has_closed() {
+    // The members are no neighbours, and the ranks between them stay.
+    const MEMBERS: [usize; 3] = [0, 3, 5];
+    Job::new(8).run(|world| {
+        let part = world.split(u64::from(MEMBERS.contains(&world.rank())), 0).unwrap();
+        if world.rank() == 0 {
+            assert_eq!(part.probe(Source::Any, Tag::Any), Err(Error::NoPeers));
+            harness::announce("heard");
+        } else if !MEMBERS.contains(&world.rank()) {
+            harness::wait_for("heard");
+        }
+    });
+}

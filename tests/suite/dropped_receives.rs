@@ -58,9 +58,10 @@ fn messages_keep_their_order_in_whatever_order_their_receives_are_dropped() {
 
 #[test]
 fn a_message_that_is_still_arriving_goes_to_the_next_receive_and_is_not_overtaken() {
+    const LEN: usize = 20_000;
     Job::new(2).run(|world| {
         if world.rank() == 1 {
-            let large = world.isend(0, 1, pattern(LARGE, 1));
+            let large = world.issend(0, 1, pattern(LEN, 1));
             world.send(0, 1, &[7u8]).unwrap();
             world.ssend(0, 2, &[0u8]).unwrap();
             harness::signal(1, Signal::STOP);
@@ -69,9 +70,11 @@ fn a_message_that_is_still_arriving_goes_to_the_next_receive_and_is_not_overtake
         world.recv(1, 2, &mut [0u8]).unwrap();
         harness::process::wait_until_stopped(1);
         (0..2).for_each(|_| drop(world.irecv_vec::<u8>(1, 1)));
+        // Each of these matches it in turn.
+        drop((0..5000).map(|_| world.irecv(1, 1, vec![0u8; LEN])).collect::<Vec<_>>());
         let next = world.irecv_vec::<u8>(1, 1).wait_timeout(Duration::from_millis(20)).unwrap_err();
         harness::signal(1, Signal::CONT);
-        assert_pattern(&next.wait().unwrap().buffer, LARGE, 1);
+        assert_pattern(&next.wait().unwrap().buffer, LEN, 1);
         assert_eq!(world.recv_vec::<u8>(1, 1).unwrap().buffer, [7]);
     });
 }

@@ -21,7 +21,11 @@ pub(crate) enum Unseen {
 
 /// The dropped receives that hold a message.
 #[derive(Default)]
-pub(super) struct DroppedReceives(Map<RequestId, Dropped>);
+pub(super) struct DroppedReceives {
+    holding: Map<RequestId, Dropped>,
+    /// For each successor that waits, the dropped receive that it waits for.
+    predecessors: Map<RequestId, RequestId>,
+}
 
 struct Dropped {
     buffer: Box<dyn Send>,
@@ -44,7 +48,14 @@ impl State {
             self.endpoint.notify_group(context, Failure::clone(failure));
         } else if unseen == Unseen::PassesOn && slot.failure.is_none() {
             let arrival = slot.message;
-            return self.hold_message(id, arrival, buffer);
+            let Some(predecessor) = self.dropped_receives.predecessors.remove(&id) else {
+                return self.hold_message(id, arrival, buffer);
+            };
+            // It has nothing yet. Were it to wait its turn, a pool of receives would each copy the message.
+            self.dropped_receives.holding.get_mut(&predecessor).expect("it holds a message").successor = None;
+            self.requests.unwatch(predecessor, &mut self.chores);
+            self.requests.conclude(id, Err(Failure::Cancelled), &mut self.chores);
+            self.endpoint.pass_on(predecessor, arrival);
         }
         self.requests.abandon(id, buffer, &mut self.chores);
     }
@@ -60,14 +71,18 @@ impl State {
         if let Some((successor, arrival)) = successor {
             let slot = self.requests.slot(successor);
             (slot.message, slot.note.is_second_hand) = (arrival, true);
-            self.dropped_receives.0.get_mut(&id).expect("it holds a message").successor = Some(successor);
+            self.dropped_receives.holding.get_mut(&id).expect("it holds a message").successor =
+                Some(successor);
+            self.dropped_receives.predecessors.insert(successor, id);
         }
         self.requests.report_for_passing_on(id);
     }
 
     /// Follows [`handle_pass_on`](Self::handle_pass_on), once the dropped receive is done.
     pub(super) fn finish_passing_on(&mut self, id: RequestId) {
-        let Dropped { buffer, successor } = self.dropped_receives.0.remove(&id).expect("it holds a message");
+        let Dropped { buffer, successor } =
+            self.dropped_receives.holding.remove(&id).expect("it holds a message");
+        successor.inspect(|successor| _ = self.dropped_receives.predecessors.remove(successor));
         let memory = self.requests.slot(id).memory;
         let Ended { outcome, gain, .. } = self.requests.take(id).expect("it is done");
         let owner = Box::new((buffer, gain));
@@ -85,7 +100,7 @@ impl State {
     }
 
     fn hold_message(&mut self, id: RequestId, arrival: Arrival, buffer: Box<dyn Send>) {
-        self.dropped_receives.0.insert(id, Dropped { buffer, successor: None });
+        self.dropped_receives.holding.insert(id, Dropped { buffer, successor: None });
         self.endpoint.pass_on(id, arrival);
     }
 }

@@ -20,7 +20,7 @@ use super::requests::Pin;
 use super::stall::explain_break;
 
 /// A peer that follows the protocol runs out of things to ask while it does not read. What it can ask until then
-/// grows with its credit and with our requests, and this many answers are allowed on top.
+/// grows with its credit and with the requests of both sides, and this many answers are allowed on top.
 const SPARE_ANSWERS: u64 = 1 << 16;
 
 /// The sending side of one control lane.
@@ -120,7 +120,8 @@ impl State {
         match (link.schedule, link.burst.open_until(self.waits)) {
             (Schedule::Blocked, _) if is_answer => {
                 link.unread_answers += 1;
-                let owed = self.memory_budget_bytes / ENTRY_BYTES + 4 * self.requests.capacity() as u64;
+                let requests = 4 * self.requests.capacity() + self.endpoint.sought_by(peer);
+                let owed = self.memory_budget_bytes / ENTRY_BYTES + requests as u64;
                 if link.unread_answers > owed + SPARE_ANSWERS {
                     self.sever(peer, Violation("it kept asking without reading the answers").to_string());
                 }

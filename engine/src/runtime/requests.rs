@@ -241,7 +241,7 @@ impl Requests {
         id
     }
 
-    /// A request's handle is gone, so nobody is to be woken.
+    /// Nobody is to hear when this request is done.
     pub(super) fn unwatch(&mut self, id: RequestId, chores: &mut Chores) {
         if let Watcher::Waker(waker) = std::mem::replace(&mut self.slot(id).watcher, Watcher::Nobody) {
             chores.push(Chore::Forget(waker));

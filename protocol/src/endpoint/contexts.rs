@@ -41,6 +41,16 @@ impl Endpoint {
         self.discarded_messages
     }
 
+    /// Keeps a link to one member that stays, for requests from any source. Closes are not spread, so we would
+    /// otherwise never hear that the last has left.
+    pub(super) fn watch_group(&mut self, context: Context) {
+        let has_left = |member: Rank| self.peers[member as usize].has_reached(Farewell::Closing);
+        if let Some(member) = self.groups.next_member(context, self.rank, has_left).filter(|_| !self.closing)
+        {
+            self.connect(member);
+        }
+    }
+
     /// The message is on no shelf.
     pub(super) fn throw_away(&mut self, mut message: Message) {
         self.discarded_messages += u64::from(!matches!(message.body, Body::Missing));

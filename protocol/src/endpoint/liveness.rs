@@ -212,8 +212,9 @@ impl Endpoint {
         self.fail_deserted();
     }
 
-    /// Fails the requests from any source that no rank is left to satisfy.
+    /// Fails the requests from any source that no rank is left to satisfy, and watches on for the others.
     pub(super) fn fail_deserted(&mut self) {
+        self.groups.watched().into_iter().for_each(|context| self.watch_group(context));
         for context in self.groups.deserted() {
             self.fail_postings(None, Some(context), Endpoint::is_hopeless, &Failure::NoPeers);
         }

@@ -92,6 +92,14 @@ impl Endpoint {
         }
     }
 
+    /// How many subjects `peer` has named that it wants held messages for.
+    pub fn sought_by(&self, peer: Rank) -> usize {
+        match &self.peers[peer as usize] {
+            Standing::Active(link) => link.backlogs.iter().map(|backlog| backlog.sought_count()).sum(),
+            _ => 0,
+        }
+    }
+
     /// How far a send that has not ended has come.
     pub fn send_stage(&self, request: RequestId, ticket: Ticket) -> SendStage {
         let Place::Send { peer, class, held } = ticket.0 else { return SendStage::Moving };

@@ -207,7 +207,10 @@ impl Endpoint {
         if let Some(failure) = self.why_hopeless(pattern) {
             return Err(failure);
         }
-        pattern.source.inspect(|&peer| self.connect(peer));
+        match pattern.source {
+            Some(peer) => self.connect(peer),
+            None => self.watch_group(pattern.subject.context),
+        }
         Ok(None)
     }
 
