@@ -27,8 +27,8 @@ const COLLECTED_PER_LOCK: usize = 256;
 /// or a claim that has its message passes that on to the next receive, in order, unless its buffer
 /// [is shared](RecvBuffer::is_shared).
 ///
-/// It is also a [`Future`] that any executor can run. Its waker, and the destructor of a dropped request's buffer, run
-/// on whichever thread finishes it, so they may post requests but must not wait for any.
+/// It is also a [`Future`] that any executor can run. Its waker, and the destructor of a dropped request's buffer,
+/// run on whichever thread finishes it, so they may post requests but must not wait for any.
 #[must_use = "a dropped receive is withdrawn, and a dropped send's outcome is seen only at close"]
 pub struct Request<B> {
     pub(super) group: Arc<Group>,

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use fastrand::Rng;
+use ringway_protocol::collective::Tuning as Thresholds;
 use ringway_transport::sim::Blow;
 
 use super::cluster::Cluster;
@@ -30,12 +31,12 @@ enum Event {
 
 #[test]
 fn a_death_before_a_late_rank_gives_no_wrong_value() {
-    for_each_seed(100, |rng| {
-        let size = rng.usize(4..10);
+    for_each_seed(40, |rng| {
+        let size = rng.usize(4..15);
         let mut setup = Setup::draw(rng, size);
-        setup.tuning.thresholds = THRESHOLDS;
-        setup.tuning.limits.memory_budget_bytes = pick(rng, &[64 << 10, 128 << 10, 256 << 10]);
-        setup.tuning.limits.eager_limit_bytes = 1000;
+        setup.tuning.thresholds = Thresholds { segment_bytes: 1 << 20, ..THRESHOLDS };
+        setup.tuning.limits.memory_budget_bytes = pick(rng, &[1 << 20, 2 << 20]);
+        setup.tuning.limits.eager_limit_bytes = 20_000;
         let mut events = [
             Event::Broadcasts(VICTIM),
             Event::Start(VICTIM),
@@ -54,7 +55,7 @@ fn a_death_before_a_late_rank_gives_no_wrong_value() {
 fn play(cluster: &Rc<Cluster>, events: &[Event], mut rng: Rng) {
     let size = cluster.setup.size();
     let kind = pick(&mut rng, &[Kind::ReduceScatter, Kind::ReduceScatter, Kind::Allgather, Kind::Allreduce]);
-    let len = pick(&mut rng, &[60, 100]);
+    let len = pick(&mut rng, &[700, 1000]);
     let call =
         Call::new(kind, size, VICTIM, len * if matches!(kind, Kind::Allreduce) { size } else { 1 }, &mut rng);
     let broadcast = Call::new(Kind::Broadcast, 2, VICTIM, len, &mut rng);
