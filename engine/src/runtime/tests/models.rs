@@ -7,7 +7,7 @@ use std::task::Wake;
 use loom::cell::UnsafeCell;
 use loom::thread::{Builder, JoinHandle};
 use ringway_protocol::handshake::Credentials;
-use ringway_protocol::{Context, Credit, Envelope, Pattern, RequestId, Subject};
+use ringway_protocol::{Context, ENTRY_BYTES, Envelope, Pattern, RequestId, Subject};
 
 use super::kernel::Kernel;
 use super::*;
@@ -212,7 +212,7 @@ fn a_caller_that_only_polls_needs_no_alarm() {
 fn the_rest_of_a_burst_leaves_while_another_caller_sleeps() {
     explore(2, || {
         let rig = Rig::new();
-        rig.arrive(Frame::Grant { class: Class::User, credit: Credit { payload_bytes: 0, envelopes: 2 } });
+        rig.arrive(Frame::Grant { class: Class::User, credit_bytes: 2 * ENTRY_BYTES });
         rig.core.read_ready();
         let mut expected = rig.kernel.change(|devices| devices.outbound.clone());
         (1..=2).for_each(|tag| Frame::Eager { envelope: envelope(tag) }.encode(&mut expected));
