@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use ringway::{Config, ConfigError, Error};
+use ringway::{Config, Error};
 
 use crate::bell::Deadline;
 use crate::channel::Channel;
@@ -15,11 +15,16 @@ use crate::fork::Birthplace;
 use crate::membership::Membership;
 use crate::memory::Memory;
 
-/// The settings for which a bare number is in seconds, as everywhere in Python.
-const DURATIONS: [&str; 4] = ["spin", "peer_timeout", "start_timeout", "rto_min"];
+/// The settings that the program gave as keywords, by name.
+type Keywords = Vec<(String, Value)>;
 
-/// Names and values, as their variables would hold them.
-type Texts = Vec<(String, String)>;
+#[derive(FromPyObject)]
+pub(crate) enum Value {
+    /// As the setting's variable would hold it.
+    Text(String),
+    /// For a duration it is in seconds, as everywhere in Python.
+    Number(f64),
+}
 
 #[pyclass(frozen, module = "ringway._ringway")]
 pub(crate) struct Engine {
@@ -31,14 +36,14 @@ pub(crate) struct Engine {
 impl Engine {
     /// Begins to join the launcher's job.
     #[staticmethod]
-    fn start(settings: Texts) -> PyResult<Engine> {
+    fn start(settings: Keywords) -> PyResult<Engine> {
         let config = configure(&settings)?;
         Engine::spawn(move || ringway::Engine::start(config))
     }
 
     /// Begins to join through `allgather`, which is called here because MPI may insist on this thread.
     ///
-    /// `settings` gives the texts. It is a function so that its failure, too, reaches the other ranks.
+    /// `settings` gives the keywords. It is a function so that its failure, too, reaches the other ranks.
     #[staticmethod]
     fn start_with(
         settings: &Bound<'_, PyAny>,
@@ -47,7 +52,7 @@ impl Engine {
         allgather: &Bound<'_, PyAny>,
     ) -> PyResult<Engine> {
         let py = allgather.py();
-        let (config, mut first_error) = match settings.call0().and_then(|texts| configure(&texts.extract()?))
+        let (config, mut first_error) = match settings.call0().and_then(|given| configure(&given.extract()?))
         {
             Ok(config) => (config, None),
             // The engine takes part in the allgather with a bad setting too, to tell the others.
@@ -100,7 +105,7 @@ impl Engine {
 
 /// Each setting's name, value and origin.
 #[pyfunction]
-pub(crate) fn settings(given: Texts) -> PyResult<Vec<(&'static str, String, String)>> {
+pub(crate) fn settings(given: Keywords) -> PyResult<Vec<(&'static str, String, String)>> {
     let describe = |setting: ringway::Setting| (setting.name, setting.value, setting.origin.to_string());
     Ok(configure(&given)?.settings().into_iter().map(describe).collect())
 }
@@ -117,16 +122,12 @@ impl Engine {
     }
 }
 
-fn configure(texts: &Texts) -> PyResult<Config> {
-    let set = |config: Config, (name, text): &(String, String)| -> Result<Config, ConfigError> {
-        config.clone().set(name, text).or_else(|error| match (text.parse::<f64>(), error.setting()) {
-            (Ok(seconds), Some(setting)) if DURATIONS.contains(&setting) => {
-                config.set(name, &format!("{seconds}s")).map_err(|_| error)
-            }
-            _ => Err(error),
-        })
+fn configure(keywords: &Keywords) -> PyResult<Config> {
+    let set = |config: Config, (name, value): &(String, Value)| match value {
+        Value::Text(text) => config.set(name, text),
+        Value::Number(number) => config.set_number(name, *number),
     };
-    let config = Config::from_env().and_then(|config| texts.iter().try_fold(config, set));
+    let config = Config::from_env().and_then(|config| keywords.iter().try_fold(config, set));
     Ok(config.map_err(|error| Failure::from(Error::from(error)))?)
 }
 

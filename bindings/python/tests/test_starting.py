@@ -50,6 +50,12 @@ def test_keywords_beat_variables_and_take_python_values(monkeypatch):
     }
 
 
+def test_a_number_is_in_seconds_for_a_duration_and_keeps_its_digits_elsewhere():
+    found = ringway.settings(spin=3 * 1e-5, rto_min=0.1, start_timeout=5, bulk_lanes=5, job=2**70 + 1)
+    values = [found[name].value for name in ("spin", "rto_min", "start_timeout", "bulk_lanes", "job")]
+    assert values == ["0.00003s", "0.1s", "5s", "5", str(2**70 + 1)]
+
+
 def test_a_lone_list_of_cores_is_for_one_local_rank_as_in_the_file():
     with pytest.raises(ringway.ConfigError, match="2 ranks, but there are lists for 1"):
         ringway.init(rank=0, size=1, local_size=2, cores=[[0]])

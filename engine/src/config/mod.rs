@@ -97,6 +97,18 @@ impl Config {
         Ok(self)
     }
 
+    /// Sets a setting by name, from a number. A duration is in seconds, and a size in bytes.
+    ///
+    /// # Errors
+    ///
+    /// If there is no such setting, or the value is not allowed.
+    pub fn set_number(self, name: &str, number: f64) -> Result<Self, ConfigError> {
+        match names::find(name) {
+            Some(entry) if entry.is_duration => self.set(name, &format!("{}s", (number * 1e9).round() / 1e9)),
+            _ => self.set(name, &number.to_string()),
+        }
+    }
+
     /// Every setting, with its value and where that came from.
     pub fn settings(&self) -> Vec<Setting> {
         let describe = |entry: &Entry| {

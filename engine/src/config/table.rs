@@ -15,6 +15,7 @@ pub(super) struct Entry {
     pub(super) default: &'static str,
     #[cfg(test)]
     pub(super) help: &'static str,
+    pub(super) is_duration: bool,
     pub(super) check: fn(&str) -> Parsed<()>,
 }
 
@@ -24,6 +25,7 @@ macro_rules! settings {
     ($(
         $(#[doc = $help:literal])+
         $name:ident: $parsed:ty = $default:literal,
+        $(is_duration: $is_duration:literal,)?
         parse: $parser:expr,
         build($argument:ident: $accepted:ty): $text:expr;
     )+) => {
@@ -32,6 +34,7 @@ macro_rules! settings {
             default: $default,
             #[cfg(test)]
             help: concat!($($help),+),
+            is_duration: false $(|| $is_duration)?,
             check: |text| {
                 let parser: fn(&str) -> Parsed<$parsed> = $parser;
                 parser(text).map(drop)
@@ -142,6 +145,7 @@ settings! {
 
     /// The longest that a waiting caller spins before it sleeps, up to `1s`. `0` never spins.
     spin: Duration = "50us",
+    is_duration: true,
     parse: |text| values::duration(text, Duration::ZERO..=Duration::from_secs(1)),
     build(longest: Duration): format_duration(longest);
 
@@ -158,11 +162,13 @@ settings! {
 
     /// How long a peer may be out of reach before it counts as lost. Use `off` under a debugger.
     peer_timeout: Option<Duration> = "30s",
+    is_duration: true,
     parse: |text| unless("off", text, values::timeout),
     build(silence: impl Into<Option<Duration>>): silence.into().map_or("off".to_owned(), format_duration);
 
     /// How long start-up waits for all ranks.
     start_timeout: Duration = "120s",
+    is_duration: true,
     parse: values::timeout,
     build(longest: Duration): format_duration(longest);
 
@@ -201,6 +207,7 @@ settings! {
     /// The least that TCP waits before it sends a lost packet again: the `lowest` that the kernel
     /// allows, a duration up to `200ms`, or `kernel` to leave it alone.
     rto_min: RtoMin = "lowest",
+    is_duration: true,
     parse: values::rto_min,
     build(floor: Duration): format_duration(floor);
 

@@ -109,6 +109,17 @@ fn values_may_be_written_as_people_write_them() {
 }
 
 #[test]
+fn a_number_is_in_seconds_for_a_duration_and_in_bytes_for_a_size() {
+    let with = |name, number| Config::default().set_number(name, number).unwrap().resolve().unwrap();
+    assert_eq!(with("Peer-Timeout", 2.5).peer_timeout, Some(Duration::from_millis(2500)));
+    assert_eq!(with("spin", 3.0 * 1e-5).spin, Duration::from_micros(30));
+    assert_eq!(with("eager_limit", 4096.0).eager_limit, 4096);
+    for (name, number) in [("spin", -1.0), ("spin", f64::NAN), ("bulk_lanes", 1.5)] {
+        assert_says(Config::default().set_number(name, number).unwrap_err(), &[name, "expected"]);
+    }
+}
+
+#[test]
 fn a_bad_value_names_the_setting_its_origin_and_what_is_allowed() {
     let error = variables(&[("RINGWAY_EAGER_LIMIT", "17MiB")]).into_result().unwrap_err();
     assert_eq!(error.setting(), Some("eager_limit"));

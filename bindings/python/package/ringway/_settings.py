@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
+from decimal import Decimal
+from numbers import Real
 
 from . import _ringway
 from ._errors import ConfigError
@@ -19,12 +21,19 @@ class Setting:
 
 def settings(**overrides: object) -> dict[str, Setting]:
     """Returns every setting as ``init`` would take it from the same arguments. A secret is hidden."""
-    return {name: Setting(value, origin) for name, value, origin in _ringway.settings(as_texts(overrides))}
+    return {name: Setting(value, origin) for name, value, origin in _ringway.settings(as_values(overrides))}
 
 
-def as_texts(given: Mapping[str, object]) -> list[tuple[str, str]]:
-    """Writes the values as their variables would hold them. ``None`` leaves a setting alone."""
-    return [(name, _as_text(name, value)) for name, value in given.items() if value is not None]
+def as_values(given: Mapping[str, object]) -> list[tuple[str, str | float]]:
+    """Gives each value as a number, or as its variable's text. ``None`` leaves a setting alone."""
+    return [(name, _as_value(name, value)) for name, value in given.items() if value is not None]
+
+
+def _as_value(name: str, value: object) -> str | float:
+    # A float would lose digits of a longer integer, which may be a secret or a job's name.
+    if isinstance(value, Real | Decimal) and not isinstance(value, bool) and abs(value) < 2**53:
+        return float(value)
+    return _as_text(name, value)
 
 
 def _as_text(name: str, value: object) -> str:

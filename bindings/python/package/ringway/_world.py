@@ -11,14 +11,14 @@ from ._comm import Comm
 from ._errors import Error, Forked, InvalidArgument
 from ._exit import is_failure, open_worlds, watch_over
 from ._ringway import Engine
-from ._settings import as_texts
+from ._settings import as_values
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
     from types import TracebackType
 
 # Starts that Ctrl-C interrupted, by their settings. They carry on, and hold the job's ports.
-_interrupted: dict[tuple[tuple[str, str], ...], Engine] = {}
+_interrupted: dict[tuple[tuple[str, str | float], ...], Engine] = {}
 
 
 def init(*, allgather: Callable[[bytes], Iterable[bytes]] | None = None, **settings: object) -> World:
@@ -39,12 +39,12 @@ def init(*, allgather: Callable[[bytes], Iterable[bytes]] | None = None, **setti
     """
     if allgather is not None:
         rank, size = _count("rank", settings.pop("rank", None)), _count("size", settings.pop("size", None))
-        return World(Engine.start_with(partial(as_texts, settings), rank, size, allgather))
-    texts = as_texts(settings)
-    key = tuple(sorted(texts))
+        return World(Engine.start_with(partial(as_values, settings), rank, size, allgather))
+    values = as_values(settings)
+    key = tuple(sorted(values))
     engine = _interrupted.pop(key, None)
     if engine is None or engine.has_failed():
-        engine = Engine.start(texts)
+        engine = Engine.start(values)
     try:
         return World(engine)
     except BaseException:
