@@ -6,11 +6,11 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use ringway::trace_format::{KIND_BITS, VERSION};
 use serde::Deserialize;
 
 use super::record::Record;
 
-const FORMAT_VERSION: &str = "1";
 const MAX_HEADER_BYTES: u64 = 4096;
 const MAX_BLOCK_BYTES: usize = 64 << 10;
 
@@ -65,8 +65,8 @@ impl TraceFile {
         let (mut first, mut second) = (Vec::new(), Vec::new());
         let header_bytes = lines.read_until(b'\n', &mut first)? + lines.read_until(b'\n', &mut second)?;
         match String::from_utf8_lossy(&first).trim_end().strip_prefix("ringway trace ") {
-            Some(FORMAT_VERSION) => {}
-            Some(other) => bail!("its format is version {other}, and this command reads {FORMAT_VERSION}"),
+            Some(version) if version == VERSION.to_string() => {}
+            Some(other) => bail!("its format is version {other}, and this command reads {VERSION}"),
             None => bail!("it is not a Ringway trace"),
         }
         let header: Header = serde_json::from_slice(&second).context("its header is damaged")?;
@@ -137,12 +137,12 @@ impl Block {
         let time_ns =
             self.time_ns.checked_add(number(&mut rest)?).filter(|&time_ns| time_ns < MAX_TIME_NS)?;
         let mut fields = [0; 7];
-        for field in &mut fields[..usize::from(first >> 5)] {
+        for field in &mut fields[..usize::from(first >> KIND_BITS)] {
             *field = number(&mut rest)?;
         }
         (self.read_bytes, self.time_ns) = (self.body.len() - rest.len(), time_ns);
         self.records.start += 1;
-        Some(Record::new(first & 31, fields))
+        Some(Record::new(first % (1 << KIND_BITS), fields))
     }
 }
 

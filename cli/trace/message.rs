@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use ringway::trace_format::Outcome as Recorded;
+
 use serde::{Serialize, Serializer};
 
 use super::rows::SHARED_ROW;
@@ -85,7 +87,7 @@ pub(super) struct Subject {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Outcome {
     Succeeded,
-    Failed(u8),
+    Failed(Recorded),
     Pending,
     /// Its end may be among the dropped records.
     Unknown,
@@ -181,7 +183,7 @@ impl fmt::Display for Subject {
 }
 
 impl Outcome {
-    pub(super) const CANCELLED: Outcome = Outcome::Failed(1);
+    pub(super) const CANCELLED: Outcome = Outcome::Failed(Recorded::Cancelled);
 }
 
 impl fmt::Display for Outcome {
@@ -189,10 +191,10 @@ impl fmt::Display for Outcome {
         f.write_str(match self {
             Outcome::Succeeded => "done",
             &Outcome::CANCELLED => "cancelled",
-            Outcome::Failed(2) => "closed",
-            Outcome::Failed(3) => "peer closed",
-            Outcome::Failed(4) => "peer lost",
-            Outcome::Failed(5) => "truncated",
+            Outcome::Failed(Recorded::Closed) => "closed",
+            Outcome::Failed(Recorded::PeerClosed) => "peer closed",
+            Outcome::Failed(Recorded::PeerLost) => "peer lost",
+            Outcome::Failed(Recorded::Truncated) => "truncated",
             Outcome::Failed(_) => "failed",
             Outcome::Pending => "pending",
             Outcome::Unknown => "unknown",

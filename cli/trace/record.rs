@@ -1,4 +1,6 @@
-//! What a trace can say. `docs/trace-format.md` numbers the kinds of record and their fields.
+//! The records of a trace, with their fields named.
+
+use ringway::trace_format::{self, ANY_SOURCE, ANY_TAG, Kind, Manner, PROBE};
 
 use super::message::{Outcome, Subject};
 
@@ -70,30 +72,46 @@ pub(super) enum Record {
 impl Record {
     /// The fields that it lacks in the file are zero.
     pub(super) fn new(kind: u8, fields: [u64; 7]) -> Record {
+        let Some(kind) = Kind::from_number(kind.into()) else { return Record::Alive };
         match (kind, fields) {
-            (1, [id, peer, context, tag, bytes, ..]) => {
+            (Kind::Send, [id, peer, context, tag, bytes, ..]) => {
                 Record::Send { id, peer: peer as u32, subject: Subject::new(context, tag, false), bytes }
             }
-            (2, [id, source, context, tag, flags, ..]) => Record::Receive {
+            (Kind::Receive, [id, source, context, tag, flags, ..]) => Record::Receive {
                 id,
-                source: (flags & 1 == 0).then_some(source as u32),
-                subject: Subject::new(context, tag, flags & 2 != 0),
-                is_probe: flags & 4 != 0,
+                source: (flags & ANY_SOURCE == 0).then_some(source as u32),
+                subject: Subject::new(context, tag, flags & ANY_TAG != 0),
+                is_probe: flags & PROBE != 0,
             },
-            (3, [id, number, manner, ..]) => Record::Departed { id, number, is_eager: manner == 0 },
-            (4, [source, number, context, tag, bytes, manner, _]) => {
-                let subject = Subject::new(context, tag, false);
-                Record::Arrived { source: source as u32, number, subject, bytes, is_offer: manner == 2 }
+            (Kind::Departed, [id, number, manner, ..]) => {
+                Record::Departed { id, number, is_eager: manner == Manner::Eager as u64 }
             }
-            (5, [id, source, number, ..]) => Record::Matched { id, source: source as u32, number },
-            (6, [id, ..]) => Record::Awaited { id },
-            (7, [id, 0, ..]) => Record::Done { id, outcome: Outcome::Succeeded },
-            (7, [id, code, ..]) => Record::Done { id, outcome: Outcome::Failed(code as u8) },
-            (8, [peer, ..]) => Record::LinkOpened { peer: peer as u32 },
-            (9, [peer, number, ..]) => Record::BeaconSent { peer: peer as u32, number },
-            (10, [peer, number, ..]) => Record::BeaconHeard { peer: peer as u32, number },
-            (11, [peer, segments, ..]) => Record::Retransmits { peer: peer as u32, segments },
-            (13, _) => Record::Closed,
+            (Kind::Arrived, [source, number, context, tag, bytes, manner, _]) => {
+                let subject = Subject::new(context, tag, false);
+                Record::Arrived {
+                    source: source as u32,
+                    number,
+                    subject,
+                    bytes,
+                    is_offer: manner == Manner::Offered as u64,
+                }
+            }
+            (Kind::Matched, [id, source, number, ..]) => {
+                Record::Matched { id, source: source as u32, number }
+            }
+            (Kind::Awaited, [id, ..]) => Record::Awaited { id },
+            (Kind::Done, [id, code, ..]) => {
+                let outcome = match trace_format::Outcome::from_number(code) {
+                    Some(trace_format::Outcome::Succeeded) => Outcome::Succeeded,
+                    failure => Outcome::Failed(failure.unwrap_or(trace_format::Outcome::Failed)),
+                };
+                Record::Done { id, outcome }
+            }
+            (Kind::LinkOpened, [peer, ..]) => Record::LinkOpened { peer: peer as u32 },
+            (Kind::BeaconSent, [peer, number, ..]) => Record::BeaconSent { peer: peer as u32, number },
+            (Kind::BeaconHeard, [peer, number, ..]) => Record::BeaconHeard { peer: peer as u32, number },
+            (Kind::Retransmits, [peer, segments, ..]) => Record::Retransmits { peer: peer as u32, segments },
+            (Kind::Closed, _) => Record::Closed,
             _ => Record::Alive,
         }
     }

@@ -61,6 +61,8 @@ pub use ringway_protocol::collective::Dtype;
 pub use ringway_protocol::collective::{ElementType, Op};
 pub use startup::StartupError;
 pub use stats::{PeerState, PeerStats, PendingRequest, RequestKind, Stats, UnexpectedMessages, WaitingFor};
+#[doc(inline)]
+pub use trace::format as trace_format;
 
 /// What `ringway run` shares with the engines of its ranks.
 #[doc(hidden)]

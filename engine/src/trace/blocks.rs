@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::SyncSender;
 
+use super::format::KIND_BITS;
+
 const BLOCK_BYTES: usize = 64 << 10;
 const HEADER_BYTES: usize = 24;
 
@@ -53,7 +55,7 @@ impl Blocks {
             self.flush();
         }
         let record = &mut self.bytes[self.len..][..MAX_RECORD_BYTES];
-        record[0] = (N as u8) << 5 | kind;
+        record[0] = (N as u8) << KIND_BITS | kind;
         let mut len = 1;
         let mut put = |mut value: u64| {
             while value >= 0x80 {

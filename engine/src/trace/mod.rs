@@ -3,6 +3,7 @@
 
 mod blocks;
 mod file;
+pub mod format;
 mod recorder;
 mod writer;
 

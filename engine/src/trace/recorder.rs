@@ -11,34 +11,10 @@ use ringway_protocol::{Envelope, Failure, Frame, Matching, Pattern, Rank, Reques
 use ringway_transport::Network;
 
 use super::blocks::{Block, Blocks};
+use super::format::{ANY_SOURCE, ANY_TAG, Kind, Manner, Outcome, PROBE};
 
 /// A message up to this long ends in a post, a read or a write, each of which has just read the clock.
 const BATCHED_BYTES: u64 = 16 << 10;
-
-#[derive(Clone, Copy)]
-enum Kind {
-    Send = 1,
-    Receive,
-    Departed,
-    Arrived,
-    Matched,
-    Awaited,
-    Done,
-    LinkOpened,
-    BeaconSent,
-    BeaconHeard,
-    Retransmits,
-    Alive,
-    Closed,
-}
-
-/// How an envelope travels.
-#[derive(Clone, Copy)]
-enum Manner {
-    Eager,
-    Announced,
-    Offered,
-}
 
 pub(crate) struct Recorder {
     rank: Rank,
@@ -102,8 +78,9 @@ impl Recorder {
         probes: bool,
     ) {
         self.read_clock();
+        let flag = |is_set, flag| if is_set { flag } else { 0 };
         let flags =
-            u64::from(source.is_none()) | u64::from(subject.tag.is_none()) << 1 | u64::from(probes) << 2;
+            flag(source.is_none(), ANY_SOURCE) | flag(subject.tag.is_none(), ANY_TAG) | flag(probes, PROBE);
         let (source, tag) = (source.unwrap_or(0).into(), subject.tag.unwrap_or(0));
         self.record(Kind::Receive, [name(id), source, subject.context.0, tag, flags]);
     }
@@ -161,15 +138,15 @@ impl Recorder {
             self.read_clock();
         }
         let outcome = match outcome {
-            Ok(_) => 0,
-            Err(Failure::Cancelled) => 1,
-            Err(Failure::Closed) => 2,
-            Err(Failure::PeerClosed(_)) => 3,
-            Err(Failure::PeerLost(..)) => 4,
-            Err(Failure::Truncated(_)) => 5,
-            Err(_) => 6,
+            Ok(_) => Outcome::Succeeded,
+            Err(Failure::Cancelled) => Outcome::Cancelled,
+            Err(Failure::Closed) => Outcome::Closed,
+            Err(Failure::PeerClosed(_)) => Outcome::PeerClosed,
+            Err(Failure::PeerLost(..)) => Outcome::PeerLost,
+            Err(Failure::Truncated(_)) => Outcome::Truncated,
+            Err(_) => Outcome::Failed,
         };
-        self.record(Kind::Done, [name(id), outcome]);
+        self.record(Kind::Done, [name(id), outcome as u64]);
     }
 
     pub(crate) fn link_opened(&mut self, peer: Rank) {

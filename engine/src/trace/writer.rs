@@ -15,10 +15,9 @@ use rustix::time::{ClockId, clock_gettime};
 use super::Recorder;
 use super::blocks::{Block, Blocks};
 use super::file::TraceFile;
+use super::format::VERSION;
 use crate::runtime::Core;
 use crate::stderr;
-
-const FORMAT_VERSION: u32 = 1;
 
 /// With blocks of 64 KiB, the trace holds 8 MiB at most.
 const QUEUED_BLOCKS: usize = 126;
@@ -61,7 +60,7 @@ impl Writer {
             "origin_ns": origin_ns,
             "origin_unix_ns": SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64,
         });
-        let file = TraceFile::new(path, format!("ringway trace {FORMAT_VERSION}\n{header}\n"));
+        let file = TraceFile::new(path, format!("ringway trace {VERSION}\n{header}\n"));
 
         let (stop, queue) = sync_channel(QUEUED_BLOCKS);
         let dropped_records = Arc::<AtomicU64>::default();
