@@ -31,6 +31,7 @@
 //! messages and reports.
 
 mod api;
+mod collective;
 mod config;
 mod diagnosis;
 mod error;

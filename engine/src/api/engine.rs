@@ -159,7 +159,7 @@ impl Engine {
         }
         launched.core.membership.begin_close();
         launched.core.with(|state| {
-            state.close_collectives();
+            state.with_collectives(|all, host| all.close(host));
             state.endpoint.close();
         });
         let now = launched.core.network.now();

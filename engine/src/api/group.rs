@@ -162,7 +162,7 @@ impl Drop for Group {
         if let (Ok(core), false) = (self.core(), self.context == Context::WORLD) {
             core.with(|state| {
                 state.endpoint.drop_context(self.context);
-                state.retire_collectives(self.context.for_collectives());
+                state.with_collectives(|all, host| all.retire(self.context.for_collectives(), host));
             });
         }
     }

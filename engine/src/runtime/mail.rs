@@ -75,7 +75,7 @@ impl State {
 
     /// Drops every link that is left, and ends the progress threads.
     pub(crate) fn stop(&mut self) {
-        self.abort_collectives();
+        self.with_collectives(|all, host| all.abort(host));
         self.endpoint.abort();
         self.apply_actions();
         self.order_all(|| Order::Stop);

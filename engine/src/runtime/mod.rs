@@ -5,7 +5,7 @@
 
 mod array;
 mod burst;
-mod collective;
+mod collectives;
 mod connector;
 mod dealer;
 mod delivery;
@@ -38,8 +38,6 @@ use std::time::Duration;
 use ringway_protocol::{Arrival, Endpoint, Limits, Rank, TICKS_PER_TIMEOUT};
 use ringway_transport::{Bell, Lineage, Network, Region, WayPolicy, is_shielded, shielded};
 
-use self::collective::LocalStep;
-pub(crate) use self::collective::Task;
 pub(crate) use self::connector::Doorway;
 pub(crate) use self::dropped::Unseen;
 pub(crate) use self::post::{Manner, Posting};
@@ -50,6 +48,8 @@ pub(crate) use self::requests::{Ended, Gain};
 use self::signal::Signal;
 pub(crate) use self::state::{State, ThreadReport};
 use self::sync::{Guard, Lock};
+use crate::collective::LocalStep;
+pub(crate) use crate::collective::Task;
 use crate::startup::Membership;
 
 /// The settings of a running engine.
@@ -178,7 +178,7 @@ impl Core {
                 Chore::Drop(buffer) => shielded(|| drop(buffer)),
                 Chore::Log(log) => shielded(log),
                 Chore::Ring(thread) => self.bells[thread].ring(),
-                Chore::Compute(step) => self.compute(&step),
+                Chore::Compute(step) => self.compute(step),
                 Chore::Copy(copy) => {
                     copy.perform();
                     self.with(|state| state.end_copy(*copy));

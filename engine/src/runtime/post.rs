@@ -82,7 +82,7 @@ impl State {
             }
             Posting::Collective(task) => {
                 let id = self.requests.insert(Role::Collective, task.longest_buffer()).id;
-                self.start_collective(id, task);
+                self.with_collectives(|all, host| all.start(id, task, host));
                 return id;
             }
             Posting::Receive(pattern, memory) => {

@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use ringway_protocol::PACE_TICK;
 use ringway_transport::{Backend, Completion, Event, Handle, Operation, Token};
 
-use super::collective::AUDIT_PERIOD;
 use super::connector::{Connector, Doorway};
 use super::lanes::Lanes;
 use super::mail::{FIRST_THREAD, Order};
-use super::{Core, NoUnwind, State};
+use super::{Core, NoUnwind};
+use crate::collective::AUDIT_PERIOD;
 
 /// All that one progress thread owns.
 pub(crate) struct Progress {
@@ -143,7 +143,7 @@ impl Progress {
                 self.lanes.disconnect(peer);
                 connector.iter_mut().for_each(|connector| connector.drop_dials(peer, backend));
             }
-            (Order::Compute(step), _) => core.compute(&step),
+            (Order::Compute(step), _) => core.compute(step),
             (Order::StartPaceTicks, _) => self.next_pace = Some(core.network.now() + PACE_TICK),
             (Order::StartAudits, _) => self.next_audit = Some(core.network.now() + AUDIT_PERIOD),
             (Order::Stop, connector) => {
@@ -194,7 +194,10 @@ impl Progress {
         }
         let next_for_connector = connector.run_timers(now, &self.core, &mut *self.backend);
         if self.next_audit.is_some_and(|audit| audit <= now) {
-            self.next_audit = self.core.with(State::audit_collectives).then(|| now + AUDIT_PERIOD);
+            self.next_audit = self
+                .core
+                .with(|state| state.with_collectives(|all, host| all.audit(host)))
+                .then(|| now + AUDIT_PERIOD);
         }
         if self.next_pace.is_some_and(|pace| pace <= now) {
             self.next_pace =

@@ -7,7 +7,6 @@ use ringway_protocol::{Action, Arrival, ClaimId, Endpoint, Failure, Map, Rank, R
 use ringway_transport::{Network, WayPolicy};
 
 use super::array::Array;
-use super::collective::Collectives;
 use super::dropped::DroppedReceives;
 use super::lease::Lease;
 use super::link::{Link, Urgency};
@@ -15,6 +14,7 @@ use super::mail::{FIRST_THREAD, Mailbox, Order};
 use super::requests::{Chores, Gain, Pin, Requests, Role};
 use super::wait::Habits;
 use super::{Chore, CopySource, LongCopy, Tuning};
+use crate::collective::Collectives;
 
 /// A longer copy is made with the lock free.
 pub(super) const LOCKED_COPY_BYTES: u64 = 16 << 10;
@@ -41,7 +41,7 @@ pub(crate) struct State {
     pub(super) habits: Habits,
     pub(super) mail: Vec<Mailbox>,
     pub(super) chores: Chores,
-    pub(super) collectives: Collectives,
+    pub(super) collectives: Option<Box<Collectives>>,
     pub(super) dropped_receives: DroppedReceives,
 }
 
@@ -83,7 +83,7 @@ impl State {
             habits: Habits::default(),
             mail: (0..tuning.progress_threads).map(|_| Mailbox::default()).collect(),
             chores: Chores::new(),
-            collectives: Collectives::default(),
+            collectives: Some(Box::default()),
             dropped_receives: DroppedReceives::default(),
         }
     }
@@ -157,7 +157,9 @@ impl State {
                 self.stream(peer);
             }
             Action::StartPaceTicks => self.order(FIRST_THREAD, Order::StartPaceTicks),
-            Action::Notified(peer, call, notice) => self.handle_notice(peer, call, notice),
+            Action::Notified(peer, call, notice) => {
+                self.with_collectives(|all, host| all.handle_notice(peer, call, notice, host))
+            }
             Action::HangUp(peer) => self.hang_up(peer),
             Action::Disconnect(peer, failure) => self.disconnect(peer, &failure),
             Action::Deliver(receive, arrival, payload) => {

@@ -39,7 +39,9 @@ impl Group {
     fn collective(&self, pattern: Pattern<'_>, input: Operand, output: Operand) -> Result<Posting> {
         let core = self.core()?;
         self.task(pattern, input, output).map(Posting::Collective).inspect_err(|_| {
-            core.with(|state| state.refuse_collective(self.context.for_collectives()));
+            core.with(|state| {
+                state.with_collectives(|all, host| all.refuse(self.context.for_collectives(), host))
+            });
         })
     }
 

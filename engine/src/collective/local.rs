@@ -5,10 +5,9 @@ use ringway_transport::Region;
 
 use super::float_mode::with_default_float_mode;
 use super::kernel;
-use crate::runtime::Core;
 
 /// A running step. Its task keeps the memory, and no other step writes it, until the step is reported done.
-pub(in crate::runtime) struct LocalStep {
+pub(crate) struct LocalStep {
     pub(super) call: CallId,
     pub(super) id: StepId,
     pub(super) source: Region,
@@ -22,7 +21,7 @@ impl LocalStep {
         self.source.len()
     }
 
-    pub(super) fn perform(&self) {
+    pub(crate) fn perform(&mut self) {
         let Some((op, element)) = self.reduction else {
             // SAFETY: the task keeps both, and schedules never write to the input.
             return unsafe { self.target.copy_from(self.source) };
@@ -34,12 +33,5 @@ impl LocalStep {
             (source, std::slice::from_raw_parts_mut(self.target.address(), self.target.len()))
         };
         with_default_float_mode(|| kernel::combine(op, element, source, target));
-    }
-}
-
-impl Core {
-    pub(in crate::runtime) fn compute(&self, step: &LocalStep) {
-        step.perform();
-        self.with(|state| state.handle_local_step_done(step));
     }
 }
