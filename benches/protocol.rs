@@ -3,9 +3,7 @@
 use std::hint::black_box;
 
 use criterion::{BenchmarkId, Criterion, Throughput};
-use ringway_protocol::{
-    Action, Context, Endpoint, Envelope, Frame, Intent, Limits, Pattern, RequestId, Subject,
-};
+use ringway_protocol::{Action, Context, Endpoint, Envelope, Frame, Intent, Pattern, RequestId, Subject};
 
 const PAYLOAD: [u8; 25] = [7; 25];
 const BATCH: u64 = 64;
@@ -28,14 +26,13 @@ fn matching(criterion: &mut Criterion) {
     for (name, first, second) in orders {
         for depth in [100, 1_000, 10_000, 100_000] {
             group.bench_function(BenchmarkId::new(name, depth), |bencher| {
-                let limits = Limits { memory_budget_bytes: 1 << 30, eager_limit_bytes: 1 << 10 };
-                let mut endpoint = Endpoint::new(0, 1, limits);
-                (1..=depth).for_each(|tag| first(&mut endpoint, tag));
-                assert_eq!(deliveries(&mut endpoint), 0);
+                let (mut endpoint, mut actions) = (Endpoint::new(0, 1, 1 << 30), Vec::new());
+                (1..=depth).for_each(|tag| first(&mut endpoint, tag, &mut actions));
+                assert_eq!(deliveries(&mut actions), 0);
                 bencher.iter(|| {
-                    first(&mut endpoint, 0);
-                    second(&mut endpoint, 0);
-                    assert_eq!(deliveries(&mut endpoint), 1);
+                    first(&mut endpoint, 0, &mut actions);
+                    second(&mut endpoint, 0, &mut actions);
+                    assert_eq!(deliveries(&mut actions), 1);
                 });
             });
         }
@@ -43,28 +40,30 @@ fn matching(criterion: &mut Criterion) {
 }
 
 /// Posts a request with this tag, from the only rank to itself.
-type Post = fn(&mut Endpoint, u64);
+type Post = fn(&mut Endpoint, u64, &mut Vec<Action>);
 
-fn send(endpoint: &mut Endpoint, tag: u64) {
-    endpoint.send(RequestId(2 * tag), 0, envelope(tag), false, || PAYLOAD.to_vec());
+fn send(endpoint: &mut Endpoint, tag: u64, actions: &mut Vec<Action>) {
+    endpoint.send(RequestId(2 * tag), 0, envelope(tag), false, || PAYLOAD.to_vec(), actions);
 }
 
-fn receive(endpoint: &mut Endpoint, tag: u64) {
-    post_receive(endpoint, Some(0), tag);
+fn receive(endpoint: &mut Endpoint, tag: u64, actions: &mut Vec<Action>) {
+    post_receive(endpoint, Some(0), tag, actions);
 }
 
-fn receive_from_any(endpoint: &mut Endpoint, tag: u64) {
-    post_receive(endpoint, None, tag);
+fn receive_from_any(endpoint: &mut Endpoint, tag: u64, actions: &mut Vec<Action>) {
+    post_receive(endpoint, None, tag, actions);
 }
 
-fn post_receive(endpoint: &mut Endpoint, source: Option<u32>, tag: u64) {
+fn post_receive(endpoint: &mut Endpoint, source: Option<u32>, tag: u64, actions: &mut Vec<Action>) {
     let pattern = Pattern { source, subject: Subject { context: Context::WORLD, tag: Some(tag) } };
-    endpoint.receive(RequestId(2 * tag + 1), pattern, Intent::Receive(PAYLOAD.len() as u64));
+    endpoint.receive(RequestId(2 * tag + 1), pattern, Intent::Receive(PAYLOAD.len() as u64), actions);
 }
 
-fn deliveries(endpoint: &mut Endpoint) -> usize {
-    let actions = std::iter::from_fn(|| endpoint.poll_action());
-    actions.filter(|action| matches!(action, Action::Deliver(..) | Action::CopyLocal { .. })).count()
+fn deliveries(actions: &mut Vec<Action>) -> usize {
+    actions
+        .drain(..)
+        .filter(|action| matches!(action, Action::Deliver(..) | Action::CopyLocal { .. }))
+        .count()
 }
 
 /// A batch of small messages, to bytes and back.

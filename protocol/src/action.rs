@@ -1,10 +1,82 @@
 //! What an endpoint asks of the engine that drives it.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use crate::collective::{CallId, Notice};
-use crate::{Arrival, ClaimId, Context, Frame, Rank, RequestId};
+use crate::{Arrival, ClaimId, Class, Context, Frame, Rank, RequestId};
+
+/// Where an endpoint writes its actions, and learns what each lane allows.
+pub trait Sink {
+    /// Carries out an action, at once and in order. It cannot call the endpoint.
+    fn push(&mut self, action: Action);
+
+    /// What the lane to this peer allows just now. It is also asked for this rank itself, and while the lane is
+    /// being opened.
+    fn limits(&self, peer: Rank) -> LaneLimits;
+}
+
+/// Collects the actions. Every lane sends up to 64 KiB eagerly and up to 16 KiB inline, and none is paced.
+impl Sink for Vec<Action> {
+    #[inline]
+    fn push(&mut self, action: Action) {
+        Vec::push(self, action);
+    }
+
+    #[inline]
+    fn limits(&self, _: Rank) -> LaneLimits {
+        LaneLimits {
+            eager_bytes: 64 << 10,
+            inline_bytes: 16 << 10,
+            lone_inline_bytes: 16 << 10,
+            paced_send_bytes: u64::MAX,
+            paced_receive_bytes: u64::MAX,
+        }
+    }
+}
+
+/// The lengths at which a lane changes how a message travels. They may differ from one call to the next.
+#[derive(Clone, Copy, Debug)]
+pub struct LaneLimits {
+    /// The longest message that is sent before it is matched. A message is judged when it departs.
+    pub eager_bytes: u64,
+    /// A cleared payload up to this length follows a `Data` frame, instead of going in chunks.
+    pub inline_bytes: u64,
+    /// The same, when it is the only transfer to that peer.
+    pub lone_inline_bytes: u64,
+    /// An eager message at least this long first asks for a turn, with `Want`. `u64::MAX` means never.
+    pub paced_send_bytes: u64,
+    /// A `Want`, or the rest of a transfer, at least this long waits for the lane to give it a turn. `u64::MAX`
+    /// means never.
+    pub paced_receive_bytes: u64,
+}
+
+/// What a paced lane lets a peer send next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Turn {
+    /// The peer's next eager message of this class.
+    Eager(Rank, Class),
+    /// The next piece of a matched transfer, which is named by the peer's send.
+    Transfer(Rank, RequestId),
+}
+
+impl Turn {
+    /// The rank that would send.
+    pub fn peer(self) -> Rank {
+        let (Turn::Eager(peer, _) | Turn::Transfer(peer, _)) = self;
+        peer
+    }
+}
+
+/// A step of matching, for traces.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Matching {
+    /// The latest envelope from this rank went to this request.
+    Direct(Rank, RequestId),
+    /// The latest envelope from this rank became the unexpected message of this index.
+    Kept(Rank, usize),
+    /// The unexpected message of this index went to this request.
+    Taken(usize, RequestId),
+}
 
 /// One thing for the engine to do. Actions must be carried out in the order given.
 #[derive(Debug, PartialEq)]
@@ -18,8 +90,14 @@ pub enum Action {
     TransmitLast(Rank, Frame, RequestId),
     /// `poll_chunk` has work from this send for the peer's bulk lanes.
     Stream(Rank, RequestId),
-    /// Start calling `handle_pace_tick`.
-    StartPaceTicks,
+    /// The peer wants to send this many bytes. Call `give_turn` once it may send some or all of them.
+    AwaitTurn(Turn, u64),
+    /// The bytes of this turn have come, if it was ever given.
+    TurnEnded(Turn),
+    /// The peer's end of the lane has passed this word to `tell_lane`.
+    LaneWord(Rank, u8),
+    /// A step of matching. It comes before the actions that the match causes.
+    Matching(Matching),
     /// Both sides have said their last word: end the control lane once it is flushed.
     HangUp(Rank),
     /// Drop every lane of the peer now. What was still on its way fails with this.
@@ -88,30 +166,16 @@ pub enum Failure {
 #[error("it broke the protocol: {0}")]
 pub struct Violation(pub &'static str);
 
-/// The actions that the engine has not taken yet.
-#[derive(Debug, Default)]
-pub(crate) struct Actions(VecDeque<Action>);
-
-impl Actions {
-    pub(crate) fn push(&mut self, action: Action) {
-        self.0.push_back(action);
-    }
-
-    pub(crate) fn transmit(&mut self, peer: Rank, frame: Frame) {
+/// Shorthand for the two commonest actions.
+pub(crate) trait SinkExt: Sink {
+    #[inline(always)]
+    fn transmit(&mut self, peer: Rank, frame: Frame) {
         self.push(Action::Transmit(peer, frame));
     }
 
-    pub(crate) fn fail(&mut self, request: RequestId, failure: Failure) {
+    fn fail(&mut self, request: RequestId, failure: Failure) {
         self.push(Action::Failed(request, failure));
     }
-
-    #[inline]
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    #[inline]
-    pub(crate) fn pop(&mut self) -> Option<Action> {
-        self.0.pop_front()
-    }
 }
+
+impl<S: Sink> SinkExt for S {}

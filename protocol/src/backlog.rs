@@ -4,9 +4,10 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap, VecDeque};
 
-use crate::action::Actions;
+use crate::action::{Sink, SinkExt};
 use crate::chains::{Chains, Keyed};
 use crate::credit::{Departure, Purse};
+use crate::ledger::Ledger;
 use crate::outgoing::Outgoing;
 use crate::{
     Action, Class, Context, Envelope, Failure, Frame, Map, Rank, RequestId, Set, Subject, Violation,
@@ -23,8 +24,8 @@ const MAX_RUN: usize = 256;
 pub(crate) struct Send {
     pub(crate) request: RequestId,
     pub(crate) envelope: Envelope,
-    /// It may leave with its payload before it is matched.
-    pub(crate) eager: bool,
+    /// It succeeds only once it is matched.
+    pub(crate) synchronous: bool,
 }
 
 pub(crate) struct Backlog {
@@ -103,11 +104,12 @@ impl Backlog {
         &mut self,
         send: Send,
         outgoing: &mut Outgoing,
-        actions: &mut Actions,
+        ledger: &mut Ledger,
+        sink: &mut impl Sink,
     ) -> Option<usize> {
         if self.held.is_empty() {
             self.purse.forget_refusal();
-            if let Departure::Eager | Departure::Announce = self.depart(send, outgoing, actions) {
+            if let Departure::Eager | Departure::Announce = self.depart(send, outgoing, ledger, sink) {
                 return None;
             }
         }
@@ -115,66 +117,66 @@ impl Backlog {
         let index = self.held.push(Held { send, number: self.next_number });
         self.refresh_hits(&send.envelope);
         if self.holding {
-            self.name(send.envelope.context, actions);
+            self.name(send.envelope.context, sink);
         }
-        self.advance(outgoing, actions);
+        self.advance(outgoing, ledger, sink);
         Some(index)
     }
 
     /// Must follow every change.
-    pub(crate) fn advance(&mut self, outgoing: &mut Outgoing, actions: &mut Actions) {
-        self.send_due(outgoing, actions);
+    pub(crate) fn advance(&mut self, outgoing: &mut Outgoing, ledger: &mut Ledger, sink: &mut impl Sink) {
+        self.send_due(outgoing, ledger, sink);
         for subject in self.exhausted.iter_mut().flat_map(std::mem::take).filter(|_| self.holding) {
-            actions.transmit(self.peer, Frame::NoneLeft { subject });
+            sink.transmit(self.peer, Frame::NoneLeft { subject });
         }
     }
 
     /// Comes before `Closing`. No more messages are pushed, so the receiver is told which of its requests wait in
     /// vain. Without `Held`, it takes that for true of all.
-    pub(crate) fn close(&mut self, actions: &mut Actions) {
+    pub(crate) fn close(&mut self, sink: &mut impl Sink) {
         if !self.is_empty() {
-            self.begin_holding(actions);
+            self.begin_holding(sink);
         }
         let unmet = self.sought.iter().filter(|(_, hit)| hit.is_none());
         self.exhausted = Some(unmet.map(|(&subject, _)| subject).collect());
     }
 
     /// The receiver has dropped a context: ends the sends in it.
-    pub(crate) fn handle_dropped(&mut self, context: Context, actions: &mut Actions) {
+    pub(crate) fn handle_dropped(&mut self, context: Context, sink: &mut impl Sink) {
         self.named.remove(&context);
         let key = Some(Subject { context, tag: None });
         let queue = std::iter::successors(self.held.first(&key), |&(index, _)| self.held.after(&key, index));
         for index in queue.map(|(index, _)| index).collect::<Vec<_>>() {
-            self.end(index, Fate::Discarded, actions);
+            self.end(index, Fate::Discarded, sink);
         }
     }
 
     /// Sends what credit allows, and then offers what the receiver seeks.
-    fn send_due(&mut self, outgoing: &mut Outgoing, actions: &mut Actions) {
+    fn send_due(&mut self, outgoing: &mut Outgoing, ledger: &mut Ledger, sink: &mut impl Sink) {
         if !self.offers.is_empty() {
             return;
         }
         while let Some((index, &Held { send, .. })) = self.held.first(&None) {
-            match self.depart(send, outgoing, actions) {
+            match self.depart(send, outgoing, ledger, sink) {
                 Departure::Eager | Departure::Announce => self.remove(index),
                 Departure::Ask(_) | Departure::Wait => return,
-                Departure::Hold => return self.hold(actions),
+                Departure::Hold => return self.hold(sink),
             };
         }
         if let credit_bytes @ 1.. = self.purse.surrender_earmarked() {
-            actions.transmit(self.peer, Frame::Return { class: self.class, credit_bytes });
+            sink.transmit(self.peer, Frame::Return { class: self.class, credit_bytes });
         }
         if std::mem::take(&mut self.holding) {
-            actions.transmit(self.peer, Frame::Drained { class: self.class });
+            sink.transmit(self.peer, Frame::Drained { class: self.class });
         }
     }
 
     /// Cancels a send, and returns false if it is no longer here.
-    pub(crate) fn cancel(&mut self, index: usize, request: RequestId, actions: &mut Actions) -> bool {
+    pub(crate) fn cancel(&mut self, index: usize, request: RequestId, sink: &mut impl Sink) -> bool {
         if !self.holds(index, request) {
             return false;
         }
-        self.end(index, Fate::Cancelled, actions);
+        self.end(index, Fate::Cancelled, sink);
         true
     }
 
@@ -203,7 +205,7 @@ impl Backlog {
         &mut self,
         accepted: bool,
         outgoing: &mut Outgoing,
-        actions: &mut Actions,
+        sink: &mut impl Sink,
     ) -> Result<(), Violation> {
         let Offer { index, if_declined } =
             self.offers.pop_front().ok_or(Violation("an answer to no offer"))?;
@@ -213,18 +215,18 @@ impl Backlog {
             let send = self.remove(index);
             outgoing.insert(send.request, send.envelope.len_bytes);
             if if_declined == Fate::Cancelled {
-                outgoing.revoke(send.request, actions);
+                outgoing.revoke(send.request, sink);
             }
         } else {
-            self.end(index, if_declined, actions);
+            self.end(index, if_declined, sink);
         }
         Ok(())
     }
 
     /// Fails everything here, and starts afresh.
-    pub(crate) fn fail(&mut self, failure: &Failure, actions: &mut Actions) {
+    pub(crate) fn fail(&mut self, failure: &Failure, sink: &mut impl Sink) {
         for (_, held) in self.held.iter() {
-            actions.fail(held.send.request, failure.clone());
+            sink.fail(held.send.request, failure.clone());
         }
         *self = Backlog::new(self.peer, self.class);
     }
@@ -246,51 +248,61 @@ impl Backlog {
         self.held.is_empty()
     }
 
-    fn depart(&mut self, send: Send, outgoing: &mut Outgoing, actions: &mut Actions) -> Departure {
-        let Send { request, envelope, eager } = send;
-        let departure = self.purse.spend(eager.then_some(envelope.len_bytes));
+    fn depart(
+        &mut self,
+        send: Send,
+        outgoing: &mut Outgoing,
+        ledger: &mut Ledger,
+        sink: &mut impl Sink,
+    ) -> Departure {
+        let Send { request, envelope, synchronous } = send;
+        let limits = sink.limits(self.peer);
+        let eager = !synchronous && envelope.len_bytes <= limits.eager_bytes;
+        let is_paced = eager && envelope.len_bytes >= limits.paced_send_bytes;
+        let departure = self.purse.spend(eager.then_some(envelope.len_bytes), is_paced);
         match departure {
             Departure::Eager => {
-                actions.push(Action::TransmitLast(self.peer, Frame::Eager { envelope }, request))
+                ledger.handle_sending(self.peer, sink);
+                sink.push(Action::TransmitLast(self.peer, Frame::Eager { envelope }, request))
             }
             Departure::Announce => {
                 outgoing.insert(request, envelope.len_bytes);
-                actions.transmit(self.peer, Frame::Announce { id: request, envelope });
+                sink.transmit(self.peer, Frame::Announce { id: request, envelope });
             }
             Departure::Ask(payload_bytes) => {
-                actions.transmit(self.peer, Frame::Want { class: self.class, payload_bytes });
+                sink.transmit(self.peer, Frame::Want { class: self.class, payload_bytes });
             }
             Departure::Wait | Departure::Hold => {}
         }
         departure
     }
 
-    fn hold(&mut self, actions: &mut Actions) {
-        self.begin_holding(actions);
+    fn hold(&mut self, sink: &mut impl Sink) {
+        self.begin_holding(sink);
         if !self.hits.is_empty() {
-            self.offer_run(actions);
+            self.offer_run(sink);
         }
     }
 
-    fn begin_holding(&mut self, actions: &mut Actions) {
+    fn begin_holding(&mut self, sink: &mut impl Sink) {
         if !std::mem::replace(&mut self.holding, true) {
-            actions.transmit(self.peer, Frame::Held { class: self.class });
+            sink.transmit(self.peer, Frame::Held { class: self.class });
             let queue =
                 std::iter::successors(self.held.first(&None), |&(index, _)| self.held.after(&None, index));
             for context in queue.map(|(_, held)| held.send.envelope.context).collect::<Vec<_>>() {
-                self.name(context, actions);
+                self.name(context, sink);
             }
         }
     }
 
-    fn name(&mut self, context: Context, actions: &mut Actions) {
+    fn name(&mut self, context: Context, sink: &mut impl Sink) {
         if context.is_derived() && self.named.insert(context) {
-            actions.transmit(self.peer, Frame::HeldIn { context });
+            sink.transmit(self.peer, Frame::HeldIn { context });
         }
     }
 
     /// Offers the earliest held messages that fit any sought subject, in order and with none left out.
-    fn offer_run(&mut self, actions: &mut Actions) {
+    fn offer_run(&mut self, sink: &mut impl Sink) {
         if std::mem::take(&mut self.refused) {
             self.run_limit = (self.run_limit / 2).max(1);
         }
@@ -306,26 +318,26 @@ impl Backlog {
             if self.offers.back().is_none_or(|last| last.index != index) {
                 let Send { request: id, envelope, .. } = self.held.get(index).expect("it is queued").send;
                 let follows = !self.offers.is_empty();
-                actions.transmit(self.peer, Frame::Offer { id, envelope, epoch: self.epoch, follows });
+                sink.transmit(self.peer, Frame::Offer { id, envelope, epoch: self.epoch, follows });
                 self.offers.push_back(Offer { index, if_declined: Fate::Kept });
             }
         }
     }
 
     /// Ends a held send in this way, now or once its offer has been declined.
-    fn end(&mut self, index: usize, fate: Fate, actions: &mut Actions) {
+    fn end(&mut self, index: usize, fate: Fate, sink: &mut impl Sink) {
         match (self.offers.iter_mut().find(|offer| offer.index == index), fate) {
             (Some(offer), _) => offer.if_declined = fate,
             (None, Fate::Kept) => {}
             (None, Fate::Discarded) => {
-                actions.push(Action::Discarded(self.remove(index).request));
-                actions.transmit(self.peer, Frame::Discarded);
+                sink.push(Action::Discarded(self.remove(index).request));
+                sink.transmit(self.peer, Frame::Discarded);
             }
             (None, Fate::Cancelled) => {
-                actions.fail(self.remove(index).request, Failure::Cancelled);
+                sink.fail(self.remove(index).request, Failure::Cancelled);
                 if self.holding {
                     // A probe may have seen the message in an offer.
-                    actions.transmit(self.peer, Frame::Held { class: self.class });
+                    sink.transmit(self.peer, Frame::Held { class: self.class });
                 }
             }
         }

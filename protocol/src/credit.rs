@@ -28,18 +28,10 @@ pub enum Advice {
 pub(crate) struct Purse {
     credit_bytes: u64,
     outlook: Outlook,
-    pace: Pace,
+    /// On a paced lane: the receiver has given a turn that no long message has used yet.
+    has_turn: bool,
     /// The price of the message that credit was last supplied for, less what has been spent since.
     earmarked_bytes: u64,
-}
-
-/// Whether a long eager message must wait for its turn.
-#[derive(Clone, Copy, Default, PartialEq)]
-enum Pace {
-    #[default]
-    Free,
-    NeedsTurn,
-    HasTurn,
 }
 
 /// Whether more credit is to be had.
@@ -74,9 +66,10 @@ impl Purse {
     /// A short purse asks before it settles for less, so that a send is buffered whenever the receiver's budget
     /// allows it, and not only when a grant happens to have arrived.
     #[inline]
-    pub(crate) fn spend(&mut self, eager_bytes: Option<u64>) -> Departure {
+    pub(crate) fn spend(&mut self, eager_bytes: Option<u64>, is_paced: bool) -> Departure {
         let payload_bytes = eager_bytes.unwrap_or(0);
-        if self.try_spend(payload_bytes) {
+        if (self.has_turn || !is_paced) && self.try_spend(payload_bytes) {
+            self.has_turn &= !is_paced;
             return if eager_bytes.is_some() { Departure::Eager } else { Departure::Announce };
         }
         let outlook = self.outlook;
@@ -93,13 +86,9 @@ impl Purse {
 
     /// Pays for a message with so much payload, if it can and may.
     #[inline]
-    pub(crate) fn try_spend(&mut self, payload_bytes: u64) -> bool {
-        let paced = self.pace != Pace::Free && payload_bytes >= crate::PACED_BYTES;
-        if self.credit_bytes < price(payload_bytes) || (paced && self.pace == Pace::NeedsTurn) {
+    fn try_spend(&mut self, payload_bytes: u64) -> bool {
+        if self.credit_bytes < price(payload_bytes) {
             return false;
-        }
-        if paced {
-            self.pace = Pace::NeedsTurn;
         }
         self.credit_bytes -= price(payload_bytes);
         self.earmarked_bytes = self.earmarked_bytes.saturating_sub(price(payload_bytes));
@@ -113,7 +102,7 @@ impl Purse {
         }
     }
 
-    pub(crate) fn handle_supply(&mut self, credit_bytes: u64, advice: Advice) {
+    pub(crate) fn handle_supply(&mut self, credit_bytes: u64, advice: Advice, is_paced: bool) {
         self.credit_bytes = self.credit_bytes.saturating_add(credit_bytes);
         self.earmarked_bytes = match (advice, self.outlook) {
             (Advice::Send, Outlook::Asked(payload_bytes)) => price(payload_bytes),
@@ -125,13 +114,7 @@ impl Purse {
             (Advice::Hold, Outlook::Asked(payload_bytes)) => Outlook::Holding(payload_bytes),
             _ => Outlook::Untested,
         };
-        if advice == Advice::Send && self.pace == Pace::NeedsTurn {
-            self.pace = Pace::HasTurn;
-        }
-    }
-
-    pub(crate) fn set_paced(&mut self, paced: bool) {
-        self.pace = if paced { Pace::NeedsTurn } else { Pace::Free };
+        self.has_turn |= is_paced && advice == Advice::Send;
     }
 
     /// A refusal stands only for the backlog that met it: a later message asks again.

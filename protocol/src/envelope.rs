@@ -37,6 +37,17 @@ pub enum Descent {
     Companion,
     /// By the parent's collective of this number, for the ranks that gave this color.
     Split { number: u64, color: u64 },
+    /// From a list of ranks with this [`digest`], after this many others were made from the same list.
+    Members { digest: u64, number: u64 },
+}
+
+/// A hash of some words that every rank computes alike.
+pub fn digest(words: impl IntoIterator<Item = u64>) -> u64 {
+    let mut hasher = blake3::Hasher::new();
+    for word in words {
+        hasher.update(&word.to_le_bytes());
+    }
+    u64::from_le_bytes(*hasher.finalize().as_bytes().first_chunk().expect("a hash has 32 bytes"))
 }
 
 impl Context {
@@ -53,9 +64,9 @@ impl Context {
             Descent::Dup { number } => ([self.0, 0, 0, 0], number),
             Descent::Companion => return Context(self.0 ^ 1 << 63),
             Descent::Split { number, color } => ([self.0, 1, number, color], 0),
+            Descent::Members { digest, number } => ([self.0, 2, digest, 0], number),
         };
-        let hash = blake3::hash(words.map(u64::to_le_bytes).as_flattened());
-        let first = u64::from_le_bytes(std::array::from_fn(|index| hash.as_bytes()[index])) & !1;
+        let first = digest(words) & !1;
         Context(first.wrapping_add(steps << 1))
     }
 

@@ -13,9 +13,6 @@ pub const MAX_FRAME_BYTES: usize = 64;
 /// The length of an encoded [`Chunk`].
 pub const CHUNK_HEADER_BYTES: usize = 21;
 
-/// As in the table of frames.
-const EAGER_KIND: u8 = 1;
-
 /// Declares each frame's kind and fields once, for the type, the encoder and the decoder.
 macro_rules! frames {
     ($($(#[$doc:meta])* $kind:literal $name:ident $({ $($field:ident: $type:ty),* })?,)*) => {
@@ -107,10 +104,8 @@ frames! {
     27 Closed,
     /// News of a collective.
     28 Notice { call: CallId, notice: Notice },
-    /// Packets of the sender's long messages have been lost on their way.
-    29 Congested,
-    /// While this is on, a long eager message must first ask for its turn with `Want`.
-    30 Pace { on: bool },
+    /// A word between the two ends of a lane, which the endpoint does not interpret.
+    29 Lane { word: u8 },
     /// These ranks have called close.
     31 HaveClosed { first: Rank, last: Rank },
     /// Asks for all the closes that the receiver knows of.
@@ -142,16 +137,6 @@ impl Frame {
             Err(Stop::Short) => Ok(None),
             Err(Stop::Invalid(what)) => Err(Violation(what)),
         }
-    }
-
-    /// Takes an `Eager` frame and its payload from the front of `input`, if both are there.
-    #[inline]
-    pub fn decode_whole_eager<'a>(input: &mut &'a [u8]) -> Option<(Envelope, &'a [u8])> {
-        let mut rest = input.strip_prefix(&[EAGER_KIND])?;
-        let envelope = Envelope::get(&mut rest).ok()?;
-        let payload;
-        (payload, *input) = rest.split_at_checked(usize::try_from(envelope.len_bytes).ok()?)?;
-        Some((envelope, payload))
     }
 
     /// How many bytes of payload follow the frame.
@@ -218,6 +203,15 @@ impl From<bytes::TryGetError> for Stop {
 pub(crate) trait Field: Sized {
     fn put(&self, out: &mut impl BufMut);
     fn get(input: &mut &[u8]) -> Result<Self, Stop>;
+}
+
+impl Field for u8 {
+    fn put(&self, out: &mut impl BufMut) {
+        out.put_u8(*self);
+    }
+    fn get(input: &mut &[u8]) -> Result<Self, Stop> {
+        Ok(input.try_get_u8()?)
+    }
 }
 
 impl Field for u32 {

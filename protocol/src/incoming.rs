@@ -1,6 +1,6 @@
 //! The matched receives from one peer whose payloads are still to come.
 
-use crate::action::Actions;
+use crate::action::{Sink, SinkExt};
 use crate::coverage::Coverage;
 use crate::{Action, Arrival, Chunk, Failure, Frame, Map, RequestId, Violation};
 
@@ -34,11 +34,11 @@ impl Incoming {
     }
 
     /// Lets the sender go on by up to so many bytes, and returns false if there is no such transfer.
-    pub(crate) fn clear(&mut self, id: RequestId, more_bytes: u64, actions: &mut Actions) -> bool {
+    pub(crate) fn clear(&mut self, id: RequestId, more_bytes: u64, sink: &mut impl Sink) -> bool {
         let Some(transfer) = self.transfers.get_mut(&id) else { return false };
         transfer.cleared_bytes +=
             more_bytes.min(transfer.arrival.envelope.len_bytes - transfer.cleared_bytes);
-        actions.transmit(transfer.arrival.source, Frame::Clear { id, up_to_bytes: transfer.cleared_bytes });
+        sink.transmit(transfer.arrival.source, Frame::Clear { id, up_to_bytes: transfer.cleared_bytes });
         true
     }
 
@@ -71,7 +71,7 @@ impl Incoming {
     }
 
     /// Once all that was cleared has come, returns how much is left.
-    pub(crate) fn handle_chunk_received(&mut self, chunk: &Chunk, actions: &mut Actions) -> Option<u64> {
+    pub(crate) fn handle_chunk_received(&mut self, chunk: &Chunk, sink: &mut impl Sink) -> Option<u64> {
         let transfer = self.transfers.get_mut(&chunk.id).expect("a transfer outlives its chunks");
         transfer.received_bytes += u64::from(chunk.len_bytes);
         if !transfer.is_whole() {
@@ -80,23 +80,23 @@ impl Incoming {
         }
         if transfer.lent {
             // Had the send failed meanwhile, its pages might have been overwritten before we read them.
-            actions.transmit(transfer.arrival.source, Frame::Read { id: chunk.id });
+            sink.transmit(transfer.arrival.source, Frame::Read { id: chunk.id });
         } else {
-            actions.push(Action::Received(transfer.receive, transfer.arrival));
+            sink.push(Action::Received(transfer.receive, transfer.arrival));
             self.transfers.remove(&chunk.id);
         }
         Some(0)
     }
 
-    pub(crate) fn handle_confirm(&mut self, id: RequestId, actions: &mut Actions) -> Result<(), Violation> {
+    pub(crate) fn handle_confirm(&mut self, id: RequestId, sink: &mut impl Sink) -> Result<(), Violation> {
         let read = self.take_if(id, |transfer| transfer.lent && transfer.is_whole());
         let (receive, arrival) = read.ok_or(Violation("it confirmed pages that were not read"))?;
-        actions.push(Action::Received(receive, arrival));
+        sink.push(Action::Received(receive, arrival));
         Ok(())
     }
 
-    pub(crate) fn fail_all(self, failure: &Failure, actions: &mut Actions) {
-        self.transfers.into_values().for_each(|transfer| actions.fail(transfer.receive, failure.clone()));
+    pub(crate) fn fail_all(self, failure: &Failure, sink: &mut impl Sink) {
+        self.transfers.into_values().for_each(|transfer| sink.fail(transfer.receive, failure.clone()));
     }
 
     pub(crate) fn contains(&self, id: RequestId) -> bool {

@@ -8,7 +8,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::action::Actions;
+use crate::action::{Sink, SinkExt};
 use crate::credit::{Advice, price};
 use crate::{Class, ENTRY_BYTES, Frame, Map, Rank, Violation};
 
@@ -69,19 +69,19 @@ impl Ledger {
         }
     }
 
-    pub(crate) fn open(&mut self, peer: Rank, actions: &mut Actions) {
+    pub(crate) fn open(&mut self, peer: Rank, sink: &mut impl Sink) {
         let account = self.accounts.entry(peer).or_default();
         account.window_bytes = self.first_window_bytes;
         let credit_bytes = account.top_up(&mut self.pool);
-        actions.transmit(peer, Frame::Grant { class: self.class, credit_bytes });
+        sink.transmit(peer, Frame::Grant { class: self.class, credit_bytes });
     }
 
     /// Takes back the peer's unspent credit. Its buffered messages go on paying until they are released.
-    pub(crate) fn close(&mut self, peer: Rank, actions: &mut Actions) {
+    pub(crate) fn close(&mut self, peer: Rank, sink: &mut impl Sink) {
         self.stop_waiting(peer);
         if let Some(account) = self.accounts.remove(&peer) {
             self.pool.take_back(account.unspent_bytes);
-            self.wake_waiting(actions);
+            self.wake_waiting(sink);
         }
     }
 
@@ -115,10 +115,10 @@ impl Ledger {
         affordable
     }
 
-    pub(crate) fn release_local(&mut self, cost_bytes: u64, actions: &mut Actions) {
+    pub(crate) fn release_local(&mut self, cost_bytes: u64, sink: &mut impl Sink) {
         self.pool.free_bytes += cost_bytes;
         self.local_bytes -= cost_bytes;
-        self.wake_waiting(actions);
+        self.wake_waiting(sink);
     }
 
     /// Books a message that went straight into its receive's buffer.
@@ -127,18 +127,18 @@ impl Ledger {
         &mut self,
         peer: Rank,
         cost_bytes: u64,
-        actions: &mut Actions,
+        sink: &mut impl Sink,
     ) -> Result<(), Violation> {
         let account = paying(&mut self.accounts, peer, cost_bytes)?;
         account.unspent_bytes -= cost_bytes;
         self.pool.take_back(cost_bytes);
         let debt = account.debt(&self.pool);
-        self.settle(peer, debt, actions);
+        self.settle(peer, debt, sink);
         Ok(())
     }
 
     /// Frees what a buffered message cost.
-    pub(crate) fn release(&mut self, peer: Rank, cost_bytes: u64, actions: &mut Actions) {
+    pub(crate) fn release(&mut self, peer: Rank, cost_bytes: u64, sink: &mut impl Sink) {
         self.pool.free_bytes += cost_bytes;
         let debt = self.accounts.get_mut(&peer).map_or(Debt::None, |account| {
             let had_backlog = account.awaited_bytes.filter(|&awaited| account.buffered_bytes >= awaited);
@@ -149,20 +149,20 @@ impl Ledger {
                 _ => account.debt(&self.pool),
             }
         });
-        self.settle(peer, debt, actions);
+        self.settle(peer, debt, sink);
     }
 
     /// A message is about to go to this peer, so a grant would cost no write. That keeps grants out of the
     /// round trips of two ranks that answer each other.
     #[inline]
-    pub(crate) fn handle_sending(&mut self, peer: Rank, actions: &mut Actions) {
+    pub(crate) fn handle_sending(&mut self, peer: Rank, sink: &mut impl Sink) {
         if self.ripe == Some(peer) {
-            self.grant(peer, actions);
+            self.grant(peer, sink);
         }
     }
 
     /// Widens the window of a peer that has run short, and answers it. Returns whether it has enough.
-    pub(crate) fn handle_want(&mut self, peer: Rank, payload_bytes: u64, actions: &mut Actions) -> bool {
+    pub(crate) fn handle_want(&mut self, peer: Rank, payload_bytes: u64, sink: &mut impl Sink) -> bool {
         self.stop_waiting(peer);
         let (pool, price_bytes) = (&mut self.pool, price(payload_bytes));
         let fair_bytes = pool.advance_bytes / (2 * self.accounts.len().max(1) as u64);
@@ -184,7 +184,7 @@ impl Ledger {
         };
         account.top_up(pool);
         let credit_bytes = account.unspent_bytes - before_bytes;
-        actions.transmit(peer, Frame::Supply { class: self.class, credit_bytes, advice });
+        sink.transmit(peer, Frame::Supply { class: self.class, credit_bytes, advice });
 
         // If its own backlog is not what keeps it short, idle credit elsewhere may be.
         let is_short = match advice {
@@ -192,7 +192,7 @@ impl Ledger {
             _ => is_promised || account.buffered_bytes <= fair_bytes,
         };
         if is_short {
-            self.recall_beyond(fair_bytes, peer, actions);
+            self.recall_beyond(fair_bytes, peer, sink);
         }
         advice == Advice::Send
     }
@@ -201,34 +201,34 @@ impl Ledger {
         &mut self,
         peer: Rank,
         credit_bytes: u64,
-        actions: &mut Actions,
+        sink: &mut impl Sink,
     ) -> Result<(), Violation> {
         let account = paying(&mut self.accounts, peer, credit_bytes)?;
         account.unspent_bytes -= credit_bytes;
         account.is_recalled = false;
         self.pool.take_back(credit_bytes);
-        self.wake_waiting(actions);
+        self.wake_waiting(sink);
         Ok(())
     }
 
     #[inline]
-    fn settle(&mut self, peer: Rank, debt: Debt, actions: &mut Actions) {
+    fn settle(&mut self, peer: Rank, debt: Debt, sink: &mut impl Sink) {
         match debt {
             Debt::None => {}
             Debt::Ripe => self.ripe = Some(peer),
-            Debt::Pressing => self.grant(peer, actions),
+            Debt::Pressing => self.grant(peer, sink),
         }
         if !self.waiting.is_empty() {
-            self.wake_waiting(actions);
+            self.wake_waiting(sink);
         }
     }
 
     /// Grants to the peers whose held messages are promised room. Those that are still short then ask again.
-    fn wake_waiting(&mut self, actions: &mut Actions) {
+    fn wake_waiting(&mut self, sink: &mut impl Sink) {
         while let Some(&(price_bytes, peer)) = self.waiting.first()
             && self.pool.promises(price_bytes)
         {
-            self.grant(peer, actions);
+            self.grant(peer, sink);
         }
     }
 
@@ -238,21 +238,21 @@ impl Ledger {
         awaited_bytes.is_some_and(|price_bytes| self.waiting.remove(&(price_bytes, peer)))
     }
 
-    fn grant(&mut self, peer: Rank, actions: &mut Actions) {
+    fn grant(&mut self, peer: Rank, sink: &mut impl Sink) {
         self.ripe.take_if(|ripe| *ripe == peer);
         let was_waiting = self.stop_waiting(peer);
         let credit_bytes = self.accounts.get_mut(&peer).map_or(0, |account| account.top_up(&mut self.pool));
         if credit_bytes > 0 || was_waiting {
-            actions.transmit(peer, Frame::Grant { class: self.class, credit_bytes });
+            sink.transmit(peer, Frame::Grant { class: self.class, credit_bytes });
         }
     }
 
-    fn recall_beyond(&mut self, keep_bytes: u64, needy: Rank, actions: &mut Actions) {
+    fn recall_beyond(&mut self, keep_bytes: u64, needy: Rank, sink: &mut impl Sink) {
         for (&peer, account) in &mut self.accounts {
             if peer != needy && !account.is_recalled && account.unspent_bytes > keep_bytes {
                 account.is_recalled = true;
                 account.window_bytes = account.window_bytes.min(keep_bytes);
-                actions.transmit(peer, Frame::Recall { class: self.class, keep_bytes });
+                sink.transmit(peer, Frame::Recall { class: self.class, keep_bytes });
             }
         }
     }
@@ -368,12 +368,12 @@ mod tests {
             budget_bytes in prop_oneof![0..20_000u64, 0..1u64 << 22],
             steps in prop::collection::vec((0..14u8, 0..4u32, prop_oneof![0..5_000u64, any::<u64>()]), 0..150),
         ) {
-            let (mut ledger, mut actions) = (Ledger::new(Class::User, budget_bytes, 4), Actions::default());
+            let (mut ledger, mut sink) = (Ledger::new(Class::User, budget_bytes, 4), Vec::new());
             prop_assert!(ledger.pool.total_bytes <= budget_bytes);
             let (mut purses, mut buffered) = ([0; 3], Vec::<(Rank, u64)>::new());
-            (0..3).for_each(|peer| ledger.open(peer, &mut actions));
+            (0..3).for_each(|peer| ledger.open(peer, &mut sink));
             for (step, peer, bytes) in steps {
-                while let Some(action) = actions.pop() {
+                for action in sink.drain(..) {
                     if let Action::Transmit(peer, Frame::Grant { credit_bytes, .. } | Frame::Supply { credit_bytes, .. }) = action {
                         purses[peer as usize] += credit_bytes;
                     }
@@ -384,7 +384,7 @@ mod tests {
                 let cost = price(bytes);
                 match (step, purses.get_mut(peer as usize)) {
                     (0..6, Some(purse)) => {
-                        let booked = if step == 0 { ledger.handle_return(peer, cost, &mut actions) } else { ledger.charge(peer, cost) };
+                        let booked = if step == 0 { ledger.handle_return(peer, cost, &mut sink) } else { ledger.charge(peer, cost) };
                         prop_assert_eq!(booked.is_ok(), *purse >= cost);
                         if booked.is_ok() {
                             *purse -= cost;
@@ -392,20 +392,20 @@ mod tests {
                         }
                     }
                     (9, Some(purse)) => {
-                        prop_assert_eq!(ledger.pass(peer, cost, &mut actions).is_ok(), *purse >= cost);
+                        prop_assert_eq!(ledger.pass(peer, cost, &mut sink).is_ok(), *purse >= cost);
                         *purse -= if *purse >= cost { cost } else { 0 };
                     }
-                    (10, Some(_)) => ledger.handle_sending(peer, &mut actions),
+                    (10, Some(_)) => ledger.handle_sending(peer, &mut sink),
                     (0..6, None) => buffered.extend(ledger.charge_local(cost).then_some((peer, cost))),
-                    (6..8, _) => _ = ledger.handle_want(peer, bytes, &mut actions),
+                    (6..8, _) => _ = ledger.handle_want(peer, bytes, &mut sink),
                     (8, Some(purse)) if bytes % 8 == 0 => {
-                        ledger.close(peer, &mut actions);
+                        ledger.close(peer, &mut sink);
                         *purse = 0;
                     }
                     _ if buffered.is_empty() => {}
                     _ => match buffered.swap_remove(bytes as usize % buffered.len()) {
-                        (3, cost) => ledger.release_local(cost, &mut actions),
-                        (peer, cost) => ledger.release(peer, cost, &mut actions),
+                        (3, cost) => ledger.release_local(cost, &mut sink),
+                        (peer, cost) => ledger.release(peer, cost, &mut sink),
                     },
                 }
             }

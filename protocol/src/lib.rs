@@ -18,7 +18,6 @@ mod incoming;
 mod ledger;
 mod matching;
 mod outgoing;
-mod pacer;
 mod peer;
 mod reach;
 mod seek;
@@ -29,15 +28,12 @@ pub mod collective;
 
 pub mod handshake;
 
-pub use action::{Action, Failure, Violation};
+pub use action::{Action, Failure, LaneLimits, Matching, Sink, Turn, Violation};
 pub use credit::{Advice, ENTRY_BYTES};
-pub use endpoint::{
-    Admission, ClaimId, Contact, DialFailure, Endpoint, Landing, Limits, Matching, SendStage, Ticket,
-};
-pub use envelope::{Arrival, Class, Context, Descent, Envelope, Pattern, RequestId, Subject};
+pub use endpoint::{Admission, ClaimId, Contact, DialFailure, Endpoint, Landing, SendProgress, Ticket};
+pub use envelope::{Arrival, Class, Context, Descent, Envelope, Pattern, RequestId, Subject, digest};
 pub use frame::{CHUNK_HEADER_BYTES, Chunk, Frame, MAX_FRAME_BYTES};
 pub use matching::Intent;
-pub use pacer::{PACE_TICK, PACED_BYTES};
 pub use reach::{Reach, Stall, TICKS_PER_TIMEOUT, Timeout};
 pub use unexpected::Depth;
 
@@ -46,7 +42,8 @@ pub type Rank = u32;
 
 /// Hashing is unseeded, so that a simulation replays exactly. Only holders of the secret choose keys.
 pub type Map<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;
-type Set<K> = std::collections::HashSet<K, foldhash::fast::FixedState>;
+/// A set that is hashed as a [`Map`] is.
+pub type Set<K> = std::collections::HashSet<K, foldhash::fast::FixedState>;
 
 /// Property tests try the same cases on every run.
 #[cfg(test)]

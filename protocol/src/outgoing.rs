@@ -2,14 +2,8 @@
 
 use std::collections::VecDeque;
 
-use crate::action::Actions;
+use crate::action::{Sink, SinkExt};
 use crate::{Action, Chunk, Failure, Frame, Map, Rank, RequestId, Violation};
-
-/// A cleared payload up to this length stays on the control lane, where no other thread has to wake for it.
-const INLINE_BYTES: u64 = 16 << 10;
-
-/// So does a longer one that is alone, while a caller waits: the hand-offs would double its time.
-const ATTENDED_INLINE_BYTES: u64 = 2 << 20;
 
 pub(crate) struct Outgoing {
     peer: Rank,
@@ -46,30 +40,30 @@ impl Outgoing {
     }
 
     /// Asks the receiver to forget a message, unless it is known to be matched.
-    pub(crate) fn revoke(&mut self, id: RequestId, actions: &mut Actions) {
+    pub(crate) fn revoke(&mut self, id: RequestId, sink: &mut impl Sink) {
         if let Some(transfer) = self.transfers.get_mut(&id)
             && transfer.stage == Stage::Announced
         {
             transfer.stage = Stage::Revoking;
-            actions.transmit(self.peer, Frame::Revoke { id });
+            sink.transmit(self.peer, Frame::Revoke { id });
         }
     }
 
-    pub(crate) fn handle_revoked(&mut self, id: RequestId, actions: &mut Actions) -> Result<(), Violation> {
+    pub(crate) fn handle_revoked(&mut self, id: RequestId, sink: &mut impl Sink) -> Result<(), Violation> {
         self.take_if(id, |transfer| transfer.stage == Stage::Revoking, "it revoked a message unasked")?;
-        actions.fail(id, Failure::Cancelled);
+        sink.fail(id, Failure::Cancelled);
         Ok(())
     }
 
-    pub(crate) fn handle_skip(&mut self, id: RequestId, actions: &mut Actions) -> Result<(), Violation> {
+    pub(crate) fn handle_skip(&mut self, id: RequestId, sink: &mut impl Sink) -> Result<(), Violation> {
         self.take_if(id, |transfer| transfer.stage != Stage::Matched, "it skipped no waiting message")?;
-        actions.push(Action::Skipped(id));
+        sink.push(Action::Skipped(id));
         Ok(())
     }
 
-    pub(crate) fn handle_discard(&mut self, id: RequestId, actions: &mut Actions) -> Result<(), Violation> {
+    pub(crate) fn handle_discard(&mut self, id: RequestId, sink: &mut impl Sink) -> Result<(), Violation> {
         self.take_if(id, |transfer| transfer.stage != Stage::Matched, "it discarded no waiting message")?;
-        actions.push(Action::Discarded(id));
+        sink.push(Action::Discarded(id));
         Ok(())
     }
 
@@ -77,11 +71,11 @@ impl Outgoing {
         &mut self,
         id: RequestId,
         up_to_bytes: u64,
-        attended: bool,
-        actions: &mut Actions,
+        sink: &mut impl Sink,
     ) -> Result<(), Violation> {
+        let limits = sink.limits(self.peer);
         let inline_bytes =
-            if attended && self.transfers.len() == 1 { ATTENDED_INLINE_BYTES } else { INLINE_BYTES };
+            if self.transfers.len() == 1 { limits.lone_inline_bytes } else { limits.inline_bytes };
         let transfer = self
             .transfers
             .get_mut(&id)
@@ -94,22 +88,22 @@ impl Outgoing {
         if whole && up_to_bytes <= inline_bytes {
             self.transfers.remove(&id);
             let data = Frame::Data { id, len_bytes: up_to_bytes };
-            actions.push(Action::TransmitLast(self.peer, data, id));
+            sink.push(Action::TransmitLast(self.peer, data, id));
         } else if !had_turn && transfer.dispatched_bytes < up_to_bytes {
             self.turns.push_back(id);
-            actions.push(Action::Stream(self.peer, id));
+            sink.push(Action::Stream(self.peer, id));
         }
         Ok(())
     }
 
     /// Moves the transfers that wait for their first chunk to the control lane. A paced one goes whole too: its
     /// receiver clears no more until some of it has come, so no `Clear` can cross it.
-    pub(crate) fn send_inline(&mut self, actions: &mut Actions) {
+    pub(crate) fn send_inline(&mut self, sink: &mut impl Sink) {
         self.turns.retain(|&id| {
             let Transfer { len_bytes, dispatched_bytes, .. } = self.transfers[&id];
             if dispatched_bytes == 0 {
                 self.transfers.remove(&id);
-                actions.push(Action::TransmitLast(self.peer, Frame::Data { id, len_bytes }, id));
+                sink.push(Action::TransmitLast(self.peer, Frame::Data { id, len_bytes }, id));
             }
             dispatched_bytes > 0
         });
@@ -134,32 +128,32 @@ impl Outgoing {
         Some(chunk)
     }
 
-    pub(crate) fn handle_chunk_sent(&mut self, chunk: &Chunk, actions: &mut Actions) {
+    pub(crate) fn handle_chunk_sent(&mut self, chunk: &Chunk, sink: &mut impl Sink) {
         // `Read` can overtake this report, and end the transfer first.
         let Some(transfer) = self.transfers.get_mut(&chunk.id) else { return };
         transfer.sent_bytes += u64::from(chunk.len_bytes);
         if transfer.sent_bytes == transfer.len_bytes && !transfer.lent {
             self.transfers.remove(&chunk.id);
-            actions.push(Action::Sent(chunk.id));
+            sink.push(Action::Sent(chunk.id));
         }
     }
 
-    pub(crate) fn handle_read(&mut self, id: RequestId, actions: &mut Actions) -> Result<(), Violation> {
+    pub(crate) fn handle_read(&mut self, id: RequestId, sink: &mut impl Sink) -> Result<(), Violation> {
         let all_lent_out =
             |transfer: &Transfer| transfer.lent && transfer.dispatched_bytes == transfer.len_bytes;
         self.take_if(id, all_lent_out, "it acknowledged pages that were not lent")?;
-        actions.push(Action::TransmitLast(self.peer, Frame::Confirm { id }, id));
+        sink.push(Action::TransmitLast(self.peer, Frame::Confirm { id }, id));
         Ok(())
     }
 
-    pub(crate) fn fail_unmatched(&mut self, failure: &Failure, actions: &mut Actions) {
+    pub(crate) fn fail_unmatched(&mut self, failure: &Failure, sink: &mut impl Sink) {
         for (id, _) in self.transfers.extract_if(|_, transfer| transfer.stage != Stage::Matched) {
-            actions.fail(id, failure.clone());
+            sink.fail(id, failure.clone());
         }
     }
 
-    pub(crate) fn fail_all(self, failure: &Failure, actions: &mut Actions) {
-        self.transfers.into_keys().for_each(|id| actions.fail(id, failure.clone()));
+    pub(crate) fn fail_all(self, failure: &Failure, sink: &mut impl Sink) {
+        self.transfers.into_keys().for_each(|id| sink.fail(id, failure.clone()));
     }
 
     pub(crate) fn is_unmatched(&self, id: RequestId) -> bool {

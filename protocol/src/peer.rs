@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::action::Actions;
+use crate::action::Sink;
 use crate::backlog::Backlog;
 use crate::incoming::Incoming;
 use crate::outgoing::Outgoing;
@@ -36,6 +36,8 @@ pub(crate) struct Peer {
     /// Frames that wait for the lane to open.
     pub(crate) first_words: Vec<Frame>,
     pub(crate) reach: Reach,
+    /// By class: its `Want` waits for a turn.
+    pub(crate) awaits_turn: [bool; 2],
 }
 
 /// Our side of the conversation.
@@ -99,20 +101,21 @@ impl Peer {
             incoming: Incoming::default(),
             first_words: Vec::new(),
             reach: Reach::default(),
+            awaits_turn: [false; 2],
         })
     }
 
-    pub(crate) fn fail_unmatched_sends(&mut self, failure: &Failure, actions: &mut Actions) {
+    pub(crate) fn fail_unmatched_sends(&mut self, failure: &Failure, sink: &mut impl Sink) {
         for backlog in &mut self.backlogs {
-            backlog.fail(failure, actions);
+            backlog.fail(failure, sink);
         }
-        self.outgoing.fail_unmatched(failure, actions);
+        self.outgoing.fail_unmatched(failure, sink);
     }
 
-    pub(crate) fn fail_everything(mut self, failure: &Failure, actions: &mut Actions) {
-        self.fail_unmatched_sends(failure, actions);
-        self.outgoing.fail_all(failure, actions);
-        self.incoming.fail_all(failure, actions);
+    pub(crate) fn fail_everything(mut self, failure: &Failure, sink: &mut impl Sink) {
+        self.fail_unmatched_sends(failure, sink);
+        self.outgoing.fail_all(failure, sink);
+        self.incoming.fail_all(failure, sink);
     }
 
     /// Whether nothing is on its way in either direction.

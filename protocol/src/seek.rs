@@ -11,7 +11,7 @@
 
 use std::collections::VecDeque;
 
-use crate::action::Actions;
+use crate::action::{Sink, SinkExt};
 use crate::{Arrival, Class, Envelope, Frame, Map, Pattern, Rank, Set, Subject};
 
 /// How many patterns of unsuccessful non-blocking probes are remembered, and as many answers per peer.
@@ -66,13 +66,13 @@ impl Seeks {
 
     /// A posting has ended, and so many are left. Stops telling the drained holders once that has cost as much as
     /// telling them all of those would.
-    pub(crate) fn count_upkeep(&mut self, postings: usize, class: Class, actions: &mut Actions) {
+    pub(crate) fn count_upkeep(&mut self, postings: usize, class: Class, sink: &mut impl Sink) {
         self.upkeep += usize::from(!self.drained.is_empty());
         if self.upkeep > postings + self.scouts.len() {
             self.upkeep = 0;
             for peer in std::mem::take(&mut self.drained) {
                 self.holders.remove(&peer);
-                actions.transmit(peer, Frame::ForgetAll { class });
+                sink.transmit(peer, Frame::ForgetAll { class });
             }
         }
     }
@@ -109,12 +109,12 @@ impl Seeks {
     }
 
     /// Tells every holder that the pattern admits.
-    pub(crate) fn seek(&mut self, pattern: Pattern, actions: &mut Actions) {
+    pub(crate) fn seek(&mut self, pattern: Pattern, sink: &mut impl Sink) {
         let subject = pattern.subject;
         let epochs = &mut self.epochs;
         for_each_holder(&mut self.holders, pattern, |peer, holder| {
             holder.told.entry(subject).or_insert_with(|| {
-                actions.transmit(peer, Frame::Seek { subject });
+                sink.transmit(peer, Frame::Seek { subject });
                 let epoch = epochs.entry(peer).or_default();
                 *epoch += 1;
                 *epoch
@@ -127,7 +127,7 @@ impl Seeks {
         &mut self,
         pattern: Pattern,
         posted: impl Fn(&Pattern) -> bool,
-        actions: &mut Actions,
+        sink: &mut impl Sink,
     ) {
         let subject = pattern.subject;
         let wanted = |source| {
@@ -137,7 +137,7 @@ impl Seeks {
         for_each_holder(&mut self.holders, pattern, |peer, holder| {
             if !wanted(Some(peer)) && !wanted(None) && holder.told.remove(&subject).is_some() {
                 holder.exhausted.iter_mut().for_each(|exhausted| _ = exhausted.remove(&subject));
-                actions.transmit(peer, Frame::Forget { subject });
+                sink.transmit(peer, Frame::Forget { subject });
             }
         });
     }
@@ -158,12 +158,12 @@ impl Seeks {
     }
 
     /// Keeps seeking a pattern until a message fits it. Returns the scout that had to make room.
-    pub(crate) fn scout(&mut self, pattern: Pattern, actions: &mut Actions) -> Option<Pattern> {
+    pub(crate) fn scout(&mut self, pattern: Pattern, sink: &mut impl Sink) -> Option<Pattern> {
         if !self.scouts.insert(pattern) {
             return None;
         }
         self.scouts_by_age.push_back(pattern);
-        self.seek(pattern, actions);
+        self.seek(pattern, sink);
         if self.scouts_by_age.len() <= MAX_SCOUTS {
             return None;
         }

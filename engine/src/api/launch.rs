@@ -3,11 +3,11 @@
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
-use ringway_protocol::Limits;
 use ringway_transport::placement::{Machine, Seat};
 use ringway_transport::{Epoll, Pool, RingFeatures, SystemNetwork, Uring, shielded, thread};
 
 use crate::config::Settings;
+use crate::runtime::Limits;
 use crate::runtime::{Core, Doorway, Progress, ThreadReport, Tuning};
 use crate::startup::Job;
 use crate::stats::Server;

@@ -4,7 +4,6 @@ use ringway_protocol::collective::{CallId, Notice};
 use ringway_protocol::{Arrival, Context, Envelope, Failure, Pattern, Rank, RequestId};
 use ringway_transport::Region;
 
-use super::link::Urgency;
 use super::mail::{FIRST_THREAD, Order};
 use super::requests::Role;
 use super::{Chore, Core, Posting, State};
@@ -30,7 +29,7 @@ impl State {
     /// As for [`submit`](Self::submit).
     unsafe fn submit_step(&mut self, call: CallId, posting: Posting) -> RequestId {
         // SAFETY: the caller vouches for the memory.
-        let transfer = unsafe { self.submit(posting, Urgency::Now) };
+        let transfer = unsafe { self.submit(posting) };
         self.requests.report_to_collective(transfer, call);
         transfer
     }

@@ -108,7 +108,7 @@ impl State {
     }
 
     fn use_control_lane(&mut self, peer: Rank) {
-        self.endpoint.handle_no_bulk_lane(peer);
+        self.endpoint.send_inline(peer);
         if self.endpoint.has_chunks(peer) {
             self.sever(peer, "its bulk connection ended in mid-transfer, and no other could be made".into());
         }

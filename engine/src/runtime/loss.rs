@@ -3,8 +3,9 @@
 
 use std::time::{Duration, Instant};
 
-use ringway_protocol::PACED_BYTES;
 use ringway_transport::Socket;
+
+use super::pacer::PACED_BYTES;
 
 /// The kernel is asked no more often than this.
 const INTERVAL: Duration = Duration::from_millis(4);

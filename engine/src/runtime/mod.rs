@@ -9,6 +9,7 @@ mod collectives;
 mod connector;
 mod dealer;
 mod delivery;
+mod driver;
 mod dropped;
 mod lanes;
 mod lease;
@@ -17,6 +18,8 @@ mod loss;
 mod mail;
 mod meter;
 mod outbox;
+#[path = "../lane/tcp/pacer.rs"]
+mod pacer;
 mod post;
 mod progress;
 mod reader;
@@ -35,10 +38,11 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-use ringway_protocol::{Arrival, Endpoint, Limits, Rank, TICKS_PER_TIMEOUT};
+use ringway_protocol::{Arrival, Rank, TICKS_PER_TIMEOUT};
 use ringway_transport::{Bell, Lineage, Network, Region, WayPolicy, is_shielded, shielded};
 
 pub(crate) use self::connector::Doorway;
+pub(crate) use self::driver::Limits;
 pub(crate) use self::dropped::Unseen;
 pub(crate) use self::post::{Manner, Posting};
 pub(crate) use self::progress::Progress;
@@ -119,7 +123,7 @@ enum CopySource {
 
 impl Core {
     pub(crate) fn new(tuning: Tuning, network: Arc<dyn Network>) -> std::io::Result<Core> {
-        let endpoint = Endpoint::new(tuning.rank, tuning.size, tuning.limits);
+        let endpoint = driver::Driver::new(tuning.rank, tuning.size, tuning.limits);
         let signal = Arc::new(Signal::for_poller(network.clone()));
         Ok(Core {
             lineage: Lineage::current(),

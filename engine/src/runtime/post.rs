@@ -4,7 +4,7 @@ use std::alloc::Layout;
 use std::task::Waker;
 
 use ringway_protocol::{
-    Arrival, ClaimId, Class, Context, Envelope, Failure, Frame, Intent, Pattern, Rank, RequestId, Subject,
+    Arrival, ClaimId, Class, Context, Envelope, Failure, Intent, Pattern, Rank, RequestId, Subject,
 };
 use ringway_transport::Region;
 
@@ -45,7 +45,7 @@ impl State {
     pub(crate) unsafe fn post(&mut self, posting: Posting, manner: Manner, tuning: &Tuning) -> RequestId {
         let urgency = if manner == Manner::Waits { Urgency::Now } else { Urgency::Burst };
         // SAFETY: the caller vouches for the memory.
-        let id = unsafe { self.submit(posting, urgency) };
+        let id = unsafe { self.submit(posting) };
         self.apply_actions_with(urgency);
         if manner == Manner::Leaves {
             self.lease.note_pending(&*self.network);
@@ -62,17 +62,12 @@ impl State {
     /// # Safety
     /// As for [`post`](Self::post).
     #[inline(always)]
-    pub(super) unsafe fn submit(&mut self, posting: Posting, urgency: Urgency) -> RequestId {
+    pub(super) unsafe fn submit(&mut self, posting: Posting) -> RequestId {
         let (pattern, role, intent, memory) = match posting {
             Posting::Send { peer, envelope, synchronous, memory } => {
                 let id = self.enter_send(peer, envelope, memory);
-                if !synchronous && self.endpoint.try_send_eager(peer, &envelope) {
-                    let pin = self.requests.pin(id);
-                    self.transmit(peer, Frame::Eager { envelope }, Some(pin), urgency);
-                } else {
-                    // SAFETY: the caller vouches for the memory.
-                    unsafe { self.submit_send(id, peer, synchronous) };
-                }
+                // SAFETY: the caller vouches for the memory.
+                unsafe { self.submit_send(id, peer, synchronous) };
                 return id;
             }
             Posting::ReceiveClaimed(claim, memory) => {
@@ -97,8 +92,7 @@ impl State {
         let is_probe = matches!((role, intent), (Role::Receive, Intent::Claim | Intent::Probe));
         let kind = if is_probe { RequestKind::Probe } else { RequestKind::Receive };
         let id = self.enter_receive(role, kind, Some(pattern), memory);
-        let early = self.endpoint.try_receive_early(id, pattern, intent);
-        self.requests.slot(id).ticket = early.unwrap_or_else(|| self.endpoint.receive(id, pattern, intent));
+        self.requests.slot(id).ticket = self.endpoint.receive(id, pattern, intent);
         self.note_matching();
         id
     }

@@ -4,12 +4,12 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ringway_protocol::PACE_TICK;
 use ringway_transport::{Backend, Completion, Event, Handle, Operation, Token};
 
 use super::connector::{Connector, Doorway};
 use super::lanes::Lanes;
 use super::mail::{FIRST_THREAD, Order};
+use super::pacer::PACE_TICK;
 use super::{Core, NoUnwind};
 use crate::collective::AUDIT_PERIOD;
 

@@ -193,7 +193,6 @@ impl Lane {
             self.feed(payload, &mut staged, state);
         }
         loop {
-            while self.deliver_whole(peer, &mut staged, state) {}
             let Some(frame) = Frame::decode(&mut staged)? else {
                 self.stub = staged.into();
                 state.note_credit(peer);
@@ -206,23 +205,6 @@ impl Lane {
             self.feed(Payload::new(landing?, len_bytes, state), &mut staged, state);
             self.expect_more_like(len_bytes);
         }
-    }
-
-    /// Delivers the next message if it is staged whole and its receive is posted, as most short ones are.
-    #[inline(always)]
-    fn deliver_whole(&mut self, peer: Rank, staged: &mut &[u8], state: &mut State) -> bool {
-        let mut rest = *staged;
-        let Some((envelope, payload)) = Frame::decode_whole_eager(&mut rest) else { return false };
-        let Some((request, arrival)) = state.endpoint.try_match_eager(peer, &envelope) else { return false };
-        state.trace(|trace| trace.frame_heard(peer, &Frame::Eager { envelope }));
-        state.note_matching();
-        // SAFETY: the request is a receive that is not done, and the state is locked.
-        unsafe { state.requests.slot(request).memory.copy_from(Region::reading(payload)) };
-        state.requests.conclude(request, Ok(arrival), &mut state.chores);
-        state.apply_actions_with(Urgency::Answer);
-        self.expect_more_like(envelope.len_bytes);
-        *staged = rest;
-        true
     }
 
     #[inline]

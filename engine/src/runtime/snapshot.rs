@@ -4,7 +4,7 @@
 use std::cmp::Reverse;
 use std::sync::{Arc, Weak};
 
-use ringway_protocol::{Class, Contact, Context, Failure, Map, Rank, RequestId, SendStage};
+use ringway_protocol::{Class, Contact, Context, Failure, Map, Rank, RequestId, SendProgress};
 use ringway_transport::{Health, Socket};
 
 use super::meter::Tally;
@@ -192,11 +192,11 @@ impl State {
         };
         if let Role::Send(peer) = slot.role {
             request.address(Some(peer), slot.message.envelope.context, Some(slot.message.envelope.tag));
-            request.waiting_for = match self.endpoint.send_stage(slot.id, slot.ticket) {
-                SendStage::Held if self.endpoint.is_dialing(peer) => WaitingFor::Connection,
-                SendStage::Held => WaitingFor::Credit,
-                SendStage::Unmatched => WaitingFor::Receiver,
-                SendStage::Moving => WaitingFor::Network,
+            request.waiting_for = match self.endpoint.send_progress(slot.id, slot.ticket) {
+                SendProgress::Held if self.endpoint.is_dialing(peer) => WaitingFor::Connection,
+                SendProgress::Held => WaitingFor::Credit,
+                SendProgress::Unmatched => WaitingFor::Receiver,
+                SendProgress::Moving => WaitingFor::Network,
             };
         }
         request

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::task::Waker;
 
-use ringway_protocol::{Action, Arrival, ClaimId, Endpoint, Failure, Map, Rank, RequestId};
+use ringway_protocol::{Action, Arrival, ClaimId, Failure, Map, Rank, RequestId};
 use ringway_transport::{Network, WayPolicy};
 
 use super::array::Array;
+use super::driver::Driver;
 use super::dropped::DroppedReceives;
 use super::lease::Lease;
 use super::link::{Link, Urgency};
@@ -20,7 +21,7 @@ use crate::collective::Collectives;
 pub(super) const LOCKED_COPY_BYTES: u64 = 16 << 10;
 
 pub(crate) struct State {
-    pub(crate) endpoint: Endpoint,
+    pub(crate) endpoint: Driver,
     pub(crate) requests: Requests,
     pub(crate) counters: Counters,
     pub(crate) threads: Vec<ThreadReport>,
@@ -64,7 +65,7 @@ pub(crate) struct ThreadReport {
 }
 
 impl State {
-    pub(super) fn new(endpoint: Endpoint, network: Arc<dyn Network>, tuning: &Tuning) -> State {
+    pub(super) fn new(endpoint: Driver, network: Arc<dyn Network>, tuning: &Tuning) -> State {
         State {
             endpoint,
             requests: Requests::default(),
@@ -116,6 +117,8 @@ impl State {
                 self.handle_transfer_done(call, transfer);
             } else if let Some(dropped) = self.requests.done_for_passing_on.pop() {
                 self.finish_passing_on(dropped);
+            } else if std::mem::take(&mut self.endpoint.needs_ticks) {
+                self.order(FIRST_THREAD, Order::StartPaceTicks);
             } else {
                 return;
             }
@@ -156,9 +159,11 @@ impl State {
                 self.requests.mark_streaming(send);
                 self.stream(peer);
             }
-            Action::StartPaceTicks => self.order(FIRST_THREAD, Order::StartPaceTicks),
             Action::Notified(peer, call, notice) => {
                 self.with_collectives(|all, host| all.handle_notice(peer, call, notice, host))
+            }
+            Action::AwaitTurn(..) | Action::TurnEnded(_) | Action::LaneWord(..) | Action::Matching(_) => {
+                unreachable!("the driver takes these")
             }
             Action::HangUp(peer) => self.hang_up(peer),
             Action::Disconnect(peer, failure) => self.disconnect(peer, &failure),

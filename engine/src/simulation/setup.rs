@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use ringway_protocol::Limits;
 use ringway_transport::WayPolicy;
 use ringway_transport::sim::{Blow, Weather};
 
 use super::{chance, pick};
+use crate::runtime::Limits;
 use crate::runtime::Tuning;
 
 /// The first four have room for 0, 0, 1 and 3 of a peer's messages at most.

@@ -5,49 +5,50 @@
 //! A link is dropped only after both have said `Closed`, so nothing sent is still in a socket by then.
 
 use super::Endpoint;
+use crate::action::SinkExt;
 use crate::ledger::Ledger;
 use crate::peer::{Farewell, Standing, Voice};
 use crate::watch::Handover;
-use crate::{Action, Failure, Frame, Rank};
+use crate::{Action, Failure, Frame, Rank, Sink};
 
 impl Endpoint {
     /// Withdraws every receive, refuses new requests, and lets the sends finish.
-    pub fn close(&mut self) {
+    pub fn close(&mut self, sink: &mut impl Sink) {
         if std::mem::replace(&mut self.closing, true) {
             return;
         }
         let peers: Vec<Rank> = self.active.iter().copied().collect();
         self.ledgers.iter_mut().for_each(Ledger::close_all);
         for &peer in &peers {
-            self.stop_listening(peer, &Failure::Closed);
+            self.stop_listening(peer, &Failure::Closed, sink);
             if self.is_dialing(peer)
                 && self.peers[peer as usize].active().is_some_and(|link| !link.is_quiet())
             {
                 self.unreached.insert(peer);
             }
         }
-        for send in self.leave_gaps(self.rank, &Failure::Closed) {
-            self.actions.fail(send, Failure::Closed);
+        for send in self.leave_gaps(self.rank, &Failure::Closed, sink) {
+            sink.fail(send, Failure::Closed);
         }
         for spot in self.unexpected.iter().map(|(spot, _)| spot).collect::<Vec<_>>() {
-            self.forget(spot);
+            self.forget(spot, sink);
         }
-        self.fail_all_postings(&Failure::Closed);
+        self.fail_all_postings(&Failure::Closed, sink);
         for peer in peers {
-            self.say_closing(peer);
+            self.say_closing(peer, sink);
         }
-        self.advance_handover();
+        self.advance_handover(sink);
     }
 
     /// Closes without waiting: every request fails, and peers see this rank as lost.
-    pub fn abort(&mut self) {
+    pub fn abort(&mut self, sink: &mut impl Sink) {
         self.unreached.clear();
         self.watch.handover = Handover::Done(self.rank);
         self.ledgers.iter_mut().for_each(Ledger::close_all);
         for peer in self.active.iter().copied().collect::<Vec<_>>() {
-            self.drop_link(peer, Standing::Untouched, &Failure::Closed);
+            self.drop_link(peer, Standing::Untouched, &Failure::Closed, sink);
         }
-        self.close();
+        self.close(sink);
     }
 
     /// Whether it has begun to close.
@@ -68,55 +69,55 @@ impl Endpoint {
         }
     }
 
-    pub(super) fn say_closing(&mut self, peer: Rank) {
+    pub(super) fn say_closing(&mut self, peer: Rank, sink: &mut impl Sink) {
         if let Some(link) = self.peers[peer as usize].active().filter(|link| link.voice == Voice::Speaking) {
-            link.backlogs.iter_mut().for_each(|backlog| backlog.close(&mut self.actions));
-            self.actions.transmit(peer, Frame::Closing);
-            link.backlogs
-                .iter_mut()
-                .for_each(|backlog| backlog.advance(&mut link.outgoing, &mut self.actions));
+            link.backlogs.iter_mut().for_each(|backlog| backlog.close(sink));
+            sink.transmit(peer, Frame::Closing);
+            for (backlog, ledger) in link.backlogs.iter_mut().zip(&mut self.ledgers) {
+                backlog.advance(&mut link.outgoing, ledger, sink);
+            }
         }
     }
 
-    pub(super) fn handle_farewell(&mut self, peer: Rank, farewell: Farewell) {
+    pub(super) fn handle_farewell(&mut self, peer: Rank, farewell: Farewell, sink: &mut impl Sink) {
         let Some(link) = self.peers[peer as usize].active() else { return };
         let before = link.farewell;
         link.farewell = before.max(farewell);
         if before == Farewell::None {
-            link.fail_unmatched_sends(&Failure::PeerClosed(peer), &mut self.actions);
+            link.fail_unmatched_sends(&Failure::PeerClosed(peer), sink);
             self.seeks.iter_mut().for_each(|seeks| seeks.handle_closing(peer));
             self.groups.count_exit(peer);
-            self.fail_hopeless(peer);
+            self.fail_hopeless(peer, sink);
         }
         if farewell >= Farewell::HandedOver {
-            self.pass_over(peer);
+            self.pass_over(peer, sink);
         }
     }
 
     /// A dial has ended, either way.
-    pub(super) fn handle_dial_ended(&mut self, peer: Rank) {
+    pub(super) fn handle_dial_ended(&mut self, peer: Rank, sink: &mut impl Sink) {
         if self.unreached.remove(&peer) {
-            self.advance_handover();
+            self.advance_handover(sink);
         }
     }
 
     /// Says `Closed`, and then hangs up, as soon as each is due. A closing rank keeps its links until it is out of
     /// the ring, since it may need any of them for that.
-    pub(super) fn advance_farewell(&mut self, peer: Rank) {
+    pub(super) fn advance_farewell(&mut self, peer: Rank, sink: &mut impl Sink) {
         let Some(link) = self.peers[peer as usize].active() else { return };
         let heard_closed = link.farewell == Farewell::Closed;
         let says_closed =
             link.voice == Voice::Speaking && (self.watch.is_handed_over() || heard_closed) && link.is_quiet();
         if says_closed {
             link.voice = Voice::SaidClosed;
-            self.actions.transmit(peer, Frame::Closed);
+            sink.transmit(peer, Frame::Closed);
         }
         if link.voice == Voice::SaidClosed && heard_closed {
             link.voice = Voice::HungUp;
-            self.actions.push(Action::HangUp(peer));
+            sink.push(Action::HangUp(peer));
         }
         if says_closed {
-            self.stop_listening(peer, &Failure::PeerClosed(peer));
+            self.stop_listening(peer, &Failure::PeerClosed(peer), sink);
         }
     }
 }

@@ -1,11 +1,14 @@
 //! Checking what a peer sends, and passing it to the part that it concerns.
 
-use super::{Endpoint, Matching};
+use super::Endpoint;
+use crate::Matching;
+use crate::action::SinkExt;
 use crate::credit::price;
 use crate::matching::{Body, Message};
-use crate::pacer::Claimant;
 use crate::peer::{Farewell, Voice};
-use crate::{Arrival, Chunk, Class, Envelope, Frame, Pattern, Rank, RequestId, Violation};
+use crate::{
+    Action, Arrival, Chunk, Class, Envelope, Frame, Pattern, Rank, RequestId, Sink, Turn, Violation,
+};
 
 /// Where the payload that follows a frame belongs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,10 +24,15 @@ pub enum Landing {
 
 impl Endpoint {
     /// Handles a frame from the peer's control lane. After a violation, call `handle_broken`.
-    pub fn handle_frame(&mut self, peer: Rank, frame: Frame) -> Result<Landing, Violation> {
+    pub fn handle_frame(
+        &mut self,
+        peer: Rank,
+        frame: Frame,
+        sink: &mut impl Sink,
+    ) -> Result<Landing, Violation> {
         let Some(link) = self.peers[peer as usize].active() else { return Ok(Landing::Discard) };
         if matches!(frame, Frame::Ping | Frame::Pong) {
-            self.handle_heartbeat(peer, frame);
+            self.handle_heartbeat(peer, frame, sink);
             return Ok(Landing::Discard);
         }
         if link.farewell == Farewell::Closed {
@@ -34,51 +42,31 @@ impl Endpoint {
             return Ok(Landing::Discard);
         }
         let landing = match frame {
-            Frame::Eager { envelope } => return self.handle_eager(peer, envelope),
+            Frame::Eager { envelope } => return self.handle_eager(peer, envelope, sink),
             Frame::Data { id, len_bytes } => {
                 let (request, arrival) = link.incoming.handle_data(id, len_bytes)?;
-                self.end_turn(Claimant::Transfer(peer, id));
+                self.end_turn(Turn::Transfer(peer, id), sink);
                 Landing::Request(request, arrival)
             }
             _ => {
-                self.handle_as_sender(peer, frame)?;
-                self.handle_as_receiver(peer, frame)?;
-                self.handle_as_neighbour(peer, frame)?;
+                self.handle_as_sender(peer, frame, sink)?;
+                self.handle_as_receiver(peer, frame, sink)?;
+                self.handle_as_neighbour(peer, frame, sink)?;
                 Landing::Discard
             }
         };
-        self.advance_farewell(peer);
+        self.advance_farewell(peer, sink);
         Ok(landing)
     }
 
-    /// [`handle_frame`](Self::handle_frame) for the commonest case, an eager message whose receive is posted and
-    /// has room: gives that receive, and the message. In every other case it does nothing.
-    #[inline]
-    pub fn try_match_eager(&mut self, peer: Rank, envelope: &Envelope) -> Option<(RequestId, Arrival)> {
-        let arrival = &Arrival { source: peer, number: self.arrivals + 1, envelope: *envelope };
-        let class = envelope.context.class();
-        let link = self.peers[peer as usize].active()?;
-        if self.closing || link.farewell == Farewell::Closed || link.voice != Voice::Speaking {
-            return None;
-        }
-        let (index, _) = self.receives.find(arrival).filter(|(_, posting)| posting.takes(envelope))?;
-        self.ledgers[class as usize].pass(peer, price(envelope.len_bytes), &mut self.actions).ok()?;
-        self.end_turn(Claimant::Eager(peer, class));
-        self.seeks[class as usize].drop_sightings(arrival);
-        let request = self.take_receive(index).request;
-        self.journal.note(Matching::Direct(peer, request));
-        self.arrivals += 1;
-        Some((request, *arrival))
-    }
-
     /// Takes the whole payload of a [`Landing::Buffer`], before the next frame of its lane.
-    pub fn handle_buffered(&mut self, arrival: Arrival, payload: Vec<u8>) {
+    pub fn handle_buffered(&mut self, arrival: Arrival, payload: Vec<u8>, sink: &mut impl Sink) {
         let arrival = self.number(arrival.source, arrival.envelope);
         let cost_bytes = price(arrival.envelope.len_bytes);
         // It was checked with its frame, so this fails only if either side has closed since.
         if self.ledgers[arrival.envelope.context.class() as usize].charge(arrival.source, cost_bytes).is_ok()
         {
-            self.arrive(Message { arrival, body: Body::Buffered(payload), cost_bytes });
+            self.arrive(Message { arrival, body: Body::Buffered(payload), cost_bytes }, sink);
         }
     }
 
@@ -89,47 +77,54 @@ impl Endpoint {
     }
 
     /// The whole of a chunk is in its receive's buffer.
-    pub fn handle_chunk_received(&mut self, peer: Rank, chunk: &Chunk) {
+    pub fn handle_chunk_received(&mut self, peer: Rank, chunk: &Chunk, sink: &mut impl Sink) {
         if let Some(link) = self.peers[peer as usize].active() {
-            match link.incoming.handle_chunk_received(chunk, &mut self.actions) {
+            match link.incoming.handle_chunk_received(chunk, sink) {
                 None => {}
-                Some(0) => self.end_turn(Claimant::Transfer(peer, chunk.id)),
-                Some(left_bytes) => self.clear_more(peer, chunk.id, left_bytes),
+                Some(0) => self.end_turn(Turn::Transfer(peer, chunk.id), sink),
+                Some(left_bytes) => self.clear_more(peer, chunk.id, left_bytes, sink),
             }
-            self.advance_farewell(peer);
+            self.advance_farewell(peer, sink);
         }
     }
 
-    fn handle_eager(&mut self, peer: Rank, envelope: Envelope) -> Result<Landing, Violation> {
+    fn handle_eager(
+        &mut self,
+        peer: Rank,
+        envelope: Envelope,
+        sink: &mut impl Sink,
+    ) -> Result<Landing, Violation> {
         if self.closing {
             return Ok(Landing::Discard);
         }
-        if let Some((request, arrival)) = self.try_match_eager(peer, &envelope) {
-            return Ok(Landing::Request(request, arrival));
-        }
-        let class = envelope.context.class();
-        self.end_turn(Claimant::Eager(peer, class));
-        self.ledgers[class as usize].check(peer, price(envelope.len_bytes))?;
-        Ok(Landing::Buffer(Arrival::unnumbered(peer, envelope)))
+        let (class, cost_bytes) = (envelope.context.class(), price(envelope.len_bytes));
+        self.end_turn(Turn::Eager(peer, class), sink);
+        let arrival = Arrival::unnumbered(peer, envelope);
+        let Some((index, _)) = self.receives.find(&arrival).filter(|(_, posting)| posting.takes(&envelope))
+        else {
+            self.ledgers[class as usize].check(peer, cost_bytes)?;
+            return Ok(Landing::Buffer(arrival));
+        };
+        self.ledgers[class as usize].pass(peer, cost_bytes, sink)?;
+        self.seeks[class as usize].drop_sightings(&arrival);
+        let request = self.take_receive(index, sink).request;
+        sink.push(Action::Matching(Matching::Direct(peer, request)));
+        Ok(Landing::Request(request, self.number(peer, envelope)))
     }
 
     /// Frames about the messages that we send to the peer.
-    fn handle_as_sender(&mut self, peer: Rank, frame: Frame) -> Result<(), Violation> {
+    fn handle_as_sender(&mut self, peer: Rank, frame: Frame, sink: &mut impl Sink) -> Result<(), Violation> {
         let Some(link) = self.peers[peer as usize].active() else { return Ok(()) };
-        let (backlogs, outgoing, actions) = (&mut link.backlogs, &mut link.outgoing, &mut self.actions);
+        let (backlogs, outgoing) = (&mut link.backlogs, &mut link.outgoing);
         let class = match frame {
             Frame::Clear { id, up_to_bytes } => {
-                return outgoing.handle_clear(id, up_to_bytes, self.attended, actions);
+                return outgoing.handle_clear(id, up_to_bytes, sink);
             }
-            Frame::Skip { id } => return outgoing.handle_skip(id, actions),
-            Frame::Discard { id } => return outgoing.handle_discard(id, actions),
+            Frame::Skip { id } => return outgoing.handle_skip(id, sink),
+            Frame::Discard { id } => return outgoing.handle_discard(id, sink),
             Frame::Dropped { context } => context.class(),
-            Frame::Pace { on } => {
-                backlogs.iter_mut().for_each(|backlog| backlog.purse.set_paced(on));
-                return Ok(());
-            }
-            Frame::Read { id } => return outgoing.handle_read(id, actions),
-            Frame::Revoked { id } => return outgoing.handle_revoked(id, actions),
+            Frame::Read { id } => return outgoing.handle_read(id, sink),
+            Frame::Revoked { id } => return outgoing.handle_revoked(id, sink),
             Frame::Grant { class, .. }
             | Frame::Supply { class, .. }
             | Frame::Recall { class, .. }
@@ -141,32 +136,41 @@ impl Endpoint {
         let backlog = &mut backlogs[class as usize];
         match frame {
             Frame::Grant { credit_bytes, .. } => backlog.purse.handle_grant(credit_bytes),
-            Frame::Supply { credit_bytes, advice, .. } => backlog.purse.handle_supply(credit_bytes, advice),
+            Frame::Supply { credit_bytes, advice, .. } => {
+                let is_paced = sink.limits(peer).paced_send_bytes != u64::MAX;
+                backlog.purse.handle_supply(credit_bytes, advice, is_paced)
+            }
             Frame::Recall { keep_bytes, .. } => {
-                actions.transmit(
+                sink.transmit(
                     peer,
                     Frame::Return { class, credit_bytes: backlog.purse.surrender(keep_bytes) },
                 );
             }
-            Frame::Dropped { context } => backlog.handle_dropped(context, actions),
+            Frame::Dropped { context } => backlog.handle_dropped(context, sink),
             Frame::Seek { subject } => backlog.handle_seek(subject)?,
             Frame::Forget { subject } => backlog.handle_forget(subject),
-            Frame::Answer { accepted, .. } => backlog.handle_answer(accepted, outgoing, actions)?,
+            Frame::Answer { accepted, .. } => backlog.handle_answer(accepted, outgoing, sink)?,
             _ => backlog.handle_forget_all(),
         }
-        backlog.advance(outgoing, actions);
+        backlog.advance(outgoing, &mut self.ledgers[class as usize], sink);
         Ok(())
     }
 
     /// Frames about the messages that the peer sends to us.
-    fn handle_as_receiver(&mut self, peer: Rank, frame: Frame) -> Result<(), Violation> {
+    fn handle_as_receiver(
+        &mut self,
+        peer: Rank,
+        frame: Frame,
+        sink: &mut impl Sink,
+    ) -> Result<(), Violation> {
         let Some(link) = self.peers[peer as usize].active() else { return Ok(()) };
         let shelved = |id| self.shelved.get(&peer).is_some_and(|shelved| shelved.contains_key(&id));
         match frame {
-            Frame::Confirm { id } => link.incoming.handle_confirm(id, &mut self.actions)?,
-            Frame::Notice { call, notice } => self.handle_notice(peer, call, notice)?,
-            Frame::Closing => self.handle_farewell(peer, Farewell::Closing),
-            Frame::Closed => self.handle_farewell(peer, Farewell::Closed),
+            Frame::Confirm { id } => link.incoming.handle_confirm(id, sink)?,
+            Frame::Notice { call, notice } => self.handle_notice(peer, call, notice, sink)?,
+            Frame::Lane { word } => sink.push(Action::LaneWord(peer, word)),
+            Frame::Closing => self.handle_farewell(peer, Farewell::Closing, sink),
+            Frame::Closed => self.handle_farewell(peer, Farewell::Closed, sink),
             // Our `Closing` is on its way, and answers all of the following.
             _ if self.closing => {}
             Frame::Announce { id, .. } | Frame::Offer { id, .. }
@@ -178,33 +182,32 @@ impl Endpoint {
                 let cost_bytes = price(0);
                 self.ledgers[envelope.context.class() as usize].charge(peer, cost_bytes)?;
                 let arrival = self.number(peer, envelope);
-                self.arrive(Message { arrival, body: Body::AtSender(id), cost_bytes });
+                self.arrive(Message { arrival, body: Body::AtSender(id), cost_bytes }, sink);
             }
             Frame::Offer { id, envelope, epoch, follows } => {
                 let arrival = self.number(peer, envelope);
-                self.consider_offer(id, arrival, epoch, follows)
+                self.consider_offer(id, arrival, epoch, follows, sink)
             }
-            Frame::Revoke { id } => self.revoke(peer, id),
-            Frame::Want { class, payload_bytes } => self.handle_want(peer, class, payload_bytes)?,
-            Frame::Congested => self.handle_congested(peer),
+            Frame::Revoke { id } => self.revoke(peer, id, sink),
+            Frame::Want { class, payload_bytes } => self.handle_want(peer, class, payload_bytes, sink)?,
             Frame::Return { class, credit_bytes } => {
-                self.ledgers[class as usize].handle_return(peer, credit_bytes, &mut self.actions)?
+                self.ledgers[class as usize].handle_return(peer, credit_bytes, sink)?
             }
-            Frame::Held { class } => self.handle_held(peer, class),
+            Frame::Held { class } => self.handle_held(peer, class, sink),
             Frame::Drained { class } => {
                 self.seeks[class as usize].handle_drained(peer);
                 if link.farewell != Farewell::None {
-                    self.fail_hopeless(peer);
+                    self.fail_hopeless(peer, sink);
                 }
             }
             Frame::NoneLeft { subject } => {
                 self.seeks[subject.context.class() as usize].handle_none_left(peer, subject);
                 for source in [Some(peer), None] {
-                    self.fail_if_hopeless(&Pattern { source, subject });
+                    self.fail_if_hopeless(&Pattern { source, subject }, sink);
                 }
             }
             Frame::HeldIn { context } if self.groups.is_dropped(context) => {
-                self.actions.transmit(peer, Frame::Dropped { context })
+                sink.transmit(peer, Frame::Dropped { context })
             }
             Frame::Discarded => self.discarded_messages += 1,
             _ => {}
@@ -213,7 +216,7 @@ impl Endpoint {
     }
 
     /// Tells a peer that has begun to hold messages everything that is wanted from it.
-    fn handle_held(&mut self, peer: Rank, class: Class) {
+    fn handle_held(&mut self, peer: Rank, class: Class, sink: &mut impl Sink) {
         let seeks = &mut self.seeks[class as usize];
         if !seeks.handle_held(peer) {
             return;
@@ -225,7 +228,7 @@ impl Endpoint {
         }
         for pattern in wanted {
             if pattern.admits(peer) && pattern.subject.context.class() == class {
-                seeks.seek(Pattern { source: Some(peer), ..pattern }, &mut self.actions);
+                seeks.seek(Pattern { source: Some(peer), ..pattern }, sink);
             }
         }
     }

@@ -4,8 +4,9 @@
 //! To a quiet peer it is a `Ping`, in case that peer's ticks are slower than ours, or off.
 
 use super::Endpoint;
+use crate::action::SinkExt;
 use crate::peer::{Farewell, Standing, Voice};
-use crate::{Frame, Rank, Stall};
+use crate::{Frame, Rank, Sink, Stall};
 
 impl Endpoint {
     /// Bytes have come from the peer, on any lane.
@@ -25,16 +26,16 @@ impl Endpoint {
 
     /// Sends the heartbeats, and returns the links and dials that have stalled. The caller ends those for which
     /// that is fatal, since it knows more of the cause.
-    pub fn handle_tick(&mut self) -> Vec<(Rank, Stall)> {
+    pub fn handle_tick(&mut self, sink: &mut impl Sink) -> Vec<(Rank, Stall)> {
         let mut stalls = Vec::new();
         for &peer in &self.active {
             let Some(link) = self.peers[peer as usize].active() else { continue };
             if carries_heartbeats(link.voice) {
-                self.actions.transmit(peer, if link.reach.is_quiet() { Frame::Ping } else { Frame::Pong });
+                sink.transmit(peer, if link.reach.is_quiet() { Frame::Ping } else { Frame::Pong });
             }
             stalls.extend(link.reach.handle_tick().map(|stall| (peer, stall)));
         }
-        self.advance_watch();
+        self.advance_watch(sink);
         stalls
     }
 
@@ -43,11 +44,11 @@ impl Endpoint {
         matches!(&self.peers[peer as usize], Standing::Active(link) if link.farewell != Farewell::Closed)
     }
 
-    pub(super) fn handle_heartbeat(&mut self, peer: Rank, frame: Frame) {
+    pub(super) fn handle_heartbeat(&mut self, peer: Rank, frame: Frame, sink: &mut impl Sink) {
         let can_answer =
             self.peers[peer as usize].active().is_some_and(|link| carries_heartbeats(link.voice));
         if frame == Frame::Ping && can_answer {
-            self.actions.transmit(peer, Frame::Pong);
+            sink.transmit(peer, Frame::Pong);
         }
     }
 }

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use super::Endpoint;
+use crate::action::SinkExt;
 use crate::peer::{Exit, Farewell, Standing, Voice};
 use crate::watch::Handover;
-use crate::{Action, Context, Failure, Frame, Pattern, Rank};
+use crate::{Action, Context, Failure, Frame, Pattern, Rank, Sink};
 
 /// What to do with a control lane that a peer has opened to us.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,7 +55,7 @@ impl Endpoint {
     }
 
     /// The control lane is open: either admitted, or dialled while [`is_dialing`](Self::is_dialing).
-    pub fn handle_connected(&mut self, peer: Rank) {
+    pub fn handle_connected(&mut self, peer: Rank, sink: &mut impl Sink) {
         if !self.is_dialing(peer) {
             self.activate(peer);
         }
@@ -63,45 +64,42 @@ impl Endpoint {
         link.reach.handle_progress();
         self.watch.explain(peer);
         for frame in std::mem::take(&mut link.first_words) {
-            self.actions.transmit(peer, frame);
+            sink.transmit(peer, frame);
         }
         for &rank in self.watch.lost() {
-            self.actions.transmit(peer, Frame::Lost { rank });
-        }
-        if self.paces_peers {
-            self.actions.transmit(peer, Frame::Pace { on: true });
+            sink.transmit(peer, Frame::Lost { rank });
         }
         if self.closing {
-            self.say_closing(peer);
+            self.say_closing(peer, sink);
             if let Handover::Done(rank) = self.watch.handover {
-                self.actions.transmit(peer, Frame::HandedOver { rank });
+                sink.transmit(peer, Frame::HandedOver { rank });
             }
-            self.handle_dial_ended(peer);
-            self.advance_farewell(peer);
+            self.handle_dial_ended(peer, sink);
+            self.advance_farewell(peer, sink);
         } else {
-            self.ledgers.iter_mut().for_each(|ledger| ledger.open(peer, &mut self.actions));
+            self.ledgers.iter_mut().for_each(|ledger| ledger.open(peer, sink));
         }
     }
 
     /// A dial has failed, or a peer's dial could not be taken.
-    pub fn handle_dial_failed(&mut self, peer: Rank, failure: DialFailure) {
+    pub fn handle_dial_failed(&mut self, peer: Rank, failure: DialFailure, sink: &mut impl Sink) {
         match failure {
             DialFailure::Refused(_) | DialFailure::TimedOut(_) if !self.is_dialing(peer) => {}
             _ if self.watch.is_unexplained(peer) => {}
-            DialFailure::Refused(reason) => self.handle_refusal(peer, reason),
+            DialFailure::Refused(reason) => self.handle_refusal(peer, reason, sink),
             // The next rank may be on the same dead host, so each further question could take as long again.
             DialFailure::TimedOut(reason) => {
-                self.do_without_answer(peer);
+                self.do_without_answer(peer, sink);
                 self.watch.note_unexplained(peer, reason);
-                self.conclude(peer);
+                self.conclude(peer, sink);
             }
             DialFailure::Exhausted(reason) => {
                 let failure = Failure::NoLane(peer, reason);
                 if self.is_dialing(peer) {
-                    self.drop_link(peer, Standing::Untouched, &failure);
-                    self.do_without_answer(peer);
+                    self.drop_link(peer, Standing::Untouched, &failure, sink);
+                    self.do_without_answer(peer, sink);
                 } else {
-                    self.notify_groups(peer, &failure);
+                    self.notify_groups(peer, &failure, sink);
                 }
             }
         }
@@ -109,11 +107,11 @@ impl Endpoint {
 
     /// The control lane has ended, or must: a proper close if the peer had said `Closed` and all its payloads
     /// have come, else a loss.
-    pub fn handle_broken(&mut self, peer: Rank, reason: &str) {
+    pub fn handle_broken(&mut self, peer: Rank, reason: &str, sink: &mut impl Sink) {
         if let Some(link) = self.peers[peer as usize].active() {
             let is_proper = link.farewell == Farewell::Closed && link.incoming.is_empty();
             let exit = if is_proper { Exit::Closed } else { Exit::Lost(reason.into()) };
-            self.handle_exit(peer, exit);
+            self.handle_exit(peer, exit, sink);
         }
     }
 
@@ -132,31 +130,37 @@ impl Endpoint {
 
     /// Fails all that involves the peer, but keeps the messages that it has delivered whole, as far as the
     /// [prefix rule](super::prefix) allows.
-    pub(super) fn drop_link(&mut self, peer: Rank, standing: Standing, failure: &Failure) {
-        self.end_link(peer, standing, failure);
-        self.handle_dial_ended(peer);
+    pub(super) fn drop_link(
+        &mut self,
+        peer: Rank,
+        standing: Standing,
+        failure: &Failure,
+        sink: &mut impl Sink,
+    ) {
+        self.end_link(peer, standing, failure, sink);
+        self.handle_dial_ended(peer, sink);
     }
 
-    fn end_link(&mut self, peer: Rank, standing: Standing, failure: &Failure) {
+    fn end_link(&mut self, peer: Rank, standing: Standing, failure: &Failure, sink: &mut impl Sink) {
         let Standing::Active(link) = std::mem::replace(&mut self.peers[peer as usize], standing) else {
             return;
         };
         self.active.remove(&peer);
-        self.stop_listening(peer, failure);
-        link.incoming.iter().for_each(|(_, arrival)| self.handle_gap(&arrival));
-        self.actions.push(Action::Disconnect(peer, failure.clone()));
-        link.fail_everything(failure, &mut self.actions);
-        self.fail_postings(Some(peer), None, |_, _| true, failure);
+        self.stop_listening(peer, failure, sink);
+        link.incoming.iter().for_each(|(_, arrival)| self.handle_gap(&arrival, sink));
+        sink.push(Action::Disconnect(peer, failure.clone()));
+        link.fail_everything(failure, sink);
+        self.fail_postings(Some(peer), None, |_, _| true, failure, sink);
     }
 
     /// Expects no more messages from the peer.
-    pub(super) fn stop_listening(&mut self, peer: Rank, failure: &Failure) {
-        self.ledgers.iter_mut().for_each(|ledger| ledger.close(peer, &mut self.actions));
+    pub(super) fn stop_listening(&mut self, peer: Rank, failure: &Failure, sink: &mut impl Sink) {
+        self.ledgers.iter_mut().for_each(|ledger| ledger.close(peer, sink));
         self.seeks.iter_mut().for_each(|seeks| seeks.remove(peer));
-        self.leave_gaps(peer, failure);
+        self.leave_gaps(peer, failure, sink);
     }
 
-    pub(super) fn handle_exit(&mut self, rank: Rank, mut exit: Exit) {
+    pub(super) fn handle_exit(&mut self, rank: Rank, mut exit: Exit, sink: &mut impl Sink) {
         if let (Exit::Lost(reason) | Exit::Unreachable(reason), Some(whereabouts)) =
             (&mut exit, &self.whereabouts)
         {
@@ -171,22 +175,22 @@ impl Endpoint {
             self.groups.count_exit(rank);
         }
         let is_lost = matches!(exit, Exit::Lost(_));
-        self.end_link(rank, Standing::Gone(exit), &failure);
+        self.end_link(rank, Standing::Gone(exit), &failure, sink);
         if is_lost {
-            self.spread_loss(rank);
+            self.spread_loss(rank, sink);
         }
-        self.pass_over(rank);
-        self.fail_deserted();
-        self.handle_dial_ended(rank);
+        self.pass_over(rank, sink);
+        self.fail_deserted(sink);
+        self.handle_dial_ended(rank, sink);
     }
 
     /// Tells every link, and the receives from any source.
-    pub(super) fn spread_loss(&mut self, rank: Rank) {
+    pub(super) fn spread_loss(&mut self, rank: Rank, sink: &mut impl Sink) {
         self.watch.note_lost(rank);
         for &peer in self.active.iter().filter(|&&peer| self.peers[peer as usize].is_speaking()) {
-            self.actions.transmit(peer, Frame::Lost { rank });
+            sink.transmit(peer, Frame::Lost { rank });
         }
-        self.notify_groups(rank, &self.failure_of(rank));
+        self.notify_groups(rank, &self.failure_of(rank), sink);
     }
 
     /// Why no more messages that fit a pattern can come, if so. A closing rank has only those that it holds.
@@ -207,16 +211,16 @@ impl Endpoint {
     }
 
     /// Fails the requests for which a closing peer has no message left.
-    pub(super) fn fail_hopeless(&mut self, peer: Rank) {
-        self.fail_postings(Some(peer), None, Endpoint::is_hopeless, &Failure::PeerClosed(peer));
-        self.fail_deserted();
+    pub(super) fn fail_hopeless(&mut self, peer: Rank, sink: &mut impl Sink) {
+        self.fail_postings(Some(peer), None, Endpoint::is_hopeless, &Failure::PeerClosed(peer), sink);
+        self.fail_deserted(sink);
     }
 
     /// Fails the requests from any source that no rank is left to satisfy, and watches on for the others.
-    pub(super) fn fail_deserted(&mut self) {
-        self.groups.watched().into_iter().for_each(|context| self.watch_group(context));
+    pub(super) fn fail_deserted(&mut self, sink: &mut impl Sink) {
+        self.groups.watched().into_iter().for_each(|context| self.watch_group(context, sink));
         for context in self.groups.deserted() {
-            self.fail_postings(None, Some(context), Endpoint::is_hopeless, &Failure::NoPeers);
+            self.fail_postings(None, Some(context), Endpoint::is_hopeless, &Failure::NoPeers, sink);
         }
     }
 
@@ -226,22 +230,22 @@ impl Endpoint {
 
     /// Fails one receive from any source in a context with this news of a member: the oldest, or else the next.
     /// A request that is dropped with such news unseen gives it back here.
-    pub fn notify_group(&mut self, context: Context, failure: Failure) {
+    pub fn notify_group(&mut self, context: Context, failure: Failure, sink: &mut impl Sink) {
         let (Failure::PeerLost(rank, _) | Failure::NoLane(rank, _)) = failure else { return };
         let receive = self.receives.of_source(None, Some(context)).next();
         let probe = self.probes.of_source(None, Some(context)).next();
         let posting = match (receive, probe) {
-            (Some((index, _)), _) => self.take_receive(index),
-            (None, Some((index, _))) => self.take_probe(index),
+            (Some((index, _)), _) => self.take_receive(index, sink),
+            (None, Some((index, _))) => self.take_probe(index, sink),
             (None, None) => return self.groups.push_notice(context, rank, failure),
         };
-        self.actions.push(Action::TookNotice(posting.request, context));
-        self.actions.fail(posting.request, failure);
+        sink.push(Action::TookNotice(posting.request, context));
+        sink.fail(posting.request, failure);
     }
 
-    fn notify_groups(&mut self, rank: Rank, failure: &Failure) {
+    fn notify_groups(&mut self, rank: Rank, failure: &Failure, sink: &mut impl Sink) {
         for context in self.groups.containing(rank) {
-            self.notify_group(context, failure.clone());
+            self.notify_group(context, failure.clone(), sink);
         }
     }
 }

@@ -21,27 +21,16 @@ use slab::Slab;
 
 pub use self::frames::Landing;
 pub use self::liveness::{Admission, DialFailure};
-pub use self::observe::{Contact, Matching, SendStage};
+pub use self::observe::{Contact, SendProgress};
 pub use self::receive::ClaimId;
-use crate::action::Actions;
 use crate::groups::Groups;
 use crate::ledger::Ledger;
 use crate::matching::{Message, Posted};
-use crate::pacer::Pacer;
 use crate::peer::{Peer, Standing};
 use crate::seek::Seeks;
 use crate::unexpected::{Spot, Unexpected};
 use crate::watch::Watch;
-use crate::{Action, Arrival, Class, Context, Envelope, Failure, Map, Pattern, Rank, RequestId, Set};
-
-/// The settings that the protocol needs.
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    /// The ceiling on buffered messages and their entries, over all peers.
-    pub memory_budget_bytes: u64,
-    /// The largest message that is sent before it is matched.
-    pub eager_limit_bytes: u64,
-}
+use crate::{Action, Arrival, Class, Context, Envelope, Failure, Map, Pattern, Rank, RequestId, Set, Sink};
 
 /// Finds a request again, to cancel it. It may outlive the request.
 #[derive(Clone, Copy, Debug, Default)]
@@ -79,7 +68,6 @@ struct Claim {
 /// One rank's protocol state.
 pub struct Endpoint {
     rank: Rank,
-    eager_limit_bytes: u64,
     peers: Vec<Standing>,
     /// The ranks that are `Standing::Active`.
     active: Set<Rank>,
@@ -100,26 +88,18 @@ pub struct Endpoint {
     shelved: Map<Rank, Map<RequestId, Shelf>>,
     ledgers: [Ledger; 2],
     seeks: [Seeks; 2],
-    pacer: Pacer,
-    /// What peers were last told of the pacer.
-    paces_peers: bool,
-    /// A caller is waiting, and would write a payload itself.
-    attended: bool,
     closing: bool,
     /// While closing, the ranks that we have messages for and are still dialling.
     unreached: Set<Rank>,
     whereabouts: Option<Box<dyn Fn(Rank) -> String + Send>>,
-    actions: Actions,
-    journal: observe::Journal,
 }
 
 impl Endpoint {
-    /// The endpoint of `rank` in a job of `size`. Its first actions connect to its two neighbours.
-    pub fn new(rank: Rank, size: u32, limits: Limits) -> Endpoint {
+    /// The endpoint of `rank` in a job of `size`. The budget bounds its unexpected messages.
+    pub fn new(rank: Rank, size: u32, memory_budget_bytes: u64) -> Endpoint {
         assert!(rank < size, "rank {rank} is outside a job of {size}");
         let mut endpoint = Endpoint {
             rank,
-            eager_limit_bytes: limits.eager_limit_bytes,
             peers: (0..size).map(|_| Standing::Untouched).collect(),
             active: Set::default(),
             watch: Watch::new(rank, size),
@@ -133,22 +113,21 @@ impl Endpoint {
             unswept: Set::default(),
             claimed: Slab::new(),
             shelved: Map::default(),
-            ledgers: Class::ALL.map(|class| Ledger::new(class, limits.memory_budget_bytes, size)),
+            ledgers: Class::ALL.map(|class| Ledger::new(class, memory_budget_bytes, size)),
             seeks: Default::default(),
-            pacer: Pacer::default(),
-            paces_peers: false,
-            attended: false,
             closing: false,
             unreached: Set::default(),
             whereabouts: None,
-            actions: Actions::default(),
-            journal: Default::default(),
         };
         endpoint.groups.insert(Context::WORLD, None, size, 0);
-        for neighbour in endpoint.neighbours() {
-            endpoint.connect(neighbour);
-        }
         endpoint
+    }
+
+    /// Connects to the two neighbours.
+    pub fn start(&mut self, sink: &mut impl Sink) {
+        for neighbour in self.neighbours() {
+            self.connect(neighbour, sink);
+        }
     }
 
     /// Gives the words that say where a rank runs, which then end the reason for its loss.
@@ -162,33 +141,21 @@ impl Endpoint {
         self.rank
     }
 
-    /// Whether `poll_action` has anything.
-    #[inline]
-    pub fn has_actions(&self) -> bool {
-        !self.actions.is_empty()
-    }
-
-    /// The next thing for the engine to do.
-    #[inline]
-    pub fn poll_action(&mut self) -> Option<Action> {
-        self.actions.pop()
-    }
-
     /// Tries to end a request early. Its outcome comes as an action, now or later, and says who won.
-    pub fn cancel(&mut self, request: RequestId, ticket: Ticket) {
+    pub fn cancel(&mut self, request: RequestId, ticket: Ticket, sink: &mut impl Sink) {
         match ticket.0 {
             Place::Nowhere => {}
-            Place::Receive(_) | Place::Probe(_) => self.withdraw(request, ticket),
-            Place::Send { peer, .. } if peer == self.rank => self.revoke(peer, request),
-            Place::Send { peer, class, held } => self.cancel_send(request, peer, class, held),
+            Place::Receive(_) | Place::Probe(_) => self.withdraw(request, ticket, sink),
+            Place::Send { peer, .. } if peer == self.rank => self.revoke(peer, request, sink),
+            Place::Send { peer, class, held } => self.cancel_send(request, peer, class, held, sink),
         }
     }
 
     /// Starts opening the control lane to a rank that has not been in contact.
-    fn connect(&mut self, peer: Rank) {
+    fn connect(&mut self, peer: Rank, sink: &mut impl Sink) {
         if peer != self.rank && matches!(self.peers[peer as usize], Standing::Untouched) {
             self.activate(peer);
-            self.actions.push(Action::Connect(peer));
+            sink.push(Action::Connect(peer));
         }
     }
 

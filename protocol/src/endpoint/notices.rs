@@ -2,17 +2,17 @@
 
 use super::Endpoint;
 use crate::collective::{CallId, Notice};
-use crate::{Action, Class, Context, Frame, Pattern, Rank, Subject, Violation};
+use crate::{Action, Class, Context, Frame, Pattern, Rank, Sink, Subject, Violation};
 
 impl Endpoint {
     /// Sends news of a collective, unless the peer is gone. Only news of a failure opens a lane, or waits for one.
-    pub fn notify(&mut self, peer: Rank, call: CallId, notice: Notice) {
+    pub fn notify(&mut self, peer: Rank, call: CallId, notice: Notice, sink: &mut impl Sink) {
         let (frame, must_arrive) = (Frame::Notice { call, notice }, matches!(notice, Notice::Abandoned(_)));
         if must_arrive && !self.closing {
-            self.connect(peer);
+            self.connect(peer, sink);
         }
         if must_arrive || self.peers[peer as usize].is_speaking() {
-            self.say_when_open(peer, frame);
+            self.say_when_open(peer, frame, sink);
         }
     }
 
@@ -25,7 +25,7 @@ impl Endpoint {
     }
 
     /// In each context that has seen such activity, frees the oldest messages for as long as their calls are over.
-    pub fn discard_stale(&mut self, is_over: impl Fn(CallId) -> bool) {
+    pub fn discard_stale(&mut self, is_over: impl Fn(CallId) -> bool, sink: &mut impl Sink) {
         for context in std::mem::take(&mut self.unswept) {
             let pattern = Pattern { source: None, subject: Subject { context, tag: None } };
             while let Some((spot, message)) = self.unexpected.first(&pattern)
@@ -36,7 +36,7 @@ impl Endpoint {
                     self.unswept.insert(context);
                     break;
                 }
-                self.forget(spot);
+                self.forget(spot, sink);
             }
         }
     }
@@ -46,11 +46,12 @@ impl Endpoint {
         peer: Rank,
         call: CallId,
         notice: Notice,
+        sink: &mut impl Sink,
     ) -> Result<(), Violation> {
         if matches!(notice, Notice::Abandoned(fault) if fault.highest_rank() >= self.size()) {
             return Err(Violation("it named a rank outside the job"));
         }
-        self.actions.push(Action::Notified(peer, call, notice));
+        sink.push(Action::Notified(peer, call, notice));
         Ok(())
     }
 }

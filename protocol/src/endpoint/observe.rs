@@ -1,7 +1,5 @@
 //! What an endpoint shows of itself to statistics and traces. Nothing here changes what it does.
 
-use std::collections::VecDeque;
-
 use super::{Endpoint, Place, Ticket};
 use crate::matching::Body;
 use crate::peer::{Standing, Voice};
@@ -22,7 +20,7 @@ pub enum Contact {
 
 /// How far a send has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SendStage {
+pub enum SendProgress {
     /// It has not left, for lack of credit or of a lane.
     Held,
     /// It is announced, and the receiver has not matched it.
@@ -31,42 +29,7 @@ pub enum SendStage {
     Moving,
 }
 
-/// A step of matching, which no frame or action shows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Matching {
-    /// The latest envelope from this rank went to this request.
-    Direct(Rank, RequestId),
-    /// The latest envelope from this rank became the unexpected message of this index.
-    Kept(Rank, usize),
-    /// The unexpected message of this index went to this request.
-    Taken(usize, RequestId),
-}
-
-/// The steps of matching that the engine has not taken yet, if it wants them.
-#[derive(Default)]
-pub(super) struct Journal(Option<VecDeque<Matching>>);
-
-impl Journal {
-    #[inline]
-    pub(super) fn note(&mut self, step: Matching) {
-        if let Some(steps) = &mut self.0 {
-            steps.push_back(step);
-        }
-    }
-}
-
 impl Endpoint {
-    /// Starts or stops keeping the steps of matching for [`poll_matching`](Self::poll_matching).
-    pub fn keep_journal(&mut self, keep: bool) {
-        self.journal = Journal(keep.then(VecDeque::new));
-    }
-
-    /// The oldest step that has not been taken.
-    #[inline]
-    pub fn poll_matching(&mut self) -> Option<Matching> {
-        self.journal.0.as_mut()?.pop_front()
-    }
-
     /// How this rank stands with `peer`.
     pub fn contact(&self, peer: Rank) -> Contact {
         match &self.peers[peer as usize] {
@@ -101,18 +64,18 @@ impl Endpoint {
     }
 
     /// How far a send that has not ended has come.
-    pub fn send_stage(&self, request: RequestId, ticket: Ticket) -> SendStage {
-        let Place::Send { peer, class, held } = ticket.0 else { return SendStage::Moving };
+    pub fn send_progress(&self, request: RequestId, ticket: Ticket) -> SendProgress {
+        let Place::Send { peer, class, held } = ticket.0 else { return SendProgress::Moving };
         let shelved_here = || self.shelved.get(&peer).is_some_and(|shelved| shelved.contains_key(&request));
         match &self.peers[peer as usize] {
             Standing::Active(link)
                 if held.is_some_and(|index| link.backlogs[class as usize].holds(index, request)) =>
             {
-                SendStage::Held
+                SendProgress::Held
             }
-            Standing::Active(link) if link.outgoing.is_unmatched(request) => SendStage::Unmatched,
-            _ if peer == self.rank && shelved_here() => SendStage::Unmatched,
-            _ => SendStage::Moving,
+            Standing::Active(link) if link.outgoing.is_unmatched(request) => SendProgress::Unmatched,
+            _ if peer == self.rank && shelved_here() => SendProgress::Unmatched,
+            _ => SendProgress::Moving,
         }
     }
 

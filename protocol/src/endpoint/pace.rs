@@ -1,27 +1,28 @@
-//! Turning the pacer's decisions into frames: a turn is a late `Supply`, or a `Clear` for one more piece.
+//! Turns on a paced lane: a turn is a late `Supply`, or a `Clear` for one more piece.
 
 use super::Endpoint;
-use crate::pacer::{Claimant, PACED_BYTES};
-use crate::{Action, Class, Frame, Rank, RequestId, Violation};
+use crate::action::SinkExt;
+use crate::{Action, Class, Frame, Rank, RequestId, Sink, Turn, Violation};
 
 impl Endpoint {
-    /// Packets of long messages to this peer have been lost.
-    pub fn handle_packet_loss(&mut self, peer: Rank) {
+    /// Passes a word to the peer's end of the lane, if frames may still be sent there.
+    pub fn tell_lane(&mut self, peer: Rank, word: u8, sink: &mut impl Sink) {
         if self.peers[peer as usize].is_speaking() {
-            self.actions.transmit(peer, Frame::Congested);
+            sink.transmit(peer, Frame::Lane { word });
         }
     }
 
-    /// Follows [`Action::StartPaceTicks`] once in every [`PACE_TICK`](crate::PACE_TICK), until it returns false.
-    pub fn handle_pace_tick(&mut self) -> bool {
-        let goes_on = self.pacer.handle_tick();
-        self.deal_turns();
-        goes_on
-    }
-
-    pub(super) fn handle_congested(&mut self, peer: Rank) {
-        self.pacer.handle_loss(peer);
-        self.deal_turns();
+    /// Answers [`Action::AwaitTurn`]: the peer may send so many bytes. Returns whether the turn was used. If it was
+    /// not, no [`Action::TurnEnded`] need follow.
+    pub fn give_turn(&mut self, turn: Turn, len_bytes: u64, sink: &mut impl Sink) -> bool {
+        let Some(link) = self.peers[turn.peer() as usize].active() else { return false };
+        match turn {
+            Turn::Eager(peer, class) => {
+                std::mem::take(&mut link.awaits_turn[class as usize])
+                    && self.ledgers[class as usize].handle_want(peer, len_bytes, sink)
+            }
+            Turn::Transfer(_, id) => link.incoming.clear(id, len_bytes, sink),
+        }
     }
 
     pub(super) fn handle_want(
@@ -29,64 +30,43 @@ impl Endpoint {
         peer: Rank,
         class: Class,
         payload_bytes: u64,
+        sink: &mut impl Sink,
     ) -> Result<(), Violation> {
-        if self.pacer.is_on() && payload_bytes >= PACED_BYTES {
-            if self.pacer.is_queued(Claimant::Eager(peer, class)) {
-                return Err(Violation("it asked for a turn twice"));
-            }
-            self.claim_turn(Claimant::Eager(peer, class), payload_bytes);
+        let Some(link) = self.peers[peer as usize].active() else { return Ok(()) };
+        if link.awaits_turn[class as usize] {
+            return Err(Violation("it asked for a turn twice"));
+        }
+        if needs_turn(peer, payload_bytes, sink) {
+            link.awaits_turn[class as usize] = true;
+            sink.push(Action::AwaitTurn(Turn::Eager(peer, class), payload_bytes));
         } else {
-            self.ledgers[class as usize].handle_want(peer, payload_bytes, &mut self.actions);
+            self.ledgers[class as usize].handle_want(peer, payload_bytes, sink);
         }
         Ok(())
     }
 
     /// Clears the rest of a transfer that has nothing on its way, at once or in turn.
-    pub(super) fn clear_more(&mut self, peer: Rank, id: RequestId, left_bytes: u64) {
+    pub(super) fn clear_more(&mut self, peer: Rank, id: RequestId, left_bytes: u64, sink: &mut impl Sink) {
         let Some(link) = self.peers[peer as usize].active() else { return };
-        if self.pacer.is_on() && left_bytes >= PACED_BYTES {
+        if needs_turn(peer, left_bytes, sink) {
             // The sender must know that it is matched, in case we close before its turn.
-            link.incoming.clear(id, 0, &mut self.actions);
-            self.claim_turn(Claimant::Transfer(peer, id), left_bytes);
+            link.incoming.clear(id, 0, sink);
+            sink.push(Action::AwaitTurn(Turn::Transfer(peer, id), left_bytes));
         } else {
-            link.incoming.clear(id, left_bytes, &mut self.actions);
-            self.end_turn(Claimant::Transfer(peer, id));
+            link.incoming.clear(id, left_bytes, sink);
+            self.end_turn(Turn::Transfer(peer, id), sink);
         }
     }
 
     #[inline]
-    pub(super) fn end_turn(&mut self, claimant: Claimant) {
-        if self.pacer.is_on() && self.pacer.end_turn(claimant) {
-            self.deal_turns();
+    pub(super) fn end_turn(&self, turn: Turn, sink: &mut impl Sink) {
+        if sink.limits(turn.peer()).paced_receive_bytes != u64::MAX {
+            sink.push(Action::TurnEnded(turn));
         }
     }
+}
 
-    fn claim_turn(&mut self, claimant: Claimant, len_bytes: u64) {
-        if self.pacer.claim(claimant, len_bytes) {
-            self.actions.push(Action::StartPaceTicks);
-        }
-        self.deal_turns();
-    }
-
-    fn deal_turns(&mut self) {
-        if std::mem::replace(&mut self.paces_peers, self.pacer.is_on()) != self.pacer.is_on() {
-            for &peer in self.active.iter().filter(|&&peer| self.peers[peer as usize].is_speaking()) {
-                self.actions.transmit(peer, Frame::Pace { on: self.paces_peers });
-            }
-        }
-        while let Some((claimant, len_bytes)) = self.pacer.poll_turn() {
-            let used = match (claimant, self.peers[claimant.peer() as usize].active()) {
-                (_, None) => false,
-                (Claimant::Eager(peer, class), _) => {
-                    self.ledgers[class as usize].handle_want(peer, len_bytes, &mut self.actions)
-                }
-                (Claimant::Transfer(_, id), Some(link)) => {
-                    link.incoming.clear(id, len_bytes, &mut self.actions)
-                }
-            };
-            if !used {
-                self.pacer.end_turn(claimant);
-            }
-        }
-    }
+fn needs_turn(peer: Rank, len_bytes: u64, sink: &impl Sink) -> bool {
+    let paced_bytes = sink.limits(peer).paced_receive_bytes;
+    paced_bytes != u64::MAX && len_bytes >= paced_bytes
 }

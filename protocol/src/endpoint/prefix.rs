@@ -7,17 +7,17 @@
 use super::{Endpoint, Shelf};
 use crate::matching::{Body, Message};
 use crate::unexpected::Spot;
-use crate::{Arrival, Failure, Pattern, Rank, RequestId};
+use crate::{Arrival, Failure, Pattern, Rank, RequestId, Sink};
 
 impl Endpoint {
     /// A message that had been matched will never be whole. Forgets those that followed it.
-    pub fn handle_gap(&mut self, gap: &Arrival) {
+    pub fn handle_gap(&mut self, gap: &Arrival, sink: &mut impl Sink) {
         let earliest = self.past_gaps.entry(gap.stream()).or_insert(gap.number);
         *earliest = gap.number.min(*earliest);
         while let Some((spot, message)) = self.unexpected.last(&gap.stream())
             && message.arrival.number >= gap.number
         {
-            self.forget(spot);
+            self.forget(spot, sink);
         }
     }
 
@@ -28,19 +28,24 @@ impl Endpoint {
 
     /// The unexpected message that a request with this pattern is due.
     #[inline]
-    pub(super) fn next_for(&mut self, pattern: &Pattern) -> Option<(Spot, Arrival)> {
+    pub(super) fn next_for(&mut self, pattern: &Pattern, sink: &mut impl Sink) -> Option<(Spot, Arrival)> {
         loop {
             let (spot, message) = self.unexpected.first(pattern)?;
             let arrival = message.arrival;
             match message.body {
-                Body::Missing => self.handle_gap(&arrival),
+                Body::Missing => self.handle_gap(&arrival, sink),
                 _ => return Some((spot, arrival)),
             }
         }
     }
 
     /// No payload that is still at this sender will come. Returns the sends that had them.
-    pub(super) fn leave_gaps(&mut self, sender: Rank, failure: &Failure) -> Vec<RequestId> {
+    pub(super) fn leave_gaps(
+        &mut self,
+        sender: Rank,
+        failure: &Failure,
+        sink: &mut impl Sink,
+    ) -> Vec<RequestId> {
         let shelved = self.shelved.remove(&sender).unwrap_or_default();
         let (mut gaps, mut matched) = (Vec::new(), Vec::new());
         for &shelf in shelved.values() {
@@ -55,13 +60,13 @@ impl Endpoint {
                 }
             }
         }
-        matched.iter().for_each(|gap| self.handle_gap(gap));
+        matched.iter().for_each(|gap| self.handle_gap(gap, sink));
         // A gap with nothing behind it guards nothing, and would take from the budget for good.
         for gap in gaps {
             while let Some((_, &Message { arrival, body: Body::Missing, .. })) =
                 self.unexpected.last(&gap.stream())
             {
-                self.handle_gap(&arrival);
+                self.handle_gap(&arrival, sink);
             }
         }
         shelved.into_keys().collect()

@@ -1,13 +1,13 @@
 //! Plays a string of bytes as local requests and as whatever authenticated peers may send, and holds an
 //! endpoint to what the engine relies on. The property tests and the fuzzer share it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use crate::collective::{CallId, Fault, Notice, Signature};
 use crate::{
     Action, Admission, Advice, Arrival, CHUNK_HEADER_BYTES, Chunk, ClaimId, Class, Context, DialFailure,
-    Endpoint, Envelope, Frame, Intent, Landing, Limits, MAX_FRAME_BYTES, Pattern, Rank, RequestId, Subject,
-    Ticket,
+    Endpoint, Envelope, Frame, Intent, Landing, LaneLimits, MAX_FRAME_BYTES, Pattern, Rank, RequestId, Sink,
+    Subject, Ticket, Turn,
 };
 
 const SIZE: u32 = 5;
@@ -18,15 +18,15 @@ const DROPPED: Context = Context(2);
 pub fn play(bytes: &[u8]) -> usize {
     let mut script = Script(bytes);
     let memory_budget_bytes = script.pick([1 << 20, 1 << 20, 8 << 10, 0]);
-    let limits = Limits { memory_budget_bytes, eager_limit_bytes: 8 << 10 };
-    let mut stage = Stage::new(Endpoint::new(OWN_RANK, SIZE, limits));
+    let mut stage = Stage::new(Endpoint::new(OWN_RANK, SIZE, memory_budget_bytes));
+    stage.endpoint.start(&mut stage.lanes);
     stage.settle();
     while !script.0.is_empty() {
         stage.step(&mut script);
         stage.settle();
         assert!(stage.endpoint.budget_use().bytes <= memory_budget_bytes, "the budget is a ceiling");
     }
-    stage.endpoint.abort();
+    stage.endpoint.abort(&mut stage.lanes);
     stage.settle();
     assert!(stage.endpoint.is_finished());
     assert!(stage.pending.is_empty(), "every request ends: {:?}", stage.pending);
@@ -130,7 +130,7 @@ impl Script<'_> {
                 call: CallId { context: self.context(), number: 0 },
                 notice: self.pick([Notice::Finished, Notice::Abandoned(Fault::Lost { rank })]),
             },
-            35 => Frame::Pace { on: self.flag() },
+            35 => Frame::Lane { word: self.byte() },
             36 => Frame::HaveClosed { first: self.rank(), last: rank },
             37 => self.pick([Frame::Inquire, Frame::Informed]),
             38 => Frame::NoneLeft { subject: self.subject() },
@@ -143,14 +143,39 @@ impl Script<'_> {
                     Frame::Discard { id },
                 ])
             }
-            _ => Frame::Congested,
+            _ => Frame::Want { class: self.class(), payload_bytes: self.len_bytes() },
         }
+    }
+}
+
+/// A sink whose limits a test can change.
+pub struct Lanes {
+    pub actions: VecDeque<Action>,
+    pub limits: LaneLimits,
+}
+
+impl Default for Lanes {
+    fn default() -> Lanes {
+        Lanes { actions: VecDeque::new(), limits: Vec::new().limits(0) }
+    }
+}
+
+impl Sink for Lanes {
+    fn push(&mut self, action: Action) {
+        self.actions.push_back(action);
+    }
+
+    fn limits(&self, _: Rank) -> LaneLimits {
+        self.limits
     }
 }
 
 /// What the engine would keep.
 struct Stage {
     endpoint: Endpoint,
+    lanes: Lanes,
+    /// The turns that have been asked for and not given.
+    turns: VecDeque<(Turn, u64)>,
     /// The length of each unfinished request's buffer.
     pending: BTreeMap<RequestId, u64>,
     tickets: Vec<Ticket>,
@@ -165,8 +190,8 @@ struct Stage {
 
 impl Stage {
     fn new(endpoint: Endpoint) -> Stage {
-        let (pending, tickets, claims, open, transfers, chunks, successes) = Default::default();
-        Stage { endpoint, pending, tickets, claims, open, transfers, chunks, successes }
+        let (lanes, turns, pending, tickets, claims, open, transfers, chunks, successes) = Default::default();
+        Stage { endpoint, lanes, turns, pending, tickets, claims, open, transfers, chunks, successes }
     }
 
     fn step(&mut self, script: &mut Script) {
@@ -198,25 +223,58 @@ impl Stage {
             230..250 if self.endpoint.is_dialing(peer) || self.endpoint.admit(peer) == Admission::Accept => {
                 self.connect(peer);
             }
-            230..250 => self.endpoint.set_attended(script.flag()),
+            230..250 => {
+                self.lanes.limits = LaneLimits {
+                    eager_bytes: script.pick([8 << 10, 8 << 10, 0]),
+                    inline_bytes: 16 << 10,
+                    lone_inline_bytes: script.pick([16 << 10, 2 << 20]),
+                    paced_send_bytes: script.pick([u64::MAX, 4 << 10]),
+                    paced_receive_bytes: script.pick([u64::MAX, 4 << 10]),
+                }
+            }
             _ => match script.byte() % 16 {
-                0 => self.endpoint.close(),
-                1 => self.endpoint.handle_dial_failed(peer, DialFailure::Refused("refused".into())),
-                2 => self.endpoint.handle_dial_failed(peer, DialFailure::Exhausted("no room".into())),
-                3 if self.open[peer as usize] => self.endpoint.handle_broken(peer, "reset"),
-                4..8 => _ = self.endpoint.handle_tick(),
-                8 => self.endpoint.handle_packet_loss(peer),
-                9 => self.endpoint.handle_dial_failed(peer, DialFailure::TimedOut("no answer".into())),
-                10 => self.endpoint.give_up_handover(),
-                11 => self.endpoint.drop_context(DROPPED),
-                _ => _ = self.endpoint.handle_pace_tick(),
+                0 => self.endpoint.close(&mut self.lanes),
+                1 => self.endpoint.handle_dial_failed(
+                    peer,
+                    DialFailure::Refused("refused".into()),
+                    &mut self.lanes,
+                ),
+                2 => self.endpoint.handle_dial_failed(
+                    peer,
+                    DialFailure::Exhausted("no room".into()),
+                    &mut self.lanes,
+                ),
+                3 if self.open[peer as usize] => self.endpoint.handle_broken(peer, "reset", &mut self.lanes),
+                4..8 => _ = self.endpoint.handle_tick(&mut self.lanes),
+                8 => self.endpoint.tell_lane(peer, script.byte(), &mut self.lanes),
+                9 => self.endpoint.handle_dial_failed(
+                    peer,
+                    DialFailure::TimedOut("no answer".into()),
+                    &mut self.lanes,
+                ),
+                10 => self.endpoint.give_up_handover(&mut self.lanes),
+                11 => self.endpoint.drop_context(DROPPED, &mut self.lanes),
+                12 => self.endpoint.send_inline(peer, &mut self.lanes),
+                _ => self.give_turn(),
             },
+        }
+    }
+
+    fn give_turn(&mut self) {
+        match self.turns.pop_front() {
+            Some((turn @ Turn::Eager(..), len_bytes)) => {
+                _ = self.endpoint.give_turn(turn, len_bytes, &mut self.lanes)
+            }
+            Some((turn, len_bytes)) => {
+                _ = self.endpoint.give_turn(turn, len_bytes.min(50_000), &mut self.lanes)
+            }
+            None => {}
         }
     }
 
     fn connect(&mut self, peer: Rank) {
         self.open[peer as usize] = true;
-        self.endpoint.handle_connected(peer);
+        self.endpoint.handle_connected(peer, &mut self.lanes);
         self.settle();
     }
 
@@ -231,25 +289,31 @@ impl Stage {
                     Envelope { len_bytes, ..envelope },
                     script.flag(),
                     payload,
+                    &mut self.lanes,
                 )
             }
-            4..7 => self.endpoint.receive(id, script.pattern(), Intent::Receive(len_bytes)),
-            7 => self.endpoint.receive(id, script.pattern(), script.pick([Intent::Claim, Intent::Probe])),
+            4..7 => self.endpoint.receive(id, script.pattern(), Intent::Receive(len_bytes), &mut self.lanes),
+            7 => self.endpoint.receive(
+                id,
+                script.pattern(),
+                script.pick([Intent::Claim, Intent::Probe]),
+                &mut self.lanes,
+            ),
             8 => {
                 let Some(claim) = self.claims.pop() else { return };
                 match script.byte() % 4 {
-                    0 => return self.endpoint.receive_claimed(claim, None),
-                    1 => return self.endpoint.unclaim(claim),
+                    0 => return self.endpoint.receive_claimed(claim, None, &mut self.lanes),
+                    1 => return self.endpoint.unclaim(claim, &mut self.lanes),
                     _ => {}
                 }
-                self.endpoint.receive_claimed(claim, Some((id, len_bytes)));
+                self.endpoint.receive_claimed(claim, Some((id, len_bytes)), &mut self.lanes);
                 Ticket::default()
             }
-            9 => return drop(self.endpoint.try_probe(script.pattern())),
+            9 => return drop(self.endpoint.try_probe(script.pattern(), &mut self.lanes)),
             _ => {
                 let age = usize::from(script.byte() % 8);
                 let Some((id, &ticket)) = self.tickets.iter().enumerate().rev().nth(age) else { return };
-                return self.endpoint.cancel(RequestId(id as u64), ticket);
+                return self.endpoint.cancel(RequestId(id as u64), ticket, &mut self.lanes);
             }
         };
         self.tickets.push(ticket);
@@ -265,7 +329,7 @@ impl Stage {
             return;
         }
         self.endpoint.handle_heard(peer);
-        let landing = self.endpoint.handle_frame(peer, frame);
+        let landing = self.endpoint.handle_frame(peer, frame, &mut self.lanes);
         self.settle();
         self.note_transfer(peer, &frame);
         match landing {
@@ -275,9 +339,13 @@ impl Stage {
             }
             Ok(Landing::Buffer(arrival)) => {
                 assert!(frame.payload_bytes() <= 1 << 20, "no buffer is larger than the budget");
-                self.endpoint.handle_buffered(arrival, vec![0; frame.payload_bytes() as usize]);
+                self.endpoint.handle_buffered(
+                    arrival,
+                    vec![0; frame.payload_bytes() as usize],
+                    &mut self.lanes,
+                );
             }
-            Err(violation) if strict => self.endpoint.handle_broken(peer, violation.0),
+            Err(violation) if strict => self.endpoint.handle_broken(peer, violation.0, &mut self.lanes),
             Ok(Landing::Discard) | Err(_) => {}
         }
     }
@@ -296,14 +364,14 @@ impl Stage {
             self.chunks.push((peer, chunk, false));
         } else if !self.chunks.is_empty() {
             match self.chunks.swap_remove(usize::from(script.byte()) % self.chunks.len()) {
-                (peer, chunk, true) => self.endpoint.handle_chunk_received(peer, &chunk),
-                (peer, chunk, false) => self.endpoint.handle_chunk_sent(peer, &chunk),
+                (peer, chunk, true) => self.endpoint.handle_chunk_received(peer, &chunk, &mut self.lanes),
+                (peer, chunk, false) => self.endpoint.handle_chunk_sent(peer, &chunk, &mut self.lanes),
             }
         }
     }
 
     fn settle(&mut self) {
-        while let Some(action) = self.endpoint.poll_action() {
+        while let Some(action) = self.lanes.actions.pop_front() {
             match action {
                 Action::Transmit(peer, frame) => {
                     assert!(self.open[peer as usize] && frame.payload_bytes() == 0, "{frame:?} to {peer}");
@@ -316,6 +384,7 @@ impl Stage {
                     assert!(self.open[peer as usize] && self.pending.contains_key(&send));
                 }
                 Action::HangUp(peer) | Action::Notified(peer, ..) => assert!(self.open[peer as usize]),
+                Action::AwaitTurn(turn, len_bytes) => self.turns.push_back((turn, len_bytes)),
                 Action::Disconnect(peer, _) => self.open[peer as usize] = false,
                 Action::Deliver(receive, arrival, payload) => {
                     assert_eq!(payload.len() as u64, arrival.envelope.len_bytes);

@@ -7,13 +7,13 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use crate::{Class, Map, Rank, RequestId, Set};
+use ringway_protocol::{Map, Rank, Set, Turn};
 
-/// How often the engine calls [`Endpoint::handle_pace_tick`](crate::Endpoint::handle_pace_tick) when asked to.
-pub const PACE_TICK: Duration = Duration::from_millis(20);
+/// How often [`Pacer::handle_tick`] is called, for as long as it asks for that.
+pub(crate) const PACE_TICK: Duration = Duration::from_millis(20);
 
 /// A shorter payload needs no turn, and its loss says nothing of incast.
-pub const PACED_BYTES: u64 = 4 << 10;
+pub(crate) const PACED_BYTES: u64 = 4 << 10;
 
 /// Half of the smallest queue that a switch port is likely to have.
 const MIN_BOUND_BYTES: u64 = 64 << 10;
@@ -28,24 +28,13 @@ const MAX_LONE_TURNS: u32 = 256;
 /// Bursts that never keep the queue full for a tick may still want more: try after so many ticks without loss.
 const PROBE_TICKS: u32 = 500;
 
-/// Who wants to send.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Claimant {
-    /// A peer's next eager message.
-    Eager(Rank, Class),
-    /// The next piece of a matched transfer.
-    Transfer(Rank, RequestId),
-}
-
 #[derive(Default)]
 pub(crate) struct Pacer {
     /// `None` while pacing is off.
     bound_bytes: Option<u64>,
     witnesses: Set<Rank>,
-    queue: VecDeque<(Claimant, u64)>,
-    /// Those in the queue.
-    queued: Set<Claimant>,
-    turns: Map<Claimant, Turn>,
+    queue: VecDeque<(Turn, u64)>,
+    turns: Map<Turn, RunningTurn>,
     in_flight_bytes: u64,
     lone_turns: u32,
     /// `None` while the engine is not ticking.
@@ -53,7 +42,7 @@ pub(crate) struct Pacer {
     calm_ticks: u32,
 }
 
-struct Turn {
+struct RunningTurn {
     len_bytes: u64,
     /// It began before the last tick.
     old: bool,
@@ -72,10 +61,6 @@ impl Pacer {
         self.bound_bytes.is_some()
     }
 
-    pub(crate) fn is_queued(&self, claimant: Claimant) -> bool {
-        self.queued.contains(&claimant)
-    }
-
     pub(crate) fn handle_loss(&mut self, peer: Rank) {
         self.calm_ticks = 0;
         self.witnesses.insert(peer);
@@ -89,7 +74,7 @@ impl Pacer {
     }
 
     /// Queues a claim for so many bytes, and returns whether the engine must start ticking.
-    pub(crate) fn claim(&mut self, claimant: Claimant, len_bytes: u64) -> bool {
+    pub(crate) fn claim(&mut self, claimant: Turn, len_bytes: u64) -> bool {
         self.end_turn(claimant);
         let alone = self.queue.is_empty() && self.turns.keys().all(|other| other.peer() == claimant.peer());
         self.lone_turns = if alone { self.lone_turns + 1 } else { 0 };
@@ -97,18 +82,17 @@ impl Pacer {
             self.stop();
         }
         self.queue.push_back((claimant, len_bytes));
-        self.queued.insert(claimant);
         let starts = self.period.is_none();
         self.period.get_or_insert(Period { queue_emptied: true, loss: false });
         starts
     }
 
     /// The next claimant that may send, and how much. An eager message is never split.
-    pub(crate) fn poll_turn(&mut self) -> Option<(Claimant, u64)> {
+    pub(crate) fn poll_turn(&mut self) -> Option<(Turn, u64)> {
         let &(claimant, wanted_bytes) = self.queue.front()?;
         let mut len_bytes = wanted_bytes;
         if let Some(bound_bytes) = self.bound_bytes {
-            if let Claimant::Transfer(..) = claimant {
+            if let Turn::Transfer(..) = claimant {
                 len_bytes = wanted_bytes.min(bound_bytes / 2);
             }
             let charged_bytes = len_bytes.min(bound_bytes);
@@ -117,10 +101,9 @@ impl Pacer {
             }
             self.end_turn(claimant);
             self.in_flight_bytes += charged_bytes;
-            self.turns.insert(claimant, Turn { len_bytes: charged_bytes, old: false });
+            self.turns.insert(claimant, RunningTurn { len_bytes: charged_bytes, old: false });
         }
         self.queue.pop_front();
-        self.queued.remove(&claimant);
         if let (true, Some(period)) = (self.queue.is_empty(), &mut self.period) {
             period.queue_emptied = true;
         }
@@ -128,7 +111,7 @@ impl Pacer {
     }
 
     /// Returns whether the claimant had a turn.
-    pub(crate) fn end_turn(&mut self, claimant: Claimant) -> bool {
+    pub(crate) fn end_turn(&mut self, claimant: Turn) -> bool {
         self.turns.remove(&claimant).map(|turn| self.in_flight_bytes -= turn.len_bytes).is_some()
     }
 
@@ -154,26 +137,21 @@ impl Pacer {
     }
 
     fn stop(&mut self) {
-        let Pacer { queue, queued, period, .. } = std::mem::take(self);
-        *self = Pacer { queue, queued, period, ..Pacer::default() };
-    }
-}
-
-impl Claimant {
-    pub(crate) fn peer(self) -> Rank {
-        let (Claimant::Eager(peer, _) | Claimant::Transfer(peer, _)) = self;
-        peer
+        let Pacer { queue, period, .. } = std::mem::take(self);
+        *self = Pacer { queue, period, ..Pacer::default() };
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use ringway_protocol::Class;
+
     use super::*;
 
     const MESSAGE_BYTES: u64 = 16 << 10;
 
-    fn eager(peer: Rank) -> Claimant {
-        Claimant::Eager(peer, Class::User)
+    fn eager(peer: Rank) -> Turn {
+        Turn::Eager(peer, Class::User)
     }
 
     /// A pacer that is on, with a claim from each of twenty senders.
@@ -208,7 +186,7 @@ mod tests {
         let mut pacer = crowded();
         turns(&mut pacer);
         assert!(pacer.handle_tick());
-        assert_eq!(turns(&mut pacer), []);
+        assert!(turns(&mut pacer).is_empty());
         assert!(pacer.handle_tick());
         assert_eq!(turns(&mut pacer), Vec::from_iter(4..12));
     }
