@@ -45,6 +45,7 @@ mod startup;
 mod stats;
 mod stderr;
 mod trace;
+pub mod units;
 
 pub use api::{
     AnyBuffer, Canceller, Comm, Completed, CompletionQueue, Engine, Failed, Message, NULL_RANK, Outcome,

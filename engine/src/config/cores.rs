@@ -4,8 +4,8 @@ use std::ops::RangeInclusive;
 
 use ringway_transport::placement::CpuList;
 
-use super::units::parse_whole;
 use super::values::Parsed;
+use crate::units::parse_whole;
 
 /// Where the progress threads of a machine's ranks run.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,15 +1,34 @@
-//! Reads settings from `RINGWAY_*` variables.
+//! Reads settings from `RINGWAY_*` variables, and from the file that one of them names.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::Path;
 
-use super::{ConfigError, Gathered, Given, Origin, Quoted, names};
+use ringway_transport::shielded;
+
+use super::{Config, ConfigError, Origin, escaped, names};
 
 const PREFIX: &str = "RINGWAY_";
 const FILE_VARIABLE: &str = "RINGWAY_CONFIG";
 
+/// What a file and the variables hold, read to the end past any errors.
+#[derive(Default)]
+pub(crate) struct Gathered {
+    /// The values that are allowed.
+    pub(crate) config: Config,
+    pub(crate) errors: Vec<ConfigError>,
+    /// `RINGWAY_*` variables that resemble no setting.
+    pub(crate) ignored: Vec<String>,
+}
+
 impl Gathered {
+    pub(super) fn into_result(self) -> Result<Config, ConfigError> {
+        for variable in &self.ignored {
+            shielded(|| tracing::info!(variable, "ignoring a variable that is not a setting"));
+        }
+        self.errors.into_iter().next().map_or(Ok(self.config), Err)
+    }
+
     pub(crate) fn from_env() -> Self {
         Self::from_variables(std::env::vars_os())
     }
@@ -29,9 +48,8 @@ impl Gathered {
             gathered.read_file(path.to_str().map_or(Path::new(&path), |path| Path::new(path.trim())));
         }
         for (variable, text) in ours {
-            if let Err(error) = gathered.read_variable(variable, text) {
-                gathered.errors.push(error);
-            }
+            let outcome = gathered.read_variable(variable, text);
+            gathered.errors.extend(outcome.err());
         }
         gathered
     }
@@ -42,18 +60,15 @@ impl Gathered {
         let meant = names::closest(&variable[PREFIX.len()..], names::all().chain(["config"]));
         let Some(meant) = meant.filter(|_| !service_link) else {
             // Scripts and module systems keep variables of their own under the same prefix.
-            self.ignored.push(Quoted::whole(&variable));
+            self.ignored.push(escaped(&variable));
             return Ok(());
         };
         let proper = format!("{PREFIX}{}", meant.to_ascii_uppercase());
-        match names::find(meant) {
-            Some(entry) if variable == proper => {
-                self.config.insert_checked(entry, Given { text, origin: Origin::Variable(variable) })
-            }
-            _ => Err(ConfigError::new(
-                format!("the variable {} is not a setting", Quoted::whole(&variable)),
-                format!("did you mean {proper}?"),
-            )),
+        if variable != proper {
+            let what = format!("the variable {} is not a setting", escaped(&variable));
+            return Err(ConfigError::new(what, format!("did you mean {proper}?")));
         }
+        let origin = Origin::Variable(variable);
+        self.config.insert(names::find(meant, &origin)?, text, origin)
     }
 }

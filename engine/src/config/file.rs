@@ -5,19 +5,16 @@ use std::path::Path;
 
 use toml::de::{DeTable, DeValue};
 
-use super::{ConfigError, Gathered, Given, Origin, Quoted, format_size, names};
+use super::{ConfigError, Gathered, Origin, escaped, format_size, names, quoted};
 
 const MAX_FILE_BYTES: u64 = 64 << 10;
 
 impl Gathered {
     pub(super) fn read_file(&mut self, path: &Path) {
+        let what = format!("cannot read the configuration file {}", escaped(&path.to_string_lossy()));
         match read_text(path) {
             Ok(text) => self.read_toml(path, &text),
-            Err(reason) => {
-                let path = Quoted::whole(&path.to_string_lossy());
-                self.errors
-                    .push(ConfigError::new(format!("cannot read the configuration file {path}"), reason));
-            }
+            Err(reason) => self.errors.push(ConfigError::new(what, reason)),
         }
     }
 
@@ -38,34 +35,33 @@ impl Gathered {
         pairs.sort_by_key(|(key, _)| key.span().start);
         for (key, value) in pairs {
             let origin = origin(line_at(key.span().start));
-            if let Err(error) = self.read_pair(key.get_ref(), value.get_ref(), origin) {
-                self.errors.push(error);
-            }
+            let outcome = self.read_pair(key.get_ref(), value.get_ref(), origin);
+            self.errors.extend(outcome.err());
         }
     }
 
     fn read_pair(&mut self, key: &str, value: &DeValue<'_>, origin: Origin) -> Result<(), ConfigError> {
-        let refuse = |reason: &str| ConfigError::new(format!("{} (from {origin})", Quoted(key)), reason);
+        let refuse = |reason: &str| ConfigError::new(format!("{} (from {origin})", quoted(key)), reason);
         if value.is_table() {
             return Err(refuse("the file has no sections; write each setting at the top, as name = value"));
         }
-        let entry = names::find(key).ok_or_else(|| ConfigError::unknown_name(key, &origin))?;
-        if let Some(earlier) = self.config.given.get(entry.name) {
-            return Err(refuse(&format!("{} is already set at {}", entry.name, earlier.origin)));
+        let entry = names::find(key, &origin)?;
+        if let Some((_, earlier)) = self.config.given.get(entry.name) {
+            return Err(refuse(&format!("{} is already set at {earlier}", entry.name)));
         }
         let text = match (entry.name, value) {
             // Read as a number, a secret such as 0x1f would differ from the same one in a variable.
             ("secret", value) => value.as_str().map(str::to_owned).ok_or("write it in quotes"),
             ("cores", DeValue::Array(lists)) if lists.iter().any(|list| list.get_ref().is_array()) => {
                 let text =
-                    join(lists, ";", list).map(|text| if lists.len() == 1 { text + ";" } else { text });
+                    join(value, ";", list).map(|text| if lists.len() == 1 { text + ";" } else { text });
                 text.ok_or("expected a list, or one list per local rank, and no deeper")
             }
             ("cores" | "interface", value) => list(value).ok_or("expected text, a number or a list of them"),
             (_, value) => scalar(value).ok_or("expected a single value, such as a number or text in quotes"),
         };
         let text = text.map_err(refuse)?.into();
-        self.config.insert_checked(entry, Given { text, origin })
+        self.config.insert(entry, text, origin)
     }
 }
 
@@ -82,14 +78,15 @@ fn read_text(path: &Path) -> Result<String, String> {
     text.ok_or_else(|| "it is not UTF-8 text, which TOML requires; save it as UTF-8".to_owned())
 }
 
-/// Names a fault that cannot be seen. Otherwise missing quotes are the usual one, so it shows a
-/// well-formed line for the same setting.
+/// Advice on a line that is not valid TOML. Unless it holds an invisible character, the usual fault is missing
+/// quotes, so the advice shows a well-formed line for the same setting.
 fn advice_for(line: &str) -> String {
     if line.contains(|c: char| c.is_whitespace() && !c.is_ascii()) {
         return "the line has a no-break space or the like; retype its spaces".to_owned();
     }
     let name = line.trim_start_matches('\u{feff}').split(['=', ':']).next().unwrap_or_default();
-    let (name, value) = names::find(name).map_or(("spin", "50us"), |entry| (entry.name, entry.default));
+    let (name, value) =
+        names::find(name, &Origin::Code).map_or(("spin", "50us"), |entry| (entry.name, entry.default));
     format!("write each setting once, with plain quotes around text and units, as in {name} = \"{value}\"")
 }
 
@@ -108,14 +105,10 @@ fn scalar(value: &DeValue<'_>) -> Option<String> {
 }
 
 fn list(value: &DeValue<'_>) -> Option<String> {
-    value.as_array().map_or_else(|| scalar(value), |items| join(items, ",", scalar))
+    scalar(value).or_else(|| join(value, ",", scalar))
 }
 
-fn join(
-    items: &[toml::Spanned<DeValue<'_>>],
-    separator: &str,
-    text_of: fn(&DeValue<'_>) -> Option<String>,
-) -> Option<String> {
-    let texts: Option<Vec<String>> = items.iter().map(|item| text_of(item.get_ref())).collect();
+fn join(array: &DeValue<'_>, separator: &str, text_of: fn(&DeValue<'_>) -> Option<String>) -> Option<String> {
+    let texts: Option<Vec<String>> = array.as_array()?.iter().map(|item| text_of(item.get_ref())).collect();
     Some(texts?.join(separator))
 }

@@ -4,33 +4,32 @@ mod cores;
 mod environment;
 mod error;
 mod file;
-mod given;
 mod names;
-mod resolved;
+mod settings;
 mod table;
 #[cfg(test)]
 mod tests;
-mod units;
 mod values;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt;
-use std::path::Path;
-
-use ringway_transport::shielded;
+use std::path::{Path, PathBuf};
 
 #[cfg(feature = "hwloc")]
 pub(crate) use cores::Part;
 pub(crate) use cores::{Cores, Place};
+pub(crate) use environment::Gathered;
 pub use error::ConfigError;
-use error::Quoted;
-use given::Given;
-pub use given::Origin;
+use error::{escaped, quoted};
 use table::{Entry, TABLE};
 pub(crate) use table::{MAX_RANKS, Settings};
-pub(crate) use units::{format_duration, format_size};
+use values::Parsed;
 pub use values::{Backend, ZeroCopy};
+
+pub(crate) use crate::units::{format_duration, format_size};
+
+const MAX_VALUE_BYTES: usize = 16 << 10;
 
 /// The settings that an engine starts with.
 ///
@@ -50,7 +49,8 @@ pub use values::{Backend, ZeroCopy};
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Config {
-    given: BTreeMap<&'static str, Given>,
+    /// The values before they are parsed. One may be the secret, so only `Config::shown` displays them.
+    given: BTreeMap<&'static str, (OsString, Origin)>,
 }
 
 /// One setting as it stands, from [`Config::settings`].
@@ -63,6 +63,37 @@ pub struct Setting {
     pub value: String,
     /// Where the value came from.
     pub origin: Origin,
+}
+
+/// Where a setting's value came from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Origin {
+    /// Nothing set it.
+    Default,
+    /// A configuration file.
+    #[non_exhaustive]
+    File {
+        /// The file, as it was named.
+        path: PathBuf,
+        /// The line, counted from 1.
+        line: usize,
+    },
+    /// The environment variable of this name.
+    Variable(String),
+    /// The program, through [`Config`].
+    Code,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Default => f.write_str("default"),
+            Self::File { path, line } => write!(f, "{}, line {line}", escaped(&path.to_string_lossy())),
+            Self::Variable(name) => f.write_str(&escaped(name)),
+            Self::Code => f.write_str("the program"),
+        }
+    }
 }
 
 impl Config {
@@ -92,8 +123,7 @@ impl Config {
     ///
     /// If there is no such setting, or the value is not allowed.
     pub fn set(mut self, name: &str, text: &str) -> Result<Self, ConfigError> {
-        let entry = names::find(name).ok_or_else(|| ConfigError::unknown_name(name, &Origin::Code))?;
-        self.insert_checked(entry, Given { text: text.into(), origin: Origin::Code })?;
+        self.insert(names::find(name, &Origin::Code)?, text.into(), Origin::Code)?;
         Ok(self)
     }
 
@@ -103,27 +133,16 @@ impl Config {
     ///
     /// If there is no such setting, or the value is not allowed.
     pub fn set_number(self, name: &str, number: f64) -> Result<Self, ConfigError> {
-        match names::find(name) {
-            Some(entry) if entry.is_duration => self.set(name, &format!("{}s", (number * 1e9).round() / 1e9)),
-            _ => self.set(name, &number.to_string()),
-        }
+        let is_duration = names::find(name, &Origin::Code)?.is_duration;
+        let text =
+            if is_duration { format!("{}s", (number * 1e9).round() / 1e9) } else { number.to_string() };
+        self.set(name, &text)
     }
 
     /// Every setting, with its value and where that came from.
     pub fn settings(&self) -> Vec<Setting> {
-        let describe = |entry: &Entry| {
-            let given = self.given(entry);
-            Setting { name: entry.name, value: Quoted::whole(&given.shown(entry)), origin: given.origin }
-        };
-        TABLE.iter().map(describe).collect()
-    }
-
-    /// Parses every value, and checks them against each other and against this machine's kernel.
-    pub(crate) fn resolve(&self) -> Result<Settings, ConfigError> {
-        let settings = Settings::parse(self)?;
-        settings.check_ranks()?;
-        settings.check_tcp()?;
-        Ok(settings)
+        let describe = |name| Setting { name, value: escaped(&self.shown(name)), origin: self.get(name).1 };
+        names::all().map(describe).collect()
     }
 
     /// Puts the setting that `error` refuses back to its default, and says whether that changed anything.
@@ -131,20 +150,37 @@ impl Config {
         error.setting().and_then(|name| self.given.remove(name)).is_some()
     }
 
-    fn given(&self, entry: &Entry) -> Given {
-        let default = || Given { text: entry.default.into(), origin: Origin::Default };
-        self.given.get(entry.name).cloned().unwrap_or_else(default)
+    /// The text of a setting, by its name in the table, and where that came from.
+    fn get(&self, name: &str) -> (OsString, Origin) {
+        let entry = TABLE.iter().find(|entry| entry.name == name).expect("the name is in the table");
+        self.given.get(name).cloned().unwrap_or((entry.default.into(), Origin::Default))
     }
 
-    fn insert_checked(&mut self, entry: &'static Entry, given: Given) -> Result<(), ConfigError> {
-        given.parse(entry, entry.check)?;
-        self.given.insert(entry.name, given);
-        Ok(())
+    fn shown(&self, name: &str) -> String {
+        let is_hidden = name == "secret" && self.given.contains_key(name);
+        if is_hidden { "(hidden)".to_owned() } else { self.get(name).0.to_string_lossy().trim().to_owned() }
     }
 
-    fn with(mut self, name: &'static str, text: impl Into<OsString>) -> Self {
-        self.given.insert(name, Given { text: text.into(), origin: Origin::Code });
-        self
+    /// Changes nothing if the value is not allowed.
+    fn insert(&mut self, entry: &Entry, text: OsString, origin: Origin) -> Result<(), ConfigError> {
+        let mut new = Config { given: [(entry.name, (text, origin))].into() };
+        new.parse_one(entry.name, entry.check).map(|()| self.given.append(&mut new.given))
+    }
+
+    fn parse_one<T>(&self, name: &'static str, parser: impl Fn(&str) -> Parsed<T>) -> Result<T, ConfigError> {
+        let parsed = match self.get(name).0.to_str().map(str::trim) {
+            None => Err("it is not UTF-8 text".to_owned()),
+            Some(text) if text.len() <= MAX_VALUE_BYTES => parser(text),
+            Some(_) => Err(format!("a value may be {} long at most", format_size(MAX_VALUE_BYTES as u64))),
+        };
+        parsed.map_err(|reason| self.refuse(name, reason))
+    }
+
+    fn refuse(&self, name: &'static str, reason: impl fmt::Display) -> ConfigError {
+        let origin =
+            self.given.get(name).map_or("the default".to_owned(), |(_, origin)| format!("from {origin}"));
+        let what = format!("{name} = {} ({origin})", quoted(&self.shown(name)));
+        ConfigError { setting: Some(name), ..ConfigError::new(what, reason) }
     }
 }
 
@@ -155,24 +191,5 @@ impl fmt::Debug for Config {
             fields.field(setting.name, &format_args!("{}", setting.value));
         }
         fields.finish_non_exhaustive()
-    }
-}
-
-/// What a file and the variables hold, read to the end past any errors.
-#[derive(Default)]
-pub(crate) struct Gathered {
-    /// The values that are allowed.
-    pub(crate) config: Config,
-    pub(crate) errors: Vec<ConfigError>,
-    /// `RINGWAY_*` variables that resemble no setting.
-    pub(crate) ignored: Vec<String>,
-}
-
-impl Gathered {
-    fn into_result(self) -> Result<Config, ConfigError> {
-        for variable in &self.ignored {
-            shielded(|| tracing::info!(variable, "ignoring a variable that is not a setting"));
-        }
-        self.errors.into_iter().next().map_or(Ok(self.config), Err)
     }
 }

@@ -6,6 +6,7 @@ use ringway_transport::TcpOptions;
 
 use super::cores::Part;
 use super::*;
+use crate::units;
 
 const SECRET: &str = "open-sesame";
 

@@ -1,15 +1,16 @@
 //! A parser for each kind of value. Its error says what is allowed, and never repeats the value.
 
 use std::fmt;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::Ipv6Addr;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use ipnet::IpNet;
 use ringway_transport::tcp::RtoMin;
 use tracing::Level;
 
-use super::units::{format_duration, format_size, parse_duration, parse_size, parse_whole};
+use crate::units::{format_duration, format_size, parse_duration, parse_size, parse_whole};
 
 /// How the progress threads talk to the kernel.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -55,95 +56,87 @@ impl fmt::Debug for Secret {
 
 pub(super) type Parsed<T> = Result<T, String>;
 
-/// `None` for `word`, and otherwise what `parser` makes of the text.
-pub(super) fn unless<T>(word: &str, text: &str, parser: impl Fn(&str) -> Parsed<T>) -> Parsed<Option<T>> {
-    let absent = match word {
-        "off" => switch(text) == Ok(false) && text != "0" || text.eq_ignore_ascii_case("none"),
-        _ => text.eq_ignore_ascii_case(word) || text.eq_ignore_ascii_case("auto"),
-    };
-    if absent { Ok(None) } else { parser(text).map(Some).map_err(|reason| format!("{reason}, or {word}")) }
+/// Each choice with its spellings, of which messages show the first.
+type Keywords<T> = &'static [(T, &'static [&'static str])];
+
+pub(super) const SWITCH: Keywords<bool> =
+    &[(true, &["on", "true", "yes", "1"]), (false, &["off", "false", "no", "0"])];
+pub(super) const BACKENDS: Keywords<Backend> = &[
+    (Backend::Auto, &["auto"]),
+    (Backend::Uring, &["uring", "io_uring", "io-uring"]),
+    (Backend::Epoll, &["epoll"]),
+];
+pub(super) const ZERO_COPY: Keywords<ZeroCopy> = &[
+    (ZeroCopy::Auto, &["auto"]),
+    (ZeroCopy::Always, &["always"]),
+    (ZeroCopy::Never, &["never", "off", "false", "no", "0"]),
+];
+pub(super) const LEVELS: Keywords<Level> = &[
+    (Level::ERROR, &["error"]),
+    (Level::WARN, &["warn", "warning"]),
+    (Level::INFO, &["info"]),
+    (Level::DEBUG, &["debug"]),
+    (Level::TRACE, &["trace"]),
+];
+
+pub(super) fn keyword<T: Copy>(choices: Keywords<T>) -> impl Fn(&str) -> Parsed<T> {
+    move |text| {
+        let names: Vec<_> = choices.iter().map(|(_, spellings)| spellings[0]).collect();
+        let (last, others) = names.split_last().expect("there are choices");
+        let found = choices.iter().find(|(_, spellings)| is_any_of(text, spellings));
+        expect(found.map(|&(choice, _)| choice), format_args!("{} or {last}", others.join(", ")))
+    }
 }
 
-pub(super) fn whole(text: &str, allowed: RangeInclusive<usize>) -> Parsed<usize> {
-    parse_whole(text)
-        .filter(|number| allowed.contains(number))
-        .ok_or_else(|| format!("expected a whole number from {} to {}", allowed.start(), allowed.end()))
+pub(super) fn spelling<T: PartialEq>(choices: Keywords<T>, choice: T) -> &'static str {
+    choices.iter().find(|(known, _)| *known == choice).expect("every choice is listed").1[0]
 }
 
-pub(super) fn size(text: &str, allowed: RangeInclusive<u64>) -> Parsed<u64> {
-    parse_size(text).filter(|bytes| allowed.contains(bytes)).ok_or_else(|| {
-        let (least, most) = (format_size(*allowed.start()), format_size(*allowed.end()));
-        format!("expected a size from {least} to {most}, such as 4096, 64KiB or 1.5MB")
-    })
+/// Gives `None` for `word` and its synonyms, and otherwise what `parser` makes of the text.
+pub(super) fn or<T>(
+    word: &'static str,
+    parser: impl Fn(&str) -> Parsed<T>,
+) -> impl Fn(&str) -> Parsed<Option<T>> {
+    move |text| {
+        let synonyms: &[&str] = if word == "off" { &["off", "false", "no", "none"] } else { &[word, "auto"] };
+        let parsed = (!is_any_of(text, synonyms)).then(|| parser(text));
+        parsed.transpose().map_err(|reason| format!("{reason}, or {word}"))
+    }
+}
+
+pub(super) fn whole(allowed: RangeInclusive<usize>) -> impl Fn(&str) -> Parsed<usize> {
+    let what = format!("a whole number from {} to {}", allowed.start(), allowed.end());
+    move |text| expect(parse_whole(text).filter(|number| allowed.contains(number)), &what)
+}
+
+pub(super) fn size(allowed: RangeInclusive<u64>) -> impl Fn(&str) -> Parsed<u64> {
+    let (least, most) = (format_size(*allowed.start()), format_size(*allowed.end()));
+    let what = format!("a size from {least} to {most}, such as 4096, 64KiB or 1.5MB");
+    move |text| expect(parse_size(text).filter(|bytes| allowed.contains(bytes)), &what)
+}
+
+pub(super) fn duration(allowed: RangeInclusive<Duration>) -> impl Fn(&str) -> Parsed<Duration> {
+    let (least, most) = (format_duration(*allowed.start()), format_duration(*allowed.end()));
+    let what = format!("a duration from {least} to {most} with its unit (ns, us, ms, s, min, h)");
+    move |text| expect(parse_duration(text).filter(|duration| allowed.contains(duration)), &what)
 }
 
 pub(super) fn socket_buffer(text: &str) -> Parsed<usize> {
-    size(text, 4 << 10..=1 << 30).map(|bytes| bytes as usize)
-}
-
-pub(super) fn duration(text: &str, allowed: RangeInclusive<Duration>) -> Parsed<Duration> {
-    parse_duration(text).filter(|duration| allowed.contains(duration)).ok_or_else(|| {
-        let (least, most) = (format_duration(*allowed.start()), format_duration(*allowed.end()));
-        format!("expected a duration from {least} to {most} with its unit (ns, us, ms, s, min, h)")
-    })
-}
-
-/// The upper end, a year, keeps every deadline far from overflow.
-pub(super) fn timeout(text: &str) -> Parsed<Duration> {
-    duration(text, Duration::from_millis(10)..=Duration::from_secs(365 * 24 * 3600))
-}
-
-pub(super) fn switch(text: &str) -> Parsed<bool> {
-    match text.to_ascii_lowercase().as_str() {
-        "on" | "true" | "yes" | "1" => Ok(true),
-        "off" | "false" | "no" | "0" => Ok(false),
-        _ => Err("expected on or off".to_owned()),
-    }
-}
-
-pub(super) fn backend(text: &str) -> Parsed<Backend> {
-    match text.to_ascii_lowercase().as_str() {
-        "auto" => Ok(Backend::Auto),
-        "uring" | "io_uring" | "io-uring" => Ok(Backend::Uring),
-        "epoll" => Ok(Backend::Epoll),
-        _ => Err("expected auto, uring or epoll".to_owned()),
-    }
-}
-
-pub(super) fn zero_copy(text: &str) -> Parsed<ZeroCopy> {
-    match text.to_ascii_lowercase().as_str() {
-        "auto" => Ok(ZeroCopy::Auto),
-        "always" => Ok(ZeroCopy::Always),
-        _ if switch(text) == Ok(false) => Ok(ZeroCopy::Never),
-        "never" => Ok(ZeroCopy::Never),
-        _ => Err("expected auto, always or never".to_owned()),
-    }
-}
-
-pub(super) fn level(text: &str) -> Parsed<Level> {
-    match text.to_ascii_lowercase().as_str() {
-        "error" => Ok(Level::ERROR),
-        "warn" | "warning" => Ok(Level::WARN),
-        "info" => Ok(Level::INFO),
-        "debug" => Ok(Level::DEBUG),
-        "trace" => Ok(Level::TRACE),
-        _ => Err("expected error, warn, info, debug, trace".to_owned()),
-    }
+    size(4 << 10..=1 << 30)(text).map(|bytes| bytes as usize)
 }
 
 pub(super) fn secret(text: &str) -> Parsed<Secret> {
-    if text.is_empty() { Err("expected some text".to_owned()) } else { Ok(Secret(text.to_owned())) }
+    expect((!text.is_empty()).then(|| Secret(text.to_owned())), "some text")
 }
 
 pub(super) fn line(text: &str) -> Parsed<String> {
-    let plain = !text.is_empty() && !text.contains(char::is_control);
-    plain.then(|| text.to_owned()).ok_or_else(|| "expected one line of text".to_owned())
+    expect((!text.is_empty() && !text.contains(char::is_control)).then(|| text.into()), "one line of text")
 }
 
 pub(super) fn folder(text: &str) -> Parsed<PathBuf> {
     // Whoever writes `trace = true` does not want a folder of that name.
-    let path = line(text).ok().filter(|_| switch(text).is_err());
-    path.map(PathBuf::from).ok_or_else(|| "expected the path of a folder".to_owned())
+    let path = line(text).ok().filter(|_| keyword(SWITCH)(text).is_err());
+    expect(path.map(PathBuf::from), "the path of a folder")
 }
 
 pub(super) fn host_and_port(text: &str) -> Parsed<String> {
@@ -151,81 +144,64 @@ pub(super) fn host_and_port(text: &str) -> Parsed<String> {
         Some(address) => address.split('%').next().is_some_and(|address| address.parse::<Ipv6Addr>().is_ok()),
         None => is_word(host, ".-_"),
     };
-    text.rsplit_once(':')
-        .and_then(|(host, number)| Some((host.trim(), port(number)?)))
-        .filter(|(host, _)| is_host(host))
-        .map(|(host, port)| format!("{host}:{port}"))
-        .ok_or_else(|| "expected host:port, such as node01:7400 or [fd00::1]:7400".to_owned())
+    let address = text.rsplit_once(':').filter(|(host, _)| is_host(host.trim()));
+    let address = address.and_then(|(host, number)| Some(format!("{}:{}", host.trim(), port(number)?)));
+    expect(address, "host:port, such as node01:7400 or [fd00::1]:7400")
 }
 
 pub(super) fn ports(text: &str) -> Parsed<RangeInclusive<u16>> {
     let (first, last) = text.split_once(['-', ':']).unwrap_or((text, text));
-    port(first)
-        .zip(port(last))
-        .filter(|(first, last)| first <= last)
-        .map(|(first, last)| first..=last)
-        .ok_or_else(|| "expected a port or a rising range within 1-65535, such as 7400-7499".to_owned())
+    let range =
+        port(first).zip(port(last)).map(|(first, last)| first..=last).filter(|range| !range.is_empty());
+    expect(range, "a port or a rising range within 1-65535, such as 7400-7499")
 }
 
+/// `auto` gives an empty list.
 pub(super) fn interfaces(text: &str) -> Parsed<Vec<String>> {
-    let is_valid = |item: &str| match item.split_once('/') {
-        Some((address, bits)) => match (address.parse(), bits.parse::<u8>()) {
-            (Ok(IpAddr::V4(_)), Ok(bits)) => bits <= 32,
-            (Ok(IpAddr::V6(_)), Ok(bits)) => bits <= 128,
-            _ => false,
-        },
-        None => !item.contains(char::is_control),
+    let is_valid = |item: &String| item.parse::<IpNet>().is_ok() || line(item).is_ok() && !item.contains('/');
+    let list = |text: &str| {
+        let items: Vec<_> = text.replace(',', " ").split_whitespace().map(str::to_owned).collect();
+        let items = Some(items).filter(|items| !items.is_empty() && items.iter().all(is_valid));
+        expect(items, "interface names or subnets, such as eth0,eth1 or 10.1.0.0/16")
     };
-    let items = text.split(|c: char| c == ',' || c.is_whitespace()).filter(|item| !item.is_empty());
-    let items: Vec<String> = items.map(str::to_owned).collect();
-    if items.is_empty() || !items.iter().all(|item| is_valid(item)) {
-        return Err("expected interface names or subnets, such as eth0,eth1 or 10.1.0.0/16".to_owned());
-    }
-    Ok(items)
+    or("auto", list)(text).map(Option::unwrap_or_default)
 }
 
 pub(super) fn congestion(text: &str) -> Parsed<String> {
     // The kernel would cut a longer name short, and might then find it.
-    let plausible = text.len() < 16 && is_word(text, "-_");
-    plausible
-        .then(|| text.to_ascii_lowercase())
-        .ok_or_else(|| "expected the name of a congestion control, such as cubic or bbr".to_owned())
+    let name = (text.len() < 16 && is_word(text, "-_")).then(|| text.to_ascii_lowercase());
+    expect(name, "the name of a congestion control, such as cubic or bbr")
 }
 
 pub(super) fn rto_min(text: &str) -> Parsed<RtoMin> {
+    let fixed = duration(Duration::from_millis(1)..=Duration::from_millis(200));
     match text.to_ascii_lowercase().as_str() {
         "lowest" | "auto" => Ok(RtoMin::Lowest),
         "kernel" | "off" => Ok(RtoMin::Kernel),
-        _ => duration(text, Duration::from_millis(1)..=Duration::from_millis(200))
-            .map(RtoMin::Fixed)
-            .map_err(|reason| format!("{reason}, or lowest, or kernel")),
+        _ => fixed(text).map(RtoMin::Fixed).map_err(|reason| format!("{reason}, or lowest, or kernel")),
     }
 }
 
 /// Only signals that a process can catch, and that report no fault and do not ask it to end.
 pub(super) fn signal(text: &str) -> Parsed<i32> {
-    const NAMED: [(&str, i32); 6] = [
-        ("USR1", libc::SIGUSR1),
-        ("USR2", libc::SIGUSR2),
-        ("HUP", libc::SIGHUP),
-        ("QUIT", libc::SIGQUIT),
-        ("URG", libc::SIGURG),
-        ("WINCH", libc::SIGWINCH),
-    ];
-    let upper = text.to_ascii_uppercase();
-    let name = upper.strip_prefix("SIG").unwrap_or(&upper);
-    let number = match name.strip_prefix("RTMIN") {
-        Some("") => Some(libc::SIGRTMIN()),
-        Some(offset) => {
-            offset.strip_prefix('+').and_then(parse_whole::<u8>).map(|n| libc::SIGRTMIN() + i32::from(n))
-        }
-        None => NAMED.iter().find(|named| named.0 == name).map(|named| named.1).or_else(|| parse_whole(name)),
-    };
-    number
-        .filter(|n| {
-            NAMED.iter().any(|named| named.1 == *n) || (libc::SIGRTMIN()..=libc::SIGRTMAX()).contains(n)
-        })
-        .ok_or_else(|| "expected USR1, USR2, HUP, QUIT, URG, WINCH or RTMIN+n, by name or number".to_owned())
+    use libc::{SIGHUP, SIGQUIT, SIGRTMAX, SIGRTMIN, SIGURG, SIGUSR1, SIGUSR2, SIGWINCH};
+    let names = ["USR1", "USR2", "HUP", "QUIT", "URG", "WINCH", "RTMIN"].map(str::to_owned);
+    let numbers = [SIGUSR1, SIGUSR2, SIGHUP, SIGQUIT, SIGURG, SIGWINCH, SIGRTMIN()];
+    let real_time =
+        (SIGRTMIN()..=SIGRTMAX()).map(|number| (format!("RTMIN+{}", number - SIGRTMIN()), number));
+    let text = text.to_ascii_uppercase();
+    let text = text.strip_prefix("SIG").unwrap_or(&text);
+    let mut allowed = names.into_iter().zip(numbers).chain(real_time);
+    let found = allowed.find(|(name, number)| name == text || parse_whole(text) == Some(*number));
+    expect(found.map(|(_, number)| number), "USR1, USR2, HUP, QUIT, URG, WINCH or RTMIN+n, by name or number")
+}
+
+fn expect<T>(value: Option<T>, what: impl fmt::Display) -> Parsed<T> {
+    value.ok_or_else(|| format!("expected {what}"))
+}
+
+fn is_any_of(text: &str, words: &[&str]) -> bool {
+    words.iter().any(|word| word.eq_ignore_ascii_case(text))
 }
 
 fn port(text: &str) -> Option<u16> {

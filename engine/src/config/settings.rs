@@ -5,7 +5,17 @@ use std::fmt;
 use ringway_transport::WayPolicy;
 use ringway_transport::tcp::{self, RtoMin, TcpOptions};
 
-use super::{ConfigError, Settings, ZeroCopy, format_duration, names};
+use super::{Config, ConfigError, Settings, ZeroCopy, format_duration};
+
+impl Config {
+    /// Parses every value, and checks them against each other and against this machine's kernel.
+    pub(crate) fn resolve(&self) -> Result<Settings, ConfigError> {
+        let settings = self.parse()?;
+        settings.check_rank("rank", settings.rank, "size", settings.size)?;
+        settings.check_rank("local_rank", settings.local_rank, "local_size", settings.local_size)?;
+        settings.check_tcp().map(|()| settings)
+    }
+}
 
 impl Settings {
     pub(crate) fn tcp(&self) -> TcpOptions {
@@ -27,31 +37,23 @@ impl Settings {
     }
 
     /// An error that names a setting, its value and its origin, for a value that proves unusable.
-    pub(crate) fn refuse(&self, name: &str, reason: impl fmt::Display) -> ConfigError {
-        let entry = names::find(name).expect("the caller names a setting of the table");
-        ConfigError::bad_value(entry, &self.config.given(entry), reason)
+    pub(crate) fn refuse(&self, name: &'static str, reason: impl fmt::Display) -> ConfigError {
+        self.config.refuse(name, reason)
     }
 
-    pub(super) fn check_ranks(&self) -> Result<(), ConfigError> {
-        let pairs = [
-            ("rank", self.rank, "size", self.size),
-            ("local_rank", self.local_rank, "local_size", self.local_size),
-        ];
-        for (name, rank, size_name, size) in pairs {
-            if let (Some(rank), Some(size)) = (rank, size)
-                && rank >= size
-            {
-                let last = size - 1;
-                return Err(
-                    self.refuse(name, format!("{size_name} is {size}, so it must be from 0 to {last}"))
-                );
-            }
-        }
-        Ok(())
+    fn check_rank(
+        &self,
+        name: &'static str,
+        rank: Option<usize>,
+        size_name: &str,
+        size: Option<usize>,
+    ) -> Result<(), ConfigError> {
+        let Some(size) = size.filter(|&size| rank >= Some(size)) else { return Ok(()) };
+        Err(self.refuse(name, format!("{size_name} is {size}, so it must be from 0 to {}", size - 1)))
     }
 
-    /// A failure to make the socket that asks is left for the real sockets to report.
-    pub(super) fn check_tcp(&self) -> Result<(), ConfigError> {
+    /// Asks the kernel through a trial socket. If that cannot be made, the real sockets will report why.
+    fn check_tcp(&self) -> Result<(), ConfigError> {
         if let Some(name) = &self.congestion
             && let Ok(false) = tcp::may_use_congestion(name)
         {

@@ -1,25 +1,34 @@
-//! Numbers, sizes and durations, to and from text.
+//! Sizes and durations, written as the settings take them.
+//!
+//! ```
+//! use ringway::units::{format_size, parse_size};
+//!
+//! assert_eq!(parse_size("64K").map(format_size).as_deref(), Some("64KiB"));
+//! ```
 
 use std::time::Duration;
 
-/// The largest unit that states a size exactly: `16MiB`.
-pub(crate) fn format_size(bytes: u64) -> String {
+/// Writes a size in the largest unit that states it exactly: `16MiB`.
+pub fn format_size(bytes: u64) -> String {
     format_scaled(bytes.into(), &[("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10), ("B", 1)])
 }
 
-/// The largest unit that states a duration exactly: `50us`.
-pub(crate) fn format_duration(duration: Duration) -> String {
+/// Writes a duration in the largest unit that states it exactly: `50us`.
+pub fn format_duration(duration: Duration) -> String {
     let units = [("h", 3600 * SECOND), ("s", SECOND), ("ms", 1_000_000), ("us", 1_000), ("ns", 1)];
     format_scaled(duration.as_nanos(), &units)
 }
 
 /// Digits, which underscores may group. No sign, no fraction.
-pub(super) fn parse_whole<T: std::str::FromStr>(text: &str) -> Option<T> {
+pub(crate) fn parse_whole<T: std::str::FromStr>(text: &str) -> Option<T> {
     let text = text.trim();
     text.starts_with(|first: char| first.is_ascii_digit()).then(|| text.replace('_', "").parse().ok())?
 }
 
-pub(super) fn parse_size(text: &str) -> Option<u64> {
+/// Reads a size, such as `4096`, `64K` or `1.5MB`, and rounds it down to whole bytes.
+///
+/// `kB` to `TB` are powers of 1000. `KiB` to `TiB`, and `K` to `T`, are powers of 1024. Letter case does not matter.
+pub fn parse_size(text: &str) -> Option<u64> {
     let (number, unit) = split_unit(text);
     let bytes = match unit.as_str() {
         // `1.000` is one or a thousand, depending on who wrote it.
@@ -37,7 +46,8 @@ pub(super) fn parse_size(text: &str) -> Option<u64> {
     scale(number, bytes)
 }
 
-pub(super) fn parse_duration(text: &str) -> Option<Duration> {
+/// Reads a duration: a number with `ns`, `us`, `ms`, `s`, `min` or `h`. Only `0` goes without a unit.
+pub fn parse_duration(text: &str) -> Option<Duration> {
     let (number, unit) = split_unit(text);
     let nanos = match unit.as_str() {
         "" => return (parse_whole(number) == Some(0u8)).then_some(Duration::ZERO),
@@ -63,7 +73,7 @@ fn format_scaled(amount: u128, units: &[(&str, u128)]) -> String {
 
 fn split_unit(text: &str) -> (&str, String) {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    (number.trim(), unit.to_lowercase())
+    (number.trim(), unit.trim().to_lowercase())
 }
 
 /// A decimal number times `unit`, rounded down, in integers so that no digit is lost.
