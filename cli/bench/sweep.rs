@@ -2,6 +2,7 @@
 
 use std::iter;
 
+/// The units in which reports show a size.
 const UNITS: [(&str, usize); 7] = [
     ("GiB", 1 << 30),
     ("MiB", 1 << 20),
@@ -59,14 +60,10 @@ pub(super) fn format_size(bytes: usize) -> String {
 }
 
 fn parse_size(text: &str) -> Result<usize, String> {
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let unit = if unit.is_empty() { "B" } else { unit };
-    let factor = UNITS.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit));
-    let (Ok(number), Some(&(_, factor))) = (number.trim().parse::<f64>(), factor) else {
+    let Some(bytes) = ringway::units::parse_size(text) else {
         return Err(format!("{text:?} is not a size; write it as in 2500, 64KiB or 10MB"));
     };
-    let bytes = (number * factor as f64).round();
-    if !(1.0..=MOST_BYTES as f64).contains(&bytes) {
+    if !(1..=MOST_BYTES).contains(&bytes) {
         return Err(format!("{text:?} is not between 1 byte and {} GiB", MOST_BYTES >> 30));
     }
     Ok(bytes as usize)
@@ -79,6 +76,7 @@ mod tests {
     #[test]
     fn ranges_double_and_include_both_ends() {
         assert_eq!(Sweep::of_sizes("3..20, 1.5 kib,10MB").unwrap().0, [3, 6, 12, 20, 1536, 10_000_000]);
+        assert_eq!(Sweep::of_sizes("64K..128k,1M").unwrap().0, [64 << 10, 128 << 10, 1 << 20]);
         assert_eq!(
             Sweep::of_sizes("1..64MiB").unwrap().0,
             (0..=26).map(|power| 1 << power).collect::<Vec<_>>()
