@@ -3,7 +3,8 @@
 use std::fmt::Write as _;
 use std::io::{self, Write as _};
 
-use ringway::{Diagnosis, Origin, Problem, Reading, Setting};
+use ringway::diagnosis::{Diagnosis, Problem, Reading};
+use ringway::{Origin, Setting};
 use serde_json::{Value, json};
 
 /// Check this machine, the launcher and the settings

@@ -19,7 +19,6 @@ use clap::Parser;
 ///
 /// It must be all that the process does: it forks, takes over signals, and may start the process's own
 /// command line again as the ranks of a job.
-#[doc(hidden)]
 pub fn main(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
     let code = match Command::try_parse_from(args) {
         Ok(command) => command.execute().unwrap_or_else(complain),

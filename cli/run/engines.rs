@@ -1,10 +1,12 @@
 //! The connections over which the ranks' engines report to the keeper.
 
 use std::collections::HashMap;
+use std::env;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use ringway::supervision::{Absence, Report, ancestors, peer_of, receive_packet, send_packet};
+use ringway_supervision::processes::{ancestors, peer_of};
+use ringway_supervision::{Absence, Report, address, receive_packet, send_packet};
 use rustix::buffer::spare_capacity;
 use rustix::event::Timespec;
 use rustix::event::epoll::{self, EventData, EventFlags};
@@ -145,6 +147,15 @@ impl Connection {
             }
         }
     }
+}
+
+/// Whether this process's variables come from a `ringway run` that is still running.
+pub(super) fn is_supervised() -> bool {
+    let (Ok(root), Ok(secret)) = (env::var("RINGWAY_ROOT"), env::var("RINGWAY_SECRET")) else { return false };
+    let connected = Socket::new(Domain::UNIX, Type::SEQPACKET.nonblocking(), None)
+        .and_then(|socket| socket.connect(&address(&root, secret.as_bytes())));
+    // A full backlog shows a listener too.
+    connected.err().is_none_or(|error| error.kind() == ErrorKind::WouldBlock)
 }
 
 /// Anyone can connect to an abstract socket. A rank's wrapper may have changed its user.

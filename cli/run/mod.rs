@@ -72,8 +72,10 @@ pub(crate) fn main(args: Args) -> Result<u8> {
 /// Refuses to replace the size of a job that the user has described by hand, perhaps one of several machines.
 fn check_size(ranks: usize) -> Result<()> {
     // The ranks report what is wrong with the settings, if they use them at all.
-    match Config::from_env().ok().and_then(|config| ringway::supervision::size_given_by_hand(&config)) {
-        Some(size) if size != ranks => bail!(
+    let settings = Config::from_env().map(|config| config.settings()).unwrap_or_default();
+    let size = settings.iter().find(|setting| setting.name == "size");
+    match size.and_then(|size| size.value.replace('_', "").parse::<usize>().ok()) {
+        Some(size) if size != ranks && !engines::is_supervised() => bail!(
             "-n {ranks} contradicts the setting `size` (RINGWAY_SIZE), which is {size}. `ringway run` starts a \
              whole job on this machine: unset it, or start each rank yourself with its RINGWAY_RANK"
         ),

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use anyhow::{Context, Result};
-use ringway::supervision::{ancestors, parent_of};
+use ringway_supervision::processes::{ancestors, parent_of};
 use rustix::process::{self, Pid, Signal, WaitOptions};
 
 /// From now on, a descendant whose parent dies becomes this process's child.

@@ -39,7 +39,7 @@ impl<'a> Starter<'a> {
 
     /// Where the ranks' engines will look for the keeper.
     pub(super) fn address(&self) -> SockAddr {
-        ringway::supervision::address(&self.root.to_string(), self.secret.as_bytes())
+        ringway_supervision::address(&self.root.to_string(), self.secret.as_bytes())
     }
 
     /// Without an `output`, the rank shares our standard output and error.

@@ -33,7 +33,7 @@
 mod api;
 mod collective;
 mod config;
-mod diagnosis;
+pub mod diagnosis;
 mod error;
 mod log;
 mod placement;
@@ -53,8 +53,6 @@ pub use api::{
     wait_any_timeout,
 };
 pub use config::{Backend, Config, ConfigError, Origin, Setting, ZeroCopy};
-#[doc(hidden)]
-pub use diagnosis::{Diagnosis, Finding, Problem, Reading};
 pub use error::{Error, Result, UndeliveredMessage};
 // These two are defined in an internal crate, but are as stable as the rest, with their methods and traits.
 #[doc(hidden)]
@@ -65,12 +63,3 @@ pub use startup::StartupError;
 pub use stats::{PeerState, PeerStats, PendingRequest, RequestKind, Stats, UnexpectedMessages, WaitingFor};
 #[doc(inline)]
 pub use trace::format as trace_format;
-
-/// What `ringway run` shares with the engines of its ranks.
-#[doc(hidden)]
-pub mod supervision {
-    pub use crate::startup::processes::{ancestors, parent_of, peer_of};
-    pub use crate::startup::supervisor::{
-        Absence, Report, address, receive_packet, send_packet, size_given_by_hand,
-    };
-}

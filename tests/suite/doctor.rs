@@ -230,9 +230,10 @@ fn the_way_of_sending_follows_the_setting() {
 fn a_small_memlock_is_pointed_out_to_an_unprivileged_user() {
     Job::new(1).set("backend", "uring").unprivileged().limit(Resource::Memlock, 64 << 10).run_processes(
         |_| {
-            let problems = ringway::Diagnosis::from_env().problems;
-            let about_memlock =
-                |p: &ringway::Problem| p.what.contains("memlock is 64KiB") && p.remedy.contains("ulimit -l");
+            let problems = ringway::diagnosis::Diagnosis::from_env().problems;
+            let about_memlock = |p: &ringway::diagnosis::Problem| {
+                p.what.contains("memlock is 64KiB") && p.remedy.contains("ulimit -l")
+            };
             assert!(problems.iter().any(about_memlock), "{problems:?}");
         },
     );

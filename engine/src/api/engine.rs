@@ -71,7 +71,12 @@ impl Engine {
     }
 
     /// The number of ranks in the job that [`start`](Self::start) would join. It starts nothing.
-    #[doc(hidden)]
+    ///
+    /// A program that can launch its own ranks learns from it whether a launcher has done so already.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is not allowed, or the launcher's variables are incomplete or contradict each other.
     pub fn job_size(config: &Config) -> Result<usize> {
         Ok(startup::job_size(&config.resolve()?)? as usize)
     }

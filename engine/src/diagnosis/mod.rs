@@ -13,10 +13,13 @@ use crate::config::{Config, ConfigError, Gathered, Origin, Setting, Settings, fo
 ///
 /// Making one contacts no other rank, and cannot fail: whatever is wrong is among its problems.
 ///
-/// It is public only for that command. Other programs read `ringway doctor --json`.
+/// The sections and names of its findings are the keys of `ringway doctor --json`. The wording of its texts may
+/// change with any release.
 ///
 /// ```
-/// let diagnosis = ringway::Diagnosis::of(&ringway::Config::default().bulk_lanes(0));
+/// use ringway::{Config, diagnosis::Diagnosis};
+///
+/// let diagnosis = Diagnosis::of(&Config::default().bulk_lanes(0));
 /// assert!(!diagnosis.can_start());
 /// for problem in &diagnosis.problems {
 ///     println!("{}: {}", problem.what, problem.remedy);

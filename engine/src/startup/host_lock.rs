@@ -6,12 +6,12 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::io::Read;
 
+use ringway_supervision::processes::peer_of;
 use ringway_transport::Unshared;
 use rustix::process::{Pid, geteuid};
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::deadline::{Deadline, Timed};
-use super::processes::peer_of;
 use super::random;
 
 /// Nothing is ever accepted, so this is how often a holder can be found.

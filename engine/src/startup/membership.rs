@@ -5,11 +5,12 @@ use std::fmt;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use ringway_protocol::Rank;
+use ringway_supervision::Report;
 use ringway_transport::Lineage;
 
 use super::host_lock::HostLock;
 use super::session::Session;
-use super::supervisor::{Report, Supervisor};
+use super::supervisor::Supervisor;
 
 /// The default belongs to a rank that no launcher knows of. In a forked child every method does nothing.
 #[derive(Default)]

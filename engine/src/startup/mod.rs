@@ -15,19 +15,19 @@ mod membership;
 mod pmi;
 mod pmix;
 mod pmix_library;
-pub(crate) mod processes;
 mod rank_lock;
 mod rendezvous;
 mod roster;
 mod session;
 mod store;
-pub(crate) mod supervisor;
+mod supervisor;
 pub(crate) mod survey;
 
 use std::net::TcpListener;
 
 use ringway_protocol::Rank;
 use ringway_protocol::handshake::Credentials;
+use ringway_supervision::Report;
 use ringway_transport::shielded;
 use rustix::rand::{GetRandomFlags, getrandom};
 
@@ -41,7 +41,7 @@ pub(crate) use self::membership::Membership;
 use self::pmi::Pmi;
 use self::pmix::Pmix;
 use self::roster::Roster;
-use self::supervisor::{Report, Supervisor};
+use self::supervisor::Supervisor;
 use crate::config::{MAX_RANKS, Settings};
 
 /// What a rank knows once every rank has arrived.

@@ -8,13 +8,13 @@ use std::sync::{Mutex, PoisonError, mpsc};
 use std::{env, ptr};
 
 use ringway_protocol::Rank;
+use ringway_supervision::processes::ancestors;
 use rustix::process::getpid;
 
 use super::StartupError;
 use super::deadline::Deadline;
 use super::host_lock::HostLock;
 use super::pmix_library::{NAME as LIBRARY, PmixLibrary};
-use super::processes::ancestors;
 use super::session::Session;
 use super::store::Store;
 

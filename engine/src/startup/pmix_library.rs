@@ -5,9 +5,8 @@ use std::path::PathBuf;
 use std::{env, fs};
 
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
+use ringway_supervision::processes::ancestors;
 use rustix::process::{Pid, getpid};
-
-use super::processes::ancestors;
 
 pub(super) const NAME: &str = "libpmix.so.2";
 /// An Open MPI 4 that was built with its own PMIx has no such library: the code is in this plug-in.

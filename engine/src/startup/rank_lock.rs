@@ -2,11 +2,11 @@
 
 use std::os::fd::RawFd;
 
+use ringway_supervision::processes::{ancestors, peer_of};
 use rustix::process::{Pid, getpid};
 
 use super::host_lock::HostLock;
 use super::launcher::{Exchange, Launcher};
-use super::processes::{ancestors, peer_of};
 use super::{StartupError, pmi, pmix};
 use crate::config::Settings;
 

@@ -1,82 +1,16 @@
-//! A rank's connection to `ringway run`, by which that command learns who has joined and who left first.
-//!
-//! It is an abstract Unix socket with a name that follows from the job's variables, so it needs no inherited
-//! descriptor, and works through any wrapper that passes the variables on. Each packet is one JSON value.
+//! A rank's end of its connection to `ringway run`.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
+use ringway_supervision::{Absence, Report, address, receive_packet, send_packet};
 use ringway_transport::Unshared;
-use rustix::io::retry_on_intr;
-use rustix::net::{RecvFlags, SendFlags, recv, send};
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-use socket2::{Domain, SockAddr, Socket, Type};
+use socket2::{Domain, Socket, Type};
 
 use super::StartupError;
 use super::deadline::Deadline;
-use crate::config::{Config, Settings};
+use crate::config::Settings;
 
-/// What an engine tells `ringway run`. The end of the connection says that the engine is gone.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Report {
-    /// It waits for the other ranks. This comes first.
-    Joining {
-        /// Its own number.
-        rank: usize,
-        /// How many ranks it expects.
-        size: usize,
-    },
-    /// All ranks have met.
-    Joined,
-    /// The application was given an error because this rank had left, or with `None` because all had.
-    PeerLeft(Option<usize>),
-    /// It begins a clean close. Its peers do not know yet.
-    Closing,
-    /// It gives up. Its peers do not know yet.
-    Aborting,
-}
-
-/// What `ringway run` tells an engine that is joining: a rank has exited, and so will never come.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Absence {
-    /// That rank.
-    pub rank: usize,
-    /// How it exited, in words.
-    pub status: String,
-}
-
-/// Where the `ringway run` that gave its ranks this root and secret listens.
-pub fn address(root: &str, secret: &[u8]) -> SockAddr {
-    let digest = blake3::derive_key("ringway run address", &[root.as_bytes(), b" ", secret].concat());
-    SockAddr::unix(format!("\0ringway-run.{}", hex::encode(&digest[..16]))).expect("the name is short")
-}
-
-/// The setting `size`, unless a `ringway run` around this process has set it.
-pub fn size_given_by_hand(config: &Config) -> Option<usize> {
-    let settings = config.resolve().ok()?;
-    settings
-        .size
-        .filter(|_| Supervisor::connect(&settings, Deadline::after(settings.start_timeout)).is_none())
-}
-
-/// Sends one packet, unless the other end is gone or has long stopped reading.
-pub fn send_packet(socket: impl AsFd, message: &impl Serialize) {
-    let packet = serde_json::to_vec(message).expect("the messages are plain data");
-    let _ = send(socket, &packet, SendFlags::NOSIGNAL | SendFlags::DONTWAIT);
-}
-
-/// Takes the next packet, if one has come. It fails once the connection has ended.
-pub fn receive_packet<T: DeserializeOwned>(socket: impl AsFd) -> io::Result<Option<T>> {
-    let mut packet = [0; 256];
-    match retry_on_intr(|| recv(&socket, &mut packet, RecvFlags::DONTWAIT)) {
-        Ok((len_bytes, _)) => Ok(Some(serde_json::from_slice(&packet[..len_bytes])?)),
-        Err(rustix::io::Errno::AGAIN) => Ok(None),
-        Err(error) => Err(error.into()),
-    }
-}
-
-/// The engine's end of the connection.
 #[derive(Debug)]
 pub(super) struct Supervisor(Unshared<Socket>);
 

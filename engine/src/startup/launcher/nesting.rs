@@ -7,11 +7,12 @@
 use std::fs;
 use std::os::fd::RawFd;
 
+use ringway_supervision::processes;
 use rustix::process::{Pid, getpid};
 
 use super::Environment;
 use super::family::{Family, Place};
-use crate::startup::{StartupError, pmi, processes};
+use crate::startup::{StartupError, pmi};
 
 /// What this process has inherited, beyond its variables.
 pub(super) trait Lineage {
