@@ -12,10 +12,15 @@
 //! the secret against. Each MAC covers both messages whole, which binds it to the ranks, the purpose
 //! and both nonces. The first ten bytes and the sizes of the hello and the challenge are the same in
 //! every version, so that any two versions can tell each other apart.
+//!
+//! [`Dialer`] and [`Answerer`] exchange the messages over a stream. [`Dialing`] and [`Answering`] make and check them.
+
+mod exchange;
 
 use std::fmt;
 use std::ops::Range;
 
+pub use self::exchange::{Answer, Answerer, Dialer};
 use crate::Rank;
 
 /// The wire protocol's version. Only equal versions talk to each other.
@@ -229,7 +234,7 @@ impl Dialing {
 }
 
 /// The answerer's side of a handshake.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Answering {
     transcript: Transcript,
     caller: Caller,
@@ -277,7 +282,7 @@ impl Answering {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Transcript {
     credentials: Credentials,
     hello: [u8; HELLO_BYTES],

@@ -1,6 +1,6 @@
 //! The time that start-up may take, and blocking socket I/O that keeps to it.
 
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
@@ -48,19 +48,6 @@ pub(super) struct Timed<S> {
 }
 
 impl<S: AsFd> Timed<S> {
-    pub(super) fn receive<const BYTES: usize>(&mut self) -> io::Result<[u8; BYTES]> {
-        let mut message = [0; BYTES];
-        self.read_exact(&mut message).map(|()| message)
-    }
-
-    pub(super) fn send(&self, mut bytes: &[u8]) -> io::Result<()> {
-        while !bytes.is_empty() {
-            let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
-            bytes = &bytes[self.when_ready(PollFlags::OUT, |socket| send(socket, bytes, flags))?..];
-        }
-        Ok(())
-    }
-
     fn when_ready(
         &self,
         ready: PollFlags,
@@ -82,6 +69,18 @@ impl<S: AsFd> Timed<S> {
 impl<S: AsFd> Read for Timed<S> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.when_ready(PollFlags::IN, |socket| Ok(recv(socket, &mut *buffer, RecvFlags::DONTWAIT)?.0))
+    }
+}
+
+impl<S: AsFd> Write for Timed<S> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.when_ready(PollFlags::OUT, |socket| {
+            send(socket, bytes, SendFlags::NOSIGNAL | SendFlags::DONTWAIT)
+        })
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

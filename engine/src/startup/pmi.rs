@@ -1,6 +1,6 @@
 //! A client of PMI-1, which Hydra and `srun --mpi=pmi2` speak: lines of `key=value` words on an inherited socket.
 
-use std::io::{self, BufRead, BufReader, ErrorKind, Read};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -108,7 +108,7 @@ impl Pmi {
     }
 
     fn converse(&mut self, request: &str) -> io::Result<String> {
-        self.line.get_ref().send(request.as_bytes())?;
+        self.line.get_mut().write_all(request.as_bytes())?;
         let mut answer = String::new();
         self.line.by_ref().take(MAX_LINE_BYTES).read_line(&mut answer)?;
         match answer.ends_with('\n') {

@@ -1,3 +1,6 @@
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind, Read, Write};
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -106,6 +109,68 @@ fn strangers_are_known_by_their_first_bytes() {
     let (_, hello) = Dialing::start(&member(), CALLER, TARGET, [1; 16]);
     assert!((0..=HELLO_BYTES).all(|len| could_begin_hello(&hello[..len])));
     assert!(!could_begin_hello(b"G"));
+}
+
+/// One end of a stream that moves a single byte, and then would block.
+struct Trickle<'a> {
+    incoming: &'a mut VecDeque<u8>,
+    outgoing: &'a mut VecDeque<u8>,
+    has_moved: bool,
+}
+
+impl Read for Trickle<'_> {
+    fn read(&mut self, room: &mut [u8]) -> io::Result<usize> {
+        let blocks = std::mem::replace(&mut self.has_moved, true) || self.incoming.is_empty();
+        if blocks { Err(ErrorKind::WouldBlock.into()) } else { self.incoming.read(&mut room[..1]) }
+    }
+}
+
+impl Write for Trickle<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let blocks = std::mem::replace(&mut self.has_moved, true);
+        if blocks { Err(ErrorKind::WouldBlock.into()) } else { self.outgoing.write(&bytes[..1]) }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[test]
+fn a_handshake_goes_on_where_the_stream_would_block() {
+    for (credentials, expected) in [
+        (member(), Ok(Verdict::Crossed)),
+        (Credentials::new(b"other", b"job"), Err(Refusal::Secret)),
+        (Credentials::new(b"secret", b"other"), Err(Refusal::Job)),
+    ] {
+        let mut dialer = Dialer::new(&credentials, CALLER, TARGET, [1; 16]);
+        let mut answerer = Answerer::new(&member(), TARGET, [2; 16]);
+        let (mut there, mut back) = (VecDeque::new(), VecDeque::new());
+        let (mut answer, mut key) = (None, None);
+        let verdict = (0..1000).find_map(|_| {
+            answer = answerer
+                .advance(&mut Trickle { incoming: &mut there, outgoing: &mut back, has_moved: false })
+                .ok();
+            if answer == Some(Answer::Authenticated(CALLER)) {
+                key = Some(answerer.decide(Verdict::Crossed));
+            }
+            dialer.advance(&mut Trickle { incoming: &mut back, outgoing: &mut there, has_moved: false }).ok()
+        });
+        assert_eq!(verdict, Some(expected));
+        assert_eq!(
+            answer,
+            Some(expected.map_or_else(Answer::Refused, |verdict| Answer::Concluded(CALLER, verdict)))
+        );
+        assert_eq!(key, expected.ok().map(|_| dialer.session_key()));
+    }
+}
+
+#[test]
+fn a_stranger_is_refused_at_its_first_byte_and_told_nothing() {
+    let (mut incoming, mut outgoing) = (VecDeque::from(*b"G"), VecDeque::new());
+    let mut stream = Trickle { incoming: &mut incoming, outgoing: &mut outgoing, has_moved: false };
+    let answer = Answerer::new(&member(), TARGET, [2; 16]).advance(&mut stream).unwrap();
+    assert_eq!((answer, outgoing.len()), (Answer::Refused(Refusal::NotRingway), 0));
 }
 
 proptest! {

@@ -1,10 +1,10 @@
 //! The rendezvous as every rank but its host sees it: dial until the host answers, register, and wait.
 
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
-use ringway_protocol::handshake::{Caller, Dialing, Purpose, Refusal};
+use ringway_protocol::handshake::{Caller, Dialer, Purpose, Refusal};
 use rustix::io::Errno;
 
 use super::Rendezvous;
@@ -154,18 +154,15 @@ fn visit(
     let mut line = Timed { socket, deadline: Deadline::after(allowance) };
     let caller = Caller { rank, purpose: Purpose::Rendezvous };
     let nonce = random().map_err(Setback::Fatal)?;
-    let (mut dialing, hello) = Dialing::start(&rendezvous.credentials, caller, 0, nonce);
-    line.send(&hello)?;
-    let proof = dialing.handle_challenge(&line.receive()?).map_err(Setback::Refused)?;
-    line.send(&proof)?;
-    dialing.handle_verdict(&line.receive()?).map_err(Setback::Refused)?;
+    let mut dialer = Dialer::new(&rendezvous.credentials, caller, 0, nonce);
+    dialer.advance(&mut line)?.map_err(Setback::Refused)?;
 
-    let session = Session::new(dialing.session_key());
+    let session = Session::new(dialer.session_key());
     let (source, dialled) = (source.ip().to_canonical(), address.ip().to_canonical());
     listeners.offer(source);
     let (patience, card) = (deadline.remaining(), listeners.card());
     line.deadline = Deadline::after(patience + REPLY_GRACE);
-    line.send(&Registration { size, patience, attempt, source, dialled, card }.encode(&session))?;
+    line.write_all(&Registration { size, patience, attempt, source, dialled, card }.encode(&session))?;
     let reply = Reply::read(&mut line, size, &session).map_err(|error| match error.kind() {
         // The host may count this rank as served, so asking again could wait for ever.
         ErrorKind::InvalidData => Setback::Fatal(altered(address)),

@@ -9,7 +9,7 @@ use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use ringway_protocol::Rank;
-use ringway_protocol::handshake::Refusal;
+use ringway_protocol::handshake::{Answerer, Refusal};
 use ringway_transport::shielded;
 use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, EventData, EventFlags};
@@ -192,7 +192,8 @@ impl<'a> Host<'a> {
             self.last_id += 1;
             let interest = EventFlags::IN | EventFlags::OUT | EventFlags::ET;
             epoll::add(&self.poller, &socket, EventData::new_u64(self.last_id), interest).map_err(failed)?;
-            self.visits.insert(self.last_id, Visit::new(socket.into(), random()?));
+            let handshake = Answerer::new(&self.rendezvous.credentials, 0, random()?);
+            self.visits.insert(self.last_id, Visit::new(socket.into(), handshake));
             self.unregistered.insert(self.last_id, Instant::now());
         }
         Ok(false)
@@ -201,7 +202,7 @@ impl<'a> Host<'a> {
     /// Fails if a later attempt has replaced this rank.
     fn advance(&mut self, id: VisitId) -> Result<(), StartupError> {
         while let Some(visit) = self.visits.get_mut(&id)
-            && let Some(event) = visit.advance(&self.rendezvous.credentials)
+            && let Some(event) = visit.advance()
         {
             let rank = visit.rank();
             let waiter = rank.filter(|rank| self.waiting.get(rank) == Some(&id));
