@@ -1,4 +1,4 @@
-//! The connections over which the ranks' engines report to the keeper.
+//! The connections over which the ranks' engines report to the supervisor.
 
 use std::collections::HashMap;
 use std::env;
@@ -35,7 +35,7 @@ struct Connection {
 #[derive(Clone, Copy, PartialEq)]
 enum Step {
     Joining,
-    /// It has been told that it waits in vain.
+    /// It has been told that a rank it waits for has exited.
     Refused,
     Joined,
     Closing,
@@ -51,7 +51,7 @@ impl Engines {
         Ok(Self { poller, listener: Some(listener), connections: HashMap::new(), last_key: LISTENER })
     }
 
-    /// Enters everything that has been reported so far.
+    /// Adds to the history everything that has been reported so far.
     pub(super) fn read_into(&mut self, history: &mut History) {
         // The first round finds the new connections, and the second what they have sent.
         for _ in 0..2 {

@@ -22,7 +22,7 @@ struct Record {
     joins: u32,
     /// When it left the job without closing, or else when it failed.
     gave_up_at: Option<u64>,
-    /// The ranks whose leaving its application was given an error for, in order.
+    /// The peers that had left, and about which its application got an error, in order.
     peers_left: Vec<usize>,
     /// The same, once it had begun to close. They may have left because it did.
     undelivered_to: Vec<usize>,
@@ -43,7 +43,7 @@ impl History {
         self.ranks.len()
     }
 
-    /// What happened to its earlier engines is over.
+    /// The rank has started an engine, so what happened to its earlier ones is forgotten.
     pub(super) fn note_joined(&mut self, rank: usize) {
         let record = &mut self.ranks[rank];
         record.joins += 1;
@@ -90,7 +90,7 @@ impl History {
         self.ranks[rank].ended_by.is_some()
     }
 
-    /// Whether no rank has got through the start-up that this one is in.
+    /// Whether this rank is joining a job that no other rank has finished joining.
     pub(super) fn joins_a_new_job(&self, rank: usize) -> bool {
         self.ranks[rank].joins == self.most_joins
     }
@@ -100,8 +100,8 @@ impl History {
         self.exits.iter().copied()
     }
 
-    /// Nothing until a rank has failed by itself. Then the ranks that left before it did, and still run: the
-    /// first failure may be one of theirs.
+    /// The ranks that left the job before the first known failure and still run, since one of them may turn out to
+    /// be its cause. `None` until a rank has failed other than by our signals.
     pub(super) fn suspects(&self) -> Option<Vec<usize>> {
         let mut order = self.causes_first();
         order.retain(|&rank| !self.was_signalled(rank));
@@ -130,7 +130,7 @@ impl History {
         lines
     }
 
-    /// That of the first failure, as a shell gives it.
+    /// The exit code of the first failure, as a shell gives it.
     pub(super) fn exit_code(&self) -> u8 {
         let mut order = self.causes_first();
         order.sort_by_key(|&rank| self.was_signalled(rank));

@@ -128,7 +128,7 @@ impl AsFd for Copying {
 }
 
 impl Source {
-    /// None in a pipe that is ready means that every writer has closed it.
+    /// If the pipe is readable and this is zero, every writer has closed it.
     fn waiting_bytes(&self) -> usize {
         ioctl_fionread(&self.pipe).unwrap_or(0) as usize
     }

@@ -1,18 +1,18 @@
 //! `ringway run`: starts the ranks of a job on this machine, and leaves no process behind.
 //!
 //! A process cannot tidy up after its own SIGKILL, so there are two. The launcher, which the user started,
-//! forks a keeper and passes signals to it. The keeper is the ranks' parent, and adopts their orphans.
+//! forks a supervisor and passes signals to it. The supervisor is the ranks' parent, and adopts their orphans.
 //! Whichever of the two dies, the other ends the job.
 
 mod binding;
 mod engines;
 mod history;
-mod keeper;
 mod labels;
 mod orphans;
 mod ranks;
 mod relay;
 mod signals;
+mod supervisor;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -26,9 +26,9 @@ use rustix::process::{self, Pid, WaitOptions};
 
 pub(crate) use binding::Binding;
 use relay::Relay;
-use signals::Inbox;
+use signals::SignalQueue;
 
-/// Far more than one machine can usefully run, and few enough that a slip of the finger does no harm.
+/// Far more than one machine can usefully run, and few enough that a typing error does no harm.
 const MOST_RANKS: u64 = 4096;
 
 /// Start the ranks of a job on this machine
@@ -115,24 +115,24 @@ impl Launch {
 
     /// Runs the job to its end, and gives its exit code.
     pub(crate) fn run(&self) -> Result<u8> {
-        let inbox = Inbox::open().context("cannot watch for signals")?;
+        let signal_queue = SignalQueue::open().context("cannot watch for signals")?;
         let launcher = process::getpid();
         // A shell that ran `exec` may have left children here, which are no part of the job.
         let bystanders = orphans::children();
         orphans::adopt()?;
-        let mut relay = Relay::new(&inbox);
+        let mut relay = Relay::new(&signal_queue);
         // SAFETY: the process has no other threads (see `crate::main`), so the child may do anything.
         let forked = unsafe { libc::fork() };
         if forked < 0 {
             return Err(io::Error::last_os_error()).context("cannot fork");
         }
-        let Some(keeper) = Pid::from_raw(forked) else { self.become_keeper(launcher, &inbox) };
+        let Some(supervisor) = Pid::from_raw(forked) else { self.become_supervisor(launcher, &signal_queue) };
 
         let status = loop {
-            if let Some((_, status)) = process::waitpid(Some(keeper), WaitOptions::NOHANG)? {
+            if let Some((_, status)) = process::waitpid(Some(supervisor), WaitOptions::NOHANG)? {
                 break status;
             }
-            relay.turn(keeper);
+            relay.poll(supervisor);
         };
         drop(relay);
         match status.exit_status() {
@@ -144,14 +144,14 @@ impl Launch {
         }
     }
 
-    fn become_keeper(&self, launcher: Pid, inbox: &Inbox) -> ! {
-        let keep = || {
-            keeper::keep(self, launcher, inbox).unwrap_or_else(|error| {
+    fn become_supervisor(&self, launcher: Pid, signal_queue: &SignalQueue) -> ! {
+        let supervise = || {
+            supervisor::run(self, launcher, signal_queue).unwrap_or_else(|error| {
                 say(format_args!("{error:#}"));
                 1
             })
         };
-        let code = panic::catch_unwind(keep).unwrap_or(101);
+        let code = panic::catch_unwind(supervise).unwrap_or(101);
         // SAFETY: always sound. Returning instead would run the caller's remaining code a second time.
         unsafe { libc::_exit(code.into()) }
     }

@@ -22,7 +22,7 @@ pub(super) struct Starter<'a> {
     root: SocketAddr,
     secret: String,
     mask: Mask,
-    /// The limit that the user set. The keeper raises its own, since it holds descriptors for every rank.
+    /// The limit that the user set. The supervisor raises its own, since it holds descriptors for every rank.
     descriptors: Rlimit,
 }
 
@@ -37,7 +37,7 @@ impl<'a> Starter<'a> {
         Ok(Self { launch, _reservation, root, secret, mask, descriptors })
     }
 
-    /// Where the ranks' engines will look for the keeper.
+    /// Where the ranks' engines will look for the supervisor.
     pub(super) fn address(&self) -> SockAddr {
         ringway_supervision::address(&self.root.to_string(), self.secret.as_bytes())
     }

@@ -1,4 +1,4 @@
-//! The launcher's work while the job runs: passing signals to the keeper, so that each reaches a rank once.
+//! The launcher's work while the job runs: passing signals to the supervisor, so that each reaches a rank once.
 
 use std::fs::File;
 use std::process::{Child, Command, Stdio};
@@ -8,55 +8,57 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, getpid, kill_process};
 use rustix::termios::tcgetpgrp;
 
-use super::signals::{Delivery, ENDING, Inbox, PASSING, Received, group_of, pending_in};
+use super::signals::{Delivery, ENDING, PASSING, Received, SignalQueue, group_of, pending_in};
 
 /// Copies of a signal that come within this time are one: `timeout` signals us, and then our group.
 const MERGE_WITHIN: Duration = Duration::from_millis(50);
 
 pub(super) struct Relay<'a> {
-    inbox: &'a Inbox,
+    signal_queue: &'a SignalQueue,
     witness: Witness,
 }
 
 impl<'a> Relay<'a> {
     /// Must come before the first rank starts.
-    pub(super) fn new(inbox: &'a Inbox) -> Self {
-        Self { inbox, witness: Witness::start() }
+    pub(super) fn new(signal_queue: &'a SignalQueue) -> Self {
+        Self { signal_queue, witness: Witness::start() }
     }
 
     /// Waits for signals, for a second at most, and passes them on.
-    pub(super) fn turn(&mut self, keeper: Pid) {
-        self.inbox.wait(None, Some(Duration::from_secs(1)));
-        self.inbox.clear_wake_ups();
-        if let Some(received) = self.inbox.take(Signal::TSTP) {
-            self.suspend(keeper, matches!(received, Received::Typed(_)));
+    pub(super) fn poll(&mut self, supervisor: Pid) {
+        self.signal_queue.wait(None, Some(Duration::from_secs(1)));
+        self.signal_queue.clear_wake_ups();
+        if let Some(received) = self.signal_queue.take(Signal::TSTP) {
+            self.suspend(supervisor, matches!(received, Received::Typed(_)));
         }
-        let pending = || self.inbox.pending(ENDING.into_iter().chain(PASSING));
+        let pending = || self.signal_queue.pending(ENDING.into_iter().chain(PASSING));
         if pending().is_empty() {
             return;
         }
         thread::sleep(MERGE_WITHIN);
         for signal in pending() {
-            Delivery { signal, group_has_it: self.witness.has_seen(signal) }.relay(keeper);
-            // Only now: while it is pending here, the keeper knows that ranks may be dying of it.
-            self.inbox.take(signal);
+            Delivery { signal, group_has_it: self.witness.has_seen(signal) }.relay(supervisor);
+            // It is taken only after it has been relayed. While it is pending here, the supervisor can see that it
+            // may be the cause of a rank's exit.
+            self.signal_queue.take(signal);
         }
         self.witness = Witness::start();
     }
 
     /// Stops the job and this process, and resumes the job when this process is resumed.
-    fn suspend(&self, keeper: Pid, typed: bool) {
-        // The kernel discards TSTP where no shell could resume the job. That suits a key, but not a command.
+    fn suspend(&self, supervisor: Pid, typed: bool) {
+        // The kernel discards TSTP where no shell could resume the job. That is right for Ctrl-Z, but a TSTP
+        // that was sent with `kill` must always stop the job.
         let signal = if typed { Signal::TSTP } else { Signal::STOP };
-        Delivery { signal, group_has_it: typed }.relay(keeper);
-        if self.inbox.take(Signal::CONT).is_none() {
+        Delivery { signal, group_has_it: typed }.relay(supervisor);
+        if self.signal_queue.take(Signal::CONT).is_none() {
             if typed {
-                self.inbox.submit_to(signal);
+                self.signal_queue.submit_to(signal);
             } else {
                 let _ = kill_process(getpid(), signal);
             }
         }
-        Delivery { signal: Signal::CONT, group_has_it: false }.relay(keeper);
+        Delivery { signal: Signal::CONT, group_has_it: false }.relay(supervisor);
     }
 }
 

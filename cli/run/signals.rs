@@ -1,4 +1,4 @@
-//! Receives signals as events, with no handlers, and carries them from the launcher to the keeper.
+//! Receives signals as events, with no handlers, and carries them from the launcher to the supervisor.
 
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
@@ -14,7 +14,7 @@ pub(super) const ENDING: [Signal; 4] = [Signal::HUP, Signal::INT, Signal::QUIT, 
 pub(super) const PASSING: [Signal; 2] = [Signal::USR1, Signal::USR2];
 
 /// Holds back the signals that concern the job until they are asked for.
-pub(super) struct Inbox {
+pub(super) struct SignalQueue {
     watched: sigset_t,
     /// Readable while a watched signal is pending.
     doorbell: OwnedFd,
@@ -42,7 +42,7 @@ pub(super) enum Received {
     Sent(Signal),
 }
 
-impl Inbox {
+impl SignalQueue {
     pub(super) fn open() -> io::Result<Self> {
         // SAFETY: the default action needs no handler. If SIGCHLD were ignored, the kernel would discard the
         // children's exit statuses.
@@ -112,7 +112,7 @@ impl Inbox {
     }
 }
 
-impl Drop for Inbox {
+impl Drop for SignalQueue {
     fn drop(&mut self) {
         self.original.install();
     }
@@ -127,7 +127,7 @@ impl Mask {
 }
 
 impl Delivery {
-    /// Hands it to another process's inbox. Real-time signals keep their order, and are never merged.
+    /// Hands it to another process's queue. Real-time signals keep their order, and are never merged.
     pub(super) fn relay(self, to: Pid) {
         let packed = (self.signal.as_raw() as usize) << 1 | usize::from(self.group_has_it);
         let value = libc::sigval { sival_ptr: ptr::without_provenance_mut(packed) };

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-pub(crate) use self::query::{Door, ask_all, doors_on_host};
+pub(crate) use self::query::{Listener, ask_all, listeners_on_host};
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Print the queues and counters of a running rank
 ///
@@ -27,7 +27,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn main(Args { pid, json }: Args) -> Result<u8> {
-    for answer in ask_all(&query::doors_of(pid)?, PATIENCE) {
+    for answer in ask_all(&query::listeners_of(pid)?, ANSWER_TIMEOUT) {
         let answer = answer.with_context(|| format!("process {pid}"))?;
         // The line is passed on as it came, since a newer engine may know more fields than this command.
         let text = if json { answer.line } else { answer.stats.to_string() };

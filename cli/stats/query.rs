@@ -23,7 +23,7 @@ const BATCH: usize = 256;
 
 /// Where one engine answers.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Door {
+pub(crate) struct Listener {
     pub(crate) pid: u32,
     pub(crate) name: String,
 }
@@ -34,22 +34,22 @@ pub(crate) struct Answer {
 }
 
 /// This user's engines, among the processes that share our network and process ids.
-pub(crate) fn doors_on_host() -> Result<Vec<Door>> {
-    let mut doors = listed("self")?;
-    doors.retain(|door| Status::of(door.pid).is_ok_and(|status| status.is_ours()));
-    Ok(doors)
+pub(crate) fn listeners_on_host() -> Result<Vec<Listener>> {
+    let mut listeners = listed("self")?;
+    listeners.retain(|listener| Status::of(listener.pid).is_ok_and(|status| status.is_ours()));
+    Ok(listeners)
 }
 
 /// The engines of one process. If it has a network of its own, the calling thread moves there.
-pub(super) fn doors_of(pid: u32) -> Result<Vec<Door>> {
+pub(super) fn listeners_of(pid: u32) -> Result<Vec<Listener>> {
     let status = Status::of(pid)?;
     ensure!(status.is_ours(), "process {pid} belongs to another user, and a rank answers only its own");
     // In a container, a process knows itself by another id.
     let own_pid = status.numbers("NSpid").last().unwrap_or(pid);
-    let named = listed(&pid.to_string())?.into_iter().filter(|door| door.pid == own_pid);
-    let doors: Vec<_> = named.map(|door| Door { pid, ..door }).collect();
+    let named = listed(&pid.to_string())?.into_iter().filter(|listener| listener.pid == own_pid);
+    let listeners: Vec<_> = named.map(|listener| Listener { pid, ..listener }).collect();
     ensure!(
-        !doors.is_empty(),
+        !listeners.is_empty(),
         "process {pid} has no running Ringway engine: it is not a rank, or is still joining its job, or has \
          closed. `ringway top` lists the ranks on this host"
     );
@@ -62,24 +62,24 @@ pub(super) fn doors_of(pid: u32) -> Result<Vec<Door>> {
                 format!("process {pid} is in another network namespace; run this command in its container")
             })?;
     }
-    Ok(doors)
+    Ok(listeners)
 }
 
-/// An answer for each door. Ranks that are stopped cost `patience` together, not each.
-pub(crate) fn ask_all(doors: &[Door], patience: Duration) -> Vec<Result<Answer>> {
-    let ask_batch = |doors: &[Door]| {
-        let calls: Vec<_> = doors.iter().map(|door| (door.pid, door.call())).collect();
-        let deadline = Instant::now() + patience;
-        calls.into_iter().map(move |(pid, socket)| listen(&socket?, pid, deadline))
+/// An answer for each listener. Ranks that are stopped cost `timeout` together, not each.
+pub(crate) fn ask_all(listeners: &[Listener], timeout: Duration) -> Vec<Result<Answer>> {
+    let ask_batch = |listeners: &[Listener]| {
+        let calls: Vec<_> = listeners.iter().map(|listener| (listener.pid, listener.connect())).collect();
+        let deadline = Instant::now() + timeout;
+        calls.into_iter().map(move |(pid, socket)| read_answer(&socket?, pid, deadline))
     };
-    doors.chunks(BATCH).flat_map(ask_batch).collect()
+    listeners.chunks(BATCH).flat_map(ask_batch).collect()
 }
 
-impl Door {
-    fn call(&self) -> Result<Socket> {
+impl Listener {
+    fn connect(&self) -> Result<Socket> {
         let socket = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
         match socket.connect(&SockAddr::unix(format!("\0{}", self.name))?) {
-            Err(error) if error.kind() == ErrorKind::WouldBlock => return Err(silence(self.pid)),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => return Err(timeout_error(self.pid)),
             result => result.context("its engine has closed")?,
         }
         // Anybody may take any name, so only the kernel's word on who listens counts.
@@ -92,14 +92,14 @@ impl Door {
     }
 }
 
-fn listen(mut socket: &Socket, pid: u32, deadline: Instant) -> Result<Answer> {
+fn read_answer(mut socket: &Socket, pid: u32, deadline: Instant) -> Result<Answer> {
     let (mut line, mut piece) = (Vec::new(), [0; 16 << 10]);
     while line.last() != Some(&b'\n') {
         let left = deadline.saturating_duration_since(Instant::now());
         socket.set_read_timeout(Some(left.max(Duration::from_millis(1))))?;
         match socket.read(&mut piece) {
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
-            Err(error) if error.kind() == ErrorKind::WouldBlock => return Err(silence(pid)),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => return Err(timeout_error(pid)),
             Ok(0) | Err(_) => bail!("its engine hung up without an answer"),
             Ok(len) => line.extend(&piece[..len]),
         }
@@ -109,27 +109,27 @@ fn listen(mut socket: &Socket, pid: u32, deadline: Instant) -> Result<Answer> {
     Ok(Answer { stats, line: String::from_utf8(line)? })
 }
 
-fn silence(pid: u32) -> anyhow::Error {
+fn timeout_error(pid: u32) -> anyhow::Error {
     match Status::of(pid).ok().as_ref().and_then(|status| status.field("State").trim().chars().next()) {
         Some('T' | 't') => anyhow!("it is stopped, by a signal or a debugger"),
         _ => anyhow!("it does not answer"),
     }
 }
 
-/// The doors in a process's network namespace, each with the process id that its name claims.
-fn listed(process: &str) -> Result<Vec<Door>> {
+/// The listeners in a process's network namespace, each with the process id that its name claims.
+fn listed(process: &str) -> Result<Vec<Listener>> {
     let path = Path::new("/proc").join(process).join("net/unix");
     let table = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
-    let door = |line: &str| {
+    let listener = |line: &str| {
         let name = line.rsplit(' ').next()?.strip_prefix('@')?;
         let pid = name.strip_prefix(PREFIX)?.split_once('.')?.0.parse().ok()?;
-        Some(Door { pid, name: name.to_owned() })
+        Some(Listener { pid, name: name.to_owned() })
     };
-    let mut doors: Vec<_> = String::from_utf8_lossy(&table).lines().filter_map(door).collect();
+    let mut listeners: Vec<_> = String::from_utf8_lossy(&table).lines().filter_map(listener).collect();
     // Connections are listed under their listener's name too.
-    doors.sort();
-    doors.dedup();
-    Ok(doors)
+    listeners.sort();
+    listeners.dedup();
+    Ok(listeners)
 }
 
 /// What the kernel says of a process.

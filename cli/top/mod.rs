@@ -11,9 +11,9 @@ use anyhow::Result;
 
 use self::rows::Sample;
 use self::screen::Screen;
-use crate::stats::{ask_all, doors_on_host};
+use crate::stats::{ask_all, listeners_on_host};
 
-const PATIENCE: Duration = Duration::from_millis(500);
+const ANSWER_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// The first rates come sooner than the later ones.
 const FIRST_INTERVAL: Duration = Duration::from_millis(300);
@@ -53,9 +53,9 @@ pub(crate) fn main(Args { interval, once }: Args) -> Result<u8> {
 }
 
 fn sample() -> Result<Sample> {
-    let doors = doors_on_host()?;
-    let answers = ask_all(&doors, PATIENCE).into_iter();
-    Ok(doors.into_iter().zip(answers.map(|answer| answer.map(|answer| answer.stats))).collect())
+    let listeners = listeners_on_host()?;
+    let answers = ask_all(&listeners, ANSWER_TIMEOUT).into_iter();
+    Ok(listeners.into_iter().zip(answers.map(|answer| answer.map(|answer| answer.stats))).collect())
 }
 
 fn parse_interval(text: &str) -> Result<Duration, &'static str> {

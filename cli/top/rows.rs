@@ -6,15 +6,15 @@ use std::time::Duration;
 use anyhow::Result;
 use ringway::{PeerStats, PendingRequest, Stats, WaitingFor};
 
-use crate::stats::Door;
+use crate::stats::Listener;
 
-/// A wait this long, or a backlog that takes this long to work off, is more than the ebb and flow of a job.
+/// A wait this long, or a backlog that takes this long to work off, is more than a healthy job shows.
 const LONG_US: u64 = 250_000;
 
 /// A sender that lacks credit for this share of the time runs at its receiver's pace.
 const THROTTLED: f64 = 0.25;
 
-pub(super) type Sample = BTreeMap<Door, Result<Stats>>;
+pub(super) type Sample = BTreeMap<Listener, Result<Stats>>;
 
 #[derive(Default)]
 pub(super) struct Row {
@@ -38,9 +38,9 @@ pub(super) struct Figures {
     pub(super) backlog: u64,
 }
 
-/// What the ranks of this host have against one rank.
+/// The signs that one rank delays the others of this host.
 #[derive(Clone, Copy, Default)]
-struct Claims {
+struct Blame {
     /// Messages for it that it has not matched: those that have arrived, and those that it has no room for.
     backlog: u64,
     /// Ranks that have waited long for it.
@@ -51,15 +51,17 @@ struct Claims {
 
 /// In the order of job and rank, after those that did not answer.
 pub(super) fn compare(before: &Sample, now: &Sample) -> Vec<Row> {
-    let (claims_before, claims) = (claims(before, before), claims(before, now));
-    let row = |(door, answer): (&Door, &Result<Stats>)| match answer {
-        Err(error) => Row { pid: door.pid, is_culprit: true, remark: error.to_string(), ..Row::default() },
+    let (blame_before, blame) = (blame(before, before), blame(before, now));
+    let row = |(listener, answer): (&Listener, &Result<Stats>)| match answer {
+        Err(error) => {
+            Row { pid: listener.pid, is_culprit: true, remark: error.to_string(), ..Row::default() }
+        }
         Ok(stats) => {
             let key = (stats.job.as_str(), stats.rank);
-            let figures = Figures::between(earlier(before, door, stats), stats, claims[&key].backlog);
-            let had_backlog = claims_before.get(&key).is_some_and(|claims| claims.backlog > 0);
-            let (is_culprit, remark) = judge(stats, &figures, had_backlog, claims[&key]);
-            Row { pid: door.pid, figures: Some(figures), is_culprit, remark }
+            let figures = Figures::between(earlier(before, listener, stats), stats, blame[&key].backlog);
+            let had_backlog = blame_before.get(&key).is_some_and(|blame| blame.backlog > 0);
+            let (is_culprit, remark) = judge(stats, &figures, had_backlog, blame[&key]);
+            Row { pid: listener.pid, figures: Some(figures), is_culprit, remark }
         }
     };
     let mut rows: Vec<_> = now.iter().map(row).collect();
@@ -87,18 +89,20 @@ impl Figures {
 }
 
 /// A rank that is new is compared with itself.
-fn earlier<'a>(before: &'a Sample, door: &Door, now: &'a Stats) -> &'a Stats {
-    before.get(door).and_then(|answer| answer.as_ref().ok()).unwrap_or(now)
+fn earlier<'a>(before: &'a Sample, listener: &Listener, now: &'a Stats) -> &'a Stats {
+    before.get(listener).and_then(|answer| answer.as_ref().ok()).unwrap_or(now)
 }
 
-fn claims<'a>(before: &Sample, now: &'a Sample) -> HashMap<(&'a str, usize), Claims> {
-    let mut claims = HashMap::<_, Claims>::new();
-    for (door, stats) in now.iter().filter_map(|(door, answer)| Some((door, answer.as_ref().ok()?))) {
-        let (job, earlier) = (stats.job.as_str(), earlier(before, door, stats));
+fn blame<'a>(before: &Sample, now: &'a Sample) -> HashMap<(&'a str, usize), Blame> {
+    let mut blame = HashMap::<_, Blame>::new();
+    for (listener, stats) in
+        now.iter().filter_map(|(listener, answer)| Some((listener, answer.as_ref().ok()?)))
+    {
+        let (job, earlier) = (stats.job.as_str(), earlier(before, listener, stats));
         let interval_us = stats.uptime_us.saturating_sub(earlier.uptime_us);
-        claims.entry((job, stats.rank)).or_default().backlog += total(stats, |peer| peer.unexpected_messages);
+        blame.entry((job, stats.rank)).or_default().backlog += total(stats, |peer| peer.unexpected_messages);
         for peer in &stats.peers {
-            let claim = claims.entry((job, peer.rank)).or_default();
+            let claim = blame.entry((job, peer.rank)).or_default();
             claim.backlog += peer.held_send_messages;
             let place = earlier.peers.binary_search_by_key(&peer.rank, |peer| peer.rank);
             let stalled_us = peer
@@ -110,12 +114,12 @@ fn claims<'a>(before: &Sample, now: &'a Sample) -> HashMap<(&'a str, usize), Cla
             claim.waiters += usize::from(waits.any(|request| request.peer == Some(peer.rank)));
         }
     }
-    claims
+    blame
 }
 
 /// Whether the rank holds up others, and what there is to say of it.
-fn judge(stats: &Stats, figures: &Figures, had_backlog: bool, claims: Claims) -> (bool, String) {
-    let Claims { waiters, throttled, .. } = claims;
+fn judge(stats: &Stats, figures: &Figures, had_backlog: bool, blame: Blame) -> (bool, String) {
+    let Blame { waiters, throttled, .. } = blame;
     let behind_s = figures.backlog as f64 / figures.received_messages;
     let is_behind = had_backlog && behind_s * 1e6 >= LONG_US as f64;
     // A rank that waits for another only passes the delay on.
@@ -169,7 +173,7 @@ mod tests {
             ];
             let stats = |(rank, peer)| {
                 let stats = json!({ "rank": rank, "uptime_us": uptime_us, "peers": [peer] });
-                (Door { pid: rank, name: String::new() }, Ok(serde_json::from_value(stats).unwrap()))
+                (Listener { pid: rank, name: String::new() }, Ok(serde_json::from_value(stats).unwrap()))
             };
             (0..).zip(peers).map(stats).collect::<Sample>()
         };

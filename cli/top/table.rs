@@ -7,7 +7,7 @@ use super::rows::{Figures, Row};
 /// The lines that are not rows: the summary, a gap and the headings.
 const HEAD_LINES: usize = 3;
 
-/// Columns give way, the last in importance first, until the remarks have this much room.
+/// Columns are dropped, the least important first, until the remarks have this much room.
 const REMARK_WIDTH: usize = 30;
 
 struct Column {

@@ -18,7 +18,7 @@ pub(super) struct Job {
     pub(super) clocks: Vec<Alignment>,
     /// The time of the last record. The job starts at zero.
     pub(super) end: i64,
-    /// Whatever makes the picture less than whole.
+    /// Warnings about files or records that are missing.
     pub(super) notes: Vec<String>,
 }
 

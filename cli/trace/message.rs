@@ -17,7 +17,8 @@ pub(super) struct Span {
     pub(super) to: i64,
 }
 
-/// A part is missing if it never happened, or if no file has it. A send and a receive are only joined by an arrival.
+/// A part is missing if it never happened, or if no file has it. A send and a receive are only joined by an
+/// arrival.
 #[derive(Clone, Copy)]
 pub(super) struct Message {
     /// `None` for a receive from any source that nothing matched.

@@ -78,7 +78,8 @@ pub(crate) fn main(args: Args) -> Result<u8> {
         ));
     }
 
-    // SAFETY: it installs no handler. A write past the limit on file size then fails, instead of ending the process.
+    // SAFETY: it installs no handler. A write past the limit on file size then fails, instead of ending the
+    // process.
     unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
     let (timeline_path, plot_path) = (args.dir.join("timeline.json"), args.dir.join("in-flight.svg"));
     let (mut tally, mut in_flight) = (Tally::new(&job, window), InFlight::new(&job, window));
@@ -126,7 +127,7 @@ fn unless_failed<T>(output: &mut io::Result<T>, write: impl FnOnce(&mut T) -> io
     }
 }
 
-/// The picture's name, if it was written. The report does not depend on it, so a failure is only told.
+/// The picture's name, if it was written. The report does not depend on it, so a failure is only printed.
 fn kept(path: &Path, written: io::Result<()>) -> Option<String> {
     let Err(error) = written else { return Some(path.display().to_string()) };
     // Part of a picture is of no use, and takes room that a running job's traces need.

@@ -1,4 +1,4 @@
-//! Replays one rank's records. It keeps the requests and envelopes that are not finished, and gives up each as
+//! Replays one rank's records. It keeps the requests and envelopes that are not finished, and hands each on as
 //! soon as the file has no more to say of it.
 
 use foldhash::HashMap;
@@ -101,7 +101,7 @@ impl<'a> Replay<'a> {
         }
     }
 
-    /// Gives up an envelope that is known never to match.
+    /// Removes an envelope that is known never to match.
     pub(super) fn withdraw(&mut self, source: u32, number: u64) -> Option<Half> {
         self.unmatched.remove(&(source, number)).map(Half::Unmatched)
     }

@@ -1,8 +1,9 @@
 //! How many spans cover each moment, kept in little memory however many there are and in whatever order they come.
 //!
-//! A span that ends late, such as a receive that was posted at the start, changes the count far back. But its ends
-//! are among a few known times. It covers all of a stretch between two of those or none of it, so a summary of
-//! each stretch is enough, and the results are exact.
+//! A span is added only when it ends, so a long one, such as a receive that was posted at the start, changes the
+//! count far in the past. But the times at which the unfinished spans began are known, and few. A later span covers
+//! either all or none of the stretch between two such times. So the past can be kept as one summary for each
+//! stretch, and the results are still exact.
 
 use super::message::Span;
 

@@ -27,7 +27,8 @@ pub(crate) fn parse_whole<T: std::str::FromStr>(text: &str) -> Option<T> {
 
 /// Reads a size, such as `4096`, `64K` or `1.5MB`, and rounds it down to whole bytes.
 ///
-/// `kB` to `TB` are powers of 1000. `KiB` to `TiB`, and `K` to `T`, are powers of 1024. Letter case does not matter.
+/// `kB` to `TB` are powers of 1000. `KiB` to `TiB`, and `K` to `T`, are powers of 1024. Letter case does not
+/// matter.
 pub fn parse_size(text: &str) -> Option<u64> {
     let (number, unit) = split_unit(text);
     let bytes = match unit.as_str() {

@@ -13,7 +13,8 @@
 //! and both nonces. The first ten bytes and the sizes of the hello and the challenge are the same in
 //! every version, so that any two versions can tell each other apart.
 //!
-//! [`Dialer`] and [`Answerer`] exchange the messages over a stream. [`Dialing`] and [`Answering`] make and check them.
+//! [`Dialer`] and [`Answerer`] exchange the messages over a stream. [`Dialing`] and [`Answering`] make and check
+//! them.
 
 mod exchange;
 

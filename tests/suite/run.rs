@@ -22,15 +22,15 @@ fn run(options: &str, script: &str) -> Command {
 }
 
 /// Starts two ranks, and waits until both have written `ready`. Gives the process ids written there,
-/// of which the first is the keeper's.
+/// of which the first is the supervisor's.
 fn start(command: &mut Command) -> (Child, Vec<Pid>) {
     let launcher = command.spawn().unwrap();
     let read = |rank: &str| fs::read_to_string(scratch().join(rank).join("ready"));
     eventually("the ranks are ready", || read("0").is_ok() && read("1").is_ok());
     let ids = read("0").unwrap() + &read("1").unwrap();
     let ids: Vec<_> = ids.split_whitespace().map(|id| Pid::from_raw(id.parse().unwrap()).unwrap()).collect();
-    let keeper = ids[0];
-    eventually("start-up is over", || !is_alive(&keeper) || getsid(Some(keeper)) == Ok(keeper));
+    let supervisor = ids[0];
+    eventually("start-up is over", || !is_alive(&supervisor) || getsid(Some(supervisor)) == Ok(supervisor));
     (launcher, ids)
 }
 
@@ -131,8 +131,8 @@ fn a_successful_job_leaves_nothing_either() {
 }
 
 #[test]
-fn nothing_is_left_when_the_launcher_or_its_group_or_the_keeper_is_killed() {
-    for victim in ["launcher", "group", "keeper"] {
+fn nothing_is_left_when_the_launcher_or_its_group_or_the_supervisor_is_killed() {
+    for victim in ["launcher", "group", "supervisor"] {
         let (launcher, job) = start(run("-n 2", LINGER).process_group(0));
         match victim {
             "launcher" => kill_process(Pid::from_child(&launcher), Signal::KILL).unwrap(),
@@ -227,8 +227,8 @@ fn a_signal_for_the_whole_group_reaches_each_process_once() {
 #[test]
 fn suspending_the_launcher_stops_the_whole_job_until_it_is_resumed() {
     let (launcher, job) = start(&mut run("-n 2", LINGER));
-    let (pid, keeper) = (Pid::from_child(&launcher), job[0]);
-    let everyone = || job.iter().filter(|&&process| process != keeper).chain([&pid]);
+    let (pid, supervisor) = (Pid::from_child(&launcher), job[0]);
+    let everyone = || job.iter().filter(|&&process| process != supervisor).chain([&pid]);
     kill_process(pid, Signal::TSTP).unwrap();
     eventually("all have stopped", || everyone().all(|process| state(process) == Some('T')));
     kill_process(pid, Signal::CONT).unwrap();

@@ -17,15 +17,14 @@ pub trait Network: Send + Sync {
     /// The time.
     fn now(&self) -> Instant;
     /// Nanoseconds on a clock that is only good to some milliseconds, but costs next to nothing to read. It
-    /// serves statistics alone, so a network may leave it standing.
+    /// serves statistics alone, so a simulated network may always give 0.
     fn rough_time_ns(&self) -> u64 {
         0
     }
     /// Unpredictable bytes.
     fn random(&self) -> io::Result<[u8; 16]>;
-    /// Starts to connect. The socket becomes writable when that ends, and [`Socket::check_connected`] or a send then
-    /// reports any failure.
-    /// `AddrInUse` means that no local port is left.
+    /// Starts to connect. The socket becomes writable when that ends, and [`Socket::check_connected`] or a send
+    /// then reports any failure. `AddrInUse` means that no local port is left.
     fn connect(&self, route: &Route) -> io::Result<Arc<dyn Socket>>;
     /// Fails if keeping the connections accepted so far would leave no descriptor for answering another.
     fn check_room(&self) -> io::Result<()>;
@@ -75,7 +74,7 @@ pub trait Socket: Send + Sync {
     /// The region must be readable during the call.
     unsafe fn lend(&self, region: Region) -> io::Result<usize>;
 
-    /// Makes it count as readable only when this many bytes wait. No more than are sure to come may be asked.
+    /// Makes it count as readable only when this many bytes wait. Ask only for bytes that are sure to come.
     fn set_wake_threshold(&self, bytes: usize);
     /// Acknowledges what has arrived without the usual delay.
     fn acknowledge(&self);
@@ -119,7 +118,7 @@ pub struct Health {
     pub acked_bytes: u64,
     /// Bytes that the kernel has taken, and that the other host has not acknowledged.
     pub unacked_bytes: u64,
-    /// How many times in a row the oldest of those were sent in vain.
+    /// How many retransmission timeouts in a row the oldest of those bytes have had.
     pub timeouts: u32,
     /// The kernel's probes since the other host last answered.
     pub unanswered_probes: u32,
@@ -142,7 +141,12 @@ pub trait Bell: Send + Sync {
 /// A set of sockets that either a calling thread or a backend may wait for.
 ///
 /// A caller waits in [`poll`](Poller::poll). A backend waits for [`handle`](Poller::handle), which sees the
-/// sockets through a gate, so that a caller can take them over and give them back without waking its thread.
+/// sockets only while the gate is open. So a caller can take them over and give them back without waking the
+/// backend's thread.
+///
+/// The ring only polls these sockets, and plain system calls read them. A receive in flight on the ring would have
+/// to finish before a caller could take its socket over. With readiness alone, all the sockets change hands by one
+/// `epoll_ctl`, and they can share one read buffer.
 pub trait Poller: Send + Sync {
     /// Reports the socket under `key` whenever it is readable, until it is removed.
     fn add(&self, socket: &dyn Socket, key: u32) -> io::Result<()>;

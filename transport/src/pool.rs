@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
 
 pub(crate) use self::lock::BlockLock;
-use self::lock::Holders;
+use self::lock::LockCount;
 use crate::placement::Seat;
 use crate::{Lineage, Region};
 
@@ -42,7 +42,7 @@ struct Blocks {
 /// One anonymous mapping.
 pub(crate) struct Block {
     memory: Region,
-    holders: Holders,
+    lock_count: LockCount,
 }
 
 /// Bytes from a [`Pool`], aligned to a page. They return to it when dropped.
@@ -97,7 +97,7 @@ impl Block {
             address.cast()
         };
         seat.bind_memory(address, len);
-        Ok(Block { memory: Region::new(address, len), holders: Holders::default() })
+        Ok(Block { memory: Region::new(address, len), lock_count: LockCount::default() })
     }
 
     pub(crate) fn region(&self) -> Region {
@@ -115,7 +115,7 @@ impl Drop for Block {
 impl Deref for PoolBuffer {
     type Target = [u8];
     fn deref(&self) -> &[u8] {
-        // SAFETY: the block is mapped, initialised, at least `len` long, and lent to this buffer alone.
+        // SAFETY: the block is mapped, initialised, at least `len` long, and used by this buffer alone.
         unsafe { std::slice::from_raw_parts(self.block.memory.address(), self.len) }
     }
 }

@@ -1,4 +1,4 @@
-//! Starting a thread that stays out of its host process's way, yet runs promptly when woken.
+//! Starting a thread that takes none of the application's signals, and runs promptly when woken.
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -7,7 +7,7 @@ use std::thread::{Builder, JoinHandle};
 /// The shortest time slice that the scheduler grants.
 const SLICE_NS: u64 = 100_000;
 
-/// Starts a thread with every signal blocked, so that the host's handlers never run on it and a SIGPIPE that
+/// Starts a thread with every signal blocked, so that the application's handlers never run on it and a SIGPIPE that
 /// it causes goes nowhere.
 pub fn spawn_quiet(name: String, body: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
     let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
@@ -22,8 +22,9 @@ pub fn spawn_quiet(name: String, body: impl FnOnce() + Send + 'static) -> io::Re
     spawned
 }
 
-/// Asks for short time slices for the calling thread. From Linux 6.12 such a thread preempts a computing one
-/// when it wakes, instead of waiting milliseconds for its turn. Its share of the CPU is unchanged.
+/// Asks for time slices of 0.1 ms for the calling thread. From Linux 6.12 such a thread preempts a computing one
+/// when it wakes, instead of waiting milliseconds for the CPU. That needs no privilege, and its share of the CPU
+/// is unchanged.
 pub fn prefer_short_slices() {
     // SAFETY: all zeroes is a valid `sched_attr`, and both calls are given its true size.
     unsafe {

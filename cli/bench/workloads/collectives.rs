@@ -27,7 +27,8 @@ pub(super) const BROADCAST: Workload = Workload {
     ..ALLREDUCE
 };
 
-/// While the clock runs only the first and last values are not zero, so nothing needs refilling or overflows.
+/// During the timed rounds all values but the first and last are zero, so the sums cannot overflow and the buffer
+/// needs no refilling.
 fn allreduce(trial: &Trial) -> Result<Measured> {
     let (world, count) = (trial.world, trial.case.bytes.div_ceil(size_of::<f64>()));
     let (rank, ranks) = (world.rank() as f64, world.size() as f64);

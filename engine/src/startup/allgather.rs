@@ -3,11 +3,11 @@
 use ringway_protocol::Rank;
 
 use super::StartupError;
-use super::card::{CARD_BYTES, Card};
+use super::rank_info::{INFO_BYTES, RankInfo};
 use super::roster::{Roster, SEED_BYTES, Seed};
 
-/// A record is a state, the sender's rank, a seed and a card.
-const RECORD_BYTES: usize = SEED_AT + SEED_BYTES + CARD_BYTES;
+/// A record is a state, the sender's rank, a seed and the rank's info.
+const RECORD_BYTES: usize = SEED_AT + SEED_BYTES + INFO_BYTES;
 const SEED_AT: usize = 8;
 const READY: [u8; 4] = *b"RWok";
 const FAILED: [u8; 4] = *b"RWno";
@@ -21,16 +21,16 @@ pub(super) fn exchange(
     rank: Rank,
     size: u32,
     seed: Seed,
-    card: &Card,
+    info: &RankInfo,
 ) -> Result<Roster, StartupError> {
-    let mut record = [&READY[..], &rank.to_le_bytes(), &seed, &card.encode()].concat();
+    let mut record = [&READY[..], &rank.to_le_bytes(), &seed, &info.encode()].concat();
     record.resize(RECORD_BYTES, 0);
     let mut records = vec![0; RECORD_BYTES * size as usize];
     allgather(&record, &mut records)
         .map_err(|error| StartupError::Exchange(format!("the allgather failed: {error}")))?;
-    let cards = (0..size).zip(records.chunks(RECORD_BYTES)).map(|(rank, record)| read(rank, record));
-    let cards = cards.collect::<Result<Vec<_>, _>>()?;
-    Ok(Roster::new(*records[SEED_AT..].first_chunk().expect("a record holds a seed"), cards))
+    let infos = (0..size).zip(records.chunks(RECORD_BYTES)).map(|(rank, record)| read(rank, record));
+    let infos = infos.collect::<Result<Vec<_>, _>>()?;
+    Ok(Roster::new(*records[SEED_AT..].first_chunk().expect("a record holds a seed"), infos))
 }
 
 /// Takes part on behalf of a rank that cannot start, so that the others fail instead of waiting for ever.
@@ -41,7 +41,7 @@ pub(super) fn decline(allgather: Allgather<'_>, size: u32) {
     let _ = allgather(&record, &mut vec![0; RECORD_BYTES * size as usize]);
 }
 
-fn read(rank: Rank, record: &[u8]) -> Result<Card, StartupError> {
+fn read(rank: Rank, record: &[u8]) -> Result<RankInfo, StartupError> {
     if record.starts_with(&FAILED) {
         return Err(StartupError::Exchange(format!("rank {rank} could not start: its own error says why")));
     }
@@ -50,5 +50,5 @@ fn read(rank: Rank, record: &[u8]) -> Result<Card, StartupError> {
             "the allgather did not put the record of rank {rank} in place {rank}: check `rank` and `size`"
         )));
     }
-    Card::decode(rank, &record[SEED_AT + SEED_BYTES..])
+    RankInfo::decode(rank, &record[SEED_AT + SEED_BYTES..])
 }

@@ -8,8 +8,8 @@ use ringway_protocol::Rank;
 use ringway_transport::Route;
 
 use super::StartupError;
-use super::card::{Address, Host, HostId};
 use super::interfaces::Interfaces;
+use super::rank_info::{Address, Host, HostId};
 use super::roster::Roster;
 
 /// How to reach every rank of the job from this one.
@@ -29,9 +29,9 @@ impl Directory {
         let nics = host.addresses.iter().map(|address| usize::from(address.nic) + 1).max().unwrap_or(1);
         let mut addresses: Vec<_> = self.usable(host).collect();
         addresses.sort_by_key(|address| {
-            let turn = (usize::from(address.nic) + nics - lane % nics) % nics;
+            let nic_order = (usize::from(address.nic) + nics - lane % nics) % nics;
             let off_link = !self.is_on_link(address.ip);
-            (turn, self.interfaces.by_user && off_link, !address.proven, off_link)
+            (nic_order, self.interfaces.by_user && off_link, !address.proven, off_link)
         });
         let route = |address: &Address| Route {
             local: if same_host { None } else { self.source_for(address) },

@@ -1,6 +1,6 @@
-//! A named lock that any number of this host's processes may hold, and whose holders others can find.
+//! A named lock that any number of this host's processes may own at once, and whose owners others can find.
 //!
-//! It is a listening abstract Unix socket, so it needs no file, and is released however its holder ends.
+//! It is a listening abstract Unix socket, so it needs no file, and is released however its owner ends.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -14,7 +14,7 @@ use socket2::{Domain, SockAddr, Socket, Type};
 use super::deadline::{Deadline, Timed};
 use super::random;
 
-/// Nothing is ever accepted, so this is how often a holder can be found.
+/// Each search for an owner leaves a connection that is never accepted, so this bounds the number of searches.
 const BACKLOG: i32 = 4096;
 
 /// A child process does not inherit it.
@@ -23,7 +23,7 @@ pub(super) struct HostLock {
     _listener: Unshared<Socket>,
 }
 
-pub(super) struct Holder {
+pub(super) struct Owner {
     pub(super) process: Pid,
     /// It is reset when the lock is released.
     connection: Socket,
@@ -31,7 +31,7 @@ pub(super) struct Holder {
 
 impl HostLock {
     /// Gives nothing where a sandbox refuses the socket.
-    pub(super) fn hold(name: &str) -> Option<Self> {
+    pub(super) fn acquire(name: &str) -> Option<Self> {
         // The address ends at random, so that there can be several, and no other user can take it first.
         let address = format!("\0{}{}", prefix(name), hex::encode(random::<8>().ok()?));
         let listener = Unshared::open(|| Socket::new(Domain::UNIX, Type::STREAM, None)).ok()?;
@@ -40,19 +40,19 @@ impl HostLock {
         Some(Self { _listener: listener })
     }
 
-    /// This user's processes that hold it.
-    pub(super) fn holders(name: &str) -> impl Iterator<Item = Holder> {
+    /// This user's processes that own it.
+    pub(super) fn owners(name: &str) -> impl Iterator<Item = Owner> {
         let (prefix, table) = (prefix(name), fs::read("/proc/thread-self/net/unix").unwrap_or_default());
         let table = String::from_utf8_lossy(&table);
         let addresses = table.lines().filter_map(|line| Some(line.rsplit_once(" @")?.1));
         // The table repeats an address for every connection that was ever made to it.
         let ours: BTreeSet<_> =
             addresses.filter(|address| address.starts_with(&prefix)).map(str::to_owned).collect();
-        ours.into_iter().filter_map(|address| Holder::at(&address))
+        ours.into_iter().filter_map(|address| Owner::at(&address))
     }
 }
 
-impl Holder {
+impl Owner {
     pub(super) fn await_release(self, deadline: Deadline) {
         let _ = Timed { socket: self.connection, deadline }.read(&mut [0]);
     }

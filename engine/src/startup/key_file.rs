@@ -16,7 +16,7 @@ pub(super) fn path() -> Result<PathBuf, StartupError> {
     Ok(home.join(".ringway/key"))
 }
 
-/// Reads the key at `path`, which the first process to need it draws.
+/// Reads the key at `path`, which the first process to need it generates.
 pub(super) fn load(path: &Path) -> Result<Vec<u8>, StartupError> {
     let fresh = hex::encode(random::<32>()?);
     let key = match read(path) {
@@ -44,7 +44,8 @@ fn read(path: &Path) -> io::Result<Vec<u8>> {
     }
 }
 
-/// Publishes a whole key or none. A link is atomic on NFS too, and unlike a rename never replaces a winner.
+/// Publishes a whole key or none. A link is atomic on NFS too, and unlike a rename it never replaces a key
+/// that another process has just published.
 fn create(path: &Path, key: &str) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;
     let draft = path.with_extension(&blake3::hash(key.as_bytes()).to_hex()[..16]);

@@ -10,7 +10,7 @@ use std::os::fd::RawFd;
 use ringway_protocol::Rank;
 
 use self::family::{Family, Place};
-use self::nesting::{Lineage, System};
+use self::nesting::{Ancestry, System};
 use super::StartupError;
 use super::rendezvous::{Attempt, Identity, Role, Root, Site};
 use crate::config::{MAX_RANKS, Settings};
@@ -70,8 +70,8 @@ struct Number {
 }
 
 impl Environment<'_> {
-    fn detect(&self, lineage: &dyn Lineage) -> Result<Launcher, StartupError> {
-        match nesting::innermost(self, lineage)? {
+    fn detect(&self, ancestry: &dyn Ancestry) -> Result<Launcher, StartupError> {
+        match nesting::innermost(self, ancestry)? {
             Some(Family::Manual) => self.manual(),
             Some(Family::Torch) => self.torchrun(),
             Some(Family::OpenMpi) => self.open_mpi(),
@@ -168,14 +168,14 @@ impl Environment<'_> {
         })
     }
 
-    /// The first task on the list's first node hosts the rendezvous. It need not be rank 0: the list of a
+    /// The first task on the list's first node serves the rendezvous. It need not be rank 0: the list of a
     /// heterogeneous step is sorted by name, and `--distribution=arbitrary` puts ranks anywhere.
     fn slurm_role(&self, first_node: &str, rank: Number) -> Role {
-        let hosts = match self.get("SLURMD_NODENAME") {
+        let serves = match self.get("SLURMD_NODENAME") {
             Some(node) => node == first_node && self.get("SLURM_LOCALID").is_none_or(|task| task == "0"),
             None => rank.value == 0,
         };
-        if hosts { Role::Host } else { Role::Guest }
+        if serves { Role::Server } else { Role::Client }
     }
 
     fn in_slurm_step(&self) -> bool {

@@ -10,8 +10,8 @@ use rustix::io::Errno;
 use socket2::{Domain, Socket, Type};
 
 use super::StartupError;
-use super::card::{Address, Card, Host, fit_on_a_card};
 use super::interfaces::{Interfaces, Link};
+use super::rank_info::{Address, Host, RankInfo, fit_in_info};
 use crate::config::Settings;
 
 /// The kernel lowers this to `net.core.somaxconn`.
@@ -23,7 +23,7 @@ const AUTOMATIC_PORT_TRIES: usize = 64;
 #[derive(Default)]
 pub(super) struct Listeners {
     bound: Vec<(TcpListener, Address)>,
-    /// Addresses that may be offered, but that are aliases, found no room on the card or were not ready.
+    /// Addresses that may be offered, but that are aliases, found no room in the rank's info or were not ready.
     spare: Vec<Address>,
     port: u16,
     tcp: TcpOptions,
@@ -62,15 +62,15 @@ impl Listeners {
         }))
     }
 
-    pub(super) fn card(&self) -> Card {
-        Card { host: Host::of_this_thread(self.addresses().copied().collect()), port: self.port }
+    pub(super) fn info(&self) -> RankInfo {
+        RankInfo { host: Host::of_this_thread(self.addresses().copied().collect()), port: self.port }
     }
 
     pub(super) fn may_offer(&self, ip: IpAddr) -> bool {
         self.addresses().chain(&self.spare).any(|address| address.ip == ip)
     }
 
-    /// Makes sure that the card has `ip`, which reaches another rank, unless the settings rule it out.
+    /// Makes sure that the rank's info has `ip`, which reaches another rank, unless the settings rule it out.
     pub(super) fn offer(&mut self, ip: IpAddr) {
         let spare = self.spare.iter().find(|address| address.ip == ip).copied();
         // If the port is taken on that address, peers can still try the others.
@@ -79,11 +79,11 @@ impl Listeners {
         {
             shielded(|| tracing::warn!(%ip, self.port, %error, "cannot listen on the rendezvous's network"));
         }
-        // It goes behind loopback, because the last addresses give way.
+        // It moves up to just after loopback, since the last addresses are dropped when the list is too long.
         if let Some(at) = self.bound.iter().skip(1).position(|(_, address)| address.ip == ip) {
             self.bound[1..=at + 1].rotate_right(1);
         }
-        while !fit_on_a_card(self.addresses()) {
+        while !fit_in_info(self.addresses()) {
             self.spare.extend(self.bound.pop().map(|(_, address)| address));
         }
     }
@@ -107,7 +107,7 @@ impl Listeners {
             listeners.add(loopback(Ipv6Addr::LOCALHOST.into()))?;
         }
         for address in interfaces.chosen.iter().map(of_link) {
-            if !(fit_on_a_card(listeners.addresses().chain([&address])) && listeners.add(address)?) {
+            if !(fit_in_info(listeners.addresses().chain([&address])) && listeners.add(address)?) {
                 listeners.spare.push(address);
             }
         }

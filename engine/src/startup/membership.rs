@@ -1,4 +1,4 @@
-//! What a rank holds for as long as it is in its job, and what it tells its launcher on the way out.
+//! What a rank keeps for as long as it is in its job, and what it tells its launcher on the way out.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -9,17 +9,17 @@ use ringway_supervision::Report;
 use ringway_transport::Lineage;
 
 use super::host_lock::HostLock;
-use super::session::Session;
+use super::session::LauncherSession;
 use super::supervisor::Supervisor;
 
 /// The default belongs to a rank that no launcher knows of. In a forked child every method does nothing.
 #[derive(Default)]
-pub(crate) struct Membership(Option<(Lineage, Mutex<Held>)>);
+pub(crate) struct Membership(Option<(Lineage, Mutex<Resources>)>);
 
-struct Held {
+struct Resources {
     rank_lock: Option<HostLock>,
     supervisor: Option<Supervisor>,
-    session: Option<Session>,
+    session: Option<LauncherSession>,
     /// The peers that the launcher has been told of.
     reported: HashSet<Option<Rank>>,
 }
@@ -28,54 +28,54 @@ impl Membership {
     pub(super) fn new(
         rank_lock: Option<HostLock>,
         supervisor: Option<Supervisor>,
-        session: Option<Session>,
+        session: Option<LauncherSession>,
     ) -> Self {
         supervisor.iter().for_each(|supervisor| supervisor.tell(Report::Joined));
-        let held = Held { rank_lock, supervisor, session, reported: HashSet::new() };
-        Self(Some((Lineage::current(), Mutex::new(held))))
+        let resources = Resources { rank_lock, supervisor, session, reported: HashSet::new() };
+        Self(Some((Lineage::current(), Mutex::new(resources))))
     }
 
     /// The application is being given an error because `peer` has left, or with `None` because all have.
     /// If this rank goes on to fail, the cause probably lies there.
     #[cold]
     pub(crate) fn note_peer_left(&self, peer: Option<Rank>) {
-        if let Some(mut held) = self.held()
-            && held.reported.insert(peer)
+        if let Some(mut resources) = self.resources()
+            && resources.reported.insert(peer)
         {
-            held.tell(Report::PeerLeft(peer.map(|peer| peer as usize)));
-            held.session.iter().for_each(Session::note_peer_left);
+            resources.tell(Report::PeerLeft(peer.map(|peer| peer as usize)));
+            resources.session.iter().for_each(LauncherSession::note_peer_left);
         }
     }
 
     /// Must come before the peers can hear of the close.
     pub(crate) fn begin_close(&self) {
-        self.held().inspect(|held| held.tell(Report::Closing));
+        self.resources().inspect(|resources| resources.tell(Report::Closing));
     }
 
     /// Must come before the peers can hear of the abort. There is nothing to tell the launcher after it.
     pub(crate) fn begin_abort(&self) {
-        if let Some(mut held) = self.held() {
-            held.tell(Report::Aborting);
+        if let Some(mut resources) = self.resources() {
+            resources.tell(Report::Aborting);
             // An exit that has not finalized is how a launcher of MPI learns of the failure.
-            (held.supervisor, held.session) = (None, None);
+            (resources.supervisor, resources.session) = (None, None);
         }
     }
 
     /// The engine has stopped, so another process may be this rank.
     pub(crate) fn end(&self, delivered_everything: bool) {
-        if let Some(mut held) = self.held() {
-            held.rank_lock = None;
-            held.session.iter().filter(|_| delivered_everything).for_each(Session::finalize);
+        if let Some(mut resources) = self.resources() {
+            resources.rank_lock = None;
+            resources.session.iter().filter(|_| delivered_everything).for_each(LauncherSession::finalize);
         }
     }
 
-    fn held(&self) -> Option<MutexGuard<'_, Held>> {
-        let (_, held) = self.0.as_ref().filter(|(lineage, _)| !lineage.is_forked())?;
-        Some(held.lock().unwrap_or_else(PoisonError::into_inner))
+    fn resources(&self) -> Option<MutexGuard<'_, Resources>> {
+        let (_, resources) = self.0.as_ref().filter(|(lineage, _)| !lineage.is_forked())?;
+        Some(resources.lock().unwrap_or_else(PoisonError::into_inner))
     }
 }
 
-impl Held {
+impl Resources {
     fn tell(&self, report: Report) {
         self.supervisor.iter().for_each(|supervisor| supervisor.tell(report));
     }

@@ -1,13 +1,12 @@
 //! Joining a job: find the launcher, listen, exchange addresses, and agree on credentials.
 
 mod allgather;
-mod applicant;
-mod card;
 mod deadline;
 mod directory;
 mod error;
 mod host_lock;
 mod interfaces;
+mod joining;
 mod key_file;
 mod launcher;
 mod listeners;
@@ -15,6 +14,7 @@ mod membership;
 mod pmi;
 mod pmix;
 mod pmix_library;
+mod rank_info;
 mod rank_lock;
 mod rendezvous;
 mod roster;
@@ -32,10 +32,10 @@ use ringway_transport::shielded;
 use rustix::rand::{GetRandomFlags, getrandom};
 
 pub(crate) use self::allgather::Allgather;
-use self::applicant::Applicant;
 use self::deadline::Deadline;
 pub(crate) use self::directory::Directory;
 pub use self::error::StartupError;
+use self::joining::JoiningRank;
 use self::launcher::{Exchange, Launcher};
 pub(crate) use self::membership::Membership;
 use self::pmi::Pmi;
@@ -78,26 +78,26 @@ pub(crate) fn join(settings: &Settings) -> Result<Job, StartupError> {
         supervisor.tell(Report::Joining { rank: rank as usize, size: size as usize });
     }
     shielded(|| tracing::debug!(launcher = name, rank, size, ?exchange, "joining the job"));
-    let applicant = Applicant::new(settings, rank, size, local, exchange.root())?;
-    let card = applicant.card();
+    let joining = JoiningRank::new(settings, rank, size, local, exchange.root())?;
+    let info = joining.info();
     let mut session = None;
     let job = match exchange {
-        Exchange::Alone => applicant.admit(Roster::new(random()?, [card]), None),
+        Exchange::Alone => joining.finish(Roster::new(random()?, [info]), None),
         Exchange::Rendezvous { root, job } => {
-            applicant.meet(settings, &root, &job, size, deadline, supervisor.as_ref())
+            joining.join_at_root(settings, &root, &job, size, deadline, supervisor.as_ref())
         }
         Exchange::Pmi(fd) => {
             let mut pmi = Pmi::connect(fd, rank, deadline)?;
-            let roster = store::exchange(&mut pmi, rank, size, &card)?;
+            let roster = store::exchange(&mut pmi, rank, size, &info)?;
             session = Some(pmi.into_session());
-            applicant.admit(roster, None)
+            joining.finish(roster, None)
         }
         Exchange::Pmix => {
             let one_node = local.is_some_and(|(_, local_size)| local_size == size as usize);
             let mut pmix = Pmix::connect(one_node.then_some(size), deadline)?;
-            let roster = store::exchange(&mut pmix, rank, size, &card)?;
+            let roster = store::exchange(&mut pmix, rank, size, &info)?;
             session = Some(pmix.into_session());
-            applicant.admit(roster, None)
+            joining.finish(roster, None)
         }
     }?;
     Ok(Job { membership: Membership::new(lock, supervisor, session), ..job })
@@ -105,7 +105,7 @@ pub(crate) fn join(settings: &Settings) -> Result<Job, StartupError> {
 
 /// Joins a job through the caller's `allgather`, which is called once if `rank` and `size` make sense.
 ///
-/// That holds for a rank with bad settings too, since the other ranks would otherwise wait in theirs.
+/// A rank with bad settings calls it too, since the other ranks would otherwise wait in their allgather for ever.
 pub(crate) fn join_with<E: From<StartupError>>(
     settings: Result<Settings, E>,
     rank: usize,
@@ -118,17 +118,17 @@ pub(crate) fn join_with<E: From<StartupError>>(
     }
     let (rank, size) = (rank as Rank, size as u32);
     let ready = settings
-        .and_then(|settings| Ok((Applicant::new(&settings, rank, size, None, None)?, random()?, settings)));
-    let (applicant, seed, settings) = match ready {
+        .and_then(|settings| Ok((JoiningRank::new(&settings, rank, size, None, None)?, random()?, settings)));
+    let (joining, seed, settings) = match ready {
         Ok(ready) => ready,
         Err(error) => {
             allgather::decline(allgather, size);
             return Err(error);
         }
     };
-    let card = applicant.card();
-    let roster = allgather::exchange(allgather, rank, size, seed, &card)?;
-    Ok((settings, applicant.admit(roster, None)?))
+    let info = joining.info();
+    let roster = allgather::exchange(allgather, rank, size, seed, &info)?;
+    Ok((settings, joining.finish(roster, None)?))
 }
 
 /// Draws bytes from the kernel's generator, which never cuts a request of up to 256 short.

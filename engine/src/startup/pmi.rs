@@ -13,7 +13,7 @@ use rustix::net::{AddressFamily, getpeername};
 
 use super::StartupError;
 use super::deadline::{Deadline, Timed};
-use super::session::Session;
+use super::session::LauncherSession;
 use super::store::Store;
 
 /// The longest line that we accept. Launchers accept 1,024 bytes.
@@ -25,7 +25,7 @@ const MORE: char = '+';
 const LAST: char = '.';
 const FINALIZE_WITHIN: Duration = Duration::from_secs(10);
 
-/// The launcher hangs up after one conversation.
+/// The socket can be used only once, since the launcher closes it after the first exchange.
 static USED: AtomicBool = AtomicBool::new(false);
 
 pub(super) struct Pmi {
@@ -51,9 +51,9 @@ impl Pmi {
         Self::greet(socket, rank, deadline)
     }
 
-    /// Follows an exchange that has succeeded.
-    pub(super) fn into_session(mut self) -> Session {
-        Session::keep(move || {
+    /// Call it after an exchange that has succeeded.
+    pub(super) fn into_session(mut self) -> LauncherSession {
+        LauncherSession::keep(move || {
             self.line.get_mut().deadline = Deadline::after(FINALIZE_WITHIN);
             // A launcher that does not answer is gone, and has no job left to end.
             let _ = self.ask("finalize", "", "finalize_ack");
@@ -65,7 +65,7 @@ impl Pmi {
         let mut pmi = Self { line, rank, store_name: String::new(), piece_bytes: 0 };
         pmi.ask("init", " pmi_version=1 pmi_subversion=1", "response_to_init")?;
         let maxes = pmi.ask("get_maxes", "", "maxes")?;
-        // The launcher's limit counts a terminator, and each piece has a mark.
+        // The launcher's limit counts a terminator, and each piece begins with `MORE` or `LAST`.
         let value_chars = word(&maxes, "vallen_max").and_then(|chars| chars.parse::<usize>().ok());
         pmi.piece_bytes = value_chars.unwrap_or(0).min(MAX_VALUE_CHARS).saturating_sub(2) / 2;
         if pmi.piece_bytes == 0 {
@@ -80,22 +80,22 @@ impl Pmi {
 
     /// Errors never quote a whole answer, which may hold the job's secret.
     fn ask(&mut self, command: &str, arguments: &str, expected: &str) -> Result<String, StartupError> {
-        let answer =
-            self.converse(&format!("cmd={command}{arguments}\n")).map_err(|error| match error.kind() {
-                ErrorKind::TimedOut => {
-                    let waited = self.line.get_ref().deadline.elapsed();
-                    let suspect =
-                        if command == "barrier_in" { "some rank did not join" } else { "no answer" };
-                    failed(command, &format!("{suspect} within {waited:.1?} (start_timeout)"))
-                }
-                _ => failed(
-                    command,
-                    &format!(
-                        "{error}; the socket serves one user, once: beside MPI use `Engine::start_with`, \
+        let answer = self.round_trip(&format!("cmd={command}{arguments}\n")).map_err(|error| match error
+            .kind()
+        {
+            ErrorKind::TimedOut => {
+                let waited = self.line.get_ref().deadline.elapsed();
+                let suspect = if command == "barrier_in" { "some rank did not join" } else { "no answer" };
+                failed(command, &format!("{suspect} within {waited:.1?} (start_timeout)"))
+            }
+            _ => failed(
+                command,
+                &format!(
+                    "{error}; the socket serves one user, once: beside MPI use `Engine::start_with`, \
                          and for a second program set RINGWAY_ROOT"
-                    ),
                 ),
-            })?;
+            ),
+        })?;
         if word(&answer, "cmd") != Some(expected) {
             return Err(failed(command, &format!("the answer is not `{expected}`")));
         }
@@ -107,7 +107,7 @@ impl Pmi {
         }
     }
 
-    fn converse(&mut self, request: &str) -> io::Result<String> {
+    fn round_trip(&mut self, request: &str) -> io::Result<String> {
         self.line.get_mut().write_all(request.as_bytes())?;
         let mut answer = String::new();
         self.line.by_ref().take(MAX_LINE_BYTES).read_line(&mut answer)?;
@@ -157,7 +157,7 @@ impl Store for Pmi {
     }
 }
 
-/// Fails unless `fd` could be the launcher's socket. It says nothing there: the launcher would hang up after.
+/// Fails unless `fd` could be the launcher's socket. It sends nothing, since the socket serves only one exchange.
 pub(super) fn check(fd: RawFd) -> Result<(), StartupError> {
     let problem =
         "is not the launcher's socket: a program between the launcher and this one may have closed it";
@@ -203,7 +203,7 @@ mod tests {
         let (ours, mut launcher) = UnixStream::pair().unwrap();
         launcher.write_all(answers.as_bytes()).unwrap();
         let pmi = Pmi::greet(Box::leak(Box::new(ours.into())), 1, Deadline::after(Duration::from_millis(20)));
-        pmi.and_then(|mut pmi| pmi.get(0, "card", 3)).map_err(|error| error.to_string())
+        pmi.and_then(|mut pmi| pmi.get(0, "info", 3)).map_err(|error| error.to_string())
     }
 
     #[test]

@@ -15,7 +15,7 @@ use super::StartupError;
 use super::deadline::Deadline;
 use super::host_lock::HostLock;
 use super::pmix_library::{NAME as LIBRARY, PmixLibrary};
-use super::session::Session;
+use super::session::LauncherSession;
 use super::store::Store;
 
 const SUCCESS: Status = 0;
@@ -109,7 +109,7 @@ pub(super) struct Pmix {
     /// The job's size if it has a single node, whose server then knows who is missing.
     size_on_one_node: Option<u32>,
     first_key: String,
-    /// Another user, such as MPI, was there first, and answers to the launcher for this process.
+    /// Another user, such as MPI, was there first, and will report this process's end to the launcher.
     is_shared: bool,
 }
 
@@ -134,20 +134,20 @@ impl Pmix {
         Ok(Self { functions, own, exchange, deadline, size_on_one_node, first_key: String::new(), is_shared })
     }
 
-    /// Follows an exchange that has succeeded. After one that failed we never finalize, so that the launcher
+    /// Call it after an exchange that has succeeded. After one that failed we never finalize, so that the launcher
     /// ends the job when this rank exits.
-    pub(super) fn into_session(self) -> Session {
+    pub(super) fn into_session(self) -> LauncherSession {
         if self.is_shared {
             // MPI may tear down what the library depends on before the engine closes.
             self.finalize();
-            return Session::keep(|| ());
+            return LauncherSession::keep(|| ());
         }
         let is_first = self.exchange == 0;
-        let session = Session::keep(move || self.finalize());
+        let session = LauncherSession::keep(move || self.finalize());
         // The server of PMIx 4.2 now and then counts a rank that has finalized as dead, and later fences then end
         // without it, or never. So a process that has shown that it starts several engines stays connected until
         // it exits.
-        if is_first { session } else { Session::keep(|| ()) }
+        if is_first { session } else { LauncherSession::keep(|| ()) }
     }
 
     /// A launcher that does not hear this is gone, and has no job left to end.
@@ -236,7 +236,7 @@ impl Store for Pmix {
         check("Fence", receiver.recv_timeout(self.deadline.remaining()).map_err(|_| self.timed_out())?)?;
         // Every rank has passed the wait in `connect`, and none can finish the exchange without us.
         let mut lock = IN_EARLIER_EXCHANGE.lock().unwrap_or_else(PoisonError::into_inner);
-        *lock = lock.take().or_else(|| HostLock::hold(&job_name()));
+        *lock = lock.take().or_else(|| HostLock::acquire(&job_name()));
         Ok(())
     }
 
@@ -251,10 +251,10 @@ fn leave_earlier_exchange() {
 
 /// Waits until no rank of this host may still finalize from an earlier exchange.
 fn await_local_ranks(deadline: Deadline) {
-    let holders: Vec<_> = HostLock::holders(&job_name()).collect();
+    let owners: Vec<_> = HostLock::owners(&job_name()).collect();
     // Ranks that stay connected while their children form a job will not leave before those have.
-    if !ancestors(getpid()).any(|ancestor| holders.iter().any(|holder| holder.process == ancestor)) {
-        holders.into_iter().for_each(|holder| holder.await_release(deadline));
+    if !ancestors(getpid()).any(|ancestor| owners.iter().any(|owner| owner.process == ancestor)) {
+        owners.into_iter().for_each(|owner| owner.await_release(deadline));
     }
 }
 

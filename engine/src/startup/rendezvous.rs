@@ -1,23 +1,23 @@
 //! Ringway's own exchange of addresses, for launchers that offer none.
 //!
-//! One rank, usually rank 0, hosts the rendezvous. Each of the others connects to it, proves that it holds
-//! the secret, and hands in its card. The host replies with the roster once it has them all. The secret
+//! One rank, usually rank 0, is the rendezvous server. Each of the others connects to it, proves that it knows
+//! the secret, and registers its addresses. The server replies with the roster once it has them all. The secret
 //! itself is never sent, and both messages carry a MAC that is good for their connection alone.
 
-mod guest;
-mod host;
+mod client;
+mod connection;
+mod mac;
 mod message;
 mod registry;
 mod root;
-mod session;
-mod visit;
+mod server;
 
 use std::path::PathBuf;
 
 use ringway_protocol::Rank;
 use ringway_protocol::handshake::Credentials;
 
-use self::guest::Occupant;
+use self::client::PortOwner;
 pub(super) use self::root::{Role, Root, Site};
 use super::StartupError;
 use super::deadline::Deadline;
@@ -63,22 +63,22 @@ impl Rendezvous<'_> {
     /// `listeners` gains the address by which this rank reached another host, if it lacked that.
     pub(super) fn run(&self, listeners: &mut Listeners) -> Result<(Roster, u64), StartupError> {
         let root = self.root;
-        if root.role(self.rank) == Role::Guest {
-            return Ok((guest::attend(self, listeners)?, 0));
+        if root.role(self.rank) == Role::Client {
+            return Ok((client::join(self, listeners)?, 0));
         }
         let mut detail = String::new();
         for &port in root.ports() {
             let mut listener = root.listen(port)?;
             if listener.is_none() {
-                match guest::ask_occupant(self, listeners, port)? {
-                    Occupant::Host(roster) => return Ok((roster, 0)),
-                    Occupant::Stranger(refusal) => detail = format!(" ({refusal})"),
-                    // The host of an earlier attempt hangs up, and leaves the port to this one.
-                    Occupant::Unknown => listener = root.listen(port)?,
+                match client::ask_port_owner(self, listeners, port)? {
+                    PortOwner::Server(roster) => return Ok((roster, 0)),
+                    PortOwner::Stranger(refusal) => detail = format!(" ({refusal})"),
+                    // The server of an earlier attempt hangs up, and leaves the port to this one.
+                    PortOwner::Unknown => listener = root.listen(port)?,
                 }
             }
             if let Some(listener) = listener {
-                return host::serve(self, listeners, listener);
+                return server::serve(self, listeners, listener);
             }
         }
         Err(root.in_use(self.rank, &detail))

@@ -1,11 +1,12 @@
-//! Every rank's card, stored once per host, and the random seed that makes this run of the job unique.
+//! The table of all ranks' addresses, with each host stored once, and the random seed that makes this run of the
+//! job unique.
 
 use std::collections::HashMap;
 
 use bytes::{Buf, BufMut};
 use ringway_protocol::Rank;
 
-use super::card::{Card, Host, MAX_HOST_BYTES};
+use super::rank_info::{Host, MAX_HOST_BYTES, RankInfo};
 
 pub(super) const SEED_BYTES: usize = 32;
 const MEMBER_BYTES: usize = 6;
@@ -25,11 +26,11 @@ struct Member {
 }
 
 impl Roster {
-    /// Takes the cards in the order of their ranks.
-    pub(super) fn new(seed: Seed, cards: impl IntoIterator<Item = Card>) -> Self {
+    /// Takes each rank's info, in the order of the ranks.
+    pub(super) fn new(seed: Seed, infos: impl IntoIterator<Item = RankInfo>) -> Self {
         let mut hosts = Vec::new();
         let mut indices = HashMap::new();
-        let members = cards.into_iter().map(|Card { host, port }| {
+        let members = infos.into_iter().map(|RankInfo { host, port }| {
             let host = *indices.entry(host).or_insert_with_key(|host| {
                 hosts.push(host.clone());
                 hosts.len() as u32 - 1
@@ -89,21 +90,21 @@ mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
-    use super::super::card::{Address, HostId};
+    use super::super::rank_info::{Address, HostId};
     use super::*;
 
-    fn card(rank: Rank) -> Card {
+    fn info(rank: Rank) -> RankInfo {
         let host = rank / 64;
         let ips = [Ipv4Addr::LOCALHOST.into(), Ipv4Addr::from(host).into(), Ipv6Addr::from(1 << 100).into()];
         let addresses = ips.map(|ip| Address { ip, nic: 1, proven: host < 9 }).to_vec();
         let id = HostId { kernel: host.into(), network_namespace: 7 };
-        Card { host: Host { id, name: format!("node{host}").into(), addresses }, port: rank as u16 }
+        RankInfo { host: Host { id, name: format!("node{host}").into(), addresses }, port: rank as u16 }
     }
 
     fn encoded(size: u32) -> Vec<u8> {
         let mut bytes = Vec::new();
-        let cards = (0..size).map(|rank| Card::decode(rank, &card(rank).encode()).unwrap());
-        Roster::new([9; SEED_BYTES], cards).encode(&mut bytes);
+        let infos = (0..size).map(|rank| RankInfo::decode(rank, &info(rank).encode()).unwrap());
+        Roster::new([9; SEED_BYTES], infos).encode(&mut bytes);
         bytes
     }
 
@@ -112,7 +113,7 @@ mod tests {
         let bytes = encoded(10_000);
         assert!(bytes.len() < 70_000, "{}", bytes.len());
         let roster = Roster::decode(&bytes, 10_000).unwrap();
-        assert!((0..10_000).all(|rank| roster.find(rank) == (&card(rank).host, card(rank).port)));
+        assert!((0..10_000).all(|rank| roster.find(rank) == (&info(rank).host, info(rank).port)));
     }
 
     #[test]

@@ -17,7 +17,7 @@ use ringway_transport::Lineage;
 const WAIT_FOR_THE_CAUSE: Duration = Duration::from_secs(5);
 
 /// Dropping it leaves the connection open, for the process's exit to decide.
-pub(super) struct Session(Arc<Shared>);
+pub(super) struct LauncherSession(Arc<Shared>);
 
 struct Shared {
     lineage: Lineage,
@@ -25,7 +25,7 @@ struct Shared {
     peer_left: AtomicBool,
 }
 
-impl Session {
+impl LauncherSession {
     pub(super) fn keep(finalize: impl FnOnce() + Send + 'static) -> Self {
         let session = Self(Arc::new(Shared {
             lineage: Lineage::current(),
@@ -77,7 +77,7 @@ fn call_at_exit(shared: Arc<Shared>) -> bool {
     unsafe extern "C" fn handler(status: c_int, shared: *mut c_void) {
         // SAFETY: this is the reference that was given to `on_exit`, which calls once. It is never released,
         // since a forked child must not drop its parent's connection.
-        mem::ManuallyDrop::new(Session(unsafe { Arc::from_raw(shared.cast()) })).handle_exit(status);
+        mem::ManuallyDrop::new(LauncherSession(unsafe { Arc::from_raw(shared.cast()) })).handle_exit(status);
     }
     // SAFETY: all zeroes is a valid `Dl_info`, and the name that it is given is that of a loaded object.
     // Marking that object keeps the handler's code in place, even if the application unloads this library.

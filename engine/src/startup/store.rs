@@ -1,15 +1,15 @@
 //! The exchange of addresses through a launcher's key-value store.
 //!
-//! Rank 0 alone reads every card, and publishes the roster. If every rank read every card, the launcher
+//! Rank 0 alone reads every rank's info, and publishes the roster. If every rank read it all, the launcher
 //! would serve a number of requests that grows with the square of the job's size.
 
 use ringway_protocol::Rank;
 
-use super::card::{CARD_BYTES, Card};
+use super::rank_info::{INFO_BYTES, RankInfo};
 use super::roster::Roster;
 use super::{StartupError, random};
 
-const CARD_KEY: &str = "card";
+const INFO_KEY: &str = "info";
 const OUTCOME_KEY: &str = "outcome";
 const ROSTER: u8 = 1;
 const FAILURE: u8 = 2;
@@ -29,9 +29,9 @@ pub(super) fn exchange(
     store: &mut impl Store,
     rank: Rank,
     size: u32,
-    card: &Card,
+    info: &RankInfo,
 ) -> Result<Roster, StartupError> {
-    store.put(CARD_KEY, &card.encode())?;
+    store.put(INFO_KEY, &info.encode())?;
     store.fence()?;
     if rank == 0 {
         let roster = collect(store, size);
@@ -60,6 +60,6 @@ pub(super) fn exchange(
 }
 
 fn collect(store: &mut impl Store, size: u32) -> Result<Roster, StartupError> {
-    let cards = (0..size).map(|rank| Card::decode(rank, &store.get(rank, CARD_KEY, CARD_BYTES)?));
-    Ok(Roster::new(random()?, cards.collect::<Result<Vec<_>, _>>()?))
+    let infos = (0..size).map(|rank| RankInfo::decode(rank, &store.get(rank, INFO_KEY, INFO_BYTES)?));
+    Ok(Roster::new(random()?, infos.collect::<Result<Vec<_>, _>>()?))
 }

@@ -1,7 +1,7 @@
 //! What start-up would do in this environment, found without contacting another rank.
 
-use super::applicant::{self, Applicant};
 use super::interfaces::Interfaces;
+use super::joining::{self, JoiningRank};
 use super::launcher::{Exchange, Launcher};
 use super::{StartupError, pmi, pmix, rank_lock};
 use crate::config::Settings;
@@ -36,11 +36,11 @@ pub(crate) fn try_out(settings: &Settings) -> Result<&'static str, StartupError>
     let launcher = Launcher::detect(settings)?;
     rank_lock::take(&launcher, settings, false)?;
     let Launcher { rank, size, local, exchange, .. } = launcher;
-    Applicant::new(settings, rank, size, local, exchange.root())?;
+    JoiningRank::new(settings, rank, size, local, exchange.root())?;
     match exchange {
         Exchange::Alone => Ok("nothing"),
         Exchange::Rendezvous { root, .. } => {
-            applicant::secret(settings)?;
+            joining::secret(settings)?;
             root.try_out(rank).map(|()| "reaching the other ranks")
         }
         Exchange::Pmi(fd) => {

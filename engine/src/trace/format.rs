@@ -1,7 +1,7 @@
 //! The numbers in a trace file, for programs that read one.
 //!
-//! `docs/trace-format.md` describes the header and the blocks. A later release may add kinds of record, and fields at
-//! the end of a record, without raising [`VERSION`], so a reader skips what it does not know.
+//! `docs/trace-format.md` describes the header and the blocks. A later release may add kinds of record, and
+//! fields at the end of a record, without raising [`VERSION`], so a reader skips what it does not know.
 
 /// The number at the end of a file's first line.
 pub const VERSION: u32 = 1;

@@ -34,7 +34,7 @@ pub(crate) struct Writer {
     thread: Option<JoinHandle<()>>,
 }
 
-struct Scribe {
+struct WriterThread {
     core: Arc<Core>,
     file: TraceFile,
     has_failed: bool,
@@ -67,7 +67,7 @@ impl Writer {
         let blocks = Blocks::new(stop.clone(), dropped_records.clone());
         let recorder = Box::new(Recorder::new(rank, size, core.network.clone(), origin, blocks));
         core.with(|state| state.replace_recorder(Some(recorder)));
-        let mut scribe = Scribe {
+        let mut writer = WriterThread {
             core: core.clone(),
             file,
             has_failed: false,
@@ -76,11 +76,11 @@ impl Writer {
         };
         let (tell, told) = sync_channel(1);
         let body = move || {
-            if let Err(error) = scribe.file.create() {
-                scribe.report_once(&error);
+            if let Err(error) = writer.file.create() {
+                writer.report_once(&error);
             }
             let _ = tell.send(());
-            scribe.run(&queue);
+            writer.run(&queue);
         };
         match thread::spawn_quiet("ringway-trace".to_owned(), body) {
             Ok(thread) => {
@@ -106,7 +106,7 @@ impl Drop for Writer {
     }
 }
 
-impl Scribe {
+impl WriterThread {
     fn run(mut self, queue: &Receiver<Option<Block>>) {
         let (mut due, mut periods) = (Instant::now() + FLUSH_PERIOD, 0);
         loop {
@@ -159,7 +159,7 @@ impl Scribe {
     }
 }
 
-/// Whoever asked for a trace must hear that it fails, even with no log.
+/// Logs a failure, or prints it if logging is off, so that it is never missed.
 fn report(failure: &str) {
     shielded(|| {
         if tracing::event_enabled!(tracing::Level::WARN) {
@@ -170,7 +170,8 @@ fn report(failure: &str) {
     });
 }
 
-/// One moment, on the engine's clock and as `CLOCK_MONOTONIC` counts it. Of some tries, the least disturbed.
+/// One moment, on the engine's clock and as `CLOCK_MONOTONIC` counts it. It reads both several times, and
+/// keeps the pair of readings that lie closest together.
 fn origin(core: &Core) -> (Instant, u64) {
     let tries = [(); 8].map(|()| (core.network.now(), clock_gettime(ClockId::Monotonic), core.network.now()));
     let (before, time, after) =

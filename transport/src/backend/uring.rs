@@ -137,7 +137,8 @@ impl Uring {
             Operation::Send(socket, region) => opcode::Send::new(Fd(socket.0), region.address(), len(region))
                 .flags(libc::MSG_NOSIGNAL)
                 .build(),
-            // Each attempt is charged its whole length in locked memory, so it had better send all of it.
+            // Each attempt counts its whole length against the locked-memory limit, so it is told to send all of
+            // it.
             Operation::SendZeroCopy(socket, region, index) => {
                 opcode::SendZc::new(Fd(socket.0), region.address(), len(region))
                     .flags(libc::MSG_NOSIGNAL | libc::MSG_WAITALL)

@@ -1,16 +1,16 @@
-//! Whether a lane that lends pages should copy some chunks as well.
+//! Decides whether a lane that lends pages should copy every other chunk instead, which is called blending.
 //!
 //! Lending leaves all the copying to the receiver's core, from cold pages. On some processors that is the
 //! bottleneck, and a stream runs a sixth faster if the sender's idle core copies half the chunks. On others it runs
-//! slower, and on a slow link it only costs CPU. So a busy lane tries both, and keeps the copies only while
-//! they clearly pay.
+//! slower, and on a slow link it only costs CPU. So a busy lane measures both modes, in trials of 64 MiB. It uses
+//! the faster mode, and tries the other again at growing intervals.
 
 use std::time::{Duration, Instant};
 
 /// One measurement spans many socket buffers.
 const TRIAL_BYTES: u64 = 64 << 20;
 
-/// After a longer pause between chunks it is not the lane that sets the pace.
+/// A longer pause between chunks is not measured: it shows that the application, not the lane, limits the rate.
 const MAX_GAP: Duration = Duration::from_millis(20);
 
 /// Below this many bytes a second, copying is not the bottleneck on any processor.
@@ -20,24 +20,26 @@ const MIN_RATE: f64 = 1.5e9;
 const LEND_ONE_IN: u64 = 2;
 
 /// How much faster a blend must be, to be worth its CPU.
-const MIN_GAIN: f64 = 1.05;
+const MIN_SPEEDUP: f64 = 1.05;
 
-/// The loser is tried again after a number of trials that grows fourfold up to this.
-const MAX_REIGN: u32 = 64;
+/// The interval between two tries of the slower mode, in trials, grows fourfold each time up to this.
+const MAX_RETRY_INTERVAL: u32 = 64;
 
-/// Lending that wins back is doubted sooner, since it is the likelier to have won by noise.
-const FIRST_REIGN_OF_BLEND: u32 = 7;
-const FIRST_REIGN_OF_LENDING: u32 = 1;
+/// The first interval after a change of mode. It is shorter after a change back to lending alone, because that
+/// result is the more likely to be noise in the measurement.
+const FIRST_INTERVAL_WHEN_BLENDING: u32 = 7;
+const FIRST_INTERVAL_WHEN_LENDING: u32 = 1;
 
 #[derive(Default)]
 pub(super) struct Blend {
-    /// Whether blending is the winner so far.
+    /// Whether blending was the faster mode at the last comparison.
     blends: bool,
-    /// The winner's latest rate in bytes a second.
+    /// The latest rate of that mode, in bytes a second.
     rate: f64,
-    /// Trials of the winner since the loser's last, and how many it is due.
+    /// The trials since the last comparison.
     trials: u32,
-    reign: u32,
+    /// How many trials the faster mode runs, beyond its first two, before the other is tried again.
+    retry_interval: u32,
     chunks: u64,
     last_start: Option<Instant>,
     trial_bytes: u64,
@@ -46,7 +48,7 @@ pub(super) struct Blend {
 
 impl Blend {
     pub(super) fn lends_next(&self) -> bool {
-        self.blends == self.is_challenged() || self.chunks.is_multiple_of(LEND_ONE_IN)
+        self.blends == self.is_trying_other_mode() || self.chunks.is_multiple_of(LEND_ONE_IN)
     }
 
     pub(super) fn handle_start(&mut self, len_bytes: usize, now: Instant) {
@@ -62,30 +64,30 @@ impl Blend {
         }
         let rate =
             std::mem::take(&mut self.trial_bytes) as f64 / std::mem::take(&mut self.trial_time).as_secs_f64();
-        if !self.is_challenged() {
+        if !self.is_trying_other_mode() {
             (self.rate, self.trials) = (rate, self.trials + u32::from(self.blends || rate >= MIN_RATE));
             return;
         }
         self.trials += 1;
-        if self.trials < 4 + self.reign {
+        if self.trials < 4 + self.retry_interval {
             return;
         }
         let (blended, lent) = if self.blends { (self.rate, rate) } else { (rate, self.rate) };
-        let blends = blended > lent * MIN_GAIN;
-        self.reign = if blends == self.blends {
-            (self.reign * 4 + 3).min(MAX_REIGN)
+        let blends = blended > lent * MIN_SPEEDUP;
+        self.retry_interval = if blends == self.blends {
+            (self.retry_interval * 4 + 3).min(MAX_RETRY_INTERVAL)
         } else if blends {
-            FIRST_REIGN_OF_BLEND
+            FIRST_INTERVAL_WHEN_BLENDING
         } else {
-            FIRST_REIGN_OF_LENDING
+            FIRST_INTERVAL_WHEN_LENDING
         };
         (self.blends, self.trials) = (blends, 0);
     }
 
-    /// Whether the current trial is the loser's. Each has two at least, since the first is blurred by what the
-    /// socket buffers still hold.
-    fn is_challenged(&self) -> bool {
-        self.trials >= 2 + self.reign
+    /// Whether the current trial is of the mode that was slower. Each mode runs at least two trials in a row, since
+    /// the first includes what the other mode left in the socket buffers.
+    fn is_trying_other_mode(&self) -> bool {
+        self.trials >= 2 + self.retry_interval
     }
 }
 

@@ -24,7 +24,7 @@ pub struct BulkSender<C, const HEADER: usize> {
     owner: u32,
     ways: Ways,
     current: Option<Current<HEADER>>,
-    /// The current chunk, and earlier ones that await the kernel's release. Keys are token details.
+    /// The current chunk, and earlier ones that await the kernel's release. The key is the `detail` of a token.
     chunks: Slab<InFlight<C>>,
     departed: VecDeque<Departed<C>>,
     error: Option<io::Error>,
@@ -51,7 +51,7 @@ enum Awaiting {
 struct InFlight<C> {
     departed: Departed<C>,
     releases_due: u32,
-    /// The release of a send that failed says "copied", whatever the route.
+    /// The kernel reports "copied" for any send that failed, so that report must then be ignored.
     had_failure: bool,
 }
 
@@ -110,7 +110,7 @@ impl<C, const HEADER: usize> BulkSender<C, HEADER> {
                     self.ways.handle_copy_by_kernel();
                 }
                 self.retire(key);
-                // A refused send has a release of its own, which gives nothing back.
+                // The refused send gets a release too, but only that of an earlier chunk frees locked memory.
                 let unblocks =
                     |current: &Current<HEADER>| current.awaiting == Awaiting::Release && current.key != key;
                 if self.current.as_ref().is_some_and(unblocks) {
@@ -155,7 +155,8 @@ impl<C, const HEADER: usize> BulkSender<C, HEADER> {
             }
             Ok(_) => {}
             Err(error) if error.kind() == ErrorKind::WouldBlock => return self.await_room(backend),
-            // Copying needs the same wait, and the socket may hold lent pages that its next loan would send.
+            // The wait for room has failed, which breaks the lane. Copying would need the same wait, and pages that
+            // are left in the pipe would be sent by the next call of `lend`.
             Err(error) if current.awaiting == Awaiting::Room => _ = self.error.get_or_insert(error),
             Err(error) if zero_copy && is_lack_of_memory(&error) && self.chunks.len() > 1 => {
                 current.awaiting = Awaiting::Release;

@@ -12,7 +12,7 @@ const MIN_ZERO_COPY_BYTES: usize = 32 << 10;
 /// Below this, the two extra frames that end a lent transfer cost more than the copy.
 const MIN_LEND_BYTES: usize = 64 << 10;
 
-/// How long a lane leaves a way alone once the kernel has lacked the resources for it.
+/// How long a lane avoids a way of sending after the kernel has lacked the resources for it.
 const PAUSE: Duration = Duration::from_millis(50);
 
 /// How bytes get from the sender's buffer to the kernel.
@@ -80,11 +80,11 @@ impl Ways {
     }
 
     pub(super) fn choose(&self, len_bytes: usize, now: Instant) -> Way {
-        if self.zero_copy.holds_at(now)
+        if self.zero_copy.is_usable_at(now)
             && (len_bytes >= MIN_ZERO_COPY_BYTES || self.policy == WayPolicy::Always)
         {
             Way::ZeroCopy
-        } else if self.lending.holds_at(now) && len_bytes >= MIN_LEND_BYTES && self.blend.lends_next() {
+        } else if self.lending.is_usable_at(now) && len_bytes >= MIN_LEND_BYTES && self.blend.lends_next() {
             Way::Lent
         } else {
             Way::Copied
@@ -104,7 +104,7 @@ impl Ways {
         }
     }
 
-    /// The kernel refused to send in this way a chunk that was started at this time.
+    /// The kernel refused to send a chunk in this `way`. `started` is when the chunk was begun.
     pub(super) fn handle_refusal(&mut self, way: Way, error: &io::Error, started: Instant) {
         if !std::mem::replace(&mut self.was_refused, true) {
             shielded(|| tracing::info!(?way, %error, "a lane copies the chunks that a faster way refuses"));
@@ -121,7 +121,7 @@ impl Ways {
 }
 
 impl Availability {
-    fn holds_at(self, now: Instant) -> bool {
+    fn is_usable_at(self, now: Instant) -> bool {
         match self {
             Availability::Always => true,
             Availability::From(time) => time <= now,

@@ -29,7 +29,7 @@ impl Machine {
         let mut cpus: Vec<usize> = candidates.iter().collect();
         cpus.sort_by_key(|&cpu| self.core_of(cpu));
 
-        // A launcher that binds makes several sets like ours, and deals the processes among them.
+        // A launcher that binds makes several sets like ours, and divides the processes among them.
         let sets = (self.limit.len() / cpus.len()).max(1);
         let bound = candidates.len() < self.limit.len();
         if bound && processes.div_ceil(sets) * threads < cpus.len() {
@@ -59,9 +59,9 @@ impl Machine {
     }
 }
 
-/// Launchers deal processes to sets in blocks or in turn, and do not say which. Dealt in turn, a set
-/// holds every `sets`-th process, and a plain remainder would reach only some of its runs. So the
-/// count slips by one each time that it would begin to repeat.
+/// Which run of its CPU set a process takes. Launchers assign processes to sets in blocks or round-robin, and do
+/// not say which. With round-robin, a set gets every `sets`-th process, and `process % runs` would reach only
+/// some of its runs. So the result is shifted by one each time that it would begin to repeat.
 fn run_of(process: usize, sets: usize, runs: usize) -> usize {
     if sets == 1 {
         return process % runs;

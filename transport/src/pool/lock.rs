@@ -13,7 +13,7 @@ pub(crate) struct BlockLock(Weak<Block>);
 
 /// Who has locked a block. The kernel does not count locks, so this does.
 #[derive(Default)]
-pub(super) struct Holders(Mutex<Count>);
+pub(super) struct LockCount(Mutex<Count>);
 
 #[derive(Default)]
 struct Count {
@@ -25,8 +25,9 @@ struct Count {
 impl BlockLock {
     /// Fails if the process may lock no more.
     pub(crate) fn take(block: &Arc<Block>) -> Option<BlockLock> {
-        let (memory, mut count) = (block.region(), block.holders.count());
-        // Locking again for a later ring would hide from an earlier one that its lock had been broken.
+        let (memory, mut count) = (block.region(), block.lock_count.count());
+        // Only the first ring locks it. If a later one locked it again, the first could not detect that the
+        // application had unlocked it in between.
         if count.rings == 0 {
             count.by_application = is_locked(memory);
             // SAFETY: the block is mapped, and locking changes none of its bytes.
@@ -45,7 +46,7 @@ impl BlockLock {
 impl Drop for BlockLock {
     fn drop(&mut self) {
         let Some(block) = self.0.upgrade() else { return };
-        let (memory, mut count) = (block.region(), block.holders.count());
+        let (memory, mut count) = (block.region(), block.lock_count.count());
         count.rings -= 1;
         if count.rings == 0 && !count.by_application {
             // SAFETY: the block is mapped, and unlocking changes none of its bytes.
@@ -54,7 +55,7 @@ impl Drop for BlockLock {
     }
 }
 
-impl Holders {
+impl LockCount {
     fn count(&self) -> MutexGuard<'_, Count> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -4,8 +4,8 @@ use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use super::devices::Descriptor;
-use super::kernel::{Kernel, Object, Occurrence};
-use super::tcp::Custody;
+use super::kernel::{Kernel, NetworkEvent, Object};
+use super::tcp::SendMode;
 use crate::{Backend, Completion, Event, Handle, Operation, Region, Token};
 
 pub(super) struct Driver {
@@ -24,11 +24,11 @@ pub(super) struct Queue {
 struct Pending {
     token: Token,
     operation: Operation,
-    stage: Stage,
+    state: OperationState,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Stage {
+enum OperationState {
     Fresh,
     Waiting,
     Cancelled,
@@ -56,14 +56,14 @@ impl Backend for Driver {
             !pending.iter().any(clashes),
             "two operations share {token:?} or the handle of {operation:?}"
         );
-        pending.push(Pending { token, operation, stage: Stage::Fresh });
+        pending.push(Pending { token, operation, state: OperationState::Fresh });
     }
 
     fn cancel(&mut self, token: Token) {
         let mut kernel = self.queue.world.kernel();
         let pending = &mut kernel.queue(self.queue.handle).pending;
         if let Some(pending) = pending.iter_mut().find(|pending| pending.token == token) {
-            pending.stage = Stage::Cancelled;
+            pending.state = OperationState::Cancelled;
         }
     }
 
@@ -100,7 +100,7 @@ impl Queue {
 impl Kernel {
     pub(super) fn schedule_release(&mut self, release: Release) {
         let at = self.now + self.up_to(self.weather.release_delay);
-        self.schedule(at, Occurrence::Release(release));
+        self.schedule(at, NetworkEvent::Release(release));
     }
 
     pub(super) fn release(&mut self, release: Release) {
@@ -130,17 +130,19 @@ impl Kernel {
 
     fn attempt(&mut self, queue: usize, pending: &mut Pending) -> Option<Event> {
         let done = |result| Some(Event::Done { result, release_follows: false });
-        let (operation, stage) = (pending.operation, std::mem::replace(&mut pending.stage, Stage::Waiting));
+        let (operation, state) =
+            (pending.operation, std::mem::replace(&mut pending.state, OperationState::Waiting));
         let socket = handle(operation).0 as usize;
         let is_ready = match operation {
             Operation::Readable(handle) | Operation::Recv { socket: handle, .. } => self.is_readable(handle),
             _ => matches!(self.object(handle(operation)), Object::Socket(_)) && self.is_writable(socket),
         };
-        if stage == Stage::Cancelled && (!is_ready || self.rng.bool()) {
+        if state == OperationState::Cancelled && (!is_ready || self.rng.bool()) {
             return done(Err(io::Error::from_raw_os_error(libc::ECANCELED)));
         }
         if !is_ready
-            && (stage != Stage::Fresh || matches!(operation, Operation::Recv { wait_first: true, .. }))
+            && (state != OperationState::Fresh
+                || matches!(operation, Operation::Recv { wait_first: true, .. }))
         {
             return None;
         }
@@ -149,7 +151,7 @@ impl Kernel {
             match operation {
                 Operation::Readable(_) | Operation::Writable(_) => return done(Ok(0)).filter(|_| is_ready),
                 Operation::Recv { regions, .. } => self.recv(socket, &regions),
-                Operation::Send(_, region) => self.send(socket, &[region], Custody::Copy),
+                Operation::Send(_, region) => self.send(socket, &[region], SendMode::Copy),
                 Operation::SendZeroCopy(_, region, _) if is_ready => {
                     return Some(self.send_zero_copy(queue, pending.token, socket, region));
                 }
@@ -171,7 +173,7 @@ impl Kernel {
             Err(io::Error::from_raw_os_error(libc::ENOMEM))
         } else {
             // SAFETY: the caller vouches for the region.
-            unsafe { self.send(socket, &[region], Custody::Pin(release)) }
+            unsafe { self.send(socket, &[region], SendMode::Pin(release)) }
         };
         // Kernels differ in whether a send that failed has a release.
         let release_follows = result.is_ok() || self.rng.bool();

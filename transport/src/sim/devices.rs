@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::World;
-use super::kernel::{Kernel, Object, Occurrence, PollSet, Watch};
-use super::tcp::Custody;
+use super::kernel::{Kernel, NetworkEvent, Object, PollSet, Watch};
+use super::tcp::SendMode;
 use crate::{Bell, Handle, Health, Listener, Network, Poller, Ready, Region, Route, Socket};
 
 /// Reading the clock takes this long, so that a spin ends.
@@ -65,7 +65,7 @@ impl Network for Host {
     }
 
     fn connect(&self, route: &Route) -> io::Result<Arc<dyn Socket>> {
-        let socket = self.poller.world.kernel().call(self.poller.host, route.remote.port().into());
+        let socket = self.poller.world.kernel().dial(self.poller.host, route.remote.port().into());
         Ok(Arc::new(self.poller.beside(socket)))
     }
 
@@ -102,7 +102,7 @@ impl Socket for Descriptor {
 
     unsafe fn send(&self, regions: &[Region], _more: bool) -> io::Result<usize> {
         // SAFETY: the caller vouches for the regions during the call, which copies them.
-        unsafe { self.world.kernel().send(self.handle, regions, Custody::Copy) }
+        unsafe { self.world.kernel().send(self.handle, regions, SendMode::Copy) }
     }
 
     unsafe fn recv(&self, regions: &[Region]) -> io::Result<usize> {
@@ -117,7 +117,7 @@ impl Socket for Descriptor {
             return Err(io::ErrorKind::Unsupported.into());
         }
         // SAFETY: `World::new`'s caller keeps lent memory allocated.
-        unsafe { kernel.send(self.handle, &[region], Custody::Lend) }
+        unsafe { kernel.send(self.handle, &[region], SendMode::Lend) }
     }
 
     fn set_wake_threshold(&self, bytes: usize) {
@@ -219,7 +219,7 @@ impl Poller for Descriptor {
         let alarm = after.map(|after| self.world.now() + after);
         self.change_set(|set| set.alarm = alarm);
         if let Some(alarm) = alarm {
-            self.world.kernel().schedule(alarm, Occurrence::Alarm(self.handle));
+            self.world.kernel().schedule(alarm, NetworkEvent::Alarm(self.handle));
         }
     }
 }

@@ -16,7 +16,8 @@ use crate::{Handle, Ready, Region};
 pub struct Tally {
     /// Connections made.
     pub connections: u64,
-    /// Calls that began or failed, and packets that arrived. It makes two tallies differ if anything moved between them.
+    /// Dials that began or failed, and packets that arrived. It makes two tallies differ if anything moved
+    /// between them.
     pub(super) packets: u64,
     /// Bytes sent by lending pages.
     pub lent_bytes: u64,
@@ -40,7 +41,7 @@ pub(super) struct Kernel {
     pub(super) entries: Vec<Entry>,
     /// The memory of zero-copy sends whose release has not been collected.
     pub(super) pinned: Vec<(Release, Region)>,
-    events: BinaryHeap<Reverse<(Instant, Occurrence)>>,
+    events: BinaryHeap<Reverse<(Instant, NetworkEvent)>>,
 }
 
 pub(super) struct Entry {
@@ -72,12 +73,12 @@ pub(super) struct Watch {
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Occurrence {
-    /// This socket's call reaches that host.
-    Call(usize, usize),
+pub(super) enum NetworkEvent {
+    /// This socket's dial reaches that host.
+    Dial(usize, usize),
     /// This socket's oldest packets may have reached its peer.
     Arrival(usize),
-    /// This socket's call has gone unanswered for too long.
+    /// This socket's dial has gone unanswered for too long.
     Deadline(usize),
     /// This socket sends a keepalive to an end that has been reset.
     Keepalive(usize),
@@ -115,7 +116,7 @@ impl Kernel {
                 self.reset(socket);
                 self.entries[socket].is_open = false;
             }),
-            Object::Socket(_) => self.hang_up(handle),
+            Object::Socket(_) => self.close_socket(handle),
             Object::Queue(queue) => assert!(
                 std::thread::panicking()
                     || queue.is_idle() && self.pinned.iter().all(|(release, _)| release.queue != handle),
@@ -130,8 +131,8 @@ impl Kernel {
         self.stirred |= 1 << self.entries[handle].host;
     }
 
-    pub(super) fn schedule(&mut self, at: Instant, occurrence: Occurrence) {
-        self.events.push(Reverse((at, occurrence)));
+    pub(super) fn schedule(&mut self, at: Instant, event: NetworkEvent) {
+        self.events.push(Reverse((at, event)));
     }
 
     pub(super) fn next_event(&self) -> Option<Instant> {
@@ -142,12 +143,12 @@ impl Kernel {
         self.now = self.now.max(time);
         while self.next_event().is_some_and(|at| at <= self.now) {
             match self.events.pop().expect("it was just seen").0.1 {
-                Occurrence::Call(socket, host) => self.answer(socket, host),
-                Occurrence::Arrival(socket) => self.deliver(socket),
-                Occurrence::Deadline(socket) => self.fail_call(socket, libc::ETIMEDOUT),
-                Occurrence::Keepalive(socket) => self.fail(socket, libc::ECONNRESET),
-                Occurrence::Release(release) => self.release(release),
-                Occurrence::Alarm(poller) => self.stir(poller),
+                NetworkEvent::Dial(socket, host) => self.answer(socket, host),
+                NetworkEvent::Arrival(socket) => self.deliver(socket),
+                NetworkEvent::Deadline(socket) => self.fail_dial(socket, libc::ETIMEDOUT),
+                NetworkEvent::Keepalive(socket) => self.fail(socket, libc::ECONNRESET),
+                NetworkEvent::Release(release) => self.release(release),
+                NetworkEvent::Alarm(poller) => self.stir(poller),
             }
         }
     }
@@ -160,7 +161,7 @@ impl Kernel {
         Duration::from_nanos(self.rng.u64(..=longest.as_nanos() as u64))
     }
 
-    /// How many of the bytes that could move do.
+    /// Draws how many of `len_bytes` a read or a write moves.
     pub(super) fn shorten(&mut self, len_bytes: usize) -> usize {
         if len_bytes == 0 || !self.chance(self.weather.short_percent) {
             return len_bytes;

@@ -4,8 +4,8 @@
 //! they cross the wire and lent pages when the receiver reads them, and it panics at a broken contract.
 
 mod backend;
-mod calls;
 mod devices;
+mod dial;
 mod kernel;
 mod tcp;
 
@@ -35,9 +35,9 @@ pub struct Weather {
     pub stall_percent: u8,
     /// That a reset is lost. Unlike other packets, it is never sent again.
     pub lost_reset_percent: u8,
-    /// That a call fails although its host is there, as when a route is missing for a moment.
+    /// That a dial fails although its host is there, as when a route is missing for a moment.
     pub failed_call_percent: u8,
-    /// That a zero-copy send or a loan of pages is refused, or that an operation ends with `WouldBlock`.
+    /// That a zero-copy send or lending is refused, or that an operation ends with `WouldBlock`.
     pub refusal_percent: u8,
     /// The longest that a zero-copy send's release trails its bytes.
     pub release_delay: Duration,

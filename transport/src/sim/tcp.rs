@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::Blow;
 use super::backend::Release;
-use super::kernel::{Kernel, Object, Occurrence};
+use super::kernel::{Kernel, NetworkEvent, Object};
 use crate::{Health, Region};
 
 /// The longest that a stalled packet is held up.
@@ -17,7 +17,7 @@ const KEEPALIVE: Duration = Duration::from_secs(2);
 
 /// One end of a connection.
 pub(super) struct End {
-    /// None until the call has been answered.
+    /// None until the dial has been answered.
     pub(super) peer: Option<usize>,
     pub(super) remote_host: usize,
     pub(super) latency: Duration,
@@ -39,7 +39,7 @@ pub(super) struct End {
     sent_end: bool,
     heard_end: bool,
     /// It is closed or shut for reading, so it answers bytes with a reset.
-    pub(super) deaf: bool,
+    pub(super) resets_on_data: bool,
     /// Its packets no longer get through.
     muted: bool,
     /// How many times in a row an outage has taken its oldest packet, and when it sends that again.
@@ -63,7 +63,7 @@ enum Piece {
 
 /// How a send treats the sender's memory.
 #[derive(Clone, Copy)]
-pub(super) enum Custody {
+pub(super) enum SendMode {
     Copy,
     Lend,
     Pin(Release),
@@ -126,7 +126,7 @@ impl Kernel {
     }
 
     pub(super) fn is_retrying(&self) -> bool {
-        let is_calling = |end: &End| end.peer.is_none() && end.error.is_none() && !end.deaf;
+        let is_calling = |end: &End| end.peer.is_none() && end.error.is_none() && !end.resets_on_data;
         let is_retrying = |end: &End| is_calling(end) || end.retry_at > self.now || end.awaits_keepalive();
         self.entries.iter().any(|entry| matches!(&entry.object, Object::Socket(end) if is_retrying(end)))
     }
@@ -149,12 +149,12 @@ impl Kernel {
     }
 
     /// # Safety
-    /// The regions must be readable for as long as the custody implies. Only a copy may have several.
+    /// The regions must be readable for as long as the mode implies. Only a copy may have several.
     pub(super) unsafe fn send(
         &mut self,
         socket: usize,
         regions: &[Region],
-        custody: Custody,
+        mode: SendMode,
     ) -> io::Result<usize> {
         let end = self.end(socket);
         if let Some(errno) = end.error.or(end.sent_end.then_some(libc::EPIPE)) {
@@ -165,14 +165,14 @@ impl Kernel {
             return Err(io::ErrorKind::WouldBlock.into());
         }
         let len_bytes = self.shorten(room_bytes.min(regions.iter().map(|region| region.len()).sum()));
-        let packet = match custody {
+        let packet = match mode {
             // SAFETY: the caller vouches for the regions.
-            Custody::Copy => Packet::Bytes(unsafe { Piece::copy_of(regions, len_bytes) }),
-            Custody::Lend => {
+            SendMode::Copy => Packet::Bytes(unsafe { Piece::copy_of(regions, len_bytes) }),
+            SendMode::Lend => {
                 self.tally.lent_bytes += len_bytes as u64;
                 Packet::Bytes(Piece::Lent(regions[0].first(len_bytes)))
             }
-            Custody::Pin(release) => {
+            SendMode::Pin(release) => {
                 self.tally.zero_copy_bytes += len_bytes as u64;
                 Packet::Pages(regions[0].first(len_bytes), release)
             }
@@ -226,7 +226,7 @@ impl Kernel {
         while is_due(self.end(socket)) {
             if [socket, peer].iter().any(|&end| self.is_isolated(self.entries[end].host)) {
                 let retry_at = self.back_off(socket, RETRANSMISSION);
-                return self.schedule(retry_at, Occurrence::Arrival(socket));
+                return self.schedule(retry_at, NetworkEvent::Arrival(socket));
             }
             self.end_mut(socket).timeouts = 0;
             self.tally.packets += 1;
@@ -256,12 +256,12 @@ impl Kernel {
 
     pub(super) fn shut_reading(&mut self, socket: usize) {
         let end = self.end_mut(socket);
-        (end.deaf, end.heard_end) = (true, true);
+        (end.resets_on_data, end.heard_end) = (true, true);
         self.stir(socket);
     }
 
-    /// What closing does.
-    pub(super) fn hang_up(&mut self, socket: usize) {
+    /// Closes one end, as the `close` system call does.
+    pub(super) fn close_socket(&mut self, socket: usize) {
         if self.end(socket).inbox_bytes > 0 {
             return self.reset(socket);
         }
@@ -271,7 +271,7 @@ impl Kernel {
 
     pub(super) fn reset(&mut self, socket: usize) {
         let end = self.end_mut(socket);
-        (end.inbox, end.inbox_bytes, end.read_bytes, end.deaf) = (VecDeque::new(), 0, 0, true);
+        (end.inbox, end.inbox_bytes, end.read_bytes, end.resets_on_data) = (VecDeque::new(), 0, 0, true);
         self.abort(socket);
     }
 
@@ -297,7 +297,7 @@ impl Kernel {
     /// The only keepalive that makes a difference here is one that draws a second reset.
     fn plan_keepalive(&mut self, socket: usize) {
         if self.end(socket).awaits_keepalive() {
-            self.schedule(self.now + KEEPALIVE, Occurrence::Keepalive(socket));
+            self.schedule(self.now + KEEPALIVE, NetworkEvent::Keepalive(socket));
         }
     }
 
@@ -328,7 +328,7 @@ impl Kernel {
                 self.mute(socket);
             }
             // Its own threads run on, to clean up, and find every socket broken.
-            self.hang_up(socket);
+            self.close_socket(socket);
             if blow == Blow::Silent {
                 self.fail(socket, libc::ENETDOWN);
             }
@@ -377,7 +377,7 @@ impl Kernel {
             retransmits: 0,
             sent_end: false,
             heard_end: false,
-            deaf: false,
+            resets_on_data: false,
             muted: false,
             timeouts: 0,
             retry_at: self.now,
@@ -400,14 +400,14 @@ impl Kernel {
         let wire = &mut self.end_mut(socket).wire;
         let at = wire.back().map_or(at, |&(last, _)| at.max(last));
         wire.push_back((at, packet));
-        self.schedule(at, Occurrence::Arrival(socket));
+        self.schedule(at, NetworkEvent::Arrival(socket));
     }
 
     fn arrive(&mut self, socket: usize, peer: usize, piece: Piece) {
         let len_bytes = piece.region().len();
         self.end_mut(socket).wire_bytes -= len_bytes;
         let end = self.end_mut(peer);
-        if end.deaf || end.error.is_some() {
+        if end.resets_on_data || end.error.is_some() {
             self.fail(peer, libc::ECONNRESET);
             self.transmit(peer, Packet::Reset);
         } else {

@@ -22,7 +22,7 @@ const MAX_USER_TIMEOUT: Duration = Duration::from_millis(i32::MAX as u64);
 #[derive(Clone, Copy)]
 pub(super) struct Keepalive {
     /// How long the kernel sends unacknowledged bytes again before it breaks their connection.
-    kernel_patience: Duration,
+    retransmit_limit: Duration,
 }
 
 impl Keepalive {
@@ -31,7 +31,7 @@ impl Keepalive {
         let retries: u8 = setting.and_then(|text| text.trim().parse().ok()).unwrap_or(15);
         // The kernel reckons with pauses that double from 200 ms up to two minutes.
         let pause = |retry: u8| Duration::from_millis(200 << retry.min(10)).min(Duration::from_secs(120));
-        Keepalive { kernel_patience: (0..=retries).map(pause).sum() }
+        Keepalive { retransmit_limit: (0..=retries).map(pause).sum() }
     }
 
     pub(super) fn apply(self, socket: &Socket, timeout: Option<Duration>) -> io::Result<()> {
@@ -40,8 +40,9 @@ impl Keepalive {
         socket.set_tcp_keepalive(
             &TcpKeepalive::new().with_time(period).with_interval(period).with_retries(MAX_PROBES),
         )?;
-        // Only where it is needed, since it also keeps the sockets of a process that has died.
-        if timeout.is_none_or(|timeout| timeout > self.kernel_patience / 2) {
+        // This stops the kernel from giving up before the engine does. It is set only where it is needed, since
+        // it also makes the sockets of a dead process linger.
+        if timeout.is_none_or(|timeout| timeout > self.retransmit_limit / 2) {
             socket.set_tcp_user_timeout(Some(MAX_USER_TIMEOUT))?;
         }
         Ok(())

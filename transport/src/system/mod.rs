@@ -32,7 +32,8 @@ struct Host {
     options: TcpOptions,
     keepalive: Keepalive,
     pipes: Arc<Pipes>,
-    /// Given up at the descriptor limit, so that a caller can still be told why it is turned away.
+    /// A spare descriptor. It is closed at the descriptor limit, so that one more connection can be accepted and
+    /// told why it is refused.
     reserve: Mutex<Option<EventBell>>,
 }
 

@@ -14,7 +14,7 @@ use super::EventBell;
 use crate::backend::epoll_timeout;
 use crate::{Bell, Handle, Poller, Ready, Socket, Unshared};
 
-/// No socket's key is as large.
+/// The interrupt's key in the set. Those of sockets have 32 bits.
 const INTERRUPT: u64 = u64::MAX;
 
 pub(super) struct GatedEpoll {
@@ -28,8 +28,8 @@ pub(super) struct GatedEpoll {
 /// The sockets that are not simply watched for reading.
 #[derive(Default)]
 struct Exceptions {
-    /// Out of the set while a caller spins on it. Each packet for a socket in the set runs epoll's callbacks with
-    /// that socket locked, which adds a twelfth to a round trip.
+    /// The socket that a caller spins on, which leaves the epoll set meanwhile. Each packet for a socket in the set
+    /// runs epoll's callbacks with that socket locked, which costs a ping-pong 8%.
     aside: Option<(Handle, u32)>,
     /// Watched for writing too, and so never set aside.
     blocked: HashSet<Handle>,

@@ -48,7 +48,7 @@ impl Socket for TcpSocket {
             _ if !is_connected => Err(io::ErrorKind::WouldBlock.into()),
             _ => {
                 if self.remote.is_ipv6() {
-                    // From here on it would make a passing ICMP error fatal.
+                    // Once connected, the error queue would make a transient ICMP error fatal.
                     sys::set_ipv6_error_queue(self.socket.as_fd(), false);
                 }
                 Ok(())

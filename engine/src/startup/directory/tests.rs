@@ -1,18 +1,18 @@
-use super::super::card::Card;
 use super::super::interfaces::tests::choose;
+use super::super::rank_info::RankInfo;
 use super::*;
 
 /// Rank 0's directory in a job whose ranks have these `(kernel, namespace, links)`.
 fn directory(ranks: &[(u64, u64, &str)], wanted: &[&str]) -> Result<Directory, StartupError> {
-    let cards = ranks.iter().map(|&(kernel, network_namespace, links)| {
+    let infos = ranks.iter().map(|&(kernel, network_namespace, links)| {
         let chosen = choose(links, wanted).unwrap().chosen;
         let offered = chosen.iter().map(|(link, nic)| (link.subnet.addr(), *nic, link.name == "proven"));
         let addresses = [([127, 0, 0, 1].into(), 0, false)].into_iter().chain(offered);
         let addresses = addresses.map(|(ip, nic, proven)| Address { ip, nic, proven }).collect();
         let (id, name) = (HostId { kernel, network_namespace }, format!("node{kernel}").into());
-        Card { host: Host { id, name, addresses }, port: 9 }
+        RankInfo { host: Host { id, name, addresses }, port: 9 }
     });
-    Directory::new(Roster::new([0; 32], cards), 0, choose(ranks[0].2, wanted)?)
+    Directory::new(Roster::new([0; 32], infos), 0, choose(ranks[0].2, wanted)?)
 }
 
 fn dialled(directory: &Directory, peer: Rank, lane: usize) -> Vec<String> {

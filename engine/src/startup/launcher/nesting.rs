@@ -15,7 +15,7 @@ use super::family::{Family, Place};
 use crate::startup::{StartupError, pmi};
 
 /// What this process has inherited, beyond its variables.
-pub(super) trait Lineage {
+pub(super) trait Ancestry {
     fn own_pid(&self) -> Pid;
 
     /// Gives `None` at the top, and for a parent that we may not inspect.
@@ -30,24 +30,24 @@ pub(super) struct Ancestor {
     pub(super) environment: String,
 }
 
-/// The lineage according to the kernel.
+/// The ancestry according to the kernel.
 pub(super) struct System;
 
 /// Gives `None` if no launcher has left its variables.
 pub(super) fn innermost(
     env: &Environment<'_>,
-    lineage: &dyn Lineage,
+    ancestry: &dyn Ancestry,
 ) -> Result<Option<Family>, StartupError> {
     let present: Vec<_> = Family::ALL.into_iter().filter(|family| family.is_present(env)).collect();
     if present.len() < 2 || (present[0] == Family::Manual && !place_is_from_variables(env)) {
         return Ok(present.first().copied());
     }
-    Nesting::trace(env, lineage, present).choose().map(Some)
+    Nesting::trace(env, ancestry, present).choose().map(Some)
 }
 
 struct Nesting<'a> {
     env: &'a Environment<'a>,
-    lineage: &'a dyn Lineage,
+    ancestry: &'a dyn Ancestry,
     /// The families that were set last, all for one process. There is at least one.
     inner: Vec<Family>,
     /// Those that the parent of that process had already.
@@ -57,9 +57,9 @@ struct Nesting<'a> {
 }
 
 impl<'a> Nesting<'a> {
-    fn trace(env: &'a Environment<'a>, lineage: &'a dyn Lineage, present: Vec<Family>) -> Self {
-        let mut nesting = Self { env, lineage, inner: present, outer: Vec::new(), task: lineage.own_pid() };
-        while let Some(parent) = lineage.parent(nesting.task) {
+    fn trace(env: &'a Environment<'a>, ancestry: &'a dyn Ancestry, present: Vec<Family>) -> Self {
+        let mut nesting = Self { env, ancestry, inner: present, outer: Vec::new(), task: ancestry.own_pid() };
+        while let Some(parent) = ancestry.parent(nesting.task) {
             let lookup = |name: &str| parent.variable(name).map(str::to_owned);
             let theirs = Environment { lookup: &lookup, ..*env };
             let is_new =
@@ -74,30 +74,32 @@ impl<'a> Nesting<'a> {
     }
 
     fn choose(&self) -> Result<Family, StartupError> {
-        let mut rivals = self.inner.clone();
+        let mut candidates = self.inner.clone();
         if self.is_slurm_task() {
-            rivals.retain(|&family| !self.is_left_over_in_slurm_task(family));
+            candidates.retain(|&family| !self.is_left_over_in_slurm_task(family));
         }
         // The sort is stable, so the usual order of nesting holds among equals.
-        rivals.sort_by_key(|&family| !self.is_usable(family));
-        let chosen = rivals[0];
+        candidates.sort_by_key(|&family| !self.is_usable(family));
+        let chosen = candidates[0];
         let Some(place) = chosen.place(self.env) else {
             // MPI sets `PMIX_RANK` in a process that initialises it without its launcher.
-            let holds = |&&outer: &&Family| match outer {
+            let prevails = |&&outer: &&Family| match outer {
                 Family::Manual => true,
                 _ if self.is_bare(outer) && outer.place(self.env).is_some_and(Place::is_alone) => false,
                 _ => chosen == Family::OtherPmix,
             };
-            return Ok(self.outer.iter().find(holds).copied().unwrap_or(chosen));
+            return Ok(self.outer.iter().find(prevails).copied().unwrap_or(chosen));
         };
-        for &other in rivals[1..].iter().chain(&self.outer) {
+        for &other in candidates[1..].iter().chain(&self.outer) {
             let Some(theirs) = other.place(self.env).filter(|theirs| !theirs.agrees_with(place)) else {
                 continue;
             };
-            // Alone by mistake, every process would run the whole job and report success.
+            // If each process wrongly took itself for the only rank, each would run the whole job and report
+            // success.
             let would_split = place.is_alone() && !theirs.is_alone();
             let is_doubtful = match (self.outer.contains(&other), chosen, other) {
-                // A launcher of one process only carries it to its host, as `srun -n 1` does.
+                // A launcher that starts one process, as `srun -n 1` does, only moves it to a host. The settings
+                // still apply.
                 (true, _, Family::Manual) if place.is_alone() => return Ok(Family::Manual),
                 // Settings are never ignored silently.
                 (true, _, Family::Manual) => true,
@@ -118,7 +120,8 @@ impl<'a> Nesting<'a> {
         self.inner.contains(&Family::Slurm) && self.env.get("SLURM_TASK_PID") == Some(task)
     }
 
-    /// No other launcher ran in between, so its variables came from the caller of `srun`.
+    /// Whether, in a process that `srun` itself started, the family's variables merely came from the caller of
+    /// `srun`.
     fn is_left_over_in_slurm_task(&self, family: Family) -> bool {
         let agrees =
             family.place(self.env).zip(Family::Slurm.place(self.env)).is_some_and(|(a, b)| a.agrees_with(b));
@@ -137,7 +140,7 @@ impl<'a> Nesting<'a> {
             Family::Pmi => env
                 .get("PMI_FD")
                 .and_then(|fd| fd.parse().ok())
-                .is_some_and(|fd| self.lineage.has_pmi_socket(fd)),
+                .is_some_and(|fd| self.ancestry.has_pmi_socket(fd)),
             Family::Torch => {
                 env.has("TORCHELASTIC_RUN_ID") || env.has("MASTER_ADDR") || env.settings.root.is_some()
             }
@@ -154,7 +157,7 @@ impl<'a> Nesting<'a> {
     }
 }
 
-/// A rank or size from the program or its file is not inherited, and always holds.
+/// A rank or size from the program or its file is not inherited, and always prevails.
 fn place_is_from_variables(env: &Environment<'_>) -> bool {
     let given = |variable| env.number(variable).ok().map(|number| number.value);
     (given("RINGWAY_RANK"), given("RINGWAY_SIZE")) == (env.settings.rank, env.settings.size)
@@ -175,7 +178,7 @@ impl Ancestor {
     }
 }
 
-impl Lineage for System {
+impl Ancestry for System {
     fn own_pid(&self) -> Pid {
         getpid()
     }

@@ -18,7 +18,7 @@ const STALE_PMI: &str = "PMI_RANK=0 PMI_SIZE=1 PMI_FD=99";
 /// A chain of processes, numbered from 1, of which each adds `NAME=value` words to its parent's environment.
 struct Chain<'a>(&'a [&'a str]);
 
-impl Lineage for Chain<'_> {
+impl Ancestry for Chain<'_> {
     fn own_pid(&self) -> Pid {
         Pid::from_raw(self.0.len() as i32).unwrap()
     }

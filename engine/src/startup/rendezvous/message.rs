@@ -8,12 +8,12 @@ use bytes::{Buf, BufMut, Bytes};
 use ringway_protocol::Rank;
 
 use super::Attempt;
-use super::session::{MAC_BYTES, Mac, Sender, Session};
+use super::mac::{MAC_BYTES, Mac, Sender, SessionKey};
 use crate::startup::StartupError;
-use crate::startup::card::{CARD_BYTES, Card};
+use crate::startup::rank_info::{INFO_BYTES, RankInfo};
 use crate::startup::roster::Roster;
 
-pub(super) const REGISTRATION_BYTES: usize = 52 + CARD_BYTES + MAC_BYTES;
+pub(super) const REGISTRATION_BYTES: usize = 52 + INFO_BYTES + MAC_BYTES;
 /// The most missing ranks that a reply names.
 pub(super) const MAX_NAMED: usize = 64;
 const HEADER_BYTES: usize = 5;
@@ -29,19 +29,19 @@ const ALTERED: u8 = 7;
 pub(super) struct Registration {
     pub(super) size: u32,
     /// What is left of the sender's `start_timeout`.
-    pub(super) patience: Duration,
+    pub(super) time_left: Duration,
     pub(super) attempt: Attempt,
-    /// The connection's two ends as the guest sees them. A relay could choose what the host sees.
+    /// The connection's two ends as the client sees them. A relay could choose what the server sees.
     pub(super) source: IpAddr,
     pub(super) dialled: IpAddr,
-    pub(super) card: Card,
+    pub(super) info: RankInfo,
 }
 
 impl Registration {
-    pub(super) fn encode(&self, session: &Session) -> Vec<u8> {
+    pub(super) fn encode(&self, session: &SessionKey) -> Vec<u8> {
         let mut out = Vec::with_capacity(REGISTRATION_BYTES);
         out.put_u32_le(self.size);
-        out.put_u64_le(self.patience.as_millis() as u64);
+        out.put_u64_le(self.time_left.as_millis() as u64);
         out.put_u32_le(self.attempt.node);
         out.put_u32_le(self.attempt.restarts);
         for ip in [self.source, self.dialled] {
@@ -50,22 +50,26 @@ impl Registration {
                 IpAddr::V6(ip) => ip.to_bits(),
             });
         }
-        out.put_slice(&self.card.encode());
+        out.put_slice(&self.info.encode());
         out.resize(REGISTRATION_BYTES - MAC_BYTES, 0);
-        out.extend(session.sign(Sender::Guest, blake3::hash(&out)));
+        out.extend(session.sign(Sender::Client, blake3::hash(&out)));
         out
     }
 
-    /// Gives `None` unless the record is as the guest of `session` sent it.
-    pub(super) fn decode(rank: Rank, record: &[u8; REGISTRATION_BYTES], session: &Session) -> Option<Self> {
+    /// Gives `None` unless the record is as the client of `session` sent it.
+    pub(super) fn decode(
+        rank: Rank,
+        record: &[u8; REGISTRATION_BYTES],
+        session: &SessionKey,
+    ) -> Option<Self> {
         let (mut input, mac) = record.split_last_chunk()?;
-        if !session.verify(Sender::Guest, input, mac) {
+        if !session.verify(Sender::Client, input, mac) {
             return None;
         }
-        let (size, patience) = (input.get_u32_le(), Duration::from_millis(input.get_u64_le()));
+        let (size, time_left) = (input.get_u32_le(), Duration::from_millis(input.get_u64_le()));
         let attempt = Attempt { node: input.get_u32_le(), restarts: input.get_u32_le() };
         let [source, dialled] = [(); 2].map(|()| Ipv6Addr::from_bits(input.get_u128()).to_canonical());
-        Some(Self { size, patience, attempt, source, dialled, card: Card::decode(rank, input).ok()? })
+        Some(Self { size, time_left, attempt, source, dialled, info: RankInfo::decode(rank, input).ok()? })
     }
 }
 
@@ -95,20 +99,20 @@ impl Absent {
 
 pub(super) enum Reply<R = Roster> {
     Roster(R),
-    /// The host cannot hold the connection open: ask again.
+    /// The server cannot keep the connection open: ask again.
     Later(Absent),
     /// Some rank's `start_timeout` has passed, so the job will not start.
     GaveUp(Absent),
     RankTaken,
-    /// The host counts this many ranks.
+    /// The server counts this many ranks.
     OtherSize(u32),
-    /// The guest's node has started a later attempt.
+    /// The client's node has started a later attempt.
     Superseded,
     /// The registration's MAC was wrong.
     Altered,
 }
 
-/// A reply that any number of guests can be sent, each with a MAC of its own.
+/// A reply that any number of clients can be sent, each with a MAC of its own.
 #[derive(Clone)]
 pub(super) struct EncodedReply {
     bytes: Bytes,
@@ -117,8 +121,8 @@ pub(super) struct EncodedReply {
 
 impl EncodedReply {
     /// The parts to send, in order.
-    pub(super) fn sign(&self, session: &Session) -> [Bytes; 2] {
-        [self.bytes.clone(), Bytes::copy_from_slice(&session.sign(Sender::Host, self.digest))]
+    pub(super) fn sign(&self, session: &SessionKey) -> [Bytes; 2] {
+        [self.bytes.clone(), Bytes::copy_from_slice(&session.sign(Sender::Server, self.digest))]
     }
 }
 
@@ -147,8 +151,8 @@ impl Reply<&Roster> {
 }
 
 impl Reply {
-    /// Reads the reply to a rank of a job of `size`. One that the host did not send is `InvalidData`.
-    pub(super) fn read(input: &mut impl Read, size: u32, session: &Session) -> io::Result<Self> {
+    /// Reads the reply to a rank of a job of `size`. One that the server did not send is `InvalidData`.
+    pub(super) fn read(input: &mut impl Read, size: u32, session: &SessionKey) -> io::Result<Self> {
         let altered = || io::Error::from(ErrorKind::InvalidData);
         let mut header = [0; HEADER_BYTES];
         input.read_exact(&mut header)?;
@@ -161,7 +165,7 @@ impl Reply {
         message.resize(HEADER_BYTES + len_bytes, 0);
         input.read_exact(&mut message[HEADER_BYTES..])?;
         input.read_exact(&mut mac)?;
-        if !session.verify(Sender::Host, &message, &mac) {
+        if !session.verify(Sender::Server, &message, &mac) {
             return Err(altered());
         }
         let mut body = &message[HEADER_BYTES..];

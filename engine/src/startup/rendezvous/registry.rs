@@ -8,8 +8,8 @@ use ringway_protocol::Rank;
 
 use super::Attempt;
 use super::message::{Absent, MAX_NAMED};
-use crate::startup::card::{Card, HostId};
 use crate::startup::deadline::Deadline;
+use crate::startup::rank_info::{HostId, RankInfo};
 use crate::startup::roster::{Roster, Seed};
 
 pub(super) struct Registry {
@@ -22,7 +22,7 @@ pub(super) struct Registry {
 }
 
 pub(super) struct Entry {
-    pub(super) card: Card,
+    pub(super) info: RankInfo,
     pub(super) attempt: Attempt,
     pub(super) deadline: Deadline,
 }
@@ -53,7 +53,7 @@ impl Registry {
                 self.entries.iter().filter(|(_, old)| old.node() == node).map(|(&rank, _)| rank).collect()
             }
         };
-        if self.is_taken(rank, &entry.card) && !superseded.contains(&rank) {
+        if self.is_taken(rank, &entry.info) && !superseded.contains(&rank) {
             return Admission::RankTaken;
         }
         superseded.iter().for_each(|&rank| self.remove(rank));
@@ -66,14 +66,14 @@ impl Registry {
         self.entries.remove(&rank);
     }
 
-    /// Gives whether that is news.
+    /// Notes that `ip` has carried a connection between two hosts. Gives whether that was not known before.
     pub(super) fn prove(&mut self, ip: IpAddr) -> bool {
         self.proven.insert(ip)
     }
 
-    /// Whether another process than the owner of `card` has registered as `rank`.
-    pub(super) fn is_taken(&self, rank: Rank, card: &Card) -> bool {
-        self.entries.get(&rank).is_some_and(|known| !known.card.has_owner_of(card))
+    /// Whether another process than the owner of `info` has registered as `rank`.
+    pub(super) fn is_taken(&self, rank: Rank, info: &RankInfo) -> bool {
+        self.entries.get(&rank).is_some_and(|known| !known.info.is_same_process(info))
     }
 
     pub(super) fn is_complete(&self) -> bool {
@@ -91,21 +91,21 @@ impl Registry {
         Absent { count: self.size - self.entries.len() as u32, lowest: gaps.take(MAX_NAMED).collect() }
     }
 
-    /// Needs every rank.
+    /// Every rank must have registered.
     pub(super) fn roster(&self, seed: Seed) -> Roster {
-        let cards = self.entries.values().map(|entry| {
-            let mut card = entry.card.clone();
-            for address in &mut card.host.addresses {
+        let infos = self.entries.values().map(|entry| {
+            let mut info = entry.info.clone();
+            for address in &mut info.host.addresses {
                 address.proven = self.proven.contains(&address.ip);
             }
-            card
+            info
         });
-        Roster::new(seed, cards)
+        Roster::new(seed, infos)
     }
 }
 
 impl Entry {
     fn node(&self) -> (HostId, Rank) {
-        (self.card.host.id, self.attempt.node)
+        (self.info.host.id, self.attempt.node)
     }
 }

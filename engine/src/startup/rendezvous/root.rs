@@ -1,4 +1,4 @@
-//! Where the rendezvous is, and which rank hosts it.
+//! Where the rendezvous is, and which rank serves it.
 
 use std::fmt;
 use std::io::{self, ErrorKind};
@@ -14,7 +14,7 @@ use crate::startup::listeners::{is_unavailable, listen};
 
 /// Below the kernel's automatic ports, Kubernetes' node ports, and torch's 29400 and 29500.
 const DERIVED_PORTS: RangeInclusive<u16> = 20_000..=28_999;
-/// The host takes the first of this many derived ports that is free.
+/// The server takes the first of this many derived ports that is free.
 const DERIVED_PORT_CHOICES: usize = 4;
 
 #[derive(Debug, PartialEq)]
@@ -40,8 +40,8 @@ pub(in crate::startup) enum Site {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(in crate::startup) enum Role {
-    Host,
-    Guest,
+    Server,
+    Client,
 }
 
 impl Root {
@@ -86,7 +86,7 @@ impl Root {
         self.ports[0]
     }
 
-    /// Whether only this host can attend.
+    /// Whether only this host can take part.
     pub(in crate::startup) fn is_loopback(&self) -> bool {
         self.own_address().is_some_and(|ip| ip.is_loopback())
     }
@@ -94,8 +94,8 @@ impl Root {
     pub(in crate::startup) fn role(&self, rank: Rank) -> Role {
         match self.site {
             Site::FirstNode(role) => role,
-            _ if rank == 0 => Role::Host,
-            _ => Role::Guest,
+            _ if rank == 0 => Role::Server,
+            _ => Role::Client,
         }
     }
 
@@ -109,15 +109,15 @@ impl Root {
     }
 
     /// Whether the name should resolve from the start. A pod's name appears only once the pod runs.
-    pub(super) fn has_standing_name(&self) -> bool {
+    pub(super) fn has_static_name(&self) -> bool {
         matches!(self.site, Site::FirstNode(_))
     }
 
     /// Does by itself what `rank` would do first: listens, or looks the host up.
     pub(in crate::startup) fn try_out(&self, rank: Rank) -> Result<(), StartupError> {
         match self.look_up() {
-            Err(error) if self.has_standing_name() => return Err(self.unresolved(&error)),
-            found if self.role(rank) == Role::Guest => {
+            Err(error) if self.has_static_name() => return Err(self.unresolved(&error)),
+            found if self.role(rank) == Role::Client => {
                 return self.addresses(found.unwrap_or_default()).map(drop);
             }
             _ => {}
@@ -151,8 +151,8 @@ impl Root {
         }
     }
 
-    /// Where the host finds whoever has taken `port`.
-    pub(super) fn occupant(&self, port: u16) -> SocketAddr {
+    /// Where the would-be server finds whoever has taken `port`.
+    pub(super) fn port_owner(&self, port: u16) -> SocketAddr {
         SocketAddr::new(self.own_address().unwrap_or(Ipv4Addr::LOCALHOST.into()), port)
     }
 
@@ -180,7 +180,7 @@ impl Root {
         Ok(self.ports.iter().flat_map(|&port| found.iter().map(move |&at| with_port(at, port))).collect())
     }
 
-    /// The error for a standing name that does not resolve.
+    /// The error for a static name that does not resolve.
     pub(super) fn unresolved(&self, cause: &io::Error) -> StartupError {
         self.blame(&format!(
             "which does not resolve ({cause}): use `srun --mpi=pmi2`, or set RINGWAY_ROOT to the address of \

@@ -6,8 +6,8 @@ use std::time::Duration;
 use ringway_protocol::handshake::{Answering, Caller, Dialing, Purpose, Refusal};
 use socket2::{Domain, Socket, Type};
 
+use super::mac::SessionKey;
 use super::message::Reply;
-use super::session::Session;
 use crate::Config;
 use crate::startup::{Job, StartupError, join};
 
@@ -79,7 +79,7 @@ fn an_overlong_reply_is_refused_before_its_body_is_read() {
     for kind in 0..=u8::MAX {
         let header = [kind, 0, 0, 1, 0];
         let mut input = header.chain(std::io::repeat(0).take(1 << 20));
-        assert!(Reply::read(&mut input, 4, &Session::new([0; 32])).is_err());
+        assert!(Reply::read(&mut input, 4, &SessionKey::new([0; 32])).is_err());
         assert_eq!(input.get_ref().1.limit(), 1 << 20);
     }
 }

@@ -1,21 +1,21 @@
-//! A rank that listens, but knows no other yet.
+//! A rank in the middle of start-up: it listens for its peers, but does not know their addresses yet.
 
 use std::path::PathBuf;
 
 use ringway_protocol::Rank;
 use ringway_protocol::handshake::Credentials;
 
-use super::card::Card;
 use super::deadline::Deadline;
 use super::interfaces::Interfaces;
 use super::listeners::Listeners;
+use super::rank_info::RankInfo;
 use super::rendezvous::{Identity, Rendezvous, Root};
 use super::roster::Roster;
 use super::supervisor::Supervisor;
 use super::{Directory, Job, StartupError, key_file};
 use crate::config::Settings;
 
-pub(super) struct Applicant {
+pub(super) struct JoiningRank {
     rank: Rank,
     local_rank: Option<usize>,
     local_size: Option<usize>,
@@ -23,7 +23,7 @@ pub(super) struct Applicant {
     listeners: Listeners,
 }
 
-impl Applicant {
+impl JoiningRank {
     pub(super) fn new(
         settings: &Settings,
         rank: Rank,
@@ -49,12 +49,12 @@ impl Applicant {
         Ok(Self { rank, local_rank, local_size, interfaces, listeners })
     }
 
-    pub(super) fn card(&self) -> Card {
-        self.listeners.card()
+    pub(super) fn info(&self) -> RankInfo {
+        self.listeners.info()
     }
 
     /// Meets the other ranks of `job` at its root.
-    pub(super) fn meet(
+    pub(super) fn join_at_root(
         mut self,
         settings: &Settings,
         root: &Root,
@@ -76,11 +76,12 @@ impl Applicant {
             supervisor,
         };
         let (roster, refused_connections) = rendezvous.run(&mut self.listeners)?;
-        Ok(Job { refused_connections, ..self.admit(roster, Some(&secret))? })
+        Ok(Job { refused_connections, ..self.finish(roster, Some(&secret))? })
     }
 
-    /// Without a `secret` the roster's seed is one, having come by a channel that only the job can read.
-    pub(super) fn admit(self, roster: Roster, secret: Option<&[u8]>) -> Result<Job, StartupError> {
+    /// Completes the start-up. Without a `secret`, the roster's seed serves as one: the launcher has carried it by
+    /// a channel that only the job can read.
+    pub(super) fn finish(self, roster: Roster, secret: Option<&[u8]>) -> Result<Job, StartupError> {
         let Self { rank, interfaces, listeners, .. } = self;
         let credentials = Credentials::new(secret.unwrap_or(&roster.seed), &roster.seed);
         let size = roster.size();

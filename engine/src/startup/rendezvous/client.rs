@@ -1,4 +1,4 @@
-//! The rendezvous as every rank but its host sees it: dial until the host answers, register, and wait.
+//! The rendezvous client: dial until the server answers, register, and wait.
 
 use std::io::{self, ErrorKind, Write};
 use std::net::{SocketAddr, TcpStream};
@@ -8,8 +8,8 @@ use ringway_protocol::handshake::{Caller, Dialer, Purpose, Refusal};
 use rustix::io::Errno;
 
 use super::Rendezvous;
+use super::mac::SessionKey;
 use super::message::{Absent, Registration, Reply};
-use super::session::Session;
 use crate::startup::deadline::{Deadline, Timed};
 use crate::startup::listeners::Listeners;
 use crate::startup::roster::Roster;
@@ -18,29 +18,29 @@ use crate::startup::{StartupError, random};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
-/// A large job pauses longer, so that the host is asked no more than once in this time.
+/// A large job pauses longer, so that the server is asked no more than once in this time.
 const PAUSE_PER_RANK: Duration = Duration::from_micros(200);
 /// The time that one address gets to connect and answer. It doubles with every round.
-const FIRST_ATTEMPT: Duration = Duration::from_millis(500);
-const LONGEST_ATTEMPT: Duration = Duration::from_secs(16);
-/// The host names the missing ranks at our deadline, and its reply takes a moment to come.
+const FIRST_TIMEOUT: Duration = Duration::from_millis(500);
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(16);
+/// The server names the missing ranks at our deadline, and its reply takes a moment to come.
 const REPLY_GRACE: Duration = Duration::from_secs(5);
-const OCCUPANT_ANSWERS_WITHIN: Duration = Duration::from_secs(1);
+const PORT_OWNER_ANSWERS_WITHIN: Duration = Duration::from_secs(1);
 /// A name that should resolve from the start is given up after this time, and this many failures in a row.
 const RESOLVE_WITHIN: Duration = Duration::from_secs(4);
 const FAILED_LOOKUPS: u32 = 3;
 
-/// Who has the port on which this rank meant to host the rendezvous.
-pub(super) enum Occupant {
-    /// Another rank hosts this job's rendezvous there, and this one has taken part.
-    Host(Roster),
+/// Who has the port on which this rank meant to serve the rendezvous.
+pub(super) enum PortOwner {
+    /// Another rank serves this job's rendezvous there, and this one has taken part.
+    Server(Roster),
     Stranger(Refusal),
     /// It is silent, or has hung up.
     Unknown,
 }
 
-/// Why one visit gave no roster.
-enum Setback {
+/// Why one attempt to register gave no roster.
+enum RegisterError {
     Unanswered(io::Error),
     Refused(Refusal),
     Later(Absent),
@@ -49,7 +49,7 @@ enum Setback {
     Fatal(StartupError),
 }
 
-impl From<io::Error> for Setback {
+impl From<io::Error> for RegisterError {
     fn from(error: io::Error) -> Self {
         match Errno::from_io_error(&error) {
             Some(Errno::MFILE) => Self::Fatal(StartupError::system("connect to the rendezvous", error)),
@@ -61,9 +61,9 @@ impl From<io::Error> for Setback {
     }
 }
 
-pub(super) fn attend(rendezvous: &Rendezvous<'_>, listeners: &mut Listeners) -> Result<Roster, StartupError> {
+pub(super) fn join(rendezvous: &Rendezvous<'_>, listeners: &mut Listeners) -> Result<Roster, StartupError> {
     let Rendezvous { root, deadline, size, .. } = *rendezvous;
-    let (mut pause, mut allowance) = (FIRST_PAUSE, FIRST_ATTEMPT);
+    let (mut pause, mut timeout) = (FIRST_PAUSE, FIRST_TIMEOUT);
     let mut cause = String::new();
     let mut absent = None;
     let (mut lookups, mut has_resolved) = (0, false);
@@ -74,29 +74,30 @@ pub(super) fn attend(rendezvous: &Rendezvous<'_>, listeners: &mut Listeners) -> 
         if let Err(error) = &found {
             let is_hopeless =
                 !has_resolved && lookups >= FAILED_LOOKUPS && deadline.elapsed() >= RESOLVE_WITHIN;
-            if root.has_standing_name() && absent.is_none() && (is_hopeless || deadline.has_passed()) {
+            if root.has_static_name() && absent.is_none() && (is_hopeless || deadline.has_passed()) {
                 return Err(root.unresolved(error));
             }
             cause = error.to_string();
         }
         for address in root.addresses(found.unwrap_or_default())? {
-            match visit(
+            match register(
                 rendezvous,
                 listeners,
                 address,
-                allowance.min(deadline.remaining().max(FIRST_ATTEMPT)),
+                timeout.min(deadline.remaining().max(FIRST_TIMEOUT)),
             ) {
                 Ok(roster) => return Ok(roster),
-                Err(Setback::Fatal(error)) => return Err(error),
-                Err(Setback::Unanswered(error)) => cause = format!("{address}: {error}"),
-                Err(Setback::Refused(
+                Err(RegisterError::Fatal(error)) => return Err(error),
+                Err(RegisterError::Unanswered(error)) => cause = format!("{address}: {error}"),
+                Err(RegisterError::Refused(
                     refusal @ (Refusal::NotRingway | Refusal::Job | Refusal::WrongRank { .. }),
                 )) if root.is_derived() => cause = format!("{address}: {refusal}"),
-                Err(Setback::Refused(refusal)) => return Err(refused(rendezvous, refusal)),
-                // The relay has pushed the host to a later port, where this rank can reach it directly.
-                Err(Setback::Altered) if root.is_derived() => cause = altered(address).to_string(),
-                Err(Setback::Altered) => return Err(altered(address)),
-                Err(Setback::Later(ranks)) => {
+                Err(RegisterError::Refused(refusal)) => return Err(refused(rendezvous, refusal)),
+                // Another process relays this port. The server has then taken a later one of the derived ports,
+                // where this rank can reach it directly.
+                Err(RegisterError::Altered) if root.is_derived() => cause = altered(address).to_string(),
+                Err(RegisterError::Altered) => return Err(altered(address)),
+                Err(RegisterError::Later(ranks)) => {
                     absent = Some(ranks).filter(|ranks| ranks.count > 0);
                     cause = "its job has started, with another process as this rank".to_owned();
                     pause = pause.max(PAUSE_PER_RANK * size);
@@ -114,68 +115,72 @@ pub(super) fn attend(rendezvous: &Rendezvous<'_>, listeners: &mut Listeners) -> 
         }
         std::thread::sleep(pause.min(deadline.remaining()));
         pause = (pause * 3 / 2).min(LONGEST_PAUSE.max(PAUSE_PER_RANK * size));
-        allowance = (allowance * 2).min(LONGEST_ATTEMPT);
+        timeout = (timeout * 2).min(LONGEST_TIMEOUT);
     }
 }
 
 /// Registers with whoever has `port`, since that may be a rank of this job, or of an earlier attempt.
-pub(super) fn ask_occupant(
+pub(super) fn ask_port_owner(
     rendezvous: &Rendezvous<'_>,
     listeners: &mut Listeners,
     port: u16,
-) -> Result<Occupant, StartupError> {
+) -> Result<PortOwner, StartupError> {
     let root = rendezvous.root;
-    // A silent stranger must not hold up a job that has other ports to try.
-    let allowance = if root.is_derived() { OCCUPANT_ANSWERS_WITHIN } else { REPLY_GRACE };
-    match visit(rendezvous, listeners, root.occupant(port), allowance) {
-        Ok(roster) => Ok(Occupant::Host(roster)),
-        Err(Setback::Later(absent)) if absent.count > 0 => attend(rendezvous, listeners).map(Occupant::Host),
-        Err(Setback::Fatal(error)) => Err(error),
-        Err(Setback::Refused(refusal @ Refusal::RankTwice { .. })) => Err(refused(rendezvous, refusal)),
-        Err(Setback::Refused(refusal)) => Ok(Occupant::Stranger(refusal)),
-        Err(Setback::Unanswered(_) | Setback::Later(_) | Setback::Altered) => Ok(Occupant::Unknown),
+    // An unrelated program that never answers must not delay a job that has other ports to try.
+    let timeout = if root.is_derived() { PORT_OWNER_ANSWERS_WITHIN } else { REPLY_GRACE };
+    match register(rendezvous, listeners, root.port_owner(port), timeout) {
+        Ok(roster) => Ok(PortOwner::Server(roster)),
+        Err(RegisterError::Later(absent)) if absent.count > 0 => {
+            join(rendezvous, listeners).map(PortOwner::Server)
+        }
+        Err(RegisterError::Fatal(error)) => Err(error),
+        Err(RegisterError::Refused(refusal @ Refusal::RankTwice { .. })) => Err(refused(rendezvous, refusal)),
+        Err(RegisterError::Refused(refusal)) => Ok(PortOwner::Stranger(refusal)),
+        Err(RegisterError::Unanswered(_) | RegisterError::Later(_) | RegisterError::Altered) => {
+            Ok(PortOwner::Unknown)
+        }
     }
 }
 
-fn visit(
+fn register(
     rendezvous: &Rendezvous<'_>,
     listeners: &mut Listeners,
     address: SocketAddr,
-    allowance: Duration,
-) -> Result<Roster, Setback> {
+    timeout: Duration,
+) -> Result<Roster, RegisterError> {
     let Rendezvous { root, deadline, rank, size, attempt, .. } = *rendezvous;
-    let socket = TcpStream::connect_timeout(&address, allowance)?;
+    let socket = TcpStream::connect_timeout(&address, timeout)?;
     let source = socket.local_addr()?;
     // The kernel may pick the dialled port as the source, and then connects the socket to itself.
     if source == address {
         socket2::SockRef::from(&socket).set_linger(Some(Duration::ZERO))?;
         return Err(io::Error::from(ErrorKind::ConnectionRefused).into());
     }
-    let mut line = Timed { socket, deadline: Deadline::after(allowance) };
+    let mut stream = Timed { socket, deadline: Deadline::after(timeout) };
     let caller = Caller { rank, purpose: Purpose::Rendezvous };
-    let nonce = random().map_err(Setback::Fatal)?;
+    let nonce = random().map_err(RegisterError::Fatal)?;
     let mut dialer = Dialer::new(&rendezvous.credentials, caller, 0, nonce);
-    dialer.advance(&mut line)?.map_err(Setback::Refused)?;
+    dialer.advance(&mut stream)?.map_err(RegisterError::Refused)?;
 
-    let session = Session::new(dialer.session_key());
+    let session = SessionKey::new(dialer.session_key());
     let (source, dialled) = (source.ip().to_canonical(), address.ip().to_canonical());
     listeners.offer(source);
-    let (patience, card) = (deadline.remaining(), listeners.card());
-    line.deadline = Deadline::after(patience + REPLY_GRACE);
-    line.write_all(&Registration { size, patience, attempt, source, dialled, card }.encode(&session))?;
-    let reply = Reply::read(&mut line, size, &session).map_err(|error| match error.kind() {
-        // The host may count this rank as served, so asking again could wait for ever.
-        ErrorKind::InvalidData => Setback::Fatal(altered(address)),
+    let (time_left, info) = (deadline.remaining(), listeners.info());
+    stream.deadline = Deadline::after(time_left + REPLY_GRACE);
+    stream.write_all(&Registration { size, time_left, attempt, source, dialled, info }.encode(&session))?;
+    let reply = Reply::read(&mut stream, size, &session).map_err(|error| match error.kind() {
+        // The server may count this rank as served, so asking again could wait for ever.
+        ErrorKind::InvalidData => RegisterError::Fatal(altered(address)),
         _ => error.into(),
     })?;
     Err(match reply {
         Reply::Roster(roster) => return Ok(roster),
-        Reply::Later(absent) => Setback::Later(absent),
-        Reply::GaveUp(absent) => Setback::Fatal(absent.into_error(deadline.elapsed(), String::new())),
-        Reply::RankTaken => Setback::Refused(Refusal::RankTwice { rank }),
-        Reply::Superseded => Setback::Fatal(rendezvous.superseded()),
-        Reply::Altered => Setback::Altered,
-        Reply::OtherSize(theirs) => Setback::Fatal(StartupError::Refused(format!(
+        Reply::Later(absent) => RegisterError::Later(absent),
+        Reply::GaveUp(absent) => RegisterError::Fatal(absent.into_error(deadline.elapsed(), String::new())),
+        Reply::RankTaken => RegisterError::Refused(Refusal::RankTwice { rank }),
+        Reply::Superseded => RegisterError::Fatal(rendezvous.superseded()),
+        Reply::Altered => RegisterError::Altered,
+        Reply::OtherSize(theirs) => RegisterError::Fatal(StartupError::Refused(format!(
             "cannot join the job at {root}: its size is {theirs}, but rank {rank} was given size {size}"
         ))),
     })

@@ -9,18 +9,18 @@ pub(super) type Mac = [u8; MAC_BYTES];
 
 /// The key of one connection.
 #[derive(Clone, Copy)]
-pub(super) struct Session {
+pub(super) struct SessionKey {
     key: [u8; blake3::KEY_LEN],
 }
 
 /// Each has its own label, so that a message cannot be reflected to its sender.
 #[derive(Clone, Copy)]
 pub(super) enum Sender {
-    Guest = 1,
-    Host = 2,
+    Client = 1,
+    Server = 2,
 }
 
-impl Session {
+impl SessionKey {
     pub(super) fn new(key: [u8; blake3::KEY_LEN]) -> Self {
         Self { key }
     }

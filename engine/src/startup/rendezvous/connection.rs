@@ -8,27 +8,27 @@ use bytes::{Buf, Bytes};
 use ringway_protocol::Rank;
 use ringway_protocol::handshake::{Answer, Answerer, Purpose, Refusal, Verdict};
 
+use super::mac::SessionKey;
 use super::message::{EncodedReply, REGISTRATION_BYTES, Registration};
-use super::session::Session;
 
-pub(super) struct Visit {
+pub(super) struct Connection {
     socket: TcpStream,
-    state: VisitState,
+    state: ConnectionState,
 }
 
-enum VisitState {
+enum ConnectionState {
     /// The session is known once the caller has proved that it holds the secret.
-    Handshake(Box<Answerer>, Option<Session>),
+    Handshake(Box<Answerer>, Option<SessionKey>),
     /// With as much of the registration as has come.
-    Registering(Rank, Session, Vec<u8>),
-    Waiting(Rank, Session),
+    Registering(Rank, SessionKey, Vec<u8>),
+    Waiting(Rank, SessionKey),
     Replying(Rank, Chain<Bytes, Bytes>),
 }
 
-/// What a visit needs from the host.
+/// What a connection needs from the server.
 pub(super) enum Event {
     Registered(Rank, Box<Registration>),
-    /// The registration's MAC is wrong. The guest waits for a reply.
+    /// The registration's MAC is wrong. The client waits for a reply.
     Altered,
     /// The whole reply is with the kernel.
     Answered,
@@ -36,26 +36,26 @@ pub(super) enum Event {
     Ended,
 }
 
-impl Visit {
+impl Connection {
     pub(super) fn new(socket: TcpStream, handshake: Answerer) -> Self {
-        Self { socket, state: VisitState::Handshake(Box::new(handshake), None) }
+        Self { socket, state: ConnectionState::Handshake(Box::new(handshake), None) }
     }
 
     /// The rank at the other end, once the handshake is done.
     pub(super) fn rank(&self) -> Option<Rank> {
         match self.state {
-            VisitState::Handshake(..) => None,
-            VisitState::Registering(rank, ..)
-            | VisitState::Waiting(rank, _)
-            | VisitState::Replying(rank, _) => Some(rank),
+            ConnectionState::Handshake(..) => None,
+            ConnectionState::Registering(rank, ..)
+            | ConnectionState::Waiting(rank, _)
+            | ConnectionState::Replying(rank, _) => Some(rank),
         }
     }
 
     /// Sets the reply, which [`Self::advance`] sends.
     pub(super) fn reply(&mut self, reply: &EncodedReply) {
-        if let VisitState::Waiting(rank, session) = self.state {
+        if let ConnectionState::Waiting(rank, session) = self.state {
             let [message, mac] = reply.sign(&session);
-            self.state = VisitState::Replying(rank, message.chain(mac));
+            self.state = ConnectionState::Replying(rank, message.chain(mac));
         }
     }
 
@@ -72,32 +72,32 @@ impl Visit {
 
     fn step(&mut self) -> io::Result<Option<Event>> {
         match &mut self.state {
-            VisitState::Handshake(handshake, session) => {
+            ConnectionState::Handshake(handshake, session) => {
                 match (handshake.advance(&mut self.socket)?, *session) {
                     (Answer::Authenticated(caller), _) => {
                         let is_welcome = caller.purpose == Purpose::Rendezvous;
                         let key =
                             handshake.decide(if is_welcome { Verdict::Accepted } else { Verdict::Unwelcome });
-                        *session = is_welcome.then(|| Session::new(key));
+                        *session = is_welcome.then(|| SessionKey::new(key));
                     }
                     (Answer::Concluded(caller, _), Some(session)) => {
-                        self.state = VisitState::Registering(caller.rank, session, Vec::new());
+                        self.state = ConnectionState::Registering(caller.rank, session, Vec::new());
                     }
                     (Answer::Concluded(..), None) => return Ok(Some(Event::Refused(Refusal::Unwelcome))),
                     (Answer::Refused(refusal), _) => return Ok(Some(Event::Refused(refusal))),
                 }
             }
-            &mut VisitState::Registering(rank, session, ref mut received) => {
+            &mut ConnectionState::Registering(rank, session, ref mut received) => {
                 (&self.socket).take((REGISTRATION_BYTES - received.len()) as u64).read_to_end(received)?;
                 let record = received.first_chunk().ok_or(ErrorKind::UnexpectedEof)?;
                 let registration = Registration::decode(rank, record, &session).map(Box::new);
-                self.state = VisitState::Waiting(rank, session);
+                self.state = ConnectionState::Waiting(rank, session);
                 return Ok(Some(registration.map_or(Event::Altered, |found| Event::Registered(rank, found))));
             }
             // Nothing more is due, but reading notices a rank that dies.
-            VisitState::Waiting(..) => return self.socket.read(&mut [0]).map(|_| Some(Event::Ended)),
-            VisitState::Replying(_, rest) if !rest.has_remaining() => return Ok(Some(Event::Answered)),
-            VisitState::Replying(_, rest) => rest.advance(self.socket.write(rest.chunk())?),
+            ConnectionState::Waiting(..) => return self.socket.read(&mut [0]).map(|_| Some(Event::Ended)),
+            ConnectionState::Replying(_, rest) if !rest.has_remaining() => return Ok(Some(Event::Answered)),
+            ConnectionState::Replying(_, rest) => rest.advance(self.socket.write(rest.chunk())?),
         }
         Ok(None)
     }

@@ -14,22 +14,22 @@ use super::engines::Engines;
 use super::history::History;
 use super::labels::{Copying, Labeller};
 use super::ranks::Starter;
-use super::signals::{Delivery, ENDING, Inbox, Received, group_of, pending_in};
+use super::signals::{Delivery, ENDING, Received, SignalQueue, group_of, pending_in};
 use super::{Launch, orphans, say};
 
 /// How soon to look again while the launcher has a signal that it has yet to pass on.
 const RELAY_PAUSE: Duration = Duration::from_millis(10);
 
 /// Runs the job in this process, a fresh child of `launcher`, and gives its exit code.
-pub(super) fn keep(launch: &Launch, launcher: Pid, inbox: &Inbox) -> Result<u8> {
+pub(super) fn run(launch: &Launch, launcher: Pid, signal_queue: &SignalQueue) -> Result<u8> {
     orphans::adopt()?;
     // The launcher's death wakes us just as a rank's does.
     process::set_parent_process_death_signal(Some(Signal::CHILD))?;
-    let starter = Starter::new(launch, inbox.original_mask())?;
+    let starter = Starter::new(launch, signal_queue.original_mask())?;
     let mut job = Job {
         launch,
         launcher,
-        inbox,
+        signal_queue,
         group: group_of(launcher),
         engines: Engines::listen(&starter.address()).context("cannot listen for the ranks' reports")?,
         history: History::new(launch.ranks),
@@ -56,13 +56,13 @@ pub(super) fn keep(launch: &Launch, launcher: Pid, inbox: &Inbox) -> Result<u8> 
 struct Job<'a> {
     launch: &'a Launch,
     launcher: Pid,
-    inbox: &'a Inbox,
+    signal_queue: &'a SignalQueue,
     /// The launcher's process group, in which the ranks start.
     group: libc::pid_t,
     engines: Engines,
     history: History,
     running: HashMap<Pid, usize>,
-    /// Reaped, but not yet in the history: a signal that the launcher still holds may be their cause.
+    /// Reaped, but not yet in the history: a signal that the launcher has not yet relayed may be their cause.
     exited: Vec<(usize, ExitStatus)>,
     phase: Phase,
     /// The first signal by which the user asked for the end.
@@ -136,7 +136,7 @@ impl Job<'_> {
                 self.kill();
             }
             let timeouts = [is_relay_due.then_some(RELAY_PAUSE), self.time_to_kill(), time_for_suspects];
-            self.inbox.wait(Some(self.engines.as_fd()), timeouts.into_iter().flatten().min());
+            self.signal_queue.wait(Some(self.engines.as_fd()), timeouts.into_iter().flatten().min());
         }
     }
 
@@ -204,7 +204,7 @@ impl Job<'_> {
     /// Gives a signal to end the job that has reached this process, and that the launcher has yet to relay.
     fn take_signals(&mut self) -> Option<Signal> {
         let mut ending = None;
-        while let Some(received) = self.inbox.next() {
+        while let Some(received) = self.signal_queue.next() {
             match received {
                 Received::Relayed(delivery) => self.pass_on(delivery),
                 Received::Typed(signal) => ending = ending.or(ENDING.contains(&signal).then_some(signal)),
@@ -274,7 +274,7 @@ impl Job<'_> {
             if left == Some(Duration::ZERO) || self.is_abandoned() {
                 return Ok(false);
             }
-            self.inbox.wait(Some(copying.as_fd()), left);
+            self.signal_queue.wait(Some(copying.as_fd()), left);
             self.take_signals();
         }
         Ok(copying.join())

@@ -1,4 +1,4 @@
-//! What one rank tells the others about itself, as a record of limited size.
+//! A rank's info: its host, addresses and port, which it tells the other ranks in a record of limited size.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::os::unix::fs::MetadataExt;
@@ -9,13 +9,13 @@ use ringway_protocol::handshake::{Refusal, VERSION};
 
 use super::StartupError;
 
-/// The longest encoding of a card. An allgather moves this much for every rank.
-pub(super) const CARD_BYTES: usize = 512;
-/// A card is a version, a port and a host.
-pub(super) const MAX_HOST_BYTES: usize = CARD_BYTES - 4;
+/// The longest encoding of a [`RankInfo`]. An allgather moves this much for every rank.
+pub(super) const INFO_BYTES: usize = 512;
+/// The encoding is a version, a port and a host.
+pub(super) const MAX_HOST_BYTES: usize = INFO_BYTES - 4;
 /// The kernel's limit.
 const MAX_NAME_BYTES: usize = 64;
-/// What the longest name leaves. That is room for loopback and 70 IPv4 addresses, or 23 of IPv6.
+/// The room that is left beside the longest name. It is enough for loopback and 70 IPv4 addresses, or 23 of IPv6.
 const MAX_ADDRESS_LIST_BYTES: usize = MAX_HOST_BYTES - 18 - MAX_NAME_BYTES;
 
 const IPV6: u8 = 1;
@@ -23,13 +23,13 @@ const PROVEN: u8 = 2;
 
 /// Where a rank listens.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Card {
+pub(super) struct RankInfo {
     pub(super) host: Host,
     /// The same on all of the host's addresses.
     pub(super) port: u16,
 }
 
-/// The part of a card that the ranks of a host usually share.
+/// The part of a rank's info that the ranks of a host usually share.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Host {
     pub(super) id: HostId,
@@ -55,8 +55,8 @@ pub(super) struct Address {
     pub(super) proven: bool,
 }
 
-impl Card {
-    /// Gives at most [`CARD_BYTES`]. Padding may be added.
+impl RankInfo {
+    /// Gives at most [`INFO_BYTES`]. Padding may be added.
     pub(super) fn encode(&self) -> Vec<u8> {
         let mut out = Vec::new();
         out.put_u16_le(VERSION);
@@ -65,12 +65,12 @@ impl Card {
         out
     }
 
-    /// Whether both cards come from one process. No two living processes have the same host and port.
-    pub(super) fn has_owner_of(&self, other: &Self) -> bool {
+    /// Whether both come from one process. No two living processes have the same host and port.
+    pub(super) fn is_same_process(&self, other: &Self) -> bool {
         (self.host.id, self.port) == (other.host.id, other.port)
     }
 
-    /// Reads the card that `rank` sent.
+    /// Reads the info that `rank` sent.
     pub(super) fn decode(rank: Rank, mut record: &[u8]) -> Result<Self, StartupError> {
         let malformed = || StartupError::Exchange(format!("the address record of rank {rank} is malformed"));
         match record.try_get_u16_le().map_err(|_| malformed())? {
@@ -92,7 +92,7 @@ impl Host {
     }
 
     pub(super) fn encode(&self, out: &mut impl BufMut) {
-        assert!(fit_on_a_card(&self.addresses));
+        assert!(fit_in_info(&self.addresses));
         out.put_u64_le(self.id.kernel);
         out.put_u64_le(self.id.network_namespace);
         out.put_u8(self.name.len() as u8);
@@ -108,7 +108,7 @@ impl Host {
         let name = printable(input.split_off(..name_bytes)?);
         let count = input.try_get_u8().ok()?;
         let addresses: Vec<_> = (0..count).map(|_| Address::decode(input)).collect::<Option<_>>()?;
-        fit_on_a_card(&addresses).then_some(Self { id, name, addresses })
+        fit_in_info(&addresses).then_some(Self { id, name, addresses })
     }
 }
 
@@ -144,12 +144,12 @@ impl HostId {
     }
 }
 
-pub(super) fn fit_on_a_card<'a>(addresses: impl IntoIterator<Item = &'a Address>) -> bool {
+pub(super) fn fit_in_info<'a>(addresses: impl IntoIterator<Item = &'a Address>) -> bool {
     let encoded_bytes = |address: &Address| if address.ip.is_ipv6() { 18 } else { 6 };
     addresses.into_iter().map(encoded_bytes).sum::<usize>() <= MAX_ADDRESS_LIST_BYTES
 }
 
-/// Makes a host's name safe to print, and short enough for a card.
+/// Makes a host's name safe to print, and short enough for a rank's info.
 fn printable(name: &[u8]) -> Box<str> {
     let bytes = name.iter().take(MAX_NAME_BYTES);
     bytes.map(|&byte| if byte.is_ascii_graphic() { char::from(byte) } else { '?' }).collect()

@@ -1,7 +1,7 @@
-//! The rendezvous as its host sees it: collect every rank's card, then hand out the roster.
+//! The rendezvous server: collect every rank's addresses, then send each rank the roster.
 //!
 //! A registered rank waits on its open connection. When descriptors are short it is told to ask again
-//! instead, so a job may have more ranks than the host has descriptors.
+//! instead, so a job may have more ranks than the server has descriptors.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener, UdpSocket};
@@ -18,12 +18,12 @@ use rustix::net::{SocketFlags, accept_with};
 use rustix::process::{Resource, getrlimit};
 
 use super::Rendezvous;
+use super::connection::{Connection, Event};
 use super::message::{EncodedReply, Registration, Reply};
 use super::registry::{Admission, Entry, Registry};
-use super::visit::{Event, Visit};
-use crate::startup::card::HostId;
 use crate::startup::deadline::{Deadline, timespec};
 use crate::startup::listeners::Listeners;
+use crate::startup::rank_info::HostId;
 use crate::startup::roster::Roster;
 use crate::startup::supervisor::Supervisor;
 use crate::startup::{StartupError, random};
@@ -35,15 +35,15 @@ const MAX_UNREGISTERED: usize = 128;
 /// Below this age a connection is not dropped to make room. A real rank that is dropped dials again.
 const SAFE_AGE: Duration = Duration::from_millis(250);
 /// The time that registered ranks have to fetch the outcome. Whoever does not is found to be lost later.
-const HAND_OUT_WITHIN: Duration = Duration::from_secs(30);
-/// How long a host that cannot resolve its own name waits for a sign that other hosts can.
+const DISTRIBUTE_WITHIN: Duration = Duration::from_secs(30);
+/// How long a server that cannot resolve its own name waits for a sign that other hosts can.
 const FOUND_WITHIN: Duration = Duration::from_secs(5);
 /// The most distinct reasons for refusals that an error repeats.
 const MAX_REASONS: usize = 4;
 const LISTENER: u64 = 0;
 
-/// Visits are numbered in the order of arrival, from 1.
-type VisitId = u64;
+/// Connections are numbered in the order of arrival, from 1.
+type ConnectionId = u64;
 
 pub(super) fn serve(
     rendezvous: &Rendezvous<'_>,
@@ -51,53 +51,58 @@ pub(super) fn serve(
     listener: TcpListener,
 ) -> Result<(Roster, u64), StartupError> {
     let root = rendezvous.root;
-    let mut host = Host::new(rendezvous, listeners, listener)?;
-    if root.has_standing_name() && root.look_up().is_err() {
-        host.unfound = Some(Deadline::after(FOUND_WITHIN));
+    let mut server = Server::new(rendezvous, listeners, listener)?;
+    if root.has_static_name() && root.look_up().is_err() {
+        server.unresolved_until = Some(Deadline::after(FOUND_WITHIN));
     }
-    while !host.registry.is_complete() {
+    while !server.registry.is_complete() {
         rendezvous.supervisor.map_or(Ok(()), Supervisor::check)?;
-        if host.unfound.take_if(|unfound| unfound.has_passed() || host.deadline.has_passed()).is_some() {
+        if server
+            .unresolved_until
+            .take_if(|limit| limit.has_passed() || server.deadline.has_passed())
+            .is_some()
+        {
             root.look_up().map_err(|error| root.unresolved(&error))?;
         }
-        if host.has_timed_out() {
-            return Err(host.give_up());
+        if server.has_timed_out() {
+            return Err(server.give_up());
         }
-        host.turn()?;
+        server.poll()?;
     }
-    let roster = host.registry.roster(random()?);
-    host.hand_out(&Reply::Roster(&roster).encode())?;
-    Ok((roster, host.turned_away))
+    let roster = server.registry.roster(random()?);
+    server.distribute(&Reply::Roster(&roster).encode())?;
+    Ok((roster, server.rejected))
 }
 
-struct Host<'a> {
+struct Server<'a> {
     rendezvous: &'a Rendezvous<'a>,
-    /// Those for this rank's peers.
+    /// The listeners for this rank's peers.
     listeners: &'a mut Listeners,
     id: HostId,
-    /// It closes before the visits do, so a later attempt's host finds the port free once it is hung up on.
+    /// It is dropped before the connections. So when the server of a later attempt sees its connection to this one
+    /// end, the port is already free.
     listener: TcpListener,
     poller: OwnedFd,
     /// No later than the earliest of all registered ranks' deadlines.
     deadline: Deadline,
     /// Set while the root's name does not resolve here, and no other host has come.
-    unfound: Option<Deadline>,
-    visits: HashMap<VisitId, Visit>,
-    last_id: VisitId,
-    /// When each visit that has not registered arrived.
-    unregistered: BTreeMap<VisitId, Instant>,
-    /// The visits that wait for the roster, or are being sent it: each rank's latest.
-    waiting: HashMap<Rank, VisitId>,
-    /// The most visits at a time.
-    room: usize,
+    unresolved_until: Option<Deadline>,
+    connections: HashMap<ConnectionId, Connection>,
+    last_id: ConnectionId,
+    /// When each connection that has not registered arrived.
+    unregistered: BTreeMap<ConnectionId, Instant>,
+    /// The connections that wait for the roster, or are being sent it: each rank's latest.
+    waiting: HashMap<Rank, ConnectionId>,
+    /// The most connections at a time.
+    max_connections: usize,
     registry: Registry,
     /// The encoded roster, and the ranks that do not have it yet.
     outcome: Option<(EncodedReply, HashSet<Rank>)>,
-    turned_away: u64,
+    rejected: u64,
     reasons: Vec<String>,
 }
 
-impl<'a> Host<'a> {
+impl<'a> Server<'a> {
     fn new(
         rendezvous: &'a Rendezvous<'a>,
         listeners: &'a mut Listeners,
@@ -107,53 +112,53 @@ impl<'a> Host<'a> {
         epoll::add(&poller, &listener, EventData::new_u64(LISTENER), EventFlags::IN | EventFlags::ET)
             .map_err(failed)?;
         if let Some(supervisor) = rendezvous.supervisor {
-            // Like the listener, it only has to end the wait.
+            // It shares the listener's key, since its events only have to end the wait.
             epoll::add(&poller, supervisor, EventData::new_u64(LISTENER), EventFlags::IN | EventFlags::ET)
                 .map_err(failed)?;
         }
-        let mut host = Self {
+        let mut server = Self {
             rendezvous,
-            id: listeners.card().host.id,
+            id: listeners.info().host.id,
             listeners,
             listener,
             poller,
             deadline: rendezvous.deadline,
-            unfound: None,
-            visits: HashMap::new(),
+            unresolved_until: None,
+            connections: HashMap::new(),
             last_id: LISTENER,
             unregistered: BTreeMap::new(),
             waiting: HashMap::new(),
-            room: room_for_visits(),
+            max_connections: max_connections(),
             registry: Registry::new(rendezvous.size),
             outcome: None,
-            turned_away: 0,
+            rejected: 0,
             reasons: Vec::new(),
         };
-        host.register_own_card();
-        Ok(host)
+        server.register_own_info();
+        Ok(server)
     }
 
-    fn register_own_card(&mut self) {
+    fn register_own_info(&mut self) {
         let Rendezvous { rank, attempt, deadline, .. } = *self.rendezvous;
-        self.registry.admit(rank, Entry { card: self.listeners.card(), attempt, deadline });
+        self.registry.admit(rank, Entry { info: self.listeners.info(), attempt, deadline });
     }
 
     fn has_timed_out(&mut self) -> bool {
         if self.deadline.has_passed() {
-            // The rank that set it may have left since.
+            // The rank whose timeout set the deadline may have left since.
             self.deadline = self.rendezvous.deadline;
             self.registry.deadlines().for_each(|deadline| self.deadline.shorten(deadline.remaining()));
         }
         self.deadline.has_passed()
     }
 
-    fn turn(&mut self) -> Result<(), StartupError> {
-        let backlog_is_empty = self.admit()?;
-        // Waking early from a full house lets the oldest stranger make room.
+    fn poll(&mut self) -> Result<(), StartupError> {
+        let backlog_is_empty = self.accept()?;
+        // While connections wait in the backlog, wake early to drop the oldest one that has not registered.
         let lifetime = if backlog_is_empty { REGISTER_WITHIN } else { SAFE_AGE };
         let oldest = self.unregistered.values().next().map_or(Duration::ZERO, Instant::elapsed);
         let wait = lifetime.saturating_sub(oldest).min(self.deadline.remaining());
-        let wait = self.unfound.map_or(wait, |unfound| wait.min(unfound.remaining()));
+        let wait = self.unresolved_until.map_or(wait, |limit| wait.min(limit.remaining()));
         let mut events = Vec::with_capacity(256);
         match epoll::wait(&self.poller, spare_capacity(&mut events), Some(&timespec(wait))) {
             Ok(_) | Err(Errno::INTR) => {}
@@ -165,18 +170,18 @@ impl<'a> Host<'a> {
         while let Some((&id, arrived)) = self.unregistered.first_key_value()
             && arrived.elapsed() >= if self.is_full() { SAFE_AGE } else { REGISTER_WITHIN }
         {
-            self.turn_away("a connection stayed silent".to_owned());
+            self.reject("a connection stayed silent".to_owned());
             self.remove(id);
         }
         Ok(())
     }
 
     fn is_full(&self) -> bool {
-        self.unregistered.len() >= MAX_UNREGISTERED || self.visits.len() >= self.room
+        self.unregistered.len() >= MAX_UNREGISTERED || self.connections.len() >= self.max_connections
     }
 
     /// Accepts connections while there is room, and gives whether that was all of them.
-    fn admit(&mut self) -> Result<bool, StartupError> {
+    fn accept(&mut self) -> Result<bool, StartupError> {
         while !self.is_full() {
             let socket = match accept_with(&self.listener, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK) {
                 Ok(socket) => socket,
@@ -184,7 +189,7 @@ impl<'a> Host<'a> {
                 // These belong to the one connection, which is gone.
                 Err(Errno::CONNABORTED | Errno::PROTO | Errno::NETUNREACH | Errno::HOSTUNREACH) => continue,
                 Err(Errno::MFILE) if !self.unregistered.is_empty() => {
-                    self.room = self.visits.len();
+                    self.max_connections = self.connections.len();
                     break;
                 }
                 Err(error) => return Err(failed(error)),
@@ -193,38 +198,38 @@ impl<'a> Host<'a> {
             let interest = EventFlags::IN | EventFlags::OUT | EventFlags::ET;
             epoll::add(&self.poller, &socket, EventData::new_u64(self.last_id), interest).map_err(failed)?;
             let handshake = Answerer::new(&self.rendezvous.credentials, 0, random()?);
-            self.visits.insert(self.last_id, Visit::new(socket.into(), handshake));
+            self.connections.insert(self.last_id, Connection::new(socket.into(), handshake));
             self.unregistered.insert(self.last_id, Instant::now());
         }
         Ok(false)
     }
 
     /// Fails if a later attempt has replaced this rank.
-    fn advance(&mut self, id: VisitId) -> Result<(), StartupError> {
-        while let Some(visit) = self.visits.get_mut(&id)
-            && let Some(event) = visit.advance()
+    fn advance(&mut self, id: ConnectionId) -> Result<(), StartupError> {
+        while let Some(connection) = self.connections.get_mut(&id)
+            && let Some(event) = connection.advance()
         {
-            let rank = visit.rank();
+            let rank = connection.rank();
             let waiter = rank.filter(|rank| self.waiting.get(rank) == Some(&id));
             match (event, waiter, &mut self.outcome) {
                 (Event::Registered(rank, registration), ..) => {
                     if let Some(reply) = self.register(id, rank, *registration)? {
-                        self.visits.entry(id).and_modify(|visit| visit.reply(&reply));
+                        self.connections.entry(id).and_modify(|connection| connection.reply(&reply));
                     }
                     continue;
                 }
                 (Event::Altered, ..) => {
-                    visit.reply(&Reply::Altered.encode());
-                    self.turn_away("a registration was altered on its way".to_owned());
+                    connection.reply(&Reply::Altered.encode());
+                    self.reject("a registration was altered on its way".to_owned());
                     continue;
                 }
-                (Event::Refused(refusal), ..) => self.turn_away(refusal.to_string()),
+                (Event::Refused(refusal), ..) => self.reject(refusal.to_string()),
                 (Event::Answered | Event::Ended, Some(rank), Some((_, unserved))) => {
                     unserved.remove(&rank);
                 }
                 // It has died, and its scheduler may start it again.
                 (Event::Ended, Some(rank), None) => self.registry.remove(rank),
-                (Event::Ended, None, _) if rank.is_none() => self.turned_away += 1,
+                (Event::Ended, None, _) if rank.is_none() => self.rejected += 1,
                 _ => {}
             }
             self.remove(id);
@@ -232,45 +237,45 @@ impl<'a> Host<'a> {
         Ok(())
     }
 
-    /// Gives the reply, unless the guest is to wait for the roster.
+    /// Gives the reply, unless the client is to wait for the roster.
     fn register(
         &mut self,
-        id: VisitId,
+        id: ConnectionId,
         rank: Rank,
         registration: Registration,
     ) -> Result<Option<EncodedReply>, StartupError> {
-        let Registration { size, patience, attempt, source, dialled, card } = registration;
+        let Registration { size, time_left, attempt, source, dialled, info } = registration;
         self.unregistered.remove(&id);
         let Rendezvous { rank: own_rank, size: own_size, .. } = *self.rendezvous;
         if size != own_size || rank >= own_size {
-            self.turn_away(format!("rank {rank} was given size {size} and rank {own_rank} size {own_size}"));
+            self.reject(format!("rank {rank} was given size {size} and rank {own_rank} size {own_size}"));
             return Ok(Some(Reply::OtherSize(own_size).encode()));
         }
         if let Some((outcome, unserved)) = &self.outcome {
-            if unserved.contains(&rank) && !self.registry.is_taken(rank, &card) {
+            if unserved.contains(&rank) && !self.registry.is_taken(rank, &info) {
                 self.waiting.insert(rank, id);
                 return Ok(Some(outcome.clone()));
             }
             // A quick rank may be starting its next engine already.
             return Ok(Some(Reply::Later(self.registry.absent()).encode()));
         }
-        let is_remote = card.host.id != self.id;
-        match self.registry.admit(rank, Entry { card, attempt, deadline: Deadline::after(patience) }) {
+        let is_remote = info.host.id != self.id;
+        match self.registry.admit(rank, Entry { info, attempt, deadline: Deadline::after(time_left) }) {
             Admission::Admitted { superseded } => self.dismiss(&superseded)?,
             Admission::Superseded => {
-                self.turn_away(format!("rank {rank} was left over from an earlier attempt"));
+                self.reject(format!("rank {rank} was left over from an earlier attempt"));
                 return Ok(Some(Reply::Superseded.encode()));
             }
             Admission::RankTaken => {
-                self.turn_away(Refusal::RankTwice { rank }.to_string());
+                self.reject(Refusal::RankTwice { rank }.to_string());
                 return Ok(Some(Reply::RankTaken.encode()));
             }
         }
         if is_remote {
             self.note_route(source, dialled);
         }
-        self.deadline.shorten(patience);
-        if self.waiting.len() >= self.room / 2 {
+        self.deadline.shorten(time_left);
+        if self.waiting.len() >= self.max_connections / 2 {
             return Ok(Some(Reply::Later(self.registry.absent()).encode()));
         }
         self.waiting.insert(rank, id);
@@ -279,14 +284,14 @@ impl<'a> Host<'a> {
 
     /// Tells ranks that a later attempt has replaced them, and fails if this rank is one.
     fn dismiss(&mut self, ranks: &[Rank]) -> Result<(), StartupError> {
-        let visits = ranks.iter().filter_map(|rank| self.waiting.remove(rank)).collect();
-        self.reply_to(visits, &Reply::Superseded.encode())?;
+        let connections = ranks.iter().filter_map(|rank| self.waiting.remove(rank)).collect();
+        self.reply_to(connections, &Reply::Superseded.encode())?;
         if ranks.contains(&self.rendezvous.rank) { Err(self.rendezvous.superseded()) } else { Ok(()) }
     }
 
     /// Marks the two ends of a connection from another host, and offers this host's end.
     fn note_route(&mut self, source: IpAddr, dialled: IpAddr) {
-        self.unfound = None;
+        self.unresolved_until = None;
         // If the dialled address is not this host's, it was translated, and the way back shows the real one.
         let own_end = if self.listeners.may_offer(dialled) { Some(dialled) } else { address_towards(source) };
         self.registry.prove(source);
@@ -294,20 +299,20 @@ impl<'a> Host<'a> {
             && self.registry.prove(own_end)
         {
             self.listeners.offer(own_end);
-            self.register_own_card();
+            self.register_own_info();
         }
     }
 
-    fn hand_out(&mut self, roster: &EncodedReply) -> Result<(), StartupError> {
-        self.deadline = Deadline::after(HAND_OUT_WITHIN);
-        self.unfound = None;
-        let guests = (0..self.rendezvous.size).filter(|&rank| rank != self.rendezvous.rank);
-        self.outcome = Some((roster.clone(), guests.collect()));
+    fn distribute(&mut self, roster: &EncodedReply) -> Result<(), StartupError> {
+        self.deadline = Deadline::after(DISTRIBUTE_WITHIN);
+        self.unresolved_until = None;
+        let clients = (0..self.rendezvous.size).filter(|&rank| rank != self.rendezvous.rank);
+        self.outcome = Some((roster.clone(), clients.collect()));
         self.reply_to(self.waiting.values().copied().collect(), roster)?;
         while self.outcome.as_ref().is_some_and(|(_, unserved)| !unserved.is_empty())
             && !self.deadline.has_passed()
         {
-            self.turn()?;
+            self.poll()?;
         }
         Ok(())
     }
@@ -325,25 +330,25 @@ impl<'a> Host<'a> {
         absent.into_error(self.deadline.elapsed(), detail)
     }
 
-    fn reply_to(&mut self, visits: Vec<VisitId>, reply: &EncodedReply) -> Result<(), StartupError> {
-        for id in visits {
-            self.visits.entry(id).and_modify(|visit| visit.reply(reply));
+    fn reply_to(&mut self, connections: Vec<ConnectionId>, reply: &EncodedReply) -> Result<(), StartupError> {
+        for id in connections {
+            self.connections.entry(id).and_modify(|connection| connection.reply(reply));
             self.advance(id)?;
         }
         Ok(())
     }
 
-    fn turn_away(&mut self, reason: String) {
-        self.turned_away += 1;
+    fn reject(&mut self, reason: String) {
+        self.rejected += 1;
         if self.reasons.len() < MAX_REASONS && !self.reasons.contains(&reason) {
             shielded(|| tracing::warn!(reason, "turned a connection away from the rendezvous"));
             self.reasons.push(reason);
         }
     }
 
-    fn remove(&mut self, id: VisitId) {
+    fn remove(&mut self, id: ConnectionId) {
         self.unregistered.remove(&id);
-        if let Some(rank) = self.visits.remove(&id).and_then(|visit| visit.rank())
+        if let Some(rank) = self.connections.remove(&id).and_then(|connection| connection.rank())
             && self.waiting.get(&rank) == Some(&id)
         {
             self.waiting.remove(&rank);
@@ -360,7 +365,7 @@ fn address_towards(peer: IpAddr) -> Option<IpAddr> {
 }
 
 /// Takes three quarters of the free descriptors, since the application's other threads need some too.
-fn room_for_visits() -> usize {
+fn max_connections() -> usize {
     let limit = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
     let open = std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count);
     (limit.saturating_sub(open) / 4 * 3).max(1)
