@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
-from numbers import Real
+from numbers import Integral, Real
 
 from . import _ringway
 from ._errors import ConfigError
@@ -31,7 +31,8 @@ def as_values(given: Mapping[str, object]) -> list[tuple[str, str | float]]:
 
 def _as_value(name: str, value: object) -> str | float:
     # A float would lose digits of a longer integer, which may be a secret or a job's name.
-    if isinstance(value, Real | Decimal) and not isinstance(value, bool) and abs(value) < 2**53:
+    is_long = isinstance(value, Integral) and abs(int(value)) >= 2**53
+    if isinstance(value, Real | Decimal) and not isinstance(value, bool) and not is_long:
         return float(value)
     return _as_text(name, value)
 
