@@ -12,6 +12,7 @@ mod trace;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
+use std::time::Duration;
 
 use clap::Parser;
 
@@ -61,6 +62,14 @@ impl Command {
     }
 }
 
+/// Reads a time on the command line: a number of seconds, or a duration with its unit, as a setting takes it.
+fn parse_seconds(text: &str) -> Option<Duration> {
+    match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => ringway::units::parse_duration(text),
+    }
+}
+
 /// Prints an error, and gives the exit status for it.
 fn complain(error: anyhow::Error) -> u8 {
     // A reader such as `head` has seen enough, which is no news to the user.
@@ -68,4 +77,15 @@ fn complain(error: anyhow::Error) -> u8 {
         let _ = writeln!(io::stderr(), "ringway: {error:#}");
     }
     1
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_is_in_seconds_unless_it_has_a_unit() {
+        assert_eq!(["1.5", "1.5s", "1500ms"].map(parse_seconds), [Some(Duration::from_millis(1500)); 3]);
+        assert_eq!(["", "-1", "nan", "inf", "1 fortnight"].map(parse_seconds), [None; 5]);
+    }
 }

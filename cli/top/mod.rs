@@ -59,6 +59,7 @@ fn sample() -> Result<Sample> {
 }
 
 fn parse_interval(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text.parse().ok().filter(|seconds| (0.1..=3600.0).contains(seconds));
-    seconds.map(Duration::from_secs_f64).ok_or("expected a number of seconds from 0.1 to 3600")
+    let interval =
+        crate::parse_seconds(text).filter(|interval| (0.1..=3600.0).contains(&interval.as_secs_f64()));
+    interval.ok_or("expected a number of seconds from 0.1 to 3600")
 }

@@ -141,6 +141,6 @@ fn kept(path: &Path, written: io::Result<()>) -> Option<String> {
 }
 
 fn parse_time(text: &str) -> Result<i64, &'static str> {
-    let seconds = text.parse::<f64>().ok().filter(|seconds| (0.0..1e9).contains(seconds));
-    seconds.map(|seconds| (seconds * 1e9) as i64).ok_or("expected a number of seconds, such as 1.25")
+    let time = crate::parse_seconds(text).filter(|time| time.as_secs() < 1_000_000_000);
+    time.map(|time| time.as_nanos() as i64).ok_or("expected a number of seconds, such as 1.25")
 }
