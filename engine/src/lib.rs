@@ -21,7 +21,7 @@
 //! ```
 //!
 //! A [`Request`] owns its buffer while it is in flight, and gives it back however it ends. Borrowed slices
-//! work in the blocking calls and in a [`Comm::scope`].
+//! work in the blocking calls and in a [`Comm::scope`]. Bindings to other languages use the untyped requests of [`raw`].
 //!
 //! # Compatibility
 //!
@@ -33,10 +33,18 @@
 mod api;
 mod collective;
 mod config;
+mod core;
 pub mod diagnosis;
+mod envelope;
 mod error;
+mod groups;
+mod lane;
 mod log;
+mod peers;
 mod placement;
+mod progress;
+pub mod raw;
+mod requests;
 mod runtime;
 #[cfg(test)]
 #[cfg_attr(feature = "model-check", expect(dead_code, reason = "loom's locks replace the simulator's"))]
@@ -44,15 +52,17 @@ mod simulation;
 mod startup;
 mod stats;
 mod stderr;
+mod sync;
 mod trace;
+mod tuning;
 pub mod units;
 
 pub use api::{
-    AnyBuffer, Canceller, Comm, Completed, CompletionQueue, Engine, Failed, Message, NULL_RANK, Outcome,
-    PoolBuffer, RecvBuffer, Request, Scope, SendBuffer, Source, Split, Status, Tag, wait_all, wait_any,
-    wait_any_timeout,
+    AnyBuffer, Canceller, Comm, Completed, CompletionQueue, Engine, Failed, Message, Outcome, PoolBuffer,
+    RecvBuffer, Request, Scope, SendBuffer, Split, wait_all, wait_any, wait_any_timeout,
 };
 pub use config::{Backend, Config, ConfigError, Origin, Setting, ZeroCopy};
+pub use envelope::{NULL_RANK, Source, Status, Tag};
 pub use error::{Error, Result, UndeliveredMessage};
 // These two are defined in an internal crate, but are as stable as the rest, with their methods and traits.
 #[doc(hidden)]

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use bytes::{Bytes, BytesMut};
 use ringway_protocol::collective::ElementType;
-use ringway_transport::Region;
 
 use crate::PoolBuffer;
 
@@ -96,15 +95,11 @@ buffers! {
     read: Bytes;
 }
 
-pub(crate) fn region(memory: *const [u8]) -> Region {
-    Region::new(memory.cast::<u8>().cast_mut(), memory.len())
+pub(super) fn bytes_of<T: Pod>(slice: &[T]) -> *const [u8] {
+    slice_from_raw_parts(slice.as_ptr().cast(), size_of_val(slice))
 }
 
-pub(crate) fn region_of<T: Pod>(slice: &[T]) -> Region {
-    Region::new(slice.as_ptr().cast::<u8>().cast_mut(), size_of_val(slice))
-}
-
-pub(crate) fn region_of_mut<T: Pod>(slice: &mut [T]) -> Region {
+pub(super) fn bytes_of_mut<T: Pod>(slice: &mut [T]) -> *mut [u8] {
     let len_bytes = size_of_val(slice);
-    Region::new(slice.as_mut_ptr().cast(), len_bytes)
+    slice_from_raw_parts_mut(slice.as_mut_ptr().cast(), len_bytes)
 }

@@ -2,16 +2,15 @@
 
 use std::alloc::Layout;
 use std::fmt;
-use std::sync::Arc;
 
 use bytemuck::Pod;
-use ringway_protocol::RequestId;
 
-use super::buffer::{region, region_of, region_of_mut};
-use super::group::Group;
-use super::request::Custody;
-use crate::runtime::{Core, Ended, Gain, Manner, NoUnwind, Posting, Unseen};
-use crate::{Completed, Error, RecvBuffer, Request, Result, SendBuffer, Source, Status, Tag};
+use super::buffer::{bytes_of, bytes_of_mut};
+use super::request::Handling;
+use crate::raw::{self, SendMode};
+use crate::{
+    Completed, Error, NULL_RANK, RecvBuffer, Request, Result, SendBuffer, Source, Stats, Status, Tag,
+};
 
 /// A group of ranks, and a space of tags of its own. Clones are cheap, and many threads may use one at once.
 ///
@@ -21,18 +20,30 @@ use crate::{Completed, Error, RecvBuffer, Request, Result, SendBuffer, Source, S
 /// those that come later too.
 #[derive(Clone)]
 pub struct Comm {
-    pub(crate) group: Arc<Group>,
+    pub(super) raw: raw::Comm,
 }
 
 impl Comm {
     /// This process's rank, from 0.
     pub fn rank(&self) -> usize {
-        self.group.rank
+        self.raw.rank()
     }
 
     /// The number of ranks.
     pub fn size(&self) -> usize {
-        self.group.size
+        self.raw.size()
+    }
+
+    /// The same communicator, for untyped requests.
+    pub fn as_raw(&self) -> &raw::Comm {
+        &self.raw
+    }
+
+    /// What this communicator's engine has done so far, on all communicators. Empty in a forked child.
+    ///
+    /// It holds up the engine for a time that grows with the number of pending requests.
+    pub fn stats(&self) -> Stats {
+        self.raw.requests().runtime().map(crate::stats::collect).unwrap_or_default()
     }
 
     /// Starts a send, which succeeds once the kernel has its bytes. Posting never blocks.
@@ -49,26 +60,25 @@ impl Comm {
     /// # Ok::<(), ringway::Error>(())
     /// ```
     pub fn isend<B: SendBuffer>(&self, dest: usize, tag: u64, buffer: B) -> Request<B> {
-        self.start_send(dest, tag, false, buffer)
+        self.start_send(dest, tag, SendMode::Standard, buffer)
     }
 
     /// Starts a synchronous send, which succeeds only once a receive has matched it.
     pub fn issend<B: SendBuffer>(&self, dest: usize, tag: u64, buffer: B) -> Request<B> {
-        self.start_send(dest, tag, true, buffer)
+        self.start_send(dest, tag, SendMode::Synchronous, buffer)
     }
 
     /// [`issend`](Self::issend) for a message that others follow. The flag says whether the receiver discarded it
     /// unread, and so will never ask for those.
     #[doc(hidden)]
     pub fn issend_noting_discard(&self, dest: usize, tag: u64, message: Vec<u8>) -> Request<(Vec<u8>, bool)> {
-        let describe =
-            |(message, _): &mut (Vec<u8>, bool)| self.group.send(dest, tag, true, region_of(message));
-        let custody = Custody {
-            absorb: Some(|sent: &mut (Vec<u8>, bool), gain, _, _: &_| sent.1 = matches!(gain, Gain::Skipped)),
-            ..Custody::owned()
-        };
+        let handling = Handling::filled_by(|sent: &mut (Vec<u8>, bool), done| sent.1 = done.was_discarded());
         // SAFETY: a vector's memory lives as long as it does.
-        unsafe { Request::post(&self.group, (message, false), custody, describe) }
+        unsafe {
+            Request::post(&self.raw, (message, false), handling, |(message, _)| {
+                self.raw.isend(dest, tag, bytes_of(message), SendMode::Synchronous)
+            })
+        }
     }
 
     /// Starts a receive. It fills the buffer up to its length, never its capacity, and leaves the length as it
@@ -79,11 +89,13 @@ impl Comm {
         tag: impl Into<Tag>,
         buffer: B,
     ) -> Request<B> {
-        let (source, tag) = (source.into(), tag.into());
-        let describe = |buffer: &mut B| self.group.receive(source, tag, region(buffer.memory_mut()));
-        let custody = Custody::receiving(&buffer);
+        let (source, tag, handling) = (source.into(), tag.into(), Handling::receiving(&buffer));
         // SAFETY: a `RecvBuffer`'s memory lives as long as it does.
-        unsafe { Request::post(&self.group, buffer, custody, describe) }
+        unsafe {
+            Request::post(&self.raw, buffer, handling, |buffer| {
+                self.raw.irecv(source, tag, buffer.memory_mut())
+            })
+        }
     }
 
     /// Starts a receive that allocates to fit the message. A last element that it only partly fills is padded
@@ -94,34 +106,28 @@ impl Comm {
         tag: impl Into<Tag>,
     ) -> Request<Vec<T>> {
         const { assert!(size_of::<T>() > 0, "elements of size zero cannot hold a message") };
-        let posting = self.group.pattern(source.into(), tag.into());
-        let posting = posting.map(|pattern| Some(Posting::ReceiveToFit(pattern?, Layout::new::<T>())));
-        let absorb = |buffer: &mut Vec<T>, gain, _, _: &_| {
-            if let Gain::Array(array) = gain {
-                *buffer = array.into_vec();
-            }
-        };
-        // SAFETY: the posting names no memory.
+        let (source, tag) = (source.into(), tag.into());
+        let handling = Handling::filled_by(|buffer, done| {
+            *buffer = done.take_array().map_or(Vec::new(), raw::Array::into_vec)
+        });
+        // SAFETY: the request names no memory.
         unsafe {
-            Request::post(
-                &self.group,
-                Vec::new(),
-                Custody { absorb: Some(absorb), unseen: Unseen::PassesOn, ..Custody::owned() },
-                |_| posting,
-            )
+            Request::post(&self.raw, Vec::new(), handling, |_| {
+                self.raw.irecv_to_fit(source, tag, Layout::new::<T>())
+            })
         }
     }
 
     /// Sends, and returns once the kernel has the bytes. That may or may not wait for the receiver.
     pub fn send<T: Pod>(&self, dest: usize, tag: u64, data: &[T]) -> Result<Status> {
         // SAFETY: the slice is borrowed for the call.
-        unsafe { self.run(self.group.send(dest, tag, false, region_of(data))?) }
+        unsafe { self.raw.send(dest, tag, bytes_of(data), SendMode::Standard) }
     }
 
     /// Sends, and returns once a receive has matched the message and the kernel has the bytes.
     pub fn ssend<T: Pod>(&self, dest: usize, tag: u64, data: &[T]) -> Result<Status> {
         // SAFETY: the slice is borrowed for the call.
-        unsafe { self.run(self.group.send(dest, tag, true, region_of(data))?) }
+        unsafe { self.raw.send(dest, tag, bytes_of(data), SendMode::Synchronous) }
     }
 
     /// Waits for a message, and puts it at the start of `data`.
@@ -132,14 +138,14 @@ impl Comm {
         data: &mut [T],
     ) -> Result<Status> {
         // SAFETY: the slice is borrowed mutably for the call.
-        unsafe { self.run(self.group.receive(source.into(), tag.into(), region_of_mut(data))?) }
+        unsafe { self.raw.recv(source.into(), tag.into(), bytes_of_mut(data)) }
     }
 
     /// [`send`](Self::send) for memory that cannot be borrowed as a slice, such as another language's.
     #[doc(hidden)]
     pub fn send_from(&self, dest: usize, tag: u64, buffer: &impl SendBuffer) -> Result<Status> {
         // SAFETY: the buffer is borrowed for the call.
-        unsafe { self.run(self.group.send(dest, tag, false, region(buffer.memory()))?) }
+        unsafe { self.raw.send(dest, tag, buffer.memory(), SendMode::Standard) }
     }
 
     /// [`recv`](Self::recv) for memory that cannot be borrowed as a slice, such as another language's.
@@ -151,7 +157,7 @@ impl Comm {
         buffer: &mut impl RecvBuffer,
     ) -> Result<Status> {
         // SAFETY: the buffer is borrowed mutably for the call.
-        unsafe { self.run(self.group.receive(source.into(), tag.into(), region(buffer.memory_mut()))?) }
+        unsafe { self.raw.recv(source.into(), tag.into(), buffer.memory_mut()) }
     }
 
     /// Waits for a message, and allocates to fit it, as [`irecv_vec`](Self::irecv_vec) does.
@@ -176,8 +182,10 @@ impl Comm {
     ) -> Result<Status> {
         let (source, recv_tag) = (source.into(), recv_tag.into());
         // Both peers are checked before either half can take effect.
-        self.group.send(dest, send_tag, false, region_of(outgoing))?;
-        self.group.pattern(source, recv_tag)?;
+        if dest != NULL_RANK {
+            self.raw.group().job_rank("dest", dest)?;
+        }
+        self.raw.group().pattern(source, recv_tag)?;
         self.scope(|scope| {
             let receive = scope.irecv(source, recv_tag, incoming);
             let sent = scope.isend(dest, send_tag, outgoing).wait();
@@ -190,35 +198,24 @@ impl Comm {
         })?
     }
 
-    /// Posts a request and waits for it. With none, it succeeds as with the null rank.
-    ///
-    /// # Safety
-    /// The posting's memory must be valid during the call.
-    #[inline(always)]
-    pub(super) unsafe fn run(&self, posting: impl Into<Option<Posting>>) -> Result<Status> {
-        let core = self.group.core()?;
-        let Some(posting) = posting.into() else { return Ok(Status::NULL) };
-        let _guard = NoUnwind::new();
-        // SAFETY: the request is done before this returns, and this does not unwind.
-        self.finish(core, unsafe { core.post(posting, Manner::Waits) })
-    }
-
-    fn finish(&self, core: &Core, id: RequestId) -> Result<Status> {
-        let Ended { outcome, capacity_bytes, .. } = core.wait(id, None).expect("there is no deadline");
-        outcome
-            .map(|arrival| self.group.status(arrival))
-            .map_err(|failure| self.group.error(*failure, capacity_bytes))
-    }
-
-    fn start_send<B: SendBuffer>(&self, dest: usize, tag: u64, synchronous: bool, buffer: B) -> Request<B> {
-        let describe = |buffer: &mut B| self.group.send(dest, tag, synchronous, region(buffer.memory()));
+    fn start_send<B: SendBuffer>(&self, dest: usize, tag: u64, mode: SendMode, buffer: B) -> Request<B> {
         // SAFETY: a `SendBuffer`'s memory lives as long as it does.
-        unsafe { Request::post(&self.group, buffer, Custody::owned(), describe) }
+        unsafe {
+            Request::post(&self.raw, buffer, Handling::owned(), |buffer| {
+                self.raw.isend(dest, tag, buffer.memory(), mode)
+            })
+        }
+    }
+}
+
+impl From<raw::Comm> for Comm {
+    fn from(raw: raw::Comm) -> Comm {
+        Comm { raw }
     }
 }
 
 impl fmt::Debug for Comm {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Comm").field("rank", &self.rank()).field("size", &self.size()).finish()
+        self.raw.fmt(f)
     }
 }

@@ -1,18 +1,17 @@
 //! Joining a job, and leaving it.
 
 use std::fmt;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use ringway_protocol::{Class, Endpoint};
+use ringway_protocol::Endpoint;
 use ringway_transport::{Pool, shielded};
 
-use super::group::Group;
 use super::launch::{Launched, launch};
 use crate::config::Settings;
-use crate::runtime::is_in_callback;
+use crate::groups::GroupKey;
+use crate::runtime::{Runtime, is_in_callback};
 use crate::startup::{self, Job};
-use crate::{Comm, Config, Error, Result, Stats, UndeliveredMessage, log};
+use crate::{Comm, Config, Error, Result, Stats, log, raw};
 
 /// With `peer_timeout` off, how long a closing rank looks for another that will tell others of its close.
 const HANDOVER_PATIENCE: Duration = Duration::from_secs(30);
@@ -108,7 +107,7 @@ impl Engine {
     /// Like [`close`](Self::close), but once the time is up it fails what is left. Peers that it had not
     /// finished with see this rank as lost, and if it had sent them anything it returns [`Error::Undelivered`].
     pub fn close_timeout(mut self, timeout: Duration) -> Result<()> {
-        self.shut_down(super::deadline_after(timeout))
+        self.shut_down(Some(timeout))
     }
 
     /// Leaves the job at once, as a rank that has failed: its requests fail, and its peers see it as lost.
@@ -117,7 +116,7 @@ impl Engine {
     }
 
     pub(super) fn pool(&self) -> Result<&Pool> {
-        self.world.group.core()?;
+        self.runtime()?;
         Ok(&self.launched.as_ref().ok_or(Error::Closed)?.pool)
     }
 
@@ -127,80 +126,64 @@ impl Engine {
 
     /// An engine whose progress threads the simulator runs.
     #[cfg(test)]
-    pub(crate) fn simulated(core: Arc<crate::runtime::Core>) -> Engine {
-        Engine::introduce(Launched::new(core, Default::default()), Duration::MAX).expect("it is not forked")
+    pub(crate) fn simulated(runtime: std::sync::Arc<Runtime>) -> Engine {
+        Engine::introduce(Launched::new(runtime, Default::default()), Duration::MAX)
+            .expect("it is not forked")
     }
 
     fn introduce(launched: Launched, timeout: Duration) -> Result<Engine> {
-        let world = Comm { group: Arc::new(Group::world(launched.core.clone())) };
+        let group = launched.runtime.lock().world();
+        let world =
+            raw::Comm::adopt(raw::Requests::new(launched.runtime.clone()), GroupKey::WORLD, group).into();
         let engine = Engine { world, launched: Some(launched) };
-        engine.await_links(super::deadline_after(timeout), Endpoint::is_introduced)?;
+        await_lanes(engine.runtime()?, Some(timeout), Endpoint::is_introduced);
         Ok(engine)
     }
 
-    fn await_links(&self, deadline: Option<Instant>, reached: fn(&Endpoint) -> bool) -> Result<()> {
-        let core = self.world.group.core()?;
-        core.block_on(deadline, |waker| {
-            core.with(|state| {
-                state.link_watcher = waker.cloned();
-                reached(&state.endpoint).then_some(())
-            })
-        });
-        Ok(())
+    fn runtime(&self) -> Result<&Runtime> {
+        Ok(self.world.raw.requests().runtime()?)
     }
 
-    fn shut_down(&mut self, deadline: Option<Instant>) -> Result<()> {
+    fn shut_down(&mut self, timeout: Option<Duration>) -> Result<()> {
         let Some(mut launched) = self.launched.take() else { return Ok(()) };
-        if let Err(forked) = self.world.group.core() {
+        let Ok(runtime) = self.runtime() else {
             // The threads are the parent's.
             std::mem::forget(launched);
-            return Err(forked);
-        }
+            return Err(Error::Forked);
+        };
         if is_in_callback() {
             // A waker or a dropped buffer owned the engine. This thread would wait for itself.
             let mut engine = Engine { world: self.world(), launched: Some(launched) };
-            let closing = std::thread::Builder::new().spawn(move || engine.shut_down(deadline));
+            let closing = std::thread::Builder::new().spawn(move || engine.shut_down(timeout));
             return closing.map(drop).map_err(|error| Error::system("start a thread to close on", error));
         }
-        launched.core.membership.begin_close();
-        launched.core.with(|state| {
-            state.with_collectives(|all, host| all.close(host));
-            state.endpoint.close();
-        });
-        let now = launched.core.network.now();
-        let left = deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(now));
-        // The links end only after the handover, and so need some of the time.
-        let patience = launched.core.tuning.peer_timeout.unwrap_or(HANDOVER_PATIENCE).min(left / 2);
-        self.await_links(now.checked_add(patience), Endpoint::is_finished)?;
-        launched.core.with(|state| state.endpoint.give_up_handover());
-        self.await_links(deadline, Endpoint::is_finished)?;
+        let start = runtime.network().now();
+        let time_left = || timeout.map(|timeout| timeout.saturating_sub(runtime.network().now() - start));
+        runtime.membership().begin_close();
+        runtime.lock().close();
+        // The lanes end only after the handover, and so need some of the time.
+        let patience = runtime.tuning().peer_timeout.unwrap_or(HANDOVER_PATIENCE);
+        await_lanes(
+            runtime,
+            Some(time_left().map_or(patience, |left| patience.min(left / 2))),
+            Endpoint::is_finished,
+        );
+        runtime.lock().give_up_handover();
+        await_lanes(runtime, time_left(), Endpoint::is_finished);
         launched.stop();
         shielded(|| tracing::info!(rank = self.world.rank(), "engine closed"));
-        let undelivered = launched.core.with(|state| state.requests.take_undelivered());
-        launched.core.membership.end(undelivered.is_empty());
-        if undelivered.is_empty() {
-            return Ok(());
-        }
-        let messages = undelivered.listed.into_iter().map(|(dest, envelope, failure)| UndeliveredMessage {
-            dest: dest as usize,
-            collective: envelope.context.class() != Class::User,
-            tag: envelope.tag,
-            bytes: envelope.len_bytes,
-            error: self.world.group.error(failure, 0),
-        });
-        let mut unconfirmed: Vec<usize> =
-            undelivered.unconfirmed.into_iter().map(|rank| rank as usize).collect();
-        unconfirmed.sort_unstable();
-        Err(Error::Undelivered { count: undelivered.count, messages: messages.collect(), unconfirmed })
+        let undelivered = runtime.lock().take_undelivered();
+        runtime.membership().end(undelivered.is_empty());
+        undelivered.into_result(|failure| self.world.raw.requests().error(self.world.raw.group(), failure, 0))
     }
 }
 
 impl Drop for Engine {
     fn drop(&mut self) {
-        if let (Some(_), Ok(core)) = (&self.launched, self.world.group.core()) {
-            core.membership.begin_abort();
+        if let (Some(_), Ok(runtime)) = (&self.launched, self.runtime()) {
+            runtime.membership().begin_abort();
             shielded(|| tracing::warn!(rank = self.world.rank(), "engine ends without a close"));
-            core.with(|state| state.endpoint.abort());
+            runtime.lock().abort();
         }
         // A rank that has failed knows that not everything was delivered.
         let _ = self.shut_down(None);
@@ -211,4 +194,8 @@ impl fmt::Debug for Engine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Engine").field("world", &self.world).finish_non_exhaustive()
     }
+}
+
+fn await_lanes(runtime: &Runtime, timeout: Option<Duration>, has_reached: fn(&Endpoint) -> bool) {
+    runtime.lock().poll(timeout, |core, interest| has_reached(core.watch_lanes(interest)));
 }

@@ -1,4 +1,4 @@
-//! Turning a job that has been joined into a running core with its progress threads.
+//! Turning a job that has been joined into a running runtime with its progress threads.
 
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
@@ -7,18 +7,17 @@ use ringway_transport::placement::{Machine, Seat};
 use ringway_transport::{Epoll, Pool, RingFeatures, SystemNetwork, Uring, shielded, thread};
 
 use crate::config::Settings;
-use crate::runtime::Limits;
-use crate::runtime::{Core, Doorway, Progress, ThreadReport, Tuning};
+use crate::lane::ConnectorSetup;
+use crate::progress::ProgressThread;
+use crate::runtime::Runtime;
 use crate::startup::Job;
-use crate::stats::Server;
+use crate::stats::{Server, ThreadReport};
 use crate::trace::Writer;
+use crate::tuning::Tuning;
 use crate::{Backend, Error, Result, placement};
 
-/// Small enough that transfers take turns within milliseconds, and that a few fit a locked-memory limit.
-const CHUNK_BYTES: u32 = 1 << 20;
-
 pub(super) struct Launched {
-    pub(super) core: Arc<Core>,
+    pub(super) runtime: Arc<Runtime>,
     pub(super) pool: Pool,
     pub(super) threads: Vec<JoinHandle<()>>,
     /// Each ends when it is dropped.
@@ -33,28 +32,28 @@ pub(super) fn launch(settings: &Settings, job: Job) -> Result<Launched> {
     let listeners = job.listeners.into_iter().map(|listener| network.adopt(listener));
     let directory = Arc::new(job.directory);
     let for_losses = directory.clone();
-    let mut doorway = Some(Doorway {
+    let mut setup = Some(ConnectorSetup {
         credentials: job.credentials,
         listeners: listeners.collect::<Result<_, _>>().map_err(cannot_open)?,
         routes: Box::new(move |peer, lane| directory.routes(peer, lane)),
     });
     let crowded = Machine::detect().is_ok_and(|machine| job.local_size > machine.limit.len());
-    let tuning = Tuning { crowded, ..tuning(settings, job.rank, job.size) };
-    let mut core = Core::new(tuning, Arc::new(network)).map_err(cannot_open)?;
-    core.membership = job.membership;
-    let core = Arc::new(core);
-    core.with(|state| state.counters.refused_connections = job.refused_connections);
-    core.with(|state| state.endpoint.set_whereabouts(move |peer| for_losses.whereabouts(peer)));
-    core.with(|state| state.name_job(job_name));
-    let writer = settings.trace.as_ref().and_then(|folder| Writer::start(folder, job_name, &core));
-    let mut launched = Launched { observers: (None, writer), ..Launched::new(core, seats[0].clone()) };
+    let tuning = Tuning::new(settings, job.rank, job.size, crowded);
+    let runtime = Arc::new(Runtime::new(tuning, Arc::new(network), job.membership).map_err(cannot_open)?);
+    runtime.inspect(|core| {
+        core.set_whereabouts(move |peer| for_losses.whereabouts(peer));
+        core.meter().count_refused_connections(job.refused_connections);
+        core.meter().name_job(job_name);
+    });
+    let writer = settings.trace.as_ref().and_then(|folder| Writer::start(folder, job_name, &runtime));
+    let mut launched = Launched { observers: (None, writer), ..Launched::new(runtime, seats[0].clone()) };
     for seat in seats {
-        if let Err(error) = launched.spawn(settings, seat, doorway.take()) {
+        if let Err(error) = launched.spawn(settings, seat, setup.take()) {
             launched.stop();
             return Err(error);
         }
     }
-    launched.observers.0 = Server::start(&launched.core, settings.dump_signal);
+    launched.observers.0 = Server::start(&launched.runtime, settings.dump_signal);
     shielded(|| {
         tracing::info!(rank = job.rank, size = job.size, job = hex::encode(job_name), "engine started")
     });
@@ -63,29 +62,29 @@ pub(super) fn launch(settings: &Settings, job: Job) -> Result<Launched> {
 
 impl Launched {
     /// With no threads yet, and a pool near this seat.
-    pub(super) fn new(core: Arc<Core>, seat: Seat) -> Launched {
-        Launched { core, pool: Pool::new(seat), threads: Vec::new(), observers: (None, None) }
+    pub(super) fn new(runtime: Arc<Runtime>, seat: Seat) -> Launched {
+        Launched { runtime, pool: Pool::new(seat), threads: Vec::new(), observers: (None, None) }
     }
 
     /// Drops every link that is left, and waits until the kernel is done with every buffer.
     pub(super) fn stop(&mut self) {
-        self.core.with(|state| state.stop());
+        self.runtime.lock().stop();
         for thread in self.threads.drain(..) {
             thread.join().expect("a progress thread aborts rather than unwinds");
         }
         self.observers = (None, None);
     }
 
-    fn spawn(&mut self, settings: &Settings, seat: Seat, doorway: Option<Doorway>) -> Result<()> {
-        let (core, pool, index, settings) =
-            (self.core.clone(), self.pool.clone(), self.threads.len(), settings.clone());
+    fn spawn(&mut self, settings: &Settings, seat: Seat, setup: Option<ConnectorSetup>) -> Result<()> {
+        let (runtime, pool, index, settings) =
+            (self.runtime.clone(), self.pool.clone(), self.threads.len(), settings.clone());
         let (tell, told) = mpsc::sync_channel(1);
         let body = move || match settle_in(&settings, &seat, pool) {
             Ok((backend, report)) => {
-                core.with(|state| state.threads.push(report));
+                runtime.inspect(|core| core.meter().add_thread(report));
                 let _ = tell.send(Ok(()));
                 drop((tell, settings));
-                Progress::new(core, index, backend, doorway).run();
+                ProgressThread::new(runtime, index, backend, setup).run();
             }
             Err(error) => drop(tell.send(Err(error))),
         };
@@ -119,23 +118,4 @@ fn settle_in(
     }
     let epoll = Epoll::new().map_err(|error| Error::system("open an epoll descriptor", error))?;
     Ok((Box::new(epoll), report(Backend::Epoll, fallback_reason)))
-}
-
-fn tuning(settings: &Settings, rank: u32, size: u32) -> Tuning {
-    Tuning {
-        rank,
-        size,
-        limits: Limits {
-            memory_budget_bytes: settings.memory_budget,
-            eager_limit_bytes: settings.eager_limit,
-        },
-        spin: settings.spin,
-        crowded: false,
-        peer_timeout: settings.peer_timeout,
-        progress_threads: settings.progress_threads,
-        bulk_lanes: settings.bulk_lanes,
-        chunk_bytes: CHUNK_BYTES,
-        thresholds: Default::default(),
-        way_policy: settings.way_policy(),
-    }
 }

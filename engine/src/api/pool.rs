@@ -76,7 +76,7 @@ impl Engine {
 }
 
 /// Whether this memory lies in a buffer from [`Engine::buffer`].
-pub(super) fn is_untyped(memory: Region) -> bool {
+pub(crate) fn is_untyped(memory: Region) -> bool {
     let address = memory.address().addr();
     UNTYPED.lock().range(..=address).next_back().is_some_and(|(_, &end)| address < end)
 }

@@ -1,29 +1,17 @@
 //! Looking at a message before receiving it.
 
 use std::fmt;
-use std::time::Duration;
 
 use bytemuck::Pod;
-use ringway_protocol::{Arrival, ClaimId, Envelope};
-use ringway_transport::Region;
 
-use super::buffer::{region, region_of_mut};
-use super::request::Custody;
-use crate::runtime::{Gain, Posting};
-use crate::{Comm, Completed, Error, Outcome, RecvBuffer, Request, Result, Source, Status, Tag};
-
-/// How long `try_claim` waits for a sender to hand over a message that it is known to hold.
-const HANDOVER: Duration = Duration::from_millis(100);
+use super::buffer::bytes_of_mut;
+use super::request::Handling;
+use crate::{Comm, Completed, RecvBuffer, Request, Result, Source, Status, Tag, raw};
 
 /// A message that a matched probe has taken out of matching, so that no other thread can receive it.
 ///
 /// Dropping it discards the message, and its send succeeds.
-pub struct Message {
-    comm: Comm,
-    status: Status,
-    /// `None` for the null rank's empty message, and once it is being received.
-    claim: Option<ClaimId>,
-}
+pub struct Message(raw::Message);
 
 impl Comm {
     /// Waits for a message that a receive with these arguments would take, and leaves it.
@@ -33,22 +21,15 @@ impl Comm {
 
     /// Starts a [`probe`](Self::probe), as a request that can be awaited, timed or cancelled.
     pub fn iprobe(&self, source: impl Into<Source>, tag: impl Into<Tag>) -> Request<()> {
-        let posting =
-            self.group.pattern(source.into(), tag.into()).map(|pattern| pattern.map(Posting::Probe));
-        // SAFETY: the posting names no memory.
-        unsafe { Request::post(&self.group, (), Custody::owned(), |_| posting) }
+        // SAFETY: the request names no memory.
+        unsafe {
+            Request::post(&self.raw, (), Handling::owned(), |_| self.raw.iprobe(source.into(), tag.into()))
+        }
     }
 
     /// Probes without waiting. If a message has been sent, repeated calls will find it.
     pub fn try_probe(&self, source: impl Into<Source>, tag: impl Into<Tag>) -> Result<Option<Status>> {
-        let core = self.group.core()?;
-        let Some(pattern) = self.group.pattern(source.into(), tag.into())? else {
-            return Ok(Some(Status::NULL));
-        };
-        match core.try_probe(pattern) {
-            Ok(found) => Ok(found.map(|arrival| self.group.status(arrival))),
-            Err(failure) => Err(self.group.error(failure, 0)),
-        }
+        self.raw.try_probe(source.into(), tag.into())
     }
 
     /// A matched probe: waits for a message, and reserves it for the caller.
@@ -70,28 +51,9 @@ impl Comm {
 
     /// Starts a [`claim`](Self::claim). On success the request's buffer holds the message.
     pub fn iclaim(&self, source: impl Into<Source>, tag: impl Into<Tag>) -> Request<Option<Message>> {
-        let posting =
-            self.group.pattern(source.into(), tag.into()).map(|pattern| pattern.map(Posting::Claim));
-        let empty = matches!(posting, Ok(None)).then(|| Message {
-            comm: self.clone(),
-            status: Status::NULL,
-            claim: None,
-        });
-        let absorb = |buffer: &mut Option<Message>, gain, status, group: &std::sync::Arc<_>| {
-            if let Gain::Claim(claim) = gain {
-                *buffer = Some(Message {
-                    comm: Comm { group: std::sync::Arc::clone(group) },
-                    status,
-                    claim: Some(claim),
-                });
-            }
-        };
-        // SAFETY: the posting names no memory.
-        unsafe {
-            Request::post(&self.group, empty, Custody { absorb: Some(absorb), ..Custody::owned() }, |_| {
-                posting
-            })
-        }
+        let handling = Handling::filled_by(|buffer, done| *buffer = done.take_message().map(Message));
+        // SAFETY: the request names no memory.
+        unsafe { Request::post(&self.raw, None, handling, |_| self.raw.iclaim(source.into(), tag.into())) }
     }
 
     /// Gives the message of an [`irecv_vec`](Self::irecv_vec) on this communicator to the next receive, at its old
@@ -99,76 +61,51 @@ impl Comm {
     #[doc(hidden)]
     pub fn put_back(&self, Completed { buffer, status, arrival_number }: Completed<Vec<u8>>) {
         // The null rank's message has no number.
-        if let (Ok(core), Ok(source), 1..) =
-            (self.group.core(), self.group.job_rank("source", status.source), arrival_number)
+        let group = self.raw.group();
+        if let (Ok(runtime), Ok(source), 1..) =
+            (self.raw.requests().runtime(), group.job_rank("source", status.source), arrival_number)
         {
-            let envelope = Envelope::new(self.group.context, status.tag, buffer.len() as u64);
-            core.with(|state| state.put_back(Arrival { source, number: arrival_number, envelope }, buffer));
+            let envelope = ringway_protocol::Envelope::new(group.context(), status.tag, buffer.len() as u64);
+            runtime
+                .lock()
+                .put_back(ringway_protocol::Arrival { source, number: arrival_number, envelope }, buffer);
         }
     }
 
     /// Claims a message if one is there. It never waits for a peer's application, but may take a round trip.
     pub fn try_claim(&self, source: impl Into<Source>, tag: impl Into<Tag>) -> Result<Option<Message>> {
-        let tag = tag.into();
-        let Some(status) = self.try_probe(source, tag)? else { return Ok(None) };
-        let give_up = |request: Request<Option<Message>>| -> Outcome<_> {
-            request.cancel();
-            request.wait()
-        };
-        match self.iclaim(status.source, tag).wait_timeout(HANDOVER).unwrap_or_else(give_up) {
-            Ok(done) => Ok(done.buffer),
-            // Another thread was quicker.
-            Err(failed) if failed.error == Error::Cancelled => Ok(None),
-            Err(failed) => Err(failed.error),
-        }
+        Ok(self.raw.try_claim(source.into(), tag.into())?.map(Message))
     }
 }
 
 impl Message {
     /// Its source, tag and length.
     pub fn status(&self) -> Status {
-        self.status
+        self.0.status()
     }
 
     /// Starts to receive it.
-    pub fn irecv<B: RecvBuffer>(mut self, buffer: B) -> Request<B> {
-        let (group, custody) = (self.comm.group.clone(), Custody::receiving(&buffer));
+    pub fn irecv<B: RecvBuffer>(self, buffer: B) -> Request<B> {
+        let (comm, handling) = (self.0.comm().clone(), Handling::receiving(&buffer));
         // SAFETY: a `RecvBuffer`'s memory lives as long as it does.
-        unsafe {
-            Request::post(&group, buffer, custody, |buffer| Ok(self.posting(region(buffer.memory_mut()))))
-        }
+        unsafe { Request::post(&comm, buffer, handling, |buffer| self.0.irecv(buffer.memory_mut())) }
     }
 
     /// Receives it into the start of `data`.
-    pub fn recv<T: Pod>(mut self, data: &mut [T]) -> Result<Status> {
-        let posting = self.posting(region_of_mut(data));
+    pub fn recv<T: Pod>(self, data: &mut [T]) -> Result<Status> {
         // SAFETY: the slice is borrowed mutably for the call.
-        unsafe { self.comm.run(posting) }
+        unsafe { self.0.recv(bytes_of_mut(data)) }
     }
 
     /// Gives it to the next receive, at its old place in the order, as dropping its request would have done.
     #[doc(hidden)]
-    pub fn put_back(mut self) {
-        if let (Some(claim), Ok(core)) = (self.claim.take(), self.comm.group.core()) {
-            core.with(|state| state.endpoint.unclaim(claim));
-        }
-    }
-
-    fn posting(&mut self, memory: Region) -> Option<Posting> {
-        Some(Posting::ReceiveClaimed(self.claim.take()?, memory))
-    }
-}
-
-impl Drop for Message {
-    fn drop(&mut self) {
-        if let (Some(claim), Ok(core)) = (self.claim.take(), self.comm.group.core()) {
-            core.with(|state| state.endpoint.receive_claimed(claim, None));
-        }
+    pub fn put_back(self) {
+        self.0.put_back();
     }
 }
 
 impl fmt::Debug for Message {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Message").field(&self.status).finish()
+        self.0.fmt(f)
     }
 }

@@ -6,20 +6,13 @@ mod erased;
 use std::fmt;
 use std::mem::MaybeUninit;
 use std::pin::Pin;
-use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
-
-use ringway_protocol::RequestId;
 
 pub use self::canceller::Canceller;
 pub use self::erased::AnyBuffer;
-use super::group::Group;
-use crate::runtime::{Core, Ended, Gain, Manner, Posting, Unseen};
+use crate::raw::{self, Attachment, Completion, IdError, RequestId, Unread};
 use crate::{Error, RecvBuffer, Result, Status};
-
-/// Bounds how long `wait_all` holds the lock: a few microseconds.
-const COLLECTED_PER_LOCK: usize = 256;
 
 /// An operation in flight. It advances whether or not anyone waits for it, and ends exactly once.
 ///
@@ -31,12 +24,12 @@ const COLLECTED_PER_LOCK: usize = 256;
 /// run on whichever thread finishes it, so they may post requests but must not wait for any.
 #[must_use = "a dropped receive is withdrawn, and a dropped send's outcome is seen only at close"]
 pub struct Request<B> {
-    pub(super) group: Arc<Group>,
-    stage: Stage,
-    /// Initialised unless the stage is `Spent`. The wrapper keeps the compiler from assuming, when the request
-    /// moves, that nothing else points into the buffer.
+    requests: raw::Requests,
+    state: State,
+    /// Initialised unless it is spent. The wrapper keeps the compiler from assuming, when the request moves, that nothing
+    /// else points into the buffer.
     buffer: MaybeUninit<B>,
-    custody: Custody<B>,
+    handling: Handling<B>,
 }
 
 /// How a request ended. Either way the buffer is the caller's again.
@@ -63,130 +56,114 @@ pub struct Failed<B> {
     pub error: Error,
 }
 
-enum Stage {
+enum State {
     Posted(RequestId),
-    /// Taken out of the table by `collect_successes`, or never in it because its peer is the null rank.
-    Succeeded(Status),
     Refused(Box<Error>),
+    /// It has given its outcome and its buffer.
     Spent,
 }
 
 /// What a request does with its kind of buffer.
-pub(crate) struct Custody<B> {
-    /// Gives the buffer to the engine when the request is dropped. Without it, a scope waits for the request.
-    pub(crate) bequeath: Option<fn(B) -> Box<dyn Send>>,
-    /// Puts what the request yielded into the buffer.
-    pub(crate) absorb: Option<Absorb<B>>,
-    pub(crate) unseen: Unseen,
+pub(super) struct Handling<B> {
+    /// Boxes the buffer for the engine to keep when the request is dropped. Without it, a scope waits for the request.
+    boxed: Option<fn(B) -> Attachment>,
+    /// Puts what the request has made into the buffer.
+    fill: Option<Fill<B>>,
+    unread: Unread,
 }
 
-pub(crate) type Absorb<B> = fn(&mut B, Gain, Status, &Arc<Group>);
+type Fill<B> = fn(&mut B, &mut Completion);
 
-impl<B> Custody<B> {
-    pub(crate) fn borrowed() -> Custody<B> {
-        Custody { bequeath: None, absorb: None, unseen: Unseen::Stays }
+impl<B> Handling<B> {
+    pub(super) fn borrowed() -> Handling<B> {
+        Handling { boxed: None, fill: None, unread: Unread::Stays }
+    }
+}
+
+impl<B: Send + 'static> Handling<B> {
+    pub(super) fn owned() -> Handling<B> {
+        Handling { boxed: Some(|buffer| Box::new(buffer)), ..Handling::borrowed() }
     }
 
-    pub(crate) fn owned() -> Custody<B>
-    where
-        B: Send + 'static,
-    {
-        Custody { bequeath: Some(|buffer| Box::new(buffer)), ..Custody::borrowed() }
+    /// For a request that makes its buffer's contents. The program cannot have seen those before it ends.
+    pub(super) fn filled_by(fill: Fill<B>) -> Handling<B> {
+        Handling { fill: Some(fill), unread: Unread::PassesOn, ..Handling::owned() }
     }
 
     #[inline]
-    pub(crate) fn receiving(buffer: &B) -> Custody<B>
+    pub(super) fn receiving(buffer: &B) -> Handling<B>
     where
         B: RecvBuffer,
     {
-        Custody {
-            unseen: if buffer.is_shared() { Unseen::Stays } else { Unseen::PassesOn },
-            ..Custody::owned()
+        Handling {
+            unread: if buffer.is_shared() { Unread::Stays } else { Unread::PassesOn },
+            ..Handling::owned()
         }
     }
 }
 
 impl<B> Request<B> {
-    /// Posts what `describe` makes of the buffer. If that is nothing, it succeeds as with the null rank.
+    /// Has `post` start a request on the buffer.
     ///
     /// # Safety
-    /// The posting's memory must stay valid until the request is done. Either it lives as long as the buffer,
-    /// wherever that moves, and the custody bequeaths the buffer, or the caller waits for the request.
+    /// `post` must give a new request of `comm`'s, whose memory stays valid until it is done. Either that memory lives as
+    /// long as the buffer, wherever that moves, and the handling is not a borrow's, or the caller waits for the request.
     #[inline(always)]
-    pub(crate) unsafe fn post<P: Into<Option<Posting>>>(
-        group: &Arc<Group>,
+    pub(super) unsafe fn post(
+        comm: &raw::Comm,
         buffer: B,
-        custody: Custody<B>,
-        describe: impl FnOnce(&mut B) -> Result<P>,
+        handling: Handling<B>,
+        post: impl FnOnce(&mut B) -> Result<RequestId>,
     ) -> Request<B> {
         let mut buffer = MaybeUninit::new(buffer);
-        // SAFETY: the buffer was just put there, and the caller vouches for the posting's memory.
-        let stage = unsafe {
-            match group.core().and_then(|core| Ok((core, describe(buffer.assume_init_mut())?.into()))) {
-                Ok((core, Some(posting))) => Stage::Posted(core.post(posting, Manner::Leaves)),
-                Ok((_, None)) => Stage::Succeeded(Status::NULL),
-                Err(error) => Stage::Refused(Box::new(error)),
-            }
-        };
-        Request { group: group.clone(), stage, buffer, custody }
+        // SAFETY: the buffer was just put there.
+        let posted = post(unsafe { buffer.assume_init_mut() });
+        let state = posted.map_or_else(|error| State::Refused(Box::new(error)), State::Posted);
+        Request { requests: comm.requests().clone(), state, buffer, handling }
     }
 
-    /// Whether it has ended, so that [`wait`](Self::wait) would return at once.
+    /// Whether it has ended, so that [`wait`](Self::wait) would return at once. If it has not, this polls the lanes once.
     pub fn is_done(&self) -> bool {
-        self.watch_in_background(None)
+        self.requests.wait_until_done(self.id(), Some(Duration::ZERO)) != Ok(false)
     }
 
     /// Why it was never posted, if so: a wrong argument, say. Its outcome is that same error.
     #[doc(hidden)]
     pub fn refusal(&self) -> Option<&Error> {
-        match &self.stage {
-            Stage::Refused(error) => Some(error),
-            _ => None,
-        }
+        if let State::Refused(error) = &self.state { Some(error) } else { None }
     }
 
-    /// Polls it as its [`Future`] does, but leaves the outcome in place: a send that has failed still counts as
-    /// not waited for.
+    /// Polls it as its [`Future`] does, but leaves the outcome in place.
     #[doc(hidden)]
     pub fn poll_status(&self, context: &mut Context<'_>) -> Poll<Result<Status>> {
-        if !self.watch_in_background(Some(context.waker().clone())) {
-            return Poll::Pending;
+        match (self.refusal(), self.requests.set_hook(self.id(), context.waker())) {
+            (Some(error), _) => Poll::Ready(Err(error.clone())),
+            (_, Ok(false)) => Poll::Pending,
+            _ => Poll::Ready(self.requests.peek(self.id())?.expect("it is done").result),
         }
-        Poll::Ready(match (self.live(), &self.stage) {
-            (Some((core, id)), _) => match core.with(|state| state.requests.peek(id)) {
-                (Ok(arrival), _) => Ok(self.group.status(arrival)),
-                (Err(failure), capacity_bytes) => Err(self.group.error(failure, capacity_bytes)),
-            },
-            (None, Stage::Succeeded(status)) => Ok(*status),
-            (None, Stage::Refused(error)) => Err((**error).clone()),
-            (None, Stage::Posted(_)) => Err(Error::Forked),
-            (None, Stage::Spent) => panic!("a request was polled after it gave its outcome"),
-        })
     }
 
     /// Waits until it ends or the time is up, and leaves the outcome in place as `poll_status` does.
     #[doc(hidden)]
     pub fn succeeds_by(&self, deadline: Instant) -> bool {
-        let Some((core, id)) = self.live() else { return matches!(self.stage, Stage::Succeeded(_)) };
-        let check = |waker: Option<&Waker>| {
-            core.with(|state| state.watch(id, waker.cloned()).map(|_| state.requests.peek(id).0.is_ok()))
-        };
-        core.block_on(Some(deadline), check) == Some(true)
+        self.requests.wait_until_done(self.id(), Some(deadline.saturating_duration_since(Instant::now())))
+            == Ok(true)
+            && self.requests.peek(self.id()).is_ok_and(|seen| seen.is_some_and(|seen| seen.result.is_ok()))
     }
 
     /// Waits for it to end.
     #[inline]
     pub fn wait(mut self) -> Outcome<B> {
-        if let Stage::Succeeded(status) = self.stage {
-            // SAFETY: the request is out of the table.
-            return Ok(Completed { buffer: unsafe { self.spend().1 }, status, arrival_number: 0 });
-        }
-        self.wait_until(None).expect("a wait with no deadline ends the request")
+        let taken = self.requests.wait(self.id());
+        self.conclude(taken)
     }
 
     /// Waits for it to end, or gives it back, unharmed and still in flight, once the time is up.
     pub fn wait_timeout(mut self, timeout: Duration) -> Result<Outcome<B>, Request<B>> {
-        self.wait_until(super::deadline_after(timeout)).ok_or(self)
+        match self.requests.wait_timeout(self.id(), Some(timeout)).transpose() {
+            Some(taken) => Ok(self.conclude(taken)),
+            None => Err(self),
+        }
     }
 
     /// Tries to end it early, and returns at once. Its outcome says who won: [`Error::Cancelled`] or another.
@@ -194,104 +171,60 @@ impl<B> Request<B> {
     /// The cancel wins for a receive that is unmatched, and for a send that has neither left eagerly nor been
     /// matched. A claim is a match. It never waits for the peer's application.
     pub fn cancel(&self) {
-        if let Some((core, id)) = self.live() {
-            core.with(|state| state.cancel(id));
-        }
+        // One that is not in the engine's table has nothing to cancel.
+        let _ = self.requests.cancel(self.id());
     }
 
-    /// The core and the id of a request that is in the table.
-    #[inline(always)]
-    pub(super) fn live(&self) -> Option<(&Core, RequestId)> {
-        match self.stage {
-            Stage::Posted(id) => Some((self.group.core().ok()?, id)),
-            _ => None,
-        }
-    }
-
-    /// Its place in its engine's order of completion. If it has none yet, `waker` is woken when it does.
-    pub(super) fn watch(&self, waker: Option<&Waker>) -> Option<u64> {
-        let waker = waker.cloned();
-        self.live().map_or(Some(0), |(core, id)| core.with(|state| state.watch(id, waker)))
-    }
-
-    /// Whether it is done, for a caller that will not wait in the engine if it is not.
-    fn watch_in_background(&self, waker: Option<Waker>) -> bool {
-        let Some((core, id)) = self.live() else { return true };
-        core.with(|state| {
-            let done = state.watch(id, waker).is_some();
-            if !done {
-                state.hand_over();
-            }
-            done
-        })
-    }
-
-    /// Takes those that have succeeded out of the table, many to one hold of the lock. They must be waited for next.
-    pub(super) fn collect_successes(requests: &mut [Request<B>]) {
-        for requests in requests.chunks_mut(COLLECTED_PER_LOCK) {
-            let group = requests[0].group.clone();
-            let Ok(core) = group.core() else { continue };
-            core.with(|state| {
-                state.end_burst();
-                for request in requests.iter_mut().filter(|request| request.custody.absorb.is_none()) {
-                    if let Some((_, id)) = request.live().filter(|&(own, _)| std::ptr::eq(own, core))
-                        && let Some(arrival) = state.requests.take_success(id)
-                    {
-                        request.stage = Stage::Succeeded(request.group.status(arrival));
-                    }
-                }
-            });
-        }
-    }
-
-    fn wait_until(&mut self, deadline: Option<Instant>) -> Option<Outcome<B>> {
-        let ended = match self.live() {
-            Some((core, id)) => Some(core.wait(id, deadline)?),
-            None => None,
-        };
-        // SAFETY: the engine is done with the buffer, or never had it, or runs in another process.
-        let (stage, mut buffer) = unsafe { self.spend() };
-        Some(match (ended, stage) {
-            (Some(Ended { outcome: Ok(arrival), gain, .. }), _) => {
-                let status = self.group.status(arrival);
-                self.custody.absorb.inspect(|absorb| absorb(&mut buffer, gain, status, &self.group));
-                Ok(Completed { buffer, status, arrival_number: arrival.number })
-            }
-            (Some(Ended { outcome: Err(failure), capacity_bytes, .. }), _) => {
-                Err(Failed { buffer, error: self.group.error(*failure, capacity_bytes) })
-            }
-            (None, Stage::Succeeded(status)) => Ok(Completed { buffer, status, arrival_number: 0 }),
-            (None, Stage::Refused(error)) => Err(Failed { buffer, error: *error }),
-            (None, _) => Err(Failed { buffer, error: Error::Forked }),
-        })
-    }
-
-    /// Gives the stage that it was in, and its buffer.
-    ///
-    /// # Safety
-    /// No engine may be using the buffer.
     #[inline]
-    unsafe fn spend(&mut self) -> (Stage, B) {
-        let stage = std::mem::replace(&mut self.stage, Stage::Spent);
-        assert!(!matches!(stage, Stage::Spent), "a request was polled after it gave its outcome");
+    pub(super) fn requests(&self) -> &raw::Requests {
+        &self.requests
+    }
+
+    /// It is stale for a request that was refused or is spent.
+    #[inline]
+    pub(super) fn id(&self) -> RequestId {
+        if let State::Posted(id) = self.state { id } else { RequestId::NONE }
+    }
+
+    /// Spends it, given what came of taking its id. The engine then has no more use for the buffer: the request is done,
+    /// or was never posted, or belongs to another process.
+    #[inline(always)]
+    pub(super) fn conclude(&mut self, taken: Result<Completion, IdError>) -> Outcome<B> {
+        let state = std::mem::replace(&mut self.state, State::Spent);
+        assert!(!matches!(state, State::Spent), "a request was polled after it gave its outcome");
         // SAFETY: it was not spent, and now is.
-        (stage, unsafe { self.buffer.assume_init_read() })
+        let mut buffer = unsafe { self.buffer.assume_init_read() };
+        let error = match (taken, state) {
+            (Ok(mut completion), _) => match completion.result() {
+                Ok(status) => {
+                    let arrival_number = completion.arrival_number();
+                    self.handling.fill.inspect(|fill| fill(&mut buffer, &mut completion));
+                    return Ok(Completed { buffer, status, arrival_number });
+                }
+                Err(error) => error,
+            },
+            (Err(IdError::Forked), State::Posted(_)) => Error::Forked,
+            (Err(_), State::Refused(error)) => *error,
+            (Err(error), _) => unreachable!("only this handle has the request, but {error}"),
+        };
+        Err(Failed { buffer, error })
     }
 
     /// # Safety
     /// It must not be spent, and must not be used again.
     #[inline(never)]
     unsafe fn abandon(&mut self) {
-        match (self.live(), self.custody.bequeath) {
-            (Some((core, id)), Some(bequeath)) => {
+        match (&self.state, self.handling.boxed) {
+            (&State::Posted(id), Some(boxed)) => {
                 // SAFETY: it is not spent, and is not used again.
-                let buffer = bequeath(unsafe { self.buffer.assume_init_read() });
-                core.with(|state| state.abandon(id, buffer, self.custody.unseen));
+                let buffer = boxed(unsafe { self.buffer.assume_init_read() });
+                // In a forked child this fails, and drops the buffer.
+                let _ = self.requests.detach(id, self.handling.unread, Some(buffer));
             }
             // A borrow needs no dropping, and its scope will wait.
-            (Some(_), None) => {}
-            // SAFETY: it is not spent, and no engine in this process has it.
-            (None, _) => unsafe { self.buffer.assume_init_drop() },
+            (State::Posted(_), None) => {}
+            // SAFETY: it is not spent, and the engine never had the buffer.
+            _ => unsafe { self.buffer.assume_init_drop() },
         }
     }
 }
@@ -300,10 +233,11 @@ impl<B> Future for Request<B> {
     type Output = Outcome<B>;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Outcome<B>> {
-        if !self.watch_in_background(Some(context.waker().clone())) {
+        if self.requests.set_hook(self.id(), context.waker()) == Ok(false) {
             return Poll::Pending;
         }
-        self.get_mut().wait_until(None).map_or(Poll::Pending, Poll::Ready)
+        let taken = self.requests.wait(self.id());
+        Poll::Ready(self.get_mut().conclude(taken))
     }
 }
 
@@ -312,7 +246,7 @@ impl<B> Unpin for Request<B> {}
 impl<B> Drop for Request<B> {
     #[inline]
     fn drop(&mut self) {
-        if !matches!(self.stage, Stage::Spent) {
+        if !matches!(self.state, State::Spent) {
             // SAFETY: this is its end.
             unsafe { self.abandon() };
         }
@@ -321,7 +255,7 @@ impl<B> Drop for Request<B> {
 
 impl<B> fmt::Debug for Request<B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Request").field("done", &self.watch(None).is_some()).finish_non_exhaustive()
+        f.debug_struct("Request").field("done", &self.is_done()).finish_non_exhaustive()
     }
 }
 

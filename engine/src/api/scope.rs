@@ -9,12 +9,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use bytemuck::Pod;
-use ringway_protocol::{Failure, RequestId};
 
 use self::verdict::Verdict;
-use super::buffer::{region_of, region_of_mut};
-use super::request::Custody;
-use crate::runtime::{Ended, NoUnwind, Posting};
+use super::buffer::{bytes_of, bytes_of_mut};
+use super::request::Handling;
+use crate::raw::{RequestId, SendMode};
+use crate::sync::NoUnwind;
 use crate::{Comm, Error, Request, Result, Source, Tag};
 
 /// Posts requests on slices that outlive it. See [`Comm::scope`].
@@ -124,12 +124,16 @@ impl Comm {
 impl<'scope> Scope<'scope, '_> {
     /// Like [`Comm::isend`]. A dropped request is left to the scope.
     pub fn isend<T: Pod>(&'scope self, dest: usize, tag: u64, data: &'scope [T]) -> Request<&'scope [T]> {
-        self.post(data, |data| self.comm.group.send(dest, tag, false, region_of(data)))
+        // SAFETY: the slice is borrowed for `'scope`.
+        unsafe { self.post(data, |data| self.comm.raw.isend(dest, tag, bytes_of(data), SendMode::Standard)) }
     }
 
     /// Like [`Comm::issend`]. A dropped request is left to the scope.
     pub fn issend<T: Pod>(&'scope self, dest: usize, tag: u64, data: &'scope [T]) -> Request<&'scope [T]> {
-        self.post(data, |data| self.comm.group.send(dest, tag, true, region_of(data)))
+        // SAFETY: the slice is borrowed for `'scope`.
+        unsafe {
+            self.post(data, |data| self.comm.raw.isend(dest, tag, bytes_of(data), SendMode::Synchronous))
+        }
     }
 
     /// Like [`Comm::irecv`]. A dropped request is not withdrawn, but left to the scope.
@@ -140,54 +144,54 @@ impl<'scope> Scope<'scope, '_> {
         data: &'scope mut [T],
     ) -> Request<&'scope mut [T]> {
         let (source, tag) = (source.into(), tag.into());
-        self.post(data, |data| self.comm.group.receive(source, tag, region_of_mut(data)))
+        // SAFETY: the slice is borrowed mutably for `'scope`.
+        unsafe { self.post(data, |data| self.comm.raw.irecv(source, tag, bytes_of_mut(data))) }
     }
 
-    /// `describe` may name only memory that is borrowed for `'scope`.
-    fn post<B>(&self, slice: B, describe: impl FnOnce(&mut B) -> Result<Option<Posting>>) -> Request<B> {
+    /// # Safety
+    /// `post` must give a new request of this communicator's, whose memory is borrowed for `'scope`.
+    unsafe fn post<B>(&self, slice: B, post: impl FnOnce(&mut B) -> Result<RequestId>) -> Request<B> {
         let _guard = NoUnwind::new();
-        let describe =
-            |slice: &mut B| describe(slice).inspect_err(|error| _ = self.mistake.set(error.clone()));
+        let post = |slice: &mut B| post(slice).inspect_err(|error| _ = self.mistake.set(error.clone()));
         // SAFETY: the request is noted below, so `finish` waits for it before `'scope` ends.
-        let request = unsafe { Request::post(&self.comm.group, slice, Custody::borrowed(), describe) };
-        if let Some((core, id)) = request.live() {
+        let request = unsafe { Request::post(&self.comm.raw, slice, Handling::borrowed(), post) };
+        if request.id() != RequestId::NONE {
             let mut posted = self.posted.lock().unwrap_or_else(PoisonError::into_inner);
             // A scope around a long loop must not grow with the requests that have come and gone.
             if posted.len() == posted.capacity() && !posted.is_empty() {
-                core.inspect(|state| posted.retain(|&id| state.requests.contains(id)));
+                let _ = request.requests().retain_live(&mut posted);
                 let len = posted.len();
                 posted.reserve(len);
             }
-            posted.push(id);
+            posted.push(request.id());
         }
         request
     }
 
     fn finish(&self, judge_body: impl FnOnce() -> Verdict) -> Result<()> {
-        let core = self.comm.group.core()?;
+        let requests = self.comm.raw.requests();
+        if requests.is_forked() {
+            return Err(Error::Forked);
+        }
         let _guard = NoUnwind::new();
         let mut posted = std::mem::take(&mut *self.posted.lock().unwrap_or_else(PoisonError::into_inner));
-        core.with(|state| posted.retain(|&id| state.requests.contains(id)));
+        requests.retain_live(&mut posted)?;
         let mut result = self.mistake.get().cloned().map_or(Ok(()), Err);
         if posted.is_empty() {
             return result;
         }
         let verdict = judge_body();
         if verdict != Verdict::Success {
-            core.with(|state| posted.iter().for_each(|&id| state.cancel(id)));
+            posted.iter().for_each(|&id| _ = requests.cancel(id));
         }
-        let is_reported = |failure: &Failure| match verdict {
-            Verdict::Success => *failure != Failure::Cancelled,
+        let is_reported = |error: &Error| match verdict {
+            Verdict::Success => *error != Error::Cancelled,
             Verdict::Failure => false,
             Verdict::Unclear => true,
         };
         for id in posted {
-            let Ended { outcome, capacity_bytes, .. } = core.wait(id, None).expect("there is no deadline");
-            if let (Ok(()), Err(failure)) = (&result, outcome)
-                && is_reported(&failure)
-            {
-                result = Err(self.comm.group.error(*failure, capacity_bytes));
-            }
+            let completion = requests.wait(id).expect("only the scope is left to wait for it");
+            result = result.and(completion.result().err().filter(is_reported).map_or(Ok(()), Err));
         }
         result
     }

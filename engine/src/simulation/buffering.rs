@@ -21,10 +21,10 @@ fn eager_sends_finish_while_under_half_of_the_budget() {
     for_each_seed(150, |rng| {
         let size = rng.usize(1..7);
         let mut setup = Setup::draw(rng, size);
-        setup.tuning.limits.memory_budget_bytes = pick(rng, &[0, 1200, 8200, 32 << 10, 100_000, 400_000]);
+        setup.tuning.memory_budget_bytes = pick(rng, &[0, 1200, 8200, 32 << 10, 100_000, 400_000]);
         Cluster::simulate(setup, rng, |cluster| {
             let (engines, mut rng) = (cluster.on_every_rank(|engine, _| engine), cluster.fork_rng());
-            let budget_bytes = cluster.setup.tuning.limits.memory_budget_bytes;
+            let budget_bytes = cluster.setup.tuning.memory_budget_bytes;
             let fresh =
                 || engines.iter().map(|engine| engine.world().dup().expect("it is not forked")).collect();
             let mut left_behind = 0;
@@ -54,7 +54,7 @@ fn eager_sends_finish_while_under_half_of_the_budget() {
 fn plan(cluster: &Cluster, mut room_bytes: u64, rng: &mut Rng) -> Plan {
     let mut plan = vec![Vec::new(); cluster.setup.size()];
     let senders: Vec<usize> = (0..rng.usize(1..=plan.len())).map(|_| rng.usize(..plan.len())).collect();
-    let longest_bytes = cluster.setup.tuning.limits.eager_limit_bytes.min(pick(rng, &[8, 3000, u64::MAX]));
+    let longest_bytes = cluster.setup.tuning.eager_limit_bytes.min(pick(rng, &[8, 3000, u64::MAX]));
     while let Some(most_bytes) = room_bytes.checked_sub(ENTRY_BYTES + 1) {
         let len_bytes = rng.u64(..=longest_bytes).min(most_bytes);
         room_bytes -= len_bytes + ENTRY_BYTES;

@@ -16,7 +16,10 @@ use super::setup::{Fault, PEER_TIMEOUT, Setup};
 use super::threads::{self, Channel, Joiner};
 use super::{chance, is_replay, narrate};
 use crate::Engine;
-use crate::runtime::{Core, Doorway, Progress, Tuning};
+use crate::lane::ConnectorSetup;
+use crate::progress::ProgressThread;
+use crate::runtime::Runtime;
+use crate::tuning::Tuning;
 
 /// Longer than any delay that the network or the engine has, timeouts and heartbeats aside.
 const LULL: Duration = Duration::from_millis(600);
@@ -169,27 +172,31 @@ impl Cluster {
     fn start(&self, rank: usize) -> Engine {
         let Setup { ref tuning, same_host, has_dead_route, has_zero_copy, .. } = self.setup;
         let nowhere = has_dead_route.then(|| World::route(self.setup.size(), same_host));
-        let mut doorway = Some(Doorway {
+        let mut connector = Some(ConnectorSetup {
             credentials: self.credentials.clone(),
             listeners: self.listeners.borrow_mut()[rank].take().into_iter().collect(),
             routes: Box::new(move |peer, _| {
                 nowhere.into_iter().chain([World::route(peer as usize, same_host)]).collect()
             }),
         });
-        let core = Core::new(Tuning { rank: rank as u32, ..tuning.clone() }, self.world.network(rank));
-        let core = Arc::new(core.expect("a simulated host has room"));
+        let runtime = Runtime::new(
+            Tuning { rank: rank as u32, ..tuning.clone() },
+            self.world.network(rank),
+            Default::default(),
+        );
+        let runtime = Arc::new(runtime.expect("a simulated host has room"));
         for thread in 0..tuning.progress_threads {
-            let (core, backend, doorway) =
-                (core.clone(), self.world.backend(rank, has_zero_copy), doorway.take());
+            let (runtime, backend, connector) =
+                (runtime.clone(), self.world.backend(rank, has_zero_copy), connector.take());
             threads::spawn("progress", Some(rank), move || {
                 // Not `run`, which aborts the process on a panic.
-                let mut progress = Progress::new(core, thread, backend, doorway);
+                let mut progress = ProgressThread::new(runtime, thread, backend, connector);
                 while !progress.is_finished() {
-                    progress.turn().expect("a simulated backend does not fail");
+                    progress.run_once().expect("a simulated backend does not fail");
                 }
             });
         }
-        let engine = Engine::simulated(core);
+        let engine = Engine::simulated(runtime);
         self.started.update(|started| started + 1);
         engine
     }

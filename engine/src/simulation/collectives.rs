@@ -99,8 +99,8 @@ fn harmed_collectives_with_late_ranks_and_little_credit_are_right_or_name_a_loss
     for_each_seed(60, |rng| {
         let size = rng.usize(4..8);
         let mut setup = Setup::draw(rng, size);
-        setup.tuning.limits.memory_budget_bytes = pick(rng, &[8 << 10, 32 << 10, 64 << 10]);
-        setup.tuning.limits.eager_limit_bytes = pick(rng, &[160, 1000]);
+        setup.tuning.memory_budget_bytes = pick(rng, &[8 << 10, 32 << 10, 64 << 10]);
+        setup.tuning.eager_limit_bytes = pick(rng, &[160, 1000]);
         setup.add_harm(rng);
         let kinds: Vec<_> = (0..6).map(|_| pick(rng, &KINDS)).collect();
         simulate(setup, &kinds, vec![Conduct { late_percent: 25, ..Conduct::STEADY }; size], rng);

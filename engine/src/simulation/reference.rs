@@ -35,7 +35,7 @@ pub(super) fn check(history: &History, cluster: &Cluster) {
         };
         judge.requests.iter().for_each(|&request| judge.check_request(request));
         judge.messages.iter().for_each(|&message| judge.check_send(message));
-        judge.check_ceiling(cluster.setup.tuning.limits.memory_budget_bytes);
+        judge.check_ceiling(cluster.setup.tuning.memory_budget_bytes);
     }
 }
 

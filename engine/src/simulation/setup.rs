@@ -7,8 +7,7 @@ use ringway_transport::WayPolicy;
 use ringway_transport::sim::{Blow, Weather};
 
 use super::{chance, pick};
-use crate::runtime::Limits;
-use crate::runtime::Tuning;
+use crate::tuning::Tuning;
 
 /// The first four have room for 0, 0, 1 and 3 of a peer's messages at most.
 const BUDGETS_BYTES: [u64; 8] = [0, 600, 1200, 3000, 8200, 32 << 10, 256 << 10, 16 << 20];
@@ -48,10 +47,8 @@ impl Setup {
         let tuning = Tuning {
             rank: 0,
             size: size as u32,
-            limits: Limits {
-                memory_budget_bytes: pick(rng, &BUDGETS_BYTES),
-                eager_limit_bytes: pick(rng, &[0, 64, 1000, 20_000, 70_000]),
-            },
+            memory_budget_bytes: pick(rng, &BUDGETS_BYTES),
+            eager_limit_bytes: pick(rng, &[0, 64, 1000, 20_000, 70_000]),
             spin: micros(rng, &[0, 0, 5, 50]),
             peer_timeout: rng.bool().then_some(PEER_TIMEOUT),
             // It would yield the real processor.
@@ -110,7 +107,7 @@ impl Setup {
             0..2 => 0,
             2..10 => rng.usize(..100),
             10..13 => rng.usize(..3000),
-            13 => near(self.tuning.limits.eager_limit_bytes as usize, rng),
+            13 => near(self.tuning.eager_limit_bytes as usize, rng),
             14 => near(16 << 10, rng),
             15..18 => rng.usize(16 << 10..40_000),
             _ => rng.usize(64 << 10..200_000),

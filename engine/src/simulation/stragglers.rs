@@ -35,8 +35,8 @@ fn a_death_before_a_late_rank_gives_no_wrong_value() {
         let size = rng.usize(4..15);
         let mut setup = Setup::draw(rng, size);
         setup.tuning.thresholds = Thresholds { segment_bytes: 1 << 20, ..THRESHOLDS };
-        setup.tuning.limits.memory_budget_bytes = pick(rng, &[1 << 20, 2 << 20]);
-        setup.tuning.limits.eager_limit_bytes = 20_000;
+        setup.tuning.memory_budget_bytes = pick(rng, &[1 << 20, 2 << 20]);
+        setup.tuning.eager_limit_bytes = 20_000;
         let mut events = [
             Event::Broadcasts(VICTIM),
             Event::Start(VICTIM),
@@ -59,7 +59,7 @@ fn play(cluster: &Rc<Cluster>, events: &[Event], mut rng: Rng) {
     let call =
         Call::new(kind, size, VICTIM, len * if matches!(kind, Kind::Allreduce) { size } else { 1 }, &mut rng);
     let broadcast = Call::new(Kind::Broadcast, 2, VICTIM, len, &mut rng);
-    let broadcasts = rng.u64(..cluster.setup.tuning.limits.memory_budget_bytes / (16 * len as u64));
+    let broadcasts = rng.u64(..cluster.setup.tuning.memory_budget_bytes / (16 * len as u64));
     let ranks = cluster.on_every_rank(|engine, _| {
         let side = engine.world().split(u64::from(engine.world().rank() > STRAGGLER), 0);
         (engine, side.expect("nothing has gone wrong yet"))

@@ -1,12 +1,17 @@
 //! A snapshot of what an engine has done, and of what it waits for.
 
+mod meter;
 mod server;
+mod snapshot;
 mod text;
+mod traffic;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::meter::{Meter, Note, ThreadReport};
 pub(crate) use self::server::Server;
-use crate::Comm;
+pub(crate) use self::snapshot::{collect, lane_health, snapshot};
+pub(crate) use self::traffic::Traffic;
 
 /// What an engine has done so far, and what it waits for.
 ///
@@ -214,14 +219,5 @@ impl Stats {
     /// One JSON object on one line, with a key for each field. Later versions may add keys.
     pub fn to_json(&self) -> String {
         serde_json::to_string(self).expect("numbers, strings and lists always serialise")
-    }
-}
-
-impl Comm {
-    /// What this communicator's engine has done so far, on all communicators. Empty in a forked child.
-    ///
-    /// It holds up the engine for a time that grows with the number of pending requests.
-    pub fn stats(&self) -> Stats {
-        self.group.core().map(|core| core.stats()).unwrap_or_default()
     }
 }

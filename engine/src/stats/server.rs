@@ -17,7 +17,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use signal_hook_registry::SigId;
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use crate::runtime::Core;
+use crate::runtime::Runtime;
 use crate::stderr;
 
 /// A caller that does not read its answer is given up on after this long.
@@ -45,30 +45,34 @@ struct Desk {
 
 impl Server {
     /// A rank that cannot be asked still works, so a failure is only logged.
-    pub(crate) fn start(core: &Arc<Core>, dump_signal: Option<i32>) -> Option<Server> {
-        let listener = listen(core).inspect_err(|error| {
+    pub(crate) fn start(runtime: &Arc<Runtime>, dump_signal: Option<i32>) -> Option<Server> {
+        let listener = listen(runtime).inspect_err(|error| {
             shielded(|| tracing::warn!(%error, "`ringway stats` cannot reach this rank"))
         });
         if listener.is_err() && dump_signal.is_none() {
             return None;
         }
-        Server::spawn(core.clone(), listener.ok(), dump_signal)
+        Server::spawn(runtime.clone(), listener.ok(), dump_signal)
             .inspect_err(|error| shielded(|| tracing::warn!(%error, "cannot serve the statistics")))
             .ok()
     }
 
-    fn spawn(core: Arc<Core>, listener: Option<Unshared<Socket>>, signal: Option<i32>) -> io::Result<Server> {
+    fn spawn(
+        runtime: Arc<Runtime>,
+        listener: Option<Unshared<Socket>>,
+        signal: Option<i32>,
+    ) -> io::Result<Server> {
         let bell = signal.map(|_| EventBell::new()).transpose()?;
         let desk = Arc::new(Desk { listener, bell, stopping: AtomicBool::new(false) });
         let mut server = Server { desk: desk.clone(), handler: None, thread: None };
         if let Some(signal) = signal {
-            let (desk, lineage) = (desk.clone(), core.lineage);
+            let (desk, lineage) = (desk.clone(), runtime.lineage());
             // In a forked child the bell is closed, and its number may be another file's.
             let ring = move || desk.bell.iter().filter(|_| !lineage.is_forked()).for_each(Bell::ring);
             // SAFETY: the action loads an atomic and calls `write`, both of which a handler may do.
             server.handler = Some(unsafe { signal_hook_registry::register(signal, ring) }?);
         }
-        server.thread = Some(thread::spawn_quiet("ringway-stats".to_owned(), move || desk.serve(&core))?);
+        server.thread = Some(thread::spawn_quiet("ringway-stats".to_owned(), move || desk.serve(&runtime))?);
         Ok(server)
     }
 }
@@ -87,7 +91,7 @@ impl Drop for Server {
 }
 
 impl Desk {
-    fn serve(&self, core: &Core) {
+    fn serve(&self, runtime: &Runtime) {
         let descriptors = [self.bell.as_ref().map(AsFd::as_fd), self.listener.as_deref().map(AsFd::as_fd)];
         let mut polled: Vec<_> =
             descriptors.iter().flatten().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
@@ -98,7 +102,7 @@ impl Desk {
             }
             if let Some(bell) = self.bell.as_ref().filter(|_| !polled[0].revents().is_empty()) {
                 bell.silence();
-                stderr::write(&format!("ringway: {}\n", core.stats()));
+                stderr::write(&format!("ringway: {}\n", super::collect(runtime)));
             }
             let accepted = self
                 .listener
@@ -106,7 +110,7 @@ impl Desk {
                 .map(|listener| Unshared::open(|| listener.accept().map(|(caller, _)| caller)));
             match accepted {
                 Some(Ok(caller)) => {
-                    let _ = answer(&caller, core)
+                    let _ = answer(&caller, runtime)
                         .inspect_err(|error| shielded(|| tracing::debug!(%error, "statistics not sent")));
                 }
                 Some(Err(error)) if error.kind() != ErrorKind::WouldBlock => std::thread::sleep(RETRY),
@@ -122,20 +126,22 @@ impl Desk {
 }
 
 /// The name ends at random, so that no other user can take it first, and engines of one process differ.
-fn listen(core: &Core) -> io::Result<Unshared<Socket>> {
+fn listen(runtime: &Runtime) -> io::Result<Unshared<Socket>> {
     let name =
-        format!("\0ringway-stats.{}.{}", std::process::id(), hex::encode(&core.network.random()?[..8]));
+        format!("\0ringway-stats.{}.{}", std::process::id(), hex::encode(&runtime.network().random()?[..8]));
     let listener = Unshared::open(|| Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None))?;
     listener.bind(&SockAddr::unix(name)?)?;
     listener.listen(BACKLOG)?;
     Ok(listener)
 }
 
-fn answer(caller: &Socket, core: &Core) -> io::Result<()> {
+fn answer(caller: &Socket, runtime: &Runtime) -> io::Result<()> {
     if rustix::net::sockopt::socket_peercred(caller)?.uid != rustix::process::geteuid() {
         return Err(io::Error::new(ErrorKind::PermissionDenied, "the caller is another user"));
     }
     caller.set_write_timeout(Some(WRITE_TIMEOUT))?;
     // A blocking send returns early only when the time is up, and the caller then sees that the line is cut.
-    caller.send_with_flags((core.stats().to_json() + "\n").as_bytes(), libc::MSG_NOSIGNAL).map(drop)
+    caller
+        .send_with_flags((super::collect(runtime).to_json() + "\n").as_bytes(), libc::MSG_NOSIGNAL)
+        .map(drop)
 }

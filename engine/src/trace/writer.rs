@@ -16,7 +16,7 @@ use super::Recorder;
 use super::blocks::{Block, Blocks};
 use super::file::TraceFile;
 use super::format::VERSION;
-use crate::runtime::Core;
+use crate::runtime::Runtime;
 use crate::stderr;
 
 /// With blocks of 64 KiB, the trace holds 8 MiB at most.
@@ -35,7 +35,7 @@ pub(crate) struct Writer {
 }
 
 struct WriterThread {
-    core: Arc<Core>,
+    runtime: Arc<Runtime>,
     file: TraceFile,
     has_failed: bool,
     dropped_records: Arc<AtomicU64>,
@@ -46,10 +46,10 @@ struct WriterThread {
 impl Writer {
     /// Must come before the progress threads start, since frames are counted from the first. A rank that cannot
     /// be traced still works, so a failure is only reported.
-    pub(crate) fn start(folder: &Path, job_name: [u8; 4], core: &Arc<Core>) -> Option<Writer> {
-        let (rank, size, job) = (core.tuning.rank, core.tuning.size, hex::encode(job_name));
+    pub(crate) fn start(folder: &Path, job_name: [u8; 4], runtime: &Arc<Runtime>) -> Option<Writer> {
+        let (rank, size, job) = (runtime.tuning().rank, runtime.tuning().size, hex::encode(job_name));
         let path = folder.join(format!("{job}-rank-{rank}.trace"));
-        let (origin, origin_ns) = origin(core);
+        let (origin, origin_ns) = origin(runtime);
         let header = serde_json::json!({
             "job": job,
             "rank": rank,
@@ -65,10 +65,10 @@ impl Writer {
         let (stop, queue) = sync_channel(QUEUED_BLOCKS);
         let dropped_records = Arc::<AtomicU64>::default();
         let blocks = Blocks::new(stop.clone(), dropped_records.clone());
-        let recorder = Box::new(Recorder::new(rank, size, core.network.clone(), origin, blocks));
-        core.with(|state| state.replace_recorder(Some(recorder)));
+        let recorder = Box::new(Recorder::new(rank, size, runtime.network().clone(), origin, blocks));
+        runtime.inspect(|core| core.meter().replace_recorder(Some(recorder)));
         let mut writer = WriterThread {
-            core: core.clone(),
+            runtime: runtime.clone(),
             file,
             has_failed: false,
             dropped_records,
@@ -89,7 +89,7 @@ impl Writer {
                 Some(Writer { stop, thread: Some(thread) })
             }
             Err(error) => {
-                core.with(|state| state.replace_recorder(None));
+                runtime.inspect(|core| core.meter().replace_recorder(None));
                 report(&format!(
                     "rank {rank} goes on without a trace, since it cannot start a thread: {error}"
                 ));
@@ -118,11 +118,14 @@ impl WriterThread {
             if Instant::now() >= due {
                 (due, periods) = (Instant::now() + FLUSH_PERIOD, (periods + 1) % PERIODS_PER_SIGN_OF_LIFE);
                 self.note_retransmits();
-                self.core.trace(|trace| trace.flush(periods == 0));
+                self.runtime.inspect(|core| core.meter().trace(|trace| trace.flush(periods == 0)));
             }
         }
         self.note_retransmits();
-        let last = self.core.with(|state| state.replace_recorder(None)).map(|recorder| recorder.finish());
+        let last = self
+            .runtime
+            .inspect(|core| core.meter().replace_recorder(None))
+            .map(|recorder| recorder.finish());
         queue.try_iter().flatten().chain(last).for_each(|block| self.write(&block));
         match self.dropped_records.load(Ordering::Relaxed) {
             records @ 1.. if !self.has_failed => {
@@ -133,11 +136,11 @@ impl WriterThread {
     }
 
     fn note_retransmits(&mut self) {
-        for (peer, health) in self.core.link_health() {
+        for (peer, health) in crate::stats::lane_health(&self.runtime) {
             let known = self.retransmits.entry(peer).or_default();
             if health.retransmits > *known {
                 let segments = health.retransmits - std::mem::replace(known, health.retransmits);
-                self.core.trace(|trace| trace.retransmitted(peer, segments));
+                self.runtime.inspect(|core| core.meter().trace(|trace| trace.retransmitted(peer, segments)));
             }
         }
     }
@@ -151,7 +154,7 @@ impl WriterThread {
 
     fn report_once(&mut self, error: &io::Error) {
         if !std::mem::replace(&mut self.has_failed, true) {
-            let (rank, path) = (self.core.tuning.rank, self.file.path().display());
+            let (rank, path) = (self.runtime.tuning().rank, self.file.path().display());
             report(&format!(
                 "cannot write the trace {path}: {error}; rank {rank} goes on, and drops its records until it can"
             ));
@@ -172,8 +175,9 @@ fn report(failure: &str) {
 
 /// One moment, on the engine's clock and as `CLOCK_MONOTONIC` counts it. It reads both several times, and
 /// keeps the pair of readings that lie closest together.
-fn origin(core: &Core) -> (Instant, u64) {
-    let tries = [(); 8].map(|()| (core.network.now(), clock_gettime(ClockId::Monotonic), core.network.now()));
+fn origin(runtime: &Runtime) -> (Instant, u64) {
+    let tries = [(); 8]
+        .map(|()| (runtime.network().now(), clock_gettime(ClockId::Monotonic), runtime.network().now()));
     let (before, time, after) =
         tries.into_iter().min_by_key(|&(before, _, after)| after - before).expect("eight");
     (before + (after - before) / 2, time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)

@@ -3,8 +3,8 @@
 use bytemuck::Pod;
 use ringway_protocol::collective::{ElementType, Op, Pattern};
 
-use super::Operand;
-use crate::api::buffer::{region_of, region_of_mut};
+use crate::api::buffer::{bytes_of, bytes_of_mut};
+use crate::raw::{Collective, Operand};
 use crate::{Comm, Result};
 
 /// # Collectives
@@ -115,8 +115,8 @@ impl Comm {
     fn run_collective<T: Pod>(&self, pattern: Pattern<'_>, input: &[T], output: &mut [T]) -> Result<()> {
         let element = ElementType::of::<T>();
         let [input, output] =
-            [region_of(input), region_of_mut(output)].map(|memory| Operand { memory, element });
+            [bytes_of(input), bytes_of_mut(output)].map(|memory| Operand::new(memory, element));
         // SAFETY: both slices are borrowed for the call, the output mutably.
-        unsafe { self.run(self.group.collective(pattern, input, output)?) }.map(drop)
+        unsafe { self.raw.collective(&Collective::new(pattern, input, output)) }.map(drop)
     }
 }

@@ -1,11 +1,9 @@
 //! The collectives that own their buffers, and advance in the background.
 
 use ringway_protocol::collective::{ElementType, Op, Pattern};
-use ringway_transport::Region;
 
-use super::Operand;
-use crate::api::buffer::region;
-use crate::api::request::Custody;
+use crate::api::request::Handling;
+use crate::raw::{Collective, Operand};
 use crate::{Comm, RecvBuffer, Request, SendBuffer};
 
 /// # Collectives as requests
@@ -20,10 +18,8 @@ use crate::{Comm, RecvBuffer, Request, SendBuffer};
 impl Comm {
     /// Starts a [`barrier`](Self::barrier).
     pub fn ibarrier(&self) -> Request<()> {
-        let nothing = Operand { memory: Region::EMPTY, element: ElementType::U8 };
-        let describe = |_: &mut ()| self.group.collective(Pattern::Barrier, nothing, nothing);
         // SAFETY: it names no memory.
-        unsafe { Request::post(&self.group, (), Custody::owned(), describe) }
+        unsafe { self.start_on((), Pattern::Barrier, |_| [Operand::empty(ElementType::U8); 2]) }
     }
 
     /// Starts a [`broadcast`](Self::broadcast). It never writes to the root's buffer.
@@ -131,12 +127,8 @@ impl Comm {
     }
 
     fn start_in_place<B: RecvBuffer>(&self, pattern: Pattern<'_>, data: B) -> Request<B> {
-        let describe = |data: &mut B| {
-            let output = Operand::writing(data);
-            self.group.collective(pattern, output.emptied(), output)
-        };
         // SAFETY: a `RecvBuffer`'s memory lives as long as it does.
-        unsafe { Request::post(&self.group, data, Custody::owned(), describe) }
+        unsafe { self.start_on(data, pattern, |data| [Operand::empty(data.element_type()), writing(data)]) }
     }
 
     fn start_collective<I: SendBuffer, O: RecvBuffer>(
@@ -145,21 +137,37 @@ impl Comm {
         input: I,
         output: O,
     ) -> Request<(I, O)> {
-        let describe = |(input, output): &mut (I, O)| {
-            self.group.collective(pattern, Operand::reading(input), Operand::writing(output))
-        };
         // SAFETY: each buffer's memory lives as long as it does.
-        unsafe { Request::post(&self.group, (input, output), Custody::owned(), describe) }
+        unsafe {
+            self.start_on((input, output), pattern, |(input, output)| [reading(input), writing(output)])
+        }
+    }
+
+    /// # Safety
+    /// The input and the output that `operands` names must live as long as `buffer`, wherever that moves.
+    unsafe fn start_on<B: Send + 'static>(
+        &self,
+        buffer: B,
+        pattern: Pattern<'_>,
+        operands: impl FnOnce(&mut B) -> [Operand; 2],
+    ) -> Request<B> {
+        // SAFETY: the caller vouches for the memory.
+        unsafe {
+            Request::post(&self.raw, buffer, Handling::owned(), |buffer| {
+                let [input, output] = operands(buffer);
+                self.raw.icollective(&Collective::new(pattern, input, output))
+            })
+        }
     }
 }
 
-impl Operand {
-    pub(super) fn reading(buffer: &impl SendBuffer) -> Operand {
-        Operand { element: buffer.element_type(), memory: region(buffer.memory()) }
-    }
+fn reading(buffer: &impl SendBuffer) -> Operand {
+    let element = buffer.element_type();
+    Operand::new(buffer.memory(), element)
+}
 
-    pub(super) fn writing(buffer: &mut impl RecvBuffer) -> Operand {
-        // The type comes first: any later use of the buffer would end the loan of its memory.
-        Operand { element: buffer.element_type(), memory: region(buffer.memory_mut()) }
-    }
+fn writing(buffer: &mut impl RecvBuffer) -> Operand {
+    // The type comes first: any later use of the buffer would invalidate the pointer to its memory.
+    let element = buffer.element_type();
+    Operand::new(buffer.memory_mut(), element)
 }

@@ -1,18 +1,15 @@
 //! Cancelling a request that someone else holds.
 
 use std::fmt;
-use std::sync::Arc;
-
-use ringway_protocol::RequestId;
 
 use super::Request;
-use crate::api::group::Group;
+use crate::raw;
 
 /// Cancels a request from anywhere: while another thread waits for it, say.
 #[derive(Clone)]
 pub struct Canceller {
-    group: Arc<Group>,
-    id: Option<RequestId>,
+    requests: raw::Requests,
+    id: raw::RequestId,
 }
 
 impl<B> Request<B> {
@@ -28,16 +25,14 @@ impl<B> Request<B> {
     /// # Ok::<(), ringway::Error>(())
     /// ```
     pub fn canceller(&self) -> Canceller {
-        Canceller { group: self.group.clone(), id: self.live().map(|(_, id)| id) }
+        Canceller { requests: self.requests.clone(), id: self.id() }
     }
 }
 
 impl Canceller {
     /// Does what [`Request::cancel`] does, or nothing if the request has ended.
     pub fn cancel(&self) {
-        if let (Some(id), Ok(core)) = (self.id, self.group.core()) {
-            core.with(|state| state.requests.contains(id).then(|| state.cancel(id)));
-        }
+        let _ = self.requests.cancel(self.id);
     }
 }
 

@@ -3,25 +3,22 @@
 use std::any::Any;
 use std::fmt;
 use std::mem::MaybeUninit;
-use std::sync::Arc;
 
-use super::{Absorb, Custody, Request, Stage};
-use crate::Status;
-use crate::api::group::Group;
-use crate::runtime::Gain;
+use super::{Fill, Handling, Request, State};
+use crate::raw::Completion;
 
 /// The buffer of a request that went through [`Request::erase`].
 pub struct AnyBuffer(Box<dyn Contents>);
 
 trait Contents: Any + Send {
-    fn absorb(&mut self, gain: Gain, status: Status, group: &Arc<Group>);
+    fn fill(&mut self, completion: &mut Completion);
 }
 
 /// `repr(C)` keeps the layout of `Typed<MaybeUninit<B>, B>` that of `Typed<B, B>`.
 #[repr(C)]
 struct Typed<Held, B> {
     buffer: Held,
-    absorb: Option<Absorb<B>>,
+    fill: Option<Fill<B>>,
 }
 
 impl<B: Send + 'static> Request<B> {
@@ -38,20 +35,25 @@ impl<B: Send + 'static> Request<B> {
     /// # Ok::<(), ringway::Error>(())
     /// ```
     pub fn erase(mut self) -> Request<AnyBuffer> {
-        assert!(!matches!(self.stage, Stage::Spent), "a request was used after it gave its outcome");
-        let stage = std::mem::replace(&mut self.stage, Stage::Spent);
+        assert!(!matches!(self.state, State::Spent), "a request was used after it gave its outcome");
+        let state = std::mem::replace(&mut self.state, State::Spent);
         // It moves inside its wrapper, since the engine may be using the memory that it owns.
         let buffer = std::mem::replace(&mut self.buffer, MaybeUninit::uninit());
-        let moved = Box::into_raw(Box::new(Typed { buffer, absorb: self.custody.absorb }));
+        let moved = Box::into_raw(Box::new(Typed { buffer, fill: self.handling.fill }));
         // SAFETY: the request was not spent, so the buffer is initialised. The two layouts are the same.
         let typed = unsafe { Box::from_raw(moved.cast::<Typed<B, B>>()) };
-        let custody = Custody {
+        let handling = Handling {
             // A request that its scope waits for is still left to that scope.
-            bequeath: self.custody.bequeath.and(Custody::<AnyBuffer>::owned().bequeath),
-            absorb: Some(|buffer: &mut AnyBuffer, gain, status, group| buffer.0.absorb(gain, status, group)),
-            unseen: self.custody.unseen,
+            boxed: self.handling.boxed.and(Handling::<AnyBuffer>::owned().boxed),
+            fill: Some(|buffer: &mut AnyBuffer, completion| buffer.0.fill(completion)),
+            unread: self.handling.unread,
         };
-        Request { group: self.group.clone(), stage, buffer: MaybeUninit::new(AnyBuffer(typed)), custody }
+        Request {
+            requests: self.requests.clone(),
+            state,
+            buffer: MaybeUninit::new(AnyBuffer(typed)),
+            handling,
+        }
     }
 }
 
@@ -67,8 +69,8 @@ impl AnyBuffer {
 }
 
 impl<B: Send + 'static> Contents for Typed<B, B> {
-    fn absorb(&mut self, gain: Gain, status: Status, group: &Arc<Group>) {
-        self.absorb.inspect(|absorb| absorb(&mut self.buffer, gain, status, group));
+    fn fill(&mut self, completion: &mut Completion) {
+        self.fill.inspect(|fill| fill(&mut self.buffer, completion));
     }
 }
 

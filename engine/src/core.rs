@@ -1,0 +1,599 @@
+//! Everything under the engine's lock, and what callers can ask of it: to post, watch, take, cancel and close.
+//!
+//! The core owns one type for each concern, and only joins them. The others see it through three narrow views:
+//! the endpoint writes to [`Effects`], a collective posts through a [`Poster`], and a lane reports to a [`Port`].
+
+mod effects;
+mod ended;
+mod port;
+mod poster;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Instant;
+
+use ringway_protocol::{Arrival, ClaimId, Context, Endpoint, Failure, Pattern, Rank, RequestId};
+use ringway_transport::Network;
+
+use self::effects::{Effects, Event};
+use self::ended::status_of;
+pub(crate) use self::ended::{Ended, Peeked, Remainder};
+pub(crate) use self::port::{Parts, Port};
+use self::poster::Poster;
+pub(crate) use self::poster::Posting;
+use crate::Stats;
+use crate::collective::{Collectives, LocalStep};
+use crate::groups::{Group, GroupKey, Groups};
+use crate::lane::{Senders, Sending, Urgency, Write};
+use crate::peers::Peers;
+use crate::progress::{Chore, Chores, Interest, Order, Poller, Round, Signal, Waiters, Work};
+use crate::requests::{
+    Attachment, CopySource, IdError, LocalCopy, Owner, Product, Requests, Reservation, Role, Undelivered,
+    Unread,
+};
+use crate::stats::Meter;
+use crate::tuning::Tuning;
+
+pub(crate) struct Core {
+    endpoint: Endpoint,
+    requests: Requests,
+    groups: Groups,
+    peers: Peers,
+    senders: Senders,
+    collectives: Collectives,
+    waiters: Waiters,
+    meter: Meter,
+    undelivered: Undelivered,
+    /// What is left to do before the lock is given up.
+    events: VecDeque<Event>,
+    /// What is left to do after that.
+    work: Work,
+}
+
+/// What the caller does after posting.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Manner {
+    Waits,
+    /// It may post more, or compute for an hour.
+    Leaves,
+}
+
+impl Core {
+    pub(crate) fn new(tuning: &Tuning, network: Arc<dyn Network>, leader_signal: Arc<Signal>) -> Core {
+        let mut core = Core {
+            endpoint: Endpoint::new(tuning.rank, tuning.size, tuning.memory_budget_bytes),
+            requests: Requests::default(),
+            groups: Groups::new(Group::world(tuning.rank, tuning.size)),
+            peers: Peers::new(tuning.size),
+            senders: Senders::new(tuning, network.clone()),
+            collectives: Collectives::default(),
+            waiters: Waiters::new(tuning, leader_signal),
+            meter: Meter::new(network),
+            undelivered: Undelivered::default(),
+            events: VecDeque::new(),
+            work: Work::new(tuning.progress_threads),
+        };
+        core.drive(|endpoint, effects| endpoint.start(effects));
+        core
+    }
+
+    /// # Safety
+    /// The posting's memory must stay valid, and writable for a receive, until the request is done.
+    #[inline(always)]
+    pub(crate) unsafe fn post(&mut self, group: GroupKey, posting: Posting, manner: Manner) -> RequestId {
+        self.groups.add_user(group);
+        let urgency = if manner == Manner::Waits { Urgency::Now } else { Urgency::Burst };
+        let (collectives, mut poster) = self.poster(urgency);
+        // SAFETY: the caller vouches for the memory.
+        let id = unsafe { poster.post(Owner::Caller(group), posting, collectives) };
+        self.follow_up();
+        let slot = self.requests.slot(id);
+        if manner == Manner::Leaves && !slot.is_done() {
+            self.meter.start_age(slot);
+            self.senders.handle_left_pending(slot.memory().len());
+        }
+        id
+    }
+
+    pub(crate) fn try_probe(&mut self, pattern: Pattern) -> Result<Option<Arrival>, Failure> {
+        self.drive(|endpoint, effects| endpoint.try_probe(pattern, effects))
+    }
+
+    /// A request's place in the order of completion. If it has none yet, the caller is woken when it does. One that is
+    /// gone counts as the first.
+    #[inline(always)]
+    pub(crate) fn watch(&mut self, id: RequestId, interest: &mut Interest<'_>) -> Option<u64> {
+        if self.requests.check(id).is_err() {
+            return Some(0);
+        }
+        let slot = self.requests.slot(id);
+        if !slot.is_done() {
+            interest.note_chunks(self.peers.has_chunked_transfer(slot.peer()));
+            interest.join(slot.waiters());
+            self.meter.handle_awaited(slot);
+            if interest.is_about_to_sleep() {
+                self.meter.start_age(slot);
+            }
+        }
+        slot.done_number()
+    }
+
+    /// Has the caller woken when a lane opens or ends.
+    pub(crate) fn watch_lanes(&mut self, interest: &mut Interest<'_>) -> &Endpoint {
+        self.waiters.watch_lanes(interest);
+        &self.endpoint
+    }
+
+    /// Keeps all others from taking a request, until the caller takes or releases it.
+    #[inline(always)]
+    pub(crate) fn reserve(&mut self, id: RequestId) -> Result<(), IdError> {
+        self.requests.check_unreserved(id)?;
+        self.requests.slot(id).set_reservation(Reservation::Wait);
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn release(&mut self, id: RequestId) {
+        self.requests.slot(id).set_reservation(Reservation::None);
+    }
+
+    /// Makes or ends a reservation of the application's own.
+    pub(crate) fn set_reserved(&mut self, id: RequestId, is_reserved: bool) -> Result<(), IdError> {
+        self.requests.check(id)?;
+        let slot = self.requests.slot(id);
+        match (slot.reservation(), is_reserved) {
+            (Reservation::Wait, _) | (Reservation::User, true) => return Err(IdError::Reserved),
+            (_, true) => slot.set_reservation(Reservation::User),
+            (_, false) => slot.set_reservation(Reservation::None),
+        }
+        Ok(())
+    }
+
+    /// Takes a caller's request that is done out of the table.
+    #[inline(always)]
+    pub(crate) fn take(&mut self, id: RequestId) -> Ended {
+        let (slot, extras) = self.requests.remove(id);
+        let key = slot.group().expect("a caller owns it");
+        let group = self.groups.get(key);
+        let status = status_of(slot, group);
+        let remainder = extras.and_then(|extras| Remainder::new(*extras, slot, group));
+        if remainder.as_ref().is_none_or(|remainder| remainder.key.is_none()) {
+            self.release_group(key);
+        }
+        Ended { status, remainder }
+    }
+
+    pub(crate) fn peek(&mut self, id: RequestId) -> Result<Option<Peeked>, IdError> {
+        self.requests.check(id)?;
+        let slot = self.requests.slot(id);
+        let key = slot.group().filter(|_| slot.is_done());
+        Ok(key.map(|key| Peeked::new(slot, self.groups.get(key))))
+    }
+
+    pub(crate) fn cancel(&mut self, id: RequestId) -> Result<(), IdError> {
+        self.requests.check(id)?;
+        self.poster(Urgency::Now).1.cancel_request(id);
+        Ok(())
+    }
+
+    pub(crate) fn end_custom(&mut self, id: RequestId) -> Result<(), IdError> {
+        self.requests.check(id)?;
+        let slot = self.requests.slot(id);
+        if slot.role() == Role::Custom && !slot.has_outcome() {
+            self.requests.succeed(id);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn attach(&mut self, id: RequestId, attachment: Attachment) -> Option<Attachment> {
+        self.requests.slot(id).extras().attachment().replace(attachment)
+    }
+
+    /// Returns true, and adds nothing, if the request is done.
+    pub(crate) fn add_hook(&mut self, id: RequestId, hook: Waker) -> bool {
+        let slot = self.requests.slot(id);
+        let is_done = slot.is_done();
+        if is_done || slot.extras().hooks().iter().any(|own| own.will_wake(&hook)) {
+            // Even dropping a waker may run the application's code.
+            self.work.push(Chore::Forget(hook));
+        } else {
+            self.meter.handle_awaited(slot);
+            slot.extras().hooks().push(hook);
+        }
+        is_done
+    }
+
+    pub(crate) fn remove_hooks(
+        &mut self,
+        id: RequestId,
+        is_unwanted: impl Fn(&Waker) -> bool,
+    ) -> Result<(), IdError> {
+        self.requests.check(id)?;
+        if let Some(extras) = self.requests.slot(id).existing_extras() {
+            for hook in std::mem::take(extras.hooks()) {
+                if is_unwanted(&hook) {
+                    self.work.push(Chore::Forget(hook))
+                } else {
+                    extras.hooks().push(hook)
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Lets go of a caller's request. What it had matched, or been told, and nobody has seen goes to the next request.
+    pub(crate) fn detach(&mut self, id: RequestId, unread: Unread, keep: Option<Attachment>) {
+        let _ = self.remove_hooks(id, |_| true);
+        let _ = self.end_custom(id);
+        let ticket = self.requests.slot(id).ticket();
+        self.drive(|endpoint, effects| endpoint.withdraw(id, ticket, effects));
+        self.follow_up();
+        let slot = self.requests.slot(id);
+        let key = slot.group().expect("a caller owns it");
+        self.waiters.wake(std::mem::take(slot.waiters()), &mut self.work);
+        if let Some(keep) = keep {
+            let attachment = slot.extras().attachment();
+            *attachment =
+                Some(if let Some(other) = attachment.take() { Box::new((other, keep)) } else { keep });
+        }
+        let passes_on =
+            unread == Unread::PassesOn && slot.role() == Role::Receive && slot.failure().is_none();
+        slot.set_owner(Owner::Nobody);
+        if passes_on {
+            self.pass_on(id);
+        } else {
+            self.give_back_product(id);
+            if self.requests.slot(id).is_done() {
+                self.bury(id);
+            }
+        }
+        self.follow_up();
+        self.release_group(key);
+    }
+
+    /// Passes on a message that has been received into `payload`.
+    pub(crate) fn put_back(&mut self, message: Arrival, payload: Vec<u8>) {
+        let slot = self.requests.insert(
+            Owner::Unexpected,
+            Role::Null,
+            None,
+            ringway_transport::Region::reading(&payload),
+        );
+        *slot.extras().attachment() = Some(Box::new(payload));
+        let id = slot.id();
+        self.requests.conclude(id, Ok(message));
+        self.pass_on(id);
+    }
+
+    pub(crate) fn unclaim(&mut self, claim: ClaimId) {
+        self.drive(|endpoint, effects| endpoint.unclaim(claim, effects));
+    }
+
+    pub(crate) fn discard_claimed(&mut self, claim: ClaimId) {
+        self.drive(|endpoint, effects| endpoint.receive_claimed(claim, None, effects));
+    }
+
+    /// Adds a communicator of these ranks of the job, with one user.
+    pub(crate) fn add_group(&mut self, group: Arc<Group>, job_ranks: &[Rank]) -> GroupKey {
+        self.endpoint.add_group(group.context(), job_ranks);
+        self.groups.insert(group)
+    }
+
+    /// The communicator of all ranks, with one more user.
+    pub(crate) fn world(&mut self) -> Arc<Group> {
+        self.groups.add_user(GroupKey::WORLD);
+        self.groups.get(GroupKey::WORLD).clone()
+    }
+
+    #[inline]
+    pub(crate) fn release_group(&mut self, key: GroupKey) {
+        if let Some(context) = self.groups.remove_user(key) {
+            self.drop_context(context);
+        }
+    }
+
+    pub(crate) fn count_child(&mut self, key: GroupKey, description: Option<u64>) -> u64 {
+        self.groups.count_child(key, description)
+    }
+
+    /// Counts a collective whose arguments were refused.
+    pub(crate) fn refuse_collective(&mut self, context: Context) {
+        self.with_collectives(|collectives, poster| collectives.refuse(context, poster));
+    }
+
+    pub(crate) fn handle_local_step_done(&mut self, step: Box<LocalStep>) {
+        self.with_collectives(|collectives, poster| collectives.handle_local_step_done(step, poster));
+    }
+
+    /// Returns whether to audit again.
+    pub(crate) fn audit_collectives(&mut self) -> bool {
+        self.with_collectives(|collectives, poster| collectives.audit(poster))
+    }
+
+    /// Withdraws this rank's receives, tells its peers, and lets its sends finish.
+    pub(crate) fn close(&mut self) {
+        self.undelivered.begin_close();
+        self.with_collectives(|collectives, poster| collectives.close(poster));
+        self.drive(|endpoint, effects| endpoint.close(effects));
+    }
+
+    pub(crate) fn give_up_handover(&mut self) {
+        self.drive(|endpoint, effects| endpoint.give_up_handover(effects));
+    }
+
+    /// Fails every request, and drops every lane.
+    pub(crate) fn abort(&mut self) {
+        self.drive(|endpoint, effects| endpoint.abort(effects));
+    }
+
+    /// Drops every lane that is left, and ends the progress threads.
+    pub(crate) fn stop(&mut self) {
+        self.with_collectives(|collectives, poster| collectives.abort(poster));
+        self.abort();
+        self.follow_up();
+        while let Some(step) = self.waiters.take_step() {
+            self.work.push(Chore::Compute(step));
+        }
+        self.work.order_all(|| Order::Stop);
+    }
+
+    /// The failed sends that were detached, or have not been taken.
+    pub(crate) fn take_undelivered(&mut self) -> Undelivered {
+        let mut undelivered = std::mem::take(&mut self.undelivered);
+        self.requests.iter().for_each(|slot| undelivered.note(slot));
+        undelivered
+    }
+
+    /// Gives the words that say where a rank runs, which then end the reason for its loss.
+    pub(crate) fn set_whereabouts(&mut self, whereabouts: impl Fn(Rank) -> String + Send + 'static) {
+        self.endpoint.set_whereabouts(whereabouts);
+    }
+
+    pub(crate) fn snapshot(&self, size: u32) -> Stats {
+        crate::stats::snapshot(size, &self.endpoint, &self.requests, &self.peers, &self.meter)
+    }
+
+    #[inline]
+    pub(crate) fn requests(&self) -> &Requests {
+        &self.requests
+    }
+
+    pub(crate) fn peers(&self) -> &Peers {
+        &self.peers
+    }
+
+    pub(crate) fn meter(&mut self) -> &mut Meter {
+        &mut self.meter
+    }
+
+    pub(crate) fn work(&mut self) -> &mut Work {
+        &mut self.work
+    }
+
+    #[inline]
+    pub(crate) fn port(&mut self) -> Port<'_> {
+        Port::new(self)
+    }
+
+    /// A caller is about to wait, so no more sends of its burst will follow.
+    #[inline]
+    pub(crate) fn end_burst(&mut self) {
+        self.senders.end_burst(&mut self.peers);
+    }
+
+    /// For a caller that wants news but will not poll for it.
+    pub(crate) fn hand_over(&mut self) {
+        self.end_burst();
+        self.senders.hand_over();
+    }
+
+    /// Decides what a thread that polls does next.
+    #[inline]
+    pub(crate) fn begin_round(&mut self, poller: &mut Poller, now: Instant) -> Round {
+        let awaits_chunks = poller.awaits_chunks().unwrap_or_else(|| self.peers.has_chunked_transfer(None));
+        self.waiters.begin_round(poller, now, awaits_chunks, self.requests.pending_count(), &mut self.senders)
+    }
+
+    #[inline]
+    pub(crate) fn end_polling(&mut self, poller: &mut Poller) {
+        let has_chunks = self.peers.has_chunked_transfer(None);
+        self.waiters.leave(poller, has_chunks, self.requests.pending_count(), &mut self.senders);
+    }
+
+    /// A collective's step that only a thread of the application's may perform.
+    #[inline]
+    pub(crate) fn take_step(&mut self) -> Option<Box<LocalStep>> {
+        self.waiters.take_step()
+    }
+
+    /// Whether anything is to be done with the lock free.
+    #[inline(always)]
+    pub(crate) fn has_work(&self) -> bool {
+        self.senders.has_writes() || self.work.has_chores()
+    }
+
+    #[inline]
+    pub(crate) fn begin_write(&mut self) -> Option<Write> {
+        self.senders.begin_write(&mut self.peers)
+    }
+
+    #[inline]
+    pub(crate) fn end_write(&mut self, write: Write) {
+        self.meter.trace(|trace| trace.read_clock());
+        Senders::end_write(&mut self.port(), write);
+        self.follow_up();
+    }
+
+    #[inline]
+    pub(crate) fn take_chores(&mut self) -> Option<Chores> {
+        self.work.take_chores()
+    }
+
+    pub(crate) fn end_copy(&mut self, copy: LocalCopy) {
+        copy.end(&mut self.requests, &mut self.work);
+    }
+
+    /// Does what the endpoint's effects have left over. The lock is never given up without this.
+    #[inline(always)]
+    pub(crate) fn follow_up(&mut self) {
+        if self.requests.has_finished() || !self.events.is_empty() || self.senders.has_follow_up() {
+            self.follow_up_all();
+        }
+    }
+
+    #[inline(never)]
+    fn follow_up_all(&mut self) {
+        loop {
+            if !self.events.is_empty() {
+                self.handle_next_event();
+            } else if self.senders.has_follow_up() {
+                Senders::follow_up(&mut self.port());
+            } else if let Some(slot) = self.requests.poll_finished() {
+                self.meter.handle_done(slot, &mut self.peers);
+                slot.chunked_peer().inspect(|&peer| self.peers.end_chunked_transfer(peer));
+                self.waiters.wake(*slot.waiters(), &mut self.work);
+                if slot.group().is_none() || slot.existing_extras().is_some() {
+                    let id = slot.id();
+                    self.tell_owner(id);
+                }
+            } else {
+                return;
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn tell_owner(&mut self, id: RequestId) {
+        let slot = self.requests.slot(id);
+        match slot.owner() {
+            Owner::Caller(_) => {
+                slot.extras().hooks().drain(..).for_each(|hook| self.work.push(Chore::Hook(hook)))
+            }
+            Owner::Collective(call) => {
+                let (slot, extras) = self.requests.remove(id);
+                let outcome =
+                    extras.and_then(|mut extras| extras.take_failure()).map_or(Ok(*slot.message()), Err);
+                self.with_collectives(|collectives, poster| {
+                    collectives.handle_transfer_done(call, id, outcome, poster)
+                });
+            }
+            Owner::Nobody => self.bury(id),
+            Owner::Unexpected => {}
+            Owner::Successor(successor) => self.copy_to_successor(id, successor),
+        }
+    }
+
+    #[inline(never)]
+    fn handle_next_event(&mut self) {
+        match self.events.pop_front().expect("there is one") {
+            Event::ReceiveClaimed(claim, into) => {
+                self.drive(|endpoint, effects| endpoint.receive_claimed(claim, into, effects))
+            }
+            Event::Notified(peer, call, notice) => self.with_collectives(|collectives, poster| {
+                collectives.handle_notice(peer, call, notice, poster)
+            }),
+            Event::PassOn(detached, successor) => {
+                if let Some((successor, message)) = successor {
+                    let slot = self.requests.slot(successor);
+                    slot.set_message(message);
+                    slot.note_mut().mark_counted();
+                    *slot.extras().predecessor() = Some(detached);
+                }
+                let slot = self.requests.slot(detached);
+                slot.set_owner(Owner::Successor(successor.map(|(successor, _)| successor)));
+                if slot.is_done() {
+                    self.tell_owner(detached);
+                }
+            }
+            Event::StepForCaller(step) => self.waiters.push_step(step, &mut self.work),
+            Event::LaneChanged => self.waiters.handle_lane_changed(&mut self.work),
+        }
+    }
+
+    /// Puts a detached receive's message back at its old place in the order. The receive stays in the table and keeps the
+    /// payload, which may still be arriving.
+    fn pass_on(&mut self, id: RequestId) {
+        let slot = self.requests.slot(id);
+        let message = *slot.message();
+        // One that still waits for a copy steps aside. Otherwise a pool of receives would each copy the message in turn.
+        let keeper = slot.existing_extras().and_then(|extras| extras.predecessor().take()).unwrap_or(id);
+        if keeper != id {
+            self.requests.fail(id, Failure::Cancelled);
+        }
+        self.requests.slot(keeper).set_owner(Owner::Unexpected);
+        self.drive(|endpoint, effects| endpoint.pass_on(keeper, message, effects));
+    }
+
+    /// A detached receive that has kept a message is done, and another has matched that message or none will.
+    fn copy_to_successor(&mut self, id: RequestId, successor: Option<RequestId>) {
+        let (slot, mut extras) = self.requests.remove(id);
+        let (memory, message) = (slot.memory(), *slot.message());
+        if let Some(successor) = successor {
+            *self.requests.slot(successor).extras().predecessor() = None;
+            let Some(failure) = extras.as_mut().and_then(|extras| extras.take_failure()) else {
+                let from = CopySource::Detached(memory.first(message.envelope.len_bytes as usize), extras);
+                return LocalCopy::start(from, successor, message, &mut self.requests, &mut self.work);
+            };
+            self.requests.fail(successor, failure);
+        }
+        extras.into_iter().for_each(|extras| self.work.push(Chore::Drop(extras)));
+    }
+
+    /// Gives the endpoint back a claim, or the news of a loss, that a detached request had got.
+    fn give_back_product(&mut self, id: RequestId) {
+        let slot = self.requests.slot(id);
+        let failure = slot.failure().cloned();
+        match (slot.existing_extras().map(|extras| extras.product()), failure) {
+            (Some(Product::Claim(claim)), _) => {
+                claim.take().into_iter().for_each(|claim| self.unclaim(claim))
+            }
+            (Some(&mut Product::Notice(context)), Some(failure)) => {
+                self.drive(|endpoint, effects| endpoint.notify_group(context, failure, effects))
+            }
+            _ => {}
+        }
+    }
+
+    /// Removes a detached request that is done.
+    fn bury(&mut self, id: RequestId) {
+        self.undelivered.note(self.requests.slot(id));
+        self.requests.remove(id).1.into_iter().for_each(|extras| self.work.push(Chore::Drop(extras)));
+    }
+
+    #[cold]
+    fn drop_context(&mut self, context: Context) {
+        self.drive(|endpoint, effects| endpoint.drop_context(context, effects));
+        self.with_collectives(|collectives, poster| collectives.retire(context.for_collectives(), poster));
+    }
+
+    /// Calls the endpoint, whose frames are then written as soon as the lock is given up.
+    #[inline(always)]
+    fn drive<T>(&mut self, call: impl FnOnce(&mut Endpoint, &mut Effects<'_>) -> T) -> T {
+        let (_, endpoint, mut effects) = self.split(Urgency::Now);
+        call(endpoint, &mut effects)
+    }
+
+    fn with_collectives<T>(&mut self, call: impl FnOnce(&mut Collectives, &mut Poster<'_>) -> T) -> T {
+        let (collectives, mut poster) = self.poster(Urgency::Now);
+        call(collectives, &mut poster)
+    }
+
+    #[inline(always)]
+    fn poster(&mut self, urgency: Urgency) -> (&mut Collectives, Poster<'_>) {
+        let (collectives, endpoint, effects) = self.split(urgency);
+        (collectives, Poster::new(endpoint, effects))
+    }
+
+    #[inline(always)]
+    fn split(&mut self, urgency: Urgency) -> (&mut Collectives, &mut Endpoint, Effects<'_>) {
+        let Core {
+            endpoint, collectives, requests, peers, senders, meter, undelivered, events, work, ..
+        } = self;
+        (
+            collectives,
+            endpoint,
+            Effects { requests, peers, senders, meter, undelivered, events, work, urgency },
+        )
+    }
+}

@@ -1,0 +1,267 @@
+//! Accepting connections. Until one has proved that it holds the secret, it gets a few bytes of memory, a
+//! deadline, and one of a limited number of places.
+
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use ringway_protocol::handshake::{Answering, Caller, HELLO_BYTES, PROOF_BYTES, Purpose, Verdict};
+use ringway_protocol::{Admission, DialFailure};
+use ringway_transport::{Backend, Listener, Operation, Socket, shielded};
+
+use super::handshake::{Awaited, Handshake, Side, sized};
+use super::{Connector, descriptor_shortage};
+use crate::core::Parts;
+use crate::lane::tcp::Receivers;
+use crate::lane::tcp::driver::Owner;
+use crate::runtime::Runtime;
+
+const MAX_UNPROVEN: usize = 64;
+const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);
+
+/// When there is no room, a connection that has had this long, and not even said hello, makes way.
+const HELLO_GRACE: Duration = Duration::from_millis(100);
+
+/// How long a listener rests when there is no room. Callers wait in its backlog meanwhile.
+const REST: Duration = Duration::from_millis(2);
+
+pub(super) struct Acceptor {
+    listener: Box<dyn Listener>,
+    state: AcceptorState,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum AcceptorState {
+    Unwatched,
+    Watched,
+    RestingUntil(Duration),
+}
+
+impl Acceptor {
+    pub(super) fn new(listener: Box<dyn Listener>) -> Acceptor {
+        Acceptor { listener, state: AcceptorState::Unwatched }
+    }
+}
+
+impl Connector {
+    /// A listener's poll has ended.
+    pub(in crate::lane::tcp) fn handle_listener(
+        &mut self,
+        key: usize,
+        runtime: &Runtime,
+        backend: &mut dyn Backend,
+    ) {
+        if self.stopping {
+            self.acceptors.remove(key);
+            return;
+        }
+        let now = self.now(runtime);
+        let accepted = if self.unproven.len() < MAX_UNPROVEN {
+            self.acceptors[key].listener.accept()
+        } else {
+            Err(ErrorKind::QuotaExceeded.into())
+        };
+        self.acceptors[key].state = AcceptorState::Unwatched;
+        match accepted {
+            Ok(socket) => {
+                let side = Side::Answering { since: now, awaited: Awaited::Hello };
+                let handshake = self.handshakes.insert(Handshake::new(socket, side, &[], HELLO_BYTES));
+                self.unproven.insert((now, handshake));
+                self.advance(handshake, runtime, backend);
+            }
+            Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::ConnectionAborted) => {}
+            Err(_) => {
+                self.turn_away(
+                    now,
+                    HELLO_GRACE,
+                    |awaited| matches!(awaited, Awaited::Hello),
+                    runtime,
+                    backend,
+                );
+                let rest = if self.unproven.is_empty() { HELLO_GRACE } else { REST };
+                self.acceptors[key].state = AcceptorState::RestingUntil(now + rest);
+            }
+        }
+    }
+
+    pub(super) fn run_acceptor_timers(
+        &mut self,
+        now: Duration,
+        runtime: &Runtime,
+        backend: &mut dyn Backend,
+    ) -> Option<Duration> {
+        self.turn_away(now, HANDSHAKE_DEADLINE, |_| true, runtime, backend);
+        let mut next = self.unproven.first().map(|&(since, _)| since + HANDSHAKE_DEADLINE);
+        for (key, acceptor) in &mut self.acceptors {
+            match acceptor.state {
+                AcceptorState::Watched => {}
+                AcceptorState::RestingUntil(end) if now < end => next = next.into_iter().chain([end]).min(),
+                _ => {
+                    acceptor.state = AcceptorState::Watched;
+                    // SAFETY: a watched acceptor is removed only when its poll has ended.
+                    unsafe {
+                        backend.submit(
+                            Owner::Listener(key).token(),
+                            Operation::Readable(acceptor.listener.handle()),
+                        )
+                    };
+                }
+            }
+        }
+        next
+    }
+
+    pub(super) fn close_acceptors(&mut self, backend: &mut dyn Backend) {
+        self.acceptors.retain(|_, acceptor| acceptor.state == AcceptorState::Watched);
+        self.acceptors.iter().for_each(|(key, _)| backend.cancel(Owner::Listener(key).token()));
+    }
+
+    /// Handles what an accepted connection brought, and returns whether its handshake goes on.
+    pub(super) fn handle_caller(
+        &mut self,
+        key: usize,
+        message: io::Result<Vec<u8>>,
+        runtime: &Runtime,
+        backend: &mut dyn Backend,
+    ) -> bool {
+        let Side::Answering { awaited, .. } = &mut self.handshakes[key].side else {
+            unreachable!("it answers")
+        };
+        let (reply, next) = match (std::mem::replace(awaited, Awaited::LastWrite), message) {
+            (Awaited::Hello, Ok(hello)) => {
+                let Ok(nonce) = runtime.network().random() else { return self.forget(key) };
+                let (answering, challenge) =
+                    Answering::start(&self.credentials, runtime.tuning().rank, nonce, sized(&hello));
+                let answering = answering.inspect_err(|refusal| count_refusal(refusal, runtime));
+                (
+                    challenge.to_vec(),
+                    answering.map_or(Awaited::LastWrite, |answering| Awaited::Proof(Box::new(answering))),
+                )
+            }
+            (Awaited::Proof(answering), Ok(proof)) => match answering.handle_proof(sized(&proof)) {
+                Ok(caller) => {
+                    let Some(verdict) = self.judge(key, caller, &answering, runtime, backend) else {
+                        return false;
+                    };
+                    let next = if verdict == Verdict::Accepted && caller.purpose == Purpose::Bulk {
+                        Awaited::Welcome(caller.rank)
+                    } else {
+                        Awaited::LastWrite
+                    };
+                    (answering.verdict(verdict).to_vec(), next)
+                }
+                Err(refusal) => {
+                    count_refusal(&refusal, runtime);
+                    (Answering::DENIAL.to_vec(), Awaited::LastWrite)
+                }
+            },
+            (Awaited::Welcome(peer), Ok(_)) => {
+                let socket = self.take_socket(key);
+                socket.keep_alive(runtime.tuning().peer_timeout);
+                let mut core = runtime.lock();
+                let mut port = core.port();
+                let Parts { peers, work, .. } = port.parts();
+                if let Some(lane) = peers.lane_mut(peer) {
+                    lane.bulk().adopt_receiver(socket, work);
+                }
+                return false;
+            }
+            (Awaited::Hello, Err(error)) => {
+                count_refusal(&error, runtime);
+                return self.forget(key);
+            }
+            _ => {
+                self.forget(key);
+                // If this caller was answered with the reserve descriptor, take that back before the program does.
+                let _ = runtime.network().check_room();
+                return false;
+            }
+        };
+        let handshake = &mut self.handshakes[key];
+        handshake.reply(&reply, if matches!(next, Awaited::Proof(_)) { PROOF_BYTES } else { 0 });
+        if let Side::Answering { awaited, .. } = &mut handshake.side {
+            *awaited = next;
+        }
+        true
+    }
+
+    /// The verdict for a caller that holds the secret, unless it has become a control connection, which sends its own.
+    fn judge(
+        &mut self,
+        key: usize,
+        Caller { rank: peer, purpose }: Caller,
+        answering: &Answering,
+        runtime: &Runtime,
+        backend: &mut dyn Backend,
+    ) -> Option<Verdict> {
+        let (admission, is_open) =
+            runtime.inspect(|core| (core.port().endpoint().admit(peer), core.peers().lane(peer).is_some()));
+        let admission = match purpose {
+            Purpose::Control => admission,
+            Purpose::Bulk if is_open => Admission::Accept,
+            Purpose::Probe if admission != Admission::Refuse => return Some(Verdict::Accepted),
+            _ => Admission::Refuse,
+        };
+        match admission {
+            Admission::Refuse => Some(Verdict::Unwelcome),
+            Admission::Crossed => Some(Verdict::Crossed),
+            Admission::Accept if runtime.network().check_room().is_err() => {
+                let reason = descriptor_shortage(runtime);
+                shielded(|| tracing::warn!(peer, "{reason}"));
+                if purpose == Purpose::Control {
+                    self.drop_control_dial(peer, backend);
+                    runtime.lock().port().handle_dial_failed(peer, DialFailure::Exhausted(reason.into()));
+                }
+                Some(Verdict::Crowded)
+            }
+            Admission::Accept if purpose == Purpose::Bulk => Some(Verdict::Accepted),
+            Admission::Accept => {
+                let (socket, verdict) = (self.take_socket(key), answering.verdict(Verdict::Accepted));
+                socket.keep_alive(runtime.tuning().peer_timeout);
+                if Receivers::open(runtime, peer, &socket, &verdict, |endpoint| {
+                    endpoint.admit(peer) == Admission::Accept
+                }) {
+                    self.drop_control_dial(peer, backend);
+                }
+                None
+            }
+        }
+    }
+
+    fn forget(&mut self, key: usize) -> bool {
+        self.take_socket(key);
+        false
+    }
+
+    /// Ends a handshake that has no poll.
+    fn take_socket(&mut self, key: usize) -> Arc<dyn Socket> {
+        let Handshake { socket, side, .. } = self.handshakes.remove(key);
+        if let Side::Answering { since, .. } = side {
+            self.unproven.remove(&(since, key));
+        }
+        socket
+    }
+
+    /// Drops the connections that have had this `limit` of time, and are still await something that `is_late`.
+    fn turn_away(
+        &mut self,
+        now: Duration,
+        limit: Duration,
+        is_late: impl Fn(&Awaited) -> bool,
+        runtime: &Runtime,
+        backend: &mut dyn Backend,
+    ) {
+        let old = self.unproven.iter().take_while(|&&(since, _)| since + limit <= now);
+        for key in old.map(|&(_, key)| key).collect::<Vec<_>>() {
+            if matches!(&self.handshakes[key].side, Side::Answering { awaited, .. } if is_late(awaited)) {
+                count_refusal(&"it did not finish the handshake in time", runtime);
+                self.drop_handshake(key, backend);
+            }
+        }
+    }
+}
+
+fn count_refusal(why: &dyn std::fmt::Display, runtime: &Runtime) {
+    shielded(|| tracing::info!("refused a connection: {why}"));
+    runtime.inspect(|core| core.meter().count_refused_connections(1));
+}

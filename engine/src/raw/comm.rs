@@ -1,0 +1,263 @@
+//! A communicator, and the posting of its sends, receives and probes.
+
+use std::alloc::Layout;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ringway_protocol::{Envelope, Pattern};
+
+use super::{Completion, RequestId, Requests, region};
+use crate::core::{Manner, Posting};
+use crate::groups::{Group, GroupKey};
+use crate::runtime::Locked;
+use crate::sync::NoUnwind;
+use crate::{Error, NULL_RANK, Result, Source, Status, Tag};
+
+/// A communicator, as [`Comm::as_raw`](crate::Comm::as_raw) gives it. Clones are cheap.
+///
+/// Each call does what the typed call of the same name does. One that returns an error has posted nothing.
+#[derive(Clone)]
+pub struct Comm(Arc<Handle>);
+
+/// Counts as one user of the group, however many clones share it.
+struct Handle {
+    requests: Requests,
+    key: GroupKey,
+    group: Arc<Group>,
+}
+
+/// When a send succeeds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SendMode {
+    /// Once its memory may be reused.
+    Standard,
+    /// Only once a receive has matched it, too.
+    Synchronous,
+}
+
+impl Comm {
+    /// This process's rank, from 0.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.0.group.rank()
+    }
+
+    /// The number of ranks that it addresses.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.0.group.size()
+    }
+
+    /// The rank in the whole job of one that it addresses.
+    pub fn job_rank(&self, rank: usize) -> Result<usize> {
+        Ok(self.0.group.job_rank("rank", rank)? as usize)
+    }
+
+    /// The requests of its engine.
+    #[inline]
+    pub fn requests(&self) -> &Requests {
+        &self.0.requests
+    }
+
+    /// Starts a send.
+    ///
+    /// # Safety
+    /// See [the module](super#safety).
+    pub unsafe fn isend(
+        &self,
+        dest: usize,
+        tag: u64,
+        memory: *const [u8],
+        mode: SendMode,
+    ) -> Result<RequestId> {
+        let posting = self.send_posting(dest, tag, memory, mode)?;
+        // SAFETY: the caller vouches for the memory.
+        unsafe { self.start(posting) }
+    }
+
+    /// Starts a receive.
+    ///
+    /// # Safety
+    /// See [the module](super#safety).
+    pub unsafe fn irecv(&self, source: Source, tag: Tag, memory: *mut [u8]) -> Result<RequestId> {
+        let posting = self.matching(source, tag, |pattern| Posting::Receive(pattern, region(memory)))?;
+        // SAFETY: the caller vouches for the memory.
+        unsafe { self.start(posting) }
+    }
+
+    /// Starts a receive that allocates the fewest of these elements that hold its message, for
+    /// [`Completion::take_array`].
+    ///
+    /// # Safety
+    /// See [the module](super#safety).
+    pub unsafe fn irecv_to_fit(&self, source: Source, tag: Tag, element: Layout) -> Result<RequestId> {
+        if element.size() == 0 {
+            return Err(Error::InvalidArgument("elements of size zero cannot hold a message".into()));
+        }
+        // SAFETY: the posting names no memory.
+        unsafe {
+            self.start_seldom(self.matching(source, tag, |pattern| Posting::ReceiveToFit(pattern, element))?)
+        }
+    }
+
+    /// Starts a probe.
+    ///
+    /// # Safety
+    /// See [the module](super#safety).
+    pub unsafe fn iprobe(&self, source: Source, tag: Tag) -> Result<RequestId> {
+        // SAFETY: the posting names no memory.
+        unsafe { self.start_seldom(self.matching(source, tag, Posting::Probe)?) }
+    }
+
+    /// Starts a matched probe, for [`Completion::take_message`].
+    ///
+    /// # Safety
+    /// See [the module](super#safety).
+    pub unsafe fn iclaim(&self, source: Source, tag: Tag) -> Result<RequestId> {
+        // SAFETY: the posting names no memory.
+        unsafe { self.start_seldom(Posting::Claim(self.0.group.pattern(source, tag)?)) }
+    }
+
+    /// Starts a request that does nothing, and is done when [`Requests::end_custom`] says so. It stands for work of
+    /// several steps, so that this can be waited for and queued like any other request. Its status is the null rank's.
+    ///
+    /// # Safety
+    /// See [the module](super#safety).
+    pub unsafe fn begin_custom(&self) -> Result<RequestId> {
+        // SAFETY: the posting names no memory.
+        unsafe { self.start_seldom(Posting::Custom) }
+    }
+
+    /// Sends, and waits. This is cheaper than [`isend`](Self::isend) and a wait.
+    ///
+    /// # Safety
+    /// The memory must be initialised, and nothing may write to it during the call.
+    pub unsafe fn send(&self, dest: usize, tag: u64, memory: *const [u8], mode: SendMode) -> Result<Status> {
+        let posting = self.send_posting(dest, tag, memory, mode)?;
+        // SAFETY: the caller vouches for the memory.
+        unsafe { self.run(posting) }
+    }
+
+    /// Receives, and waits. This is cheaper than [`irecv`](Self::irecv) and a wait.
+    ///
+    /// # Safety
+    /// The memory must be writable, and no Rust reference to it may be used during the call.
+    pub unsafe fn recv(&self, source: Source, tag: Tag, memory: *mut [u8]) -> Result<Status> {
+        let posting = self.matching(source, tag, |pattern| Posting::Receive(pattern, region(memory)))?;
+        // SAFETY: the caller vouches for the memory.
+        unsafe { self.run(posting) }
+    }
+
+    /// Probes without waiting. If no such message is known, it polls the lanes once.
+    pub fn try_probe(&self, source: Source, tag: Tag) -> Result<Option<Status>> {
+        let (runtime, group) = (self.0.requests.runtime()?, &self.0.group);
+        let Some(pattern) = group.pattern(source, tag)? else { return Ok(Some(Status::NULL)) };
+        let mut found = Ok(None);
+        runtime.lock().poll(Some(Duration::ZERO), |core, _| {
+            found = core.try_probe(pattern);
+            !matches!(found, Ok(None))
+        });
+        match found {
+            Ok(found) => Ok(found.map(|arrival| group.status(&arrival))),
+            Err(failure) => Err(self.0.requests.error(group, failure, 0)),
+        }
+    }
+
+    /// Takes over one use of the group that is counted under this key.
+    pub(crate) fn adopt(requests: Requests, key: GroupKey, group: Arc<Group>) -> Comm {
+        Comm(Arc::new(Handle { requests, key, group }))
+    }
+
+    pub(super) fn key(&self) -> GroupKey {
+        self.0.key
+    }
+
+    pub(crate) fn group(&self) -> &Group {
+        &self.0.group
+    }
+
+    /// [`start`](Self::start) in one copy, for the kinds of request that are not worth their own.
+    ///
+    /// # Safety
+    /// The posting's memory must stay valid until the request is done.
+    #[inline(never)]
+    pub(super) unsafe fn start_seldom(&self, posting: Posting) -> Result<RequestId> {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { self.start(posting) }
+    }
+
+    /// [`run`](Self::run) in one copy, likewise.
+    ///
+    /// # Safety
+    /// The posting's memory must be valid during the call.
+    #[inline(never)]
+    pub(super) unsafe fn run_seldom(&self, posting: Posting) -> Result<Status> {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { self.run(posting) }
+    }
+
+    #[inline(always)]
+    unsafe fn start(&self, posting: Posting) -> Result<RequestId> {
+        let mut core = self.lock_with_room()?;
+        // SAFETY: the caller vouches for the memory.
+        Ok(RequestId(unsafe { core.post(self.0.key, posting, Manner::Leaves) }))
+    }
+
+    #[inline(always)]
+    unsafe fn run(&self, posting: Posting) -> Result<Status> {
+        let _guard = NoUnwind::new();
+        let mut core = self.lock_with_room()?;
+        // SAFETY: the request is done before this returns, and this does not unwind.
+        let id = unsafe { core.post(self.0.key, posting, Manner::Waits) };
+        core.poll(None, |core, interest| core.watch(id, interest).is_some());
+        let ended = core.take(id);
+        drop(core);
+        Completion::new(&self.0.requests, ended).result()
+    }
+
+    #[inline(always)]
+    fn lock_with_room(&self) -> Result<Locked<'_>> {
+        let core = self.0.requests.runtime()?.lock();
+        core.requests().check_room()?;
+        Ok(core)
+    }
+
+    #[inline(always)]
+    fn send_posting(&self, dest: usize, tag: u64, memory: *const [u8], mode: SendMode) -> Result<Posting> {
+        if dest == NULL_RANK {
+            return Ok(Posting::Null);
+        }
+        Ok(Posting::Send {
+            peer: self.0.group.job_rank("dest", dest)?,
+            envelope: Envelope::new(self.0.group.context(), tag, memory.len() as u64),
+            synchronous: mode == SendMode::Synchronous,
+            memory: region(memory),
+        })
+    }
+
+    #[inline(always)]
+    fn matching(
+        &self,
+        source: Source,
+        tag: Tag,
+        posting: impl FnOnce(Pattern) -> Posting,
+    ) -> Result<Posting> {
+        Ok(self.0.group.pattern(source, tag)?.map_or(Posting::Null, posting))
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        if let Ok(runtime) = self.requests.runtime() {
+            runtime.lock().release_group(self.key);
+        }
+    }
+}
+
+impl fmt::Debug for Comm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Comm").field("rank", &self.rank()).field("size", &self.size()).finish()
+    }
+}

@@ -1,0 +1,307 @@
+//! What can be done with a request once it is posted.
+
+use std::fmt;
+use std::ptr::slice_from_raw_parts;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use ringway_protocol::Failure;
+
+use super::{Attachment, Completion, IdError, Preview, Unread};
+use crate::Error;
+use crate::groups::Group;
+use crate::requests::{INDEX_BITS, SERIAL_BITS};
+use crate::runtime::{Locked, Runtime};
+
+/// A call on many requests gives up the lock after so many, which is some microseconds.
+const REQUESTS_PER_LOCK: usize = 1024;
+
+/// Names a request to its engine. A stale id is recognised as such, except that it names a new request by chance
+/// once in about a billion.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RequestId(pub(super) ringway_protocol::RequestId);
+
+/// The requests of one engine. Clones are cheap, and equal.
+///
+/// A caller that tests or waits polls the lanes itself, so its messages pass through no other thread. A timeout of
+/// `None` never ends, and one of zero polls once.
+#[derive(Clone)]
+pub struct Requests(Arc<Runtime>);
+
+impl RequestId {
+    /// An id that is always stale.
+    pub const NONE: RequestId = RequestId(ringway_protocol::RequestId(u64::MAX));
+
+    /// How many of the low bits [`to_bits`](Self::to_bits) uses. A binding's handles can use the others.
+    pub const BITS: u32 = INDEX_BITS + SERIAL_BITS;
+
+    /// The id as a number. It is never 0 for a request that was posted.
+    #[inline]
+    pub fn to_bits(self) -> u64 {
+        let (serial, index) = (self.0.0 >> 32, self.0.0 & low_bits(INDEX_BITS));
+        (serial << INDEX_BITS | index) & low_bits(Self::BITS)
+    }
+
+    /// The id with these low [`BITS`](Self::BITS). Any number is harmless if it names no request.
+    ///
+    /// # Safety
+    /// The id must not be used on a request that the typed interface has posted.
+    #[inline]
+    pub unsafe fn from_bits(bits: u64) -> RequestId {
+        let serial = bits >> INDEX_BITS & low_bits(SERIAL_BITS);
+        RequestId(ringway_protocol::RequestId(serial << 32 | bits & low_bits(INDEX_BITS)))
+    }
+}
+
+impl Requests {
+    /// Takes a request if it is done, after polling once if it was not.
+    #[inline]
+    pub fn test(&self, id: RequestId) -> Result<Option<Completion>, IdError> {
+        self.wait_timeout(id, Some(Duration::ZERO))
+    }
+
+    /// Waits for a request, and takes it.
+    #[inline]
+    pub fn wait(&self, id: RequestId) -> Result<Completion, IdError> {
+        Ok(self.wait_timeout(id, None)?.expect("a wait with no timeout ends its request"))
+    }
+
+    /// The same, but gives `None` once the time is up. The request is [reserved](Self::reserve) meanwhile.
+    pub fn wait_timeout(
+        &self,
+        RequestId(id): RequestId,
+        timeout: Option<Duration>,
+    ) -> Result<Option<Completion>, IdError> {
+        let mut core = self.lock()?;
+        core.reserve(id)?;
+        if !core.poll(timeout, |core, interest| core.watch(id, interest).is_some()) {
+            core.release(id);
+            return Ok(None);
+        }
+        let ended = core.take(id);
+        drop(core);
+        Ok(Some(Completion::new(self, ended)))
+    }
+
+    /// Waits for all these requests, and takes them. If an id is stale, reserved or given twice, it does neither.
+    pub fn wait_all(&self, ids: &[RequestId]) -> Result<Vec<Completion>, IdError> {
+        let mut all_ended = Vec::with_capacity(ids.len());
+        let mut core = self.lock()?;
+        for (count, id) in ids.iter().enumerate() {
+            if let Err(error) = core.reserve(id.0) {
+                ids[..count].iter().for_each(|id| core.release(id.0));
+                return Err(error);
+            }
+            pause_if_due(&mut core, count);
+        }
+        // Later ones tend to end later, so by waiting backwards the caller is woken once and not for each.
+        for mut pending in ids.chunks(REQUESTS_PER_LOCK).rev() {
+            core.poll(None, |core, interest| {
+                while let [earlier @ .., last] = pending
+                    && core.watch(last.0, interest).is_some()
+                {
+                    pending = earlier;
+                }
+                pending.is_empty()
+            });
+        }
+        for (count, id) in ids.iter().enumerate() {
+            all_ended.push(core.take(id.0));
+            pause_if_due(&mut core, count);
+        }
+        drop(core);
+        Ok(all_ended.into_iter().map(|ended| Completion::new(self, ended)).collect())
+    }
+
+    /// Waits until at least one of these requests is done, and takes none. Gives the indices of all that are done, in
+    /// the order in which they ended. There are none if the time is up, or if `ids` is empty.
+    ///
+    /// Its cost grows with the number of requests: for hundreds, use a [`Queue`](super::Queue).
+    pub fn wait_some(&self, ids: &[RequestId], timeout: Option<Duration>) -> Result<Vec<usize>, IdError> {
+        let mut core = self.lock()?;
+        ids.iter().try_for_each(|id| core.requests().check_unreserved(id.0))?;
+        let mut done = Vec::new();
+        core.poll(timeout, |core, interest| {
+            let places = ids.iter().enumerate();
+            done.extend(places.filter_map(|(index, id)| Some((core.watch(id.0, interest)?, index))));
+            !done.is_empty() || ids.is_empty()
+        });
+        drop(core);
+        done.sort_unstable();
+        Ok(done.into_iter().map(|(_, index)| index).collect())
+    }
+
+    /// Waits until a request is done, and says whether it is. Any number of threads may do so at once. One that
+    /// another thread takes or detaches meanwhile counts as done.
+    pub fn wait_until_done(
+        &self,
+        RequestId(id): RequestId,
+        timeout: Option<Duration>,
+    ) -> Result<bool, IdError> {
+        let mut core = self.lock()?;
+        core.requests().check(id)?;
+        Ok(core.poll(timeout, |core, interest| core.watch(id, interest).is_some()))
+    }
+
+    /// Shows how a request has ended, if it is done. It neither polls nor takes it.
+    pub fn peek(&self, RequestId(id): RequestId) -> Result<Option<Preview>, IdError> {
+        let Some(seen) = self.lock()?.peek(id)? else { return Ok(None) };
+        let result = seen.outcome.map_err(|(failure, group)| self.error(&group, failure, seen.memory.len()));
+        let memory = slice_from_raw_parts(seen.memory.address().cast_const(), seen.memory.len());
+        Ok(Some(Preview { result, was_discarded: seen.was_discarded, memory }))
+    }
+
+    /// Removes the stale ids from a list.
+    pub fn retain_live(&self, ids: &mut Vec<RequestId>) -> Result<(), IdError> {
+        self.runtime()?.inspect(|core| ids.retain(|id| core.requests().check(id.0).is_ok()));
+        Ok(())
+    }
+
+    /// Tries to end a request early, as [`Request::cancel`](crate::Request::cancel) does. It is still to be taken.
+    pub fn cancel(&self, RequestId(id): RequestId) -> Result<(), IdError> {
+        self.lock()?.cancel(id)
+    }
+
+    /// Has a request own something, such as the staging memory that it was posted with. That comes back with its
+    /// [`Completion`]. If the request is detached, it is dropped once the request is done, on any thread, with the
+    /// engine's lock free. Gives what the request owned before.
+    pub fn attach(
+        &self,
+        RequestId(id): RequestId,
+        attachment: Attachment,
+    ) -> Result<Option<Attachment>, IdError> {
+        let mut core = self.lock()?;
+        core.requests().check(id)?;
+        Ok(core.attach(id, attachment))
+    }
+
+    /// Lets go of a request without waiting. A receive or probe that is still unmatched is withdrawn, and anything
+    /// else carries on. `keep` is dropped as an [attachment](Self::attach) is, or at once if this fails. Its hooks are
+    /// dropped without being woken.
+    pub fn detach(
+        &self,
+        RequestId(id): RequestId,
+        unread: Unread,
+        keep: Option<Attachment>,
+    ) -> Result<(), IdError> {
+        let mut core = self.lock()?;
+        core.requests().check_unreserved(id)?;
+        core.detach(id, unread, keep);
+        Ok(())
+    }
+
+    /// Has `hook` woken once a request is done, and returns false. If it is done already, this returns true and wakes
+    /// nothing. A hook that the request has already is not added twice.
+    ///
+    /// A hook runs on whichever thread finishes the request, with the engine's lock free. It may post, test, take and
+    /// detach requests, but must not wait for one that is pending. Its panic is caught.
+    pub fn add_hook(&self, RequestId(id): RequestId, hook: &Waker) -> Result<bool, IdError> {
+        let hook = hook.clone();
+        let mut core = self.lock()?;
+        core.requests().check(id)?;
+        Ok(core.add_hook(id, hook))
+    }
+
+    /// Undoes [`add_hook`](Self::add_hook). A hook that another thread is about to wake is still woken.
+    pub fn remove_hook(&self, RequestId(id): RequestId, hook: &Waker) -> Result<(), IdError> {
+        self.lock()?.remove_hooks(id, |own| own.will_wake(hook))
+    }
+
+    /// What polling a future does: makes `hook` the request's only one, as [`add_hook`](Self::add_hook) would add it,
+    /// and [hands over](Self::hand_over) if the request is pending.
+    pub fn set_hook(&self, RequestId(id): RequestId, hook: &Waker) -> Result<bool, IdError> {
+        let own = hook.clone();
+        let mut core = self.lock()?;
+        core.remove_hooks(id, |other| !other.will_wake(hook))?;
+        let is_done = core.add_hook(id, own);
+        if !is_done {
+            core.hand_over();
+        }
+        Ok(is_done)
+    }
+
+    /// For a caller that is about to wait elsewhere, for a hook: writes the sends that were being gathered, and has the
+    /// progress thread poll the lanes. Without this call, both happen within 0.4 ms.
+    pub fn hand_over(&self) {
+        self.lock().into_iter().for_each(|mut core| core.hand_over());
+    }
+
+    /// Until [`release`](Self::release), calls that would take or detach this request give [`IdError::Reserved`], and so
+    /// does [`wait_some`](Self::wait_some). A binding can so refuse a wait for a request that is in a queue.
+    pub fn reserve(&self, RequestId(id): RequestId) -> Result<(), IdError> {
+        self.lock()?.set_reserved(id, true)
+    }
+
+    /// Undoes [`reserve`](Self::reserve).
+    pub fn release(&self, RequestId(id): RequestId) -> Result<(), IdError> {
+        self.lock()?.set_reserved(id, false)
+    }
+
+    /// Makes a [custom](super::Comm::begin_custom) request done. It does nothing to any other, or a second time.
+    pub fn end_custom(&self, RequestId(id): RequestId) -> Result<(), IdError> {
+        self.lock()?.end_custom(id)
+    }
+
+    /// Whether the caller is in a child that was forked after the engine started.
+    #[inline]
+    pub fn is_forked(&self) -> bool {
+        self.0.lineage().is_forked()
+    }
+
+    pub(crate) fn new(runtime: Arc<Runtime>) -> Requests {
+        Requests(runtime)
+    }
+
+    /// The only way to the runtime, whose locks a forked child must never touch.
+    #[inline]
+    pub(crate) fn runtime(&self) -> Result<&Runtime, IdError> {
+        if self.is_forked() { Err(IdError::Forked) } else { Ok(&self.0) }
+    }
+
+    /// The error that the application is about to see. `capacity_bytes` is the length of the request's memory.
+    #[cold]
+    pub(crate) fn error(&self, group: &Group, failure: Failure, capacity_bytes: usize) -> Error {
+        // The launcher then knows that an exit of this rank may only be a consequence.
+        match failure {
+            Failure::PeerLost(peer, _) | Failure::PeerClosed(peer) => {
+                self.0.membership().note_peer_left(Some(peer))
+            }
+            Failure::NoPeers => self.0.membership().note_peer_left(None),
+            _ => {}
+        }
+        group.error(failure, capacity_bytes)
+    }
+
+    #[inline]
+    fn lock(&self) -> Result<Locked<'_>, IdError> {
+        Ok(self.runtime()?.lock())
+    }
+}
+
+impl PartialEq for Requests {
+    #[inline]
+    fn eq(&self, other: &Requests) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Requests {}
+
+impl fmt::Debug for Requests {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Requests").finish_non_exhaustive()
+    }
+}
+
+#[inline]
+fn pause_if_due(core: &mut Locked<'_>, count: usize) {
+    if count % REQUESTS_PER_LOCK == REQUESTS_PER_LOCK - 1 {
+        core.unlock();
+        core.relock();
+    }
+}
+
+const fn low_bits(count: u32) -> u64 {
+    (1 << count) - 1
+}

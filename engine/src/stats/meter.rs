@@ -1,0 +1,213 @@
+//! The counters that are always on, and the points at which the core feeds them and the trace.
+//!
+//! A message costs a few additions. Whatever can wait until somebody asks is left to the snapshot.
+
+use std::sync::Arc;
+
+use ringway_protocol::{Failure, Rank};
+use ringway_transport::{Network, Way};
+
+use super::{RequestKind, Stats, Traffic};
+use crate::Backend;
+use crate::lane::{Lane, SendingHalf};
+use crate::peers::Peers;
+use crate::progress::Work;
+use crate::requests::{Role, Slot};
+use crate::trace::Recorder;
+
+pub(crate) struct Meter {
+    network: Arc<dyn Network>,
+    job_name: [u8; 4],
+    started_ns: u64,
+    threads: Vec<ThreadReport>,
+    counters: Counters,
+    recorder: Option<Box<Recorder>>,
+}
+
+#[derive(Default)]
+struct Counters {
+    zero_copy_bytes: u64,
+    registered_bytes: u64,
+    lent_bytes: u64,
+    copied_bytes: u64,
+    refused_connections: u64,
+}
+
+/// What a progress thread has found when it starts.
+#[derive(Clone, Debug)]
+pub(crate) struct ThreadReport {
+    pub(crate) backend: Backend,
+    /// Why it is not the ring, when that was wanted.
+    pub(crate) fallback_reason: Option<String>,
+    pub(crate) cpu: Option<usize>,
+}
+
+/// What a request keeps for the meter.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Note {
+    /// When its caller left it pending, or went to sleep on it. Until then no clock is read for it.
+    since_ns: Option<u64>,
+    /// The trace knows that the program wants its outcome.
+    is_awaited: bool,
+    /// Its message comes from a detached receive, which has counted it.
+    is_counted: bool,
+}
+
+impl Meter {
+    pub(crate) fn new(network: Arc<dyn Network>) -> Meter {
+        Meter {
+            job_name: [0; 4],
+            started_ns: network.rough_time_ns(),
+            threads: Vec::new(),
+            counters: Counters::default(),
+            recorder: None,
+            network,
+        }
+    }
+
+    pub(crate) fn name_job(&mut self, name: [u8; 4]) {
+        self.job_name = name;
+    }
+
+    pub(crate) fn add_thread(&mut self, report: ThreadReport) {
+        self.threads.push(report);
+    }
+
+    /// Starts or ends the trace, and returns the recorder that had it.
+    pub(crate) fn replace_recorder(&mut self, recorder: Option<Box<Recorder>>) -> Option<Box<Recorder>> {
+        std::mem::replace(&mut self.recorder, recorder)
+    }
+
+    /// Calls `record` if there is a trace.
+    #[inline(always)]
+    pub(crate) fn trace(&mut self, record: impl FnOnce(&mut Recorder)) {
+        if let Some(recorder) = &mut self.recorder {
+            record(recorder);
+        }
+    }
+
+    pub(crate) fn count_refused_connections(&mut self, count: u64) {
+        self.counters.refused_connections += count;
+    }
+
+    pub(crate) fn count_chunk(&mut self, way: Way, len_bytes: u64) {
+        let counters = &mut self.counters;
+        match way {
+            Way::ZeroCopy | Way::Registered => counters.zero_copy_bytes += len_bytes,
+            Way::Lent => counters.lent_bytes += len_bytes,
+            Way::Copied => counters.copied_bytes += len_bytes,
+        }
+        if way == Way::Registered {
+            counters.registered_bytes += len_bytes;
+        }
+    }
+
+    /// The request may stay pending for long enough to show in the statistics.
+    #[inline]
+    pub(crate) fn start_age(&self, slot: &mut Slot) {
+        slot.note_mut().since_ns.get_or_insert_with(|| self.network.rough_time_ns());
+    }
+
+    /// The program waits for this pending request, or tests it.
+    #[inline]
+    pub(crate) fn handle_awaited(&mut self, slot: &mut Slot) {
+        if let Some(recorder) = &mut self.recorder
+            && kind_of(slot).is_some()
+            && !std::mem::replace(&mut slot.note_mut().is_awaited, true)
+        {
+            recorder.awaited(slot.id());
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn handle_done(&mut self, slot: &Slot, peers: &mut Peers) {
+        let (message, failure) = (slot.message(), slot.failure());
+        if let Some(dest) = slot.peer().filter(|_| slot.is_send()) {
+            peers.traffic_mut(dest).handle_send_done(&message.envelope, failure.is_none());
+        } else if slot.role() == Role::Receive && failure.is_none() && !slot.note().is_counted {
+            peers.traffic_mut(message.source).handle_received(&message.envelope);
+        }
+        if let Some(recorder) = &mut self.recorder
+            && kind_of(slot).is_some()
+        {
+            recorder.done(slot.id(), failure.map_or(Ok(message.envelope.len_bytes), Err));
+        }
+    }
+
+    /// Sends to a peer may have begun or ceased to wait for credit.
+    #[inline]
+    pub(crate) fn note_credit(&self, traffic: &mut Traffic, is_stalled: bool) {
+        if is_stalled != traffic.is_stalled() {
+            traffic.set_stalled(is_stalled, self.network.rough_time_ns());
+        }
+    }
+
+    pub(crate) fn handle_lane_opened(&mut self, peer: Rank, work: &mut Work) {
+        work.log(move || tracing::debug!(peer, "link open"));
+        self.trace(|trace| trace.link_opened(peer));
+    }
+
+    /// `lane` is `None` if it never opened.
+    pub(crate) fn handle_lane_ended(
+        &self,
+        peer: Rank,
+        failure: &Failure,
+        lane: Option<&Lane>,
+        traffic: &mut Traffic,
+        work: &mut Work,
+    ) {
+        let failure = failure.clone();
+        work.log(move || match failure {
+            Failure::PeerLost(_, reason) => tracing::warn!(peer, "peer lost: {reason}"),
+            _ => tracing::debug!(peer, ?failure, "link ended"),
+        });
+        self.note_credit(traffic, false);
+        traffic.add_past_retransmits(lane.map_or(0, |lane| lane.gauge().read().retransmits));
+    }
+
+    pub(super) fn now_ns(&self) -> u64 {
+        self.network.rough_time_ns()
+    }
+
+    /// Its share of the statistics.
+    pub(super) fn report(&self, now_ns: u64) -> Stats {
+        let is_on_ring = self.threads.iter().all(|thread| thread.backend == Backend::Uring);
+        let Counters { zero_copy_bytes, registered_bytes, lent_bytes, copied_bytes, refused_connections } =
+            self.counters;
+        Stats {
+            job: hex::encode(self.job_name),
+            uptime_us: (now_ns - self.started_ns) / 1000,
+            backend: if is_on_ring { "uring" } else { "epoll" }.to_owned(),
+            fallback_reason: self.threads.iter().find_map(|thread| thread.fallback_reason.clone()),
+            pinned_cpus: self.threads.iter().filter_map(|thread| thread.cpu).collect(),
+            zero_copy_bytes,
+            registered_bytes,
+            lent_bytes,
+            copied_bytes,
+            refused_connections,
+            trace_dropped_records: self.recorder.as_ref().map(|recorder| recorder.dropped_records()),
+            ..Stats::default()
+        }
+    }
+}
+
+impl Note {
+    pub(crate) fn mark_counted(&mut self) {
+        self.is_counted = true;
+    }
+
+    pub(super) fn age_ns(&self, now_ns: u64) -> u64 {
+        self.since_ns.map_or(0, |since_ns| now_ns - since_ns)
+    }
+}
+
+/// How a request shows in statistics and traces. A whole collective does not: its messages stand for it.
+#[inline]
+pub(super) fn kind_of(slot: &Slot) -> Option<RequestKind> {
+    match slot.role() {
+        Role::Send | Role::MatchedSend => Some(RequestKind::Send),
+        Role::Receive => Some(RequestKind::Receive),
+        Role::Probe => Some(RequestKind::Probe),
+        Role::Collective | Role::Unsent | Role::Null | Role::Custom => None,
+    }
+}
