@@ -1,30 +1,30 @@
-//! Turns the `cores` setting into a seat for each progress thread.
+//! Turns the `cores` setting into an affinity for each progress thread.
 
 use std::ops::RangeInclusive;
 
 #[cfg(feature = "hwloc")]
 use ringway_transport::placement::Topology;
-use ringway_transport::placement::{Machine, Seat, Share};
+use ringway_transport::placement::{Affinity, Machine, Share};
 use ringway_transport::shielded;
 
 #[cfg(feature = "hwloc")]
 use crate::config::Part;
 use crate::config::{ConfigError, Cores, Place, Settings};
 
-/// One seat for each progress thread of the rank that is `local_rank` of `local_size` on this machine.
+/// One affinity for each progress thread of the rank that is `local_rank` of `local_size` on this machine.
 pub(crate) fn plan(
     settings: &Settings,
     local_rank: usize,
     local_size: usize,
-) -> Result<Vec<Seat>, ConfigError> {
+) -> Result<Vec<Affinity>, ConfigError> {
     let share = Share { process: local_rank, processes: local_size, threads: settings.progress_threads };
     let (place, share) = own_place(&settings.cores, share).map_err(|why| settings.refuse("cores", why))?;
-    let unpinned = vec![Seat::default(); share.threads];
+    let unpinned = vec![Affinity::default(); share.threads];
     if *place == Place::Unpinned {
         return Ok(unpinned);
     }
     match Machine::detect() {
-        Ok(machine) => seats(&machine, place, share).map_err(|why| settings.refuse("cores", why)),
+        Ok(machine) => affinities(&machine, place, share).map_err(|why| settings.refuse("cores", why)),
         Err(error) if *place == Place::Auto => {
             shielded(|| tracing::warn!(%error, "cannot pin threads here; progress threads stay unpinned"));
             Ok(unpinned)
@@ -51,22 +51,22 @@ fn own_place(cores: &Cores, share: Share) -> Result<(&Place, Share), String> {
     Ok((own, Share { process: count(&places[..share.process]), processes: count(places), ..share }))
 }
 
-fn seats(machine: &Machine, place: &Place, share: Share) -> Result<Vec<Seat>, String> {
+fn affinities(machine: &Machine, place: &Place, share: Share) -> Result<Vec<Affinity>, String> {
     let cpus = match place {
-        Place::Unpinned => return Ok(vec![Seat::default(); share.threads]),
+        Place::Unpinned => return Ok(vec![Affinity::default(); share.threads]),
         Place::Auto => machine.spread(&machine.allocation, share),
         Place::Cpus(ranges) => deal(machine, ranges, share)?,
         #[cfg(feature = "hwloc")]
         Place::Near(part) => {
             let topology = Topology::load(matches!(part, Part::Nic(_))).map_err(|error| error.to_string())?;
-            return seats_near(machine, &topology, part, share);
+            return affinities_near(machine, &topology, part, share);
         }
         #[cfg(not(feature = "hwloc"))]
         Place::Near(_) => {
             return Err("this build has no hwloc; list the CPUs, or rebuild with --features hwloc".to_owned());
         }
     };
-    Ok(cpus.into_iter().map(|cpu| Seat { cpu: Some(cpu), numa_node: None }).collect())
+    Ok(cpus.into_iter().map(|cpu| Affinity { cpu: Some(cpu), numa_node: None }).collect())
 }
 
 /// Deals listed CPUs out in the order written. They may lie outside the launcher's binding, which is
@@ -82,14 +82,14 @@ fn deal(machine: &Machine, ranges: &[RangeInclusive<usize>], share: Share) -> Re
     Err(only_allowed(machine))
 }
 
-/// Seats in one part of the machine: inside the rank's allocation if that reaches into the part.
+/// Affinities in one part of the machine: inside the rank's allocation if that reaches into the part.
 #[cfg(feature = "hwloc")]
-fn seats_near(
+fn affinities_near(
     machine: &Machine,
     topology: &Topology,
     part: &Part,
     share: Share,
-) -> Result<Vec<Seat>, String> {
+) -> Result<Vec<Affinity>, String> {
     let near = match part {
         Part::Numa(node) => topology.numa(*node),
         Part::L3(index) => topology.l3(*index),
@@ -104,8 +104,9 @@ fn seats_near(
     let candidates = if allocated.is_empty() { limit.clone() } else { allocated };
     // Every rank that names this part comes to it, so it is all the machine that there is to divide.
     let cpus = Machine { limit, ..machine.clone() }.spread(&candidates, share);
-    let seat = |cpu| Seat { cpu: Some(cpu), numa_node: near.numa_node.or_else(|| topology.node_of(cpu)) };
-    Ok(cpus.into_iter().map(seat).collect())
+    let affinity =
+        |cpu| Affinity { cpu: Some(cpu), numa_node: near.numa_node.or_else(|| topology.node_of(cpu)) };
+    Ok(cpus.into_iter().map(affinity).collect())
 }
 
 fn only_allowed(machine: &Machine) -> String {
@@ -122,24 +123,24 @@ mod tests {
         Machine { allocation: allocation.collect(), limit: limit.collect(), ..Machine::default() }
     }
 
-    /// The seats of all of a machine's ranks, in order.
+    /// The affinities of all of a machine's ranks, in order.
     fn job(
         cores: &str,
         (processes, threads): (usize, usize),
-        seats: impl Fn(&Place, Share) -> Result<Vec<Seat>, String>,
-    ) -> Result<Vec<Seat>, String> {
+        affinities: impl Fn(&Place, Share) -> Result<Vec<Affinity>, String>,
+    ) -> Result<Vec<Affinity>, String> {
         let cores = Config::default().cores(cores).resolve().unwrap().cores;
         let mut all = Vec::new();
         for process in 0..processes {
             let (place, share) = own_place(&cores, Share { process, processes, threads })?;
-            all.extend(seats(place, share)?);
+            all.extend(affinities(place, share)?);
         }
         Ok(all)
     }
 
     fn cpus(machine: &Machine, cores: &str, shape: (usize, usize)) -> Result<Vec<usize>, String> {
-        let seats = job(cores, shape, |place, share| seats(machine, place, share))?;
-        Ok(seats.iter().filter_map(|seat| seat.cpu).collect())
+        let affinities = job(cores, shape, |place, share| affinities(machine, place, share))?;
+        Ok(affinities.iter().filter_map(|affinity| affinity.cpu).collect())
     }
 
     #[test]
@@ -168,9 +169,9 @@ mod tests {
     }
 
     #[test]
-    fn none_gives_every_thread_an_unpinned_seat() {
+    fn none_gives_every_thread_an_unpinned_affinity() {
         let settings = Config::default().cores("none").progress_threads(3).resolve().unwrap();
-        assert_eq!(plan(&settings, 0, 1).unwrap(), vec![Seat::default(); 3]);
+        assert_eq!(plan(&settings, 0, 1).unwrap(), vec![Affinity::default(); 3]);
     }
 
     #[cfg(not(feature = "hwloc"))]
@@ -183,11 +184,11 @@ mod tests {
     #[cfg(feature = "hwloc")]
     fn near(machine: &Machine, cores: &str, shape: (usize, usize)) -> Result<Vec<(usize, usize)>, String> {
         let topology = Topology::synthetic("pack:2 [numa] l3:2 core:4 pu:1").unwrap();
-        let seats = job(cores, shape, |place, share| match place {
-            Place::Near(part) => seats_near(machine, &topology, part, share),
+        let affinities = job(cores, shape, |place, share| match place {
+            Place::Near(part) => affinities_near(machine, &topology, part, share),
             other => panic!("{other:?} is no part of the machine"),
         })?;
-        Ok(seats.iter().map(|seat| (seat.cpu.unwrap(), seat.numa_node.unwrap())).collect())
+        Ok(affinities.iter().map(|affinity| (affinity.cpu.unwrap(), affinity.numa_node.unwrap())).collect())
     }
 
     #[cfg(feature = "hwloc")]

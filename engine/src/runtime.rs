@@ -7,7 +7,7 @@ use std::io;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use ringway_transport::{Bell, Lineage, Network, is_shielded, shielded};
+use ringway_transport::{Doorbell, ForkGeneration, Network, is_shielded, shielded};
 
 use crate::collective::LocalStep;
 use crate::core::Core;
@@ -19,13 +19,13 @@ use crate::tuning::Tuning;
 
 pub(crate) struct Runtime {
     tuning: Tuning,
-    lineage: Lineage,
+    generation: ForkGeneration,
     membership: Membership,
     network: Arc<dyn Network>,
     core: Lock<Core>,
     receivers: Receivers,
     /// One for each progress thread.
-    doorbells: Vec<Box<dyn Bell>>,
+    doorbells: Vec<Box<dyn Doorbell>>,
     /// Wakes the caller that polls the lanes, whichever thread that is.
     leader_signal: Arc<Signal>,
 }
@@ -45,9 +45,9 @@ impl Runtime {
         let receivers = Receivers::new(&tuning, network.clone());
         let leader_signal = Arc::new(Signal::for_leader(receivers.interrupter()));
         Ok(Runtime {
-            lineage: Lineage::current(),
+            generation: ForkGeneration::current(),
             core: Lock::new(Core::new(&tuning, network.clone(), leader_signal.clone())),
-            doorbells: (0..tuning.progress_threads).map(|_| network.bell()).collect::<Result<_, _>>()?,
+            doorbells: (0..tuning.progress_threads).map(|_| network.doorbell()).collect::<Result<_, _>>()?,
             membership,
             receivers,
             leader_signal,
@@ -78,8 +78,8 @@ impl Runtime {
     }
 
     #[inline]
-    pub(crate) fn lineage(&self) -> Lineage {
-        self.lineage
+    pub(crate) fn generation(&self) -> ForkGeneration {
+        self.generation
     }
 
     pub(crate) fn membership(&self) -> &Membership {
@@ -96,7 +96,7 @@ impl Runtime {
         &self.receivers
     }
 
-    pub(crate) fn doorbell(&self, thread: usize) -> &dyn Bell {
+    pub(crate) fn doorbell(&self, thread: usize) -> &dyn Doorbell {
         &*self.doorbells[thread]
     }
 

@@ -25,17 +25,17 @@ thread_local! {
 
 /// Tells the process in which it was made from that process's forked children.
 #[derive(Clone, Copy, Debug)]
-pub struct Lineage(u64);
+pub struct ForkGeneration(u64);
 
-impl Lineage {
+impl ForkGeneration {
     /// This process.
-    pub fn current() -> Lineage {
+    pub fn current() -> ForkGeneration {
         static HANDLERS: Once = Once::new();
         HANDLERS.call_once(|| {
             // SAFETY: the handlers live as long as this library, and the child's neither blocks nor allocates.
             unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
         });
-        Lineage(FORKS.load(Ordering::Relaxed))
+        ForkGeneration(FORKS.load(Ordering::Relaxed))
     }
 
     /// Whether the caller is in a forked child.
@@ -49,17 +49,17 @@ impl Lineage {
 #[derive(Debug)]
 pub struct Unshared<T: AsRawFd> {
     owner: ManuallyDrop<T>,
-    lineage: Lineage,
+    generation: ForkGeneration,
 }
 
 impl<T: AsRawFd> Unshared<T> {
     /// Opens a descriptor with no fork in between. `open` must not open or drop another `Unshared`.
     pub fn open<E: Into<io::Error>>(open: impl FnOnce() -> Result<T, E>) -> io::Result<Unshared<T>> {
-        let lineage = Lineage::current();
+        let generation = ForkGeneration::current();
         let mut registry = registry();
         let owner = open().map_err(Into::into)?;
         registry.insert(owner.as_raw_fd());
-        Ok(Unshared { owner: ManuallyDrop::new(owner), lineage })
+        Ok(Unshared { owner: ManuallyDrop::new(owner), generation })
     }
 
     /// Takes over a descriptor that is already open.
@@ -83,7 +83,7 @@ impl<T: AsRawFd> DerefMut for Unshared<T> {
 
 impl<T: AsRawFd> Drop for Unshared<T> {
     fn drop(&mut self) {
-        if !self.lineage.is_forked() {
+        if !self.generation.is_forked() {
             let mut registry = registry();
             registry.remove(&self.owner.as_raw_fd());
             // SAFETY: this is the only place that drops the owner.
@@ -107,7 +107,7 @@ impl<T> ForkSafeMutex<T> {
     /// A free one.
     pub fn new(contents: T) -> ForkSafeMutex<T> {
         // This installs the handlers.
-        Lineage::current();
+        ForkGeneration::current();
         ForkSafeMutex(Mutex::new(contents))
     }
 

@@ -28,8 +28,8 @@ pub trait Network: Send + Sync {
     fn connect(&self, route: &Route) -> io::Result<Arc<dyn Socket>>;
     /// Fails if keeping the connections accepted so far would leave no descriptor for answering another.
     fn check_room(&self) -> io::Result<()>;
-    /// A new bell.
-    fn bell(&self) -> io::Result<Box<dyn Bell>>;
+    /// A new doorbell.
+    fn doorbell(&self) -> io::Result<Box<dyn Doorbell>>;
     /// Closes the pipes that [`Socket::lend`] keeps for its next call.
     fn close_spare_pipes(&self) {}
     /// The one set of control sockets.
@@ -129,7 +129,7 @@ pub struct Health {
 }
 
 /// Wakes a thread that sleeps in a backend.
-pub trait Bell: Send + Sync {
+pub trait Doorbell: Send + Sync {
     /// Readable from `ring` until `silence`.
     fn handle(&self) -> Handle;
     /// Makes it readable.

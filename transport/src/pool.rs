@@ -12,8 +12,8 @@ use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
 
 pub(crate) use self::lock::BlockLock;
 use self::lock::LockCount;
-use crate::placement::Seat;
-use crate::{Lineage, Region};
+use crate::placement::Affinity;
+use crate::{ForkGeneration, Region};
 
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 
@@ -25,8 +25,8 @@ const MAX_SPARE_BYTES: usize = 128 << 20;
 pub struct Pool(Arc<Shared>);
 
 struct Shared {
-    seat: Seat,
-    lineage: Lineage,
+    affinity: Affinity,
+    generation: ForkGeneration,
     blocks: Mutex<Blocks>,
 }
 
@@ -53,9 +53,9 @@ pub struct PoolBuffer {
 }
 
 impl Pool {
-    /// A pool whose memory is near this seat.
-    pub fn new(seat: Seat) -> Pool {
-        Pool(Arc::new(Shared { seat, lineage: Lineage::current(), blocks: Mutex::default() }))
+    /// A pool whose memory is on the NUMA node of this affinity.
+    pub fn new(affinity: Affinity) -> Pool {
+        Pool(Arc::new(Shared { affinity, generation: ForkGeneration::current(), blocks: Mutex::default() }))
     }
 
     /// A buffer of `len` bytes: zeroes, or whatever an earlier buffer of this pool held.
@@ -68,7 +68,7 @@ impl Pool {
                 blocks.spare_bytes -= block_bytes;
                 block
             }
-            None => Arc::new(Block::map(block_bytes, &self.0.seat)?),
+            None => Arc::new(Block::map(block_bytes, &self.0.affinity)?),
         };
         blocks.in_use.insert(block.memory.address().addr(), block.clone());
         Ok(PoolBuffer { block, len, pool: self.clone() })
@@ -88,7 +88,7 @@ impl Pool {
 }
 
 impl Block {
-    fn map(len: usize, seat: &Seat) -> io::Result<Block> {
+    fn map(len: usize, affinity: &Affinity) -> io::Result<Block> {
         let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: a new mapping disturbs nothing, and the advice, which is only a hint, is for that mapping.
         let address = unsafe {
@@ -96,7 +96,7 @@ impl Block {
             let _ = madvise(address, len, Advice::LinuxHugepage);
             address.cast()
         };
-        seat.bind_memory(address, len);
+        affinity.bind_memory(address, len);
         Ok(Block { memory: Region::new(address, len), lock_count: LockCount::default() })
     }
 
@@ -130,7 +130,7 @@ impl DerefMut for PoolBuffer {
 impl Drop for PoolBuffer {
     fn drop(&mut self) {
         // In a forked child the lock may be held by a thread that is not there.
-        if self.pool.0.lineage.is_forked() {
+        if self.pool.0.generation.is_forked() {
             return;
         }
         let mut blocks = self.pool.blocks();

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::net::{Ipv4Addr, TcpListener};
 use std::time::{Duration, Instant};
 
-use ringway_transport::placement::Seat;
+use ringway_transport::placement::Affinity;
 use ringway_transport::{
     Backend, BulkReceiver, BulkSender, Completion, Epoll, Event, Network, Operation, Pool, Region,
     RingFeatures, Route, SystemNetwork, TcpOptions, Token, Uring, Way, WayPolicy,
@@ -18,7 +18,7 @@ const RECEIVER: u32 = 1;
 
 /// Calls `body` with epoll, the oldest ring, that ring with each feature alone, and the newest.
 fn on_every_backend(body: impl Fn(&mut dyn Backend, &Pool)) {
-    let pool = Pool::new(Seat::default());
+    let pool = Pool::new(Affinity::default());
     body(&mut Epoll::new().unwrap(), &pool);
     let mut rings = [RingFeatures::NONE; 6];
     rings[1].deferred_task_work = true;
@@ -230,10 +230,10 @@ fn a_lane_that_cannot_wait_for_room_while_it_lends_breaks() {
 #[test]
 fn a_wait_times_out_and_a_cancelled_poll_completes() {
     on_every_backend(|backend, _| {
-        let bell = SystemNetwork::new(TcpOptions::default()).unwrap().bell().unwrap();
+        let doorbell = SystemNetwork::new(TcpOptions::default()).unwrap().doorbell().unwrap();
         let (token, mut completions) = (Token { owner: 3, detail: 4 }, Vec::new());
-        // SAFETY: the bell outlives the completion.
-        unsafe { backend.submit(token, Operation::Readable(bell.handle())) };
+        // SAFETY: the doorbell outlives the completion.
+        unsafe { backend.submit(token, Operation::Readable(doorbell.handle())) };
         backend.wait(Some(Duration::from_millis(5)), &mut completions).unwrap();
         assert!(completions.is_empty(), "{completions:?}");
         backend.cancel(token);

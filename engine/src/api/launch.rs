@@ -3,7 +3,7 @@
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
-use ringway_transport::placement::{Machine, Seat};
+use ringway_transport::placement::{Affinity, Machine};
 use ringway_transport::{Epoll, Pool, RingFeatures, SystemNetwork, Uring, shielded, thread};
 
 use crate::config::Settings;
@@ -25,7 +25,7 @@ pub(super) struct Launched {
 }
 
 pub(super) fn launch(settings: &Settings, job: Job) -> Result<Launched> {
-    let seats = placement::plan(settings, job.local_rank, job.local_size)?;
+    let affinities = placement::plan(settings, job.local_rank, job.local_size)?;
     let cannot_open = |error| Error::system("open the engine's descriptors", error);
     let network = SystemNetwork::new(settings.tcp()).map_err(cannot_open)?;
     let job_name = job.credentials.job_name();
@@ -46,9 +46,10 @@ pub(super) fn launch(settings: &Settings, job: Job) -> Result<Launched> {
         core.meter().name_job(job_name);
     });
     let writer = settings.trace.as_ref().and_then(|folder| Writer::start(folder, job_name, &runtime));
-    let mut launched = Launched { observers: (None, writer), ..Launched::new(runtime, seats[0].clone()) };
-    for seat in seats {
-        if let Err(error) = launched.spawn(settings, seat, setup.take()) {
+    let mut launched =
+        Launched { observers: (None, writer), ..Launched::new(runtime, affinities[0].clone()) };
+    for affinity in affinities {
+        if let Err(error) = launched.spawn(settings, affinity, setup.take()) {
             launched.stop();
             return Err(error);
         }
@@ -61,9 +62,9 @@ pub(super) fn launch(settings: &Settings, job: Job) -> Result<Launched> {
 }
 
 impl Launched {
-    /// With no threads yet, and a pool near this seat.
-    pub(super) fn new(runtime: Arc<Runtime>, seat: Seat) -> Launched {
-        Launched { runtime, pool: Pool::new(seat), threads: Vec::new(), observers: (None, None) }
+    /// With no threads yet, and a pool on the NUMA node of this affinity.
+    pub(super) fn new(runtime: Arc<Runtime>, affinity: Affinity) -> Launched {
+        Launched { runtime, pool: Pool::new(affinity), threads: Vec::new(), observers: (None, None) }
     }
 
     /// Drops every link that is left, and waits until the kernel is done with every buffer.
@@ -75,11 +76,16 @@ impl Launched {
         self.observers = (None, None);
     }
 
-    fn spawn(&mut self, settings: &Settings, seat: Seat, setup: Option<ConnectorSetup>) -> Result<()> {
+    fn spawn(
+        &mut self,
+        settings: &Settings,
+        affinity: Affinity,
+        setup: Option<ConnectorSetup>,
+    ) -> Result<()> {
         let (runtime, pool, index, settings) =
             (self.runtime.clone(), self.pool.clone(), self.threads.len(), settings.clone());
         let (tell, told) = mpsc::sync_channel(1);
-        let body = move || match settle_in(&settings, &seat, pool) {
+        let body = move || match settle_in(&settings, &affinity, pool) {
             Ok((backend, report)) => {
                 runtime.inspect(|core| core.meter().add_thread(report));
                 let _ = tell.send(Ok(()));
@@ -97,12 +103,12 @@ impl Launched {
 /// Pins the calling thread, and opens its backend.
 fn settle_in(
     settings: &Settings,
-    seat: &Seat,
+    affinity: &Affinity,
     pool: Pool,
 ) -> Result<(Box<dyn ringway_transport::Backend>, ThreadReport)> {
-    seat.take().map_err(|error| settings.refuse("cores", error))?;
+    affinity.apply().map_err(|error| settings.refuse("cores", error))?;
     thread::prefer_short_slices();
-    let report = |backend, fallback_reason| ThreadReport { backend, fallback_reason, cpu: seat.cpu };
+    let report = |backend, fallback_reason| ThreadReport { backend, fallback_reason, cpu: affinity.cpu };
     let mut fallback_reason = None;
     if settings.backend != Backend::Epoll {
         match Uring::new(RingFeatures::ALL, pool) {

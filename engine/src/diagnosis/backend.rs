@@ -2,7 +2,7 @@
 
 use std::io;
 
-use ringway_transport::placement::Seat;
+use ringway_transport::placement::Affinity;
 use ringway_transport::{Pool, RingFeatures, Uring, Way, probe_lending};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
@@ -19,7 +19,7 @@ const RAISE_MEMLOCK: &str = "raise it with `ulimit -l 8192` or more (memlock in 
 
 impl Diagnosis {
     pub(super) fn examine_backend(&mut self, settings: &Settings) {
-        let ring = Uring::new(RingFeatures::ALL, Pool::new(Seat::default())).map(|ring| ring.features());
+        let ring = Uring::new(RingFeatures::ALL, Pool::new(Affinity::default())).map(|ring| ring.features());
         let lending = probe_lending();
         let features = ring.as_ref().ok();
         self.note("kernel", "release", Reading::text(rustix::system::uname().release().to_string_lossy()));

@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use ringway_transport::placement::{Machine, Seat};
+use ringway_transport::placement::{Affinity, Machine};
 
 use super::{Diagnosis, Origin, Reading, Settings};
 use crate::placement;
@@ -42,14 +42,14 @@ impl Diagnosis {
         let size = settings.local_size.or(local.map(|(_, size)| size)).unwrap_or(0).max(rank + 1);
         self.note("placement", "planned_for", Reading::Text(format!("local rank {rank} of {size}")));
         match placement::plan(settings, rank, size) {
-            Ok(seats) => self.examine_seats(&seats),
+            Ok(affinities) => self.examine_affinities(&affinities),
             Err(error) => self.refuse(error),
         }
     }
 
-    fn examine_seats(&mut self, seats: &[Seat]) {
-        let mut cpus: Vec<usize> = seats.iter().filter_map(|seat| seat.cpu).collect();
-        let nodes = seats.iter().filter_map(|seat| seat.numa_node).map(Reading::number);
+    fn examine_affinities(&mut self, affinities: &[Affinity]) {
+        let mut cpus: Vec<usize> = affinities.iter().filter_map(|affinity| affinity.cpu).collect();
+        let nodes = affinities.iter().filter_map(|affinity| affinity.numa_node).map(Reading::number);
         self.note(
             "placement",
             "pinned_cpus",

@@ -48,8 +48,8 @@
 //! # Threads and forks
 //!
 //! Any thread may make any call. In a forked child, the handles that it has inherited give [`IdError::Forked`] or
-//! [`Error::Forked`](crate::Error::Forked), touch no lock, and can be dropped. [`Lineage`] and [`ForkSafeMutex`] let a
-//! binding do the same for its own state.
+//! [`Error::Forked`](crate::Error::Forked), touch no lock, and can be dropped. [`ForkGeneration`] and
+//! [`ForkSafeMutex`] let a binding do the same for its own state.
 
 mod collective;
 mod comm;
@@ -62,7 +62,7 @@ mod requests;
 #[doc(inline)]
 pub use ringway_protocol::collective::Pattern;
 #[doc(inline)]
-pub use ringway_transport::{ForkSafeGuard, ForkSafeMutex, Lineage};
+pub use ringway_transport::{ForkGeneration, ForkSafeGuard, ForkSafeMutex};
 
 pub use self::collective::{Collective, Operand};
 pub use self::comm::{Comm, SendMode};

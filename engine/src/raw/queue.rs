@@ -9,7 +9,7 @@ use std::task::{Wake, Waker};
 use std::time::Duration;
 
 use ringway_protocol::Map;
-use ringway_transport::{Bell, EventBell, ForkSafeMutex, Lineage};
+use ringway_transport::{Doorbell, EventDoorbell, ForkGeneration, ForkSafeMutex};
 
 use super::{IdError, RequestId, Requests};
 use crate::progress::Interest;
@@ -52,8 +52,8 @@ struct Ready {
     /// A forked child never takes this. It may be taken under an engine's lock.
     ended: Mutex<Ended>,
     /// Rung while `ended` has hooks.
-    doorbell: OnceLock<EventBell>,
-    lineage: Lineage,
+    doorbell: OnceLock<EventDoorbell>,
+    generation: ForkGeneration,
 }
 
 #[derive(Default)]
@@ -91,7 +91,11 @@ pub fn wait_any(
 impl<T> Queue<T> {
     /// An empty queue.
     pub fn new() -> Queue<T> {
-        let ready = Ready { ended: Mutex::default(), doorbell: OnceLock::new(), lineage: Lineage::current() };
+        let ready = Ready {
+            ended: Mutex::default(),
+            doorbell: OnceLock::new(),
+            generation: ForkGeneration::current(),
+        };
         let entries = Entries { by_key: Map::default(), next_key: 0, polled: None };
         Queue { entries: ForkSafeMutex::new(entries), ready: Arc::new(ready) }
     }
@@ -165,7 +169,8 @@ impl<T> Queue<T> {
         if let Some(doorbell) = self.ready.doorbell.get() {
             return Ok(doorbell.as_fd());
         }
-        let doorbell = EventBell::new().map_err(|error| Error::system("open an event descriptor", error))?;
+        let doorbell =
+            EventDoorbell::new().map_err(|error| Error::system("open an event descriptor", error))?;
         if !ended.hooks.is_empty() {
             doorbell.ring();
         }
@@ -193,7 +198,7 @@ impl<T> Queue<T> {
         let (polled, any_key) = (entries.polled.clone(), entries.by_key.keys().next().copied());
         drop(entries);
         let runtime = polled.as_ref().and_then(|requests| requests.runtime().ok());
-        let Some(runtime) = runtime.filter(|_| !self.ready.lineage.is_forked()) else {
+        let Some(runtime) = runtime.filter(|_| !self.ready.generation.is_forked()) else {
             // This is a forked child, where every request has failed and no hook will be woken.
             return any_key.ok_or(NotPopped::Empty);
         };
@@ -220,7 +225,7 @@ impl<T> Queue<T> {
 
 impl Ready {
     fn lock(&self) -> Option<MutexGuard<'_, Ended>> {
-        (!self.lineage.is_forked()).then(|| self.ended.lock().unwrap_or_else(PoisonError::into_inner))
+        (!self.generation.is_forked()).then(|| self.ended.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     fn pop(&self) -> Result<u64, NotPopped> {
@@ -267,7 +272,7 @@ impl Wake for Hook {
 
 impl<T> Drop for Queue<T> {
     fn drop(&mut self) {
-        if self.ready.lineage.is_forked() {
+        if self.ready.generation.is_forked() {
             // A thread of the parent may have been changing it at the fork.
             std::mem::forget(self.ready.clone());
         }

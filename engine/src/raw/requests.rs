@@ -246,7 +246,7 @@ impl Requests {
     /// Whether the caller is in a child that was forked after the engine started.
     #[inline]
     pub fn is_forked(&self) -> bool {
-        self.0.lineage().is_forked()
+        self.0.generation().is_forked()
     }
 
     pub(crate) fn new(runtime: Arc<Runtime>) -> Requests {

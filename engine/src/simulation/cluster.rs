@@ -9,7 +9,7 @@ use fastrand::Rng;
 use ringway_protocol::TICKS_PER_TIMEOUT;
 use ringway_protocol::handshake::Credentials;
 use ringway_transport::Listener;
-use ringway_transport::sim::{Blow, Tally, World};
+use ringway_transport::sim::{FaultSign, Tally, World};
 
 use super::buffer::Arena;
 use super::setup::{Fault, PEER_TIMEOUT, Setup};
@@ -69,7 +69,7 @@ impl Cluster {
         }
         let park = |host, until| threads::park(Channel::Host(host), until);
         // SAFETY: scripts send from the arena, which outlives every thread.
-        let world = unsafe { World::new(rng.u64(..), setup.size(), setup.weather, park) };
+        let world = unsafe { World::new(rng.u64(..), setup.size(), setup.conditions, park) };
         let cluster = Rc::new(Cluster {
             arena: Arena::new(world.clone()),
             harm: RefCell::default(),
@@ -116,7 +116,7 @@ impl Cluster {
 
     /// A time from nothing to a few round trips.
     pub(super) fn draw_delay(&self) -> Duration {
-        let longest = self.setup.weather.latency * 16 + Duration::from_micros(500);
+        let longest = self.setup.conditions.latency * 16 + Duration::from_micros(500);
         let mut rng = self.rng.borrow_mut();
         longest.mul_f64(rng.f64()) / (1 << rng.u32(..8))
     }
@@ -137,9 +137,9 @@ impl Cluster {
         }
     }
 
-    pub(super) fn kill(&self, victim: usize, blow: Blow) {
+    pub(super) fn kill(&self, victim: usize, sign: FaultSign) {
         self.harm.borrow_mut().dead.push(victim);
-        self.world.kill(victim, blow);
+        self.world.kill(victim, sign);
     }
 
     /// Waits until the faults are over, their timeouts have run out and the network is silent.
@@ -207,7 +207,7 @@ impl Cluster {
         let victim = rng.usize(..self.setup.size());
         narrate(format_args!("{fault:?}, for rank {victim} if it needs one"));
         self.harm.borrow_mut().is_silent |=
-            matches!(fault, Fault::Kill(Blow::Silent) | Fault::Cut(Blow::Silent));
+            matches!(fault, Fault::Kill(FaultSign::Silent) | Fault::Cut(FaultSign::Silent));
         match fault {
             Fault::Stall => {
                 let duration = MAX_STALL / (1 << rng.u32(..12));
@@ -223,8 +223,8 @@ impl Cluster {
                 (0..self.setup.size()).for_each(|rank| threads::freeze(rank, 2 * PEER_TIMEOUT));
                 threads::sleep(2 * PEER_TIMEOUT);
             }
-            Fault::Kill(blow) => self.kill(victim, blow),
-            Fault::Cut(blow) => self.harm.borrow_mut().cuts.extend(self.world.cut(blow)),
+            Fault::Kill(sign) => self.kill(victim, sign),
+            Fault::Cut(sign) => self.harm.borrow_mut().cuts.extend(self.world.cut(sign)),
         }
     }
 }

@@ -1,10 +1,10 @@
-//! The settings, weather and faults of one simulated job.
+//! The settings, conditions and faults of one simulated job.
 
 use std::time::Duration;
 
 use fastrand::Rng;
 use ringway_transport::WayPolicy;
-use ringway_transport::sim::{Blow, Weather};
+use ringway_transport::sim::{Conditions, FaultSign};
 
 use super::{chance, pick};
 use crate::tuning::Tuning;
@@ -18,7 +18,7 @@ pub(super) const PEER_TIMEOUT: Duration = Duration::from_secs(30);
 pub(super) struct Setup {
     /// Rank 0's, and but for the rank everybody's.
     pub(super) tuning: Tuning,
-    pub(super) weather: Weather,
+    pub(super) conditions: Conditions,
     pub(super) has_zero_copy: bool,
     pub(super) same_host: bool,
     /// Each rank's first route leads nowhere.
@@ -35,9 +35,9 @@ pub(super) enum Fault {
     Outage,
     /// Every rank stops, for longer than the timeout.
     Suspension,
-    Kill(Blow),
+    Kill(FaultSign),
     /// One connection breaks.
-    Cut(Blow),
+    Cut(FaultSign),
 }
 
 impl Setup {
@@ -59,14 +59,14 @@ impl Setup {
             chunk_bytes: pick(rng, &[1500, 9000, 40_000, 1 << 16, 1 << 16, 1 << 20]),
             way_policy: pick(rng, &[WayPolicy::Auto, WayPolicy::Auto, WayPolicy::Always, WayPolicy::Never]),
         };
-        let weather = Weather {
+        let conditions = Conditions {
             latency: micros(rng, &[2, 30, 300, 3000]),
             window_bytes: pick(rng, &[1000, 16 << 10, 128 << 10, 1 << 20]),
             short_percent: pick(rng, &[0, 5, 40]),
             loss_percent: pick(rng, &[0, 50]),
             stall_percent: pick(rng, &[0, 0, 0, 1]),
             lost_reset_percent: pick(rng, &[0, 30]),
-            failed_call_percent: pick(rng, &[0, 0, 0, 30]),
+            failed_dial_percent: pick(rng, &[0, 0, 0, 30]),
             refusal_percent: pick(rng, &[0, 8, 40]),
             release_delay: micros(rng, &[0, 100, 20_000]),
         };
@@ -78,7 +78,7 @@ impl Setup {
         };
         Setup {
             tuning,
-            weather,
+            conditions,
             has_zero_copy: chance(rng, 70),
             same_host: rng.bool(),
             has_dead_route: chance(rng, 10),
@@ -90,9 +90,12 @@ impl Setup {
     pub(super) fn add_harm(&mut self, rng: &mut Rng) {
         for _ in 0..pick(rng, &[1, 1, 1, 2]) {
             // Only a timeout can reveal silence.
-            let blow =
-                if self.tuning.peer_timeout.is_some() && rng.bool() { Blow::Silent } else { Blow::Loud };
-            self.faults.push(pick(rng, &[Fault::Kill(blow), Fault::Cut(blow)]));
+            let sign = if self.tuning.peer_timeout.is_some() && rng.bool() {
+                FaultSign::Silent
+            } else {
+                FaultSign::Reset
+            };
+            self.faults.push(pick(rng, &[Fault::Kill(sign), Fault::Cut(sign)]));
         }
     }
 
@@ -117,6 +120,6 @@ impl Setup {
 
     /// Longer messages would only take more trips through the same code.
     pub(super) fn longest_bytes(&self) -> usize {
-        (18 * self.weather.window_bytes.min(self.tuning.chunk_bytes as usize)).min(200_000)
+        (18 * self.conditions.window_bytes.min(self.tuning.chunk_bytes as usize)).min(200_000)
     }
 }

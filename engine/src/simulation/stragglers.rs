@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use ringway_protocol::collective::Tuning as Thresholds;
-use ringway_transport::sim::Blow;
+use ringway_transport::sim::FaultSign;
 
 use super::cluster::Cluster;
 use super::collectives::{Call, Kind, THRESHOLDS};
@@ -73,7 +73,7 @@ fn play(cluster: &Rc<Cluster>, events: &[Event], mut rng: Rng) {
             Event::Broadcasts(rank) => {
                 pending.extend((0..broadcasts).map(|_| (&broadcast, rank, broadcast.start(&ranks[rank].1))))
             }
-            Event::Death => cluster.kill(VICTIM, Blow::Loud),
+            Event::Death => cluster.kill(VICTIM, FaultSign::Reset),
         }
         // A collective that waits keeps asking its peers, so the network never falls silent.
         threads::sleep(Duration::from_secs(1));

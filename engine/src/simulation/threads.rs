@@ -250,10 +250,10 @@ impl Scheduler {
         let mut now = self.world.now() + Duration::from_nanos(self.rng.u64(..1000));
         while !self.threads.is_empty() {
             self.world.advance_to(now);
-            let stirred = self.world.take_stirred();
+            let changed = self.world.take_changed();
             let (mut runnable, mut next) = (0, self.world.next_event());
             for (index, thread) in self.threads.iter_mut().enumerate() {
-                if thread.wakes(now, stirred) {
+                if thread.wakes(now, changed) {
                     runnable += 1;
                     if self.rng.u32(..runnable) == 0 {
                         self.current = index;
@@ -277,9 +277,9 @@ impl Scheduler {
 
 impl Thread {
     /// Ends the waits that are over, and returns whether it can run.
-    fn wakes(&mut self, now: Instant, stirred: u64) -> bool {
+    fn wakes(&mut self, now: Instant, changed: u64) -> bool {
         if let Some((channel, until)) = self.parked
-            && (matches!(channel, Channel::Host(host) if stirred >> host & 1 == 1)
+            && (matches!(channel, Channel::Host(host) if changed >> host & 1 == 1)
                 || matches!(until, Some(until) if until <= now))
         {
             self.parked = None;

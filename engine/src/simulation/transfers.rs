@@ -20,9 +20,9 @@ fn a_broken_transfer_ends_and_never_delivers_later_bytes() {
     for_each_seed(150, |rng| {
         let mut setup = Setup::draw(rng, 2);
         setup.tuning.way_policy = pick(rng, &[WayPolicy::Auto, WayPolicy::Auto, WayPolicy::Never]);
-        (setup.tuning.chunk_bytes, setup.weather.window_bytes) = (pick(rng, &[1 << 16, 1 << 20]), 1 << 20);
+        (setup.tuning.chunk_bytes, setup.conditions.window_bytes) = (pick(rng, &[1 << 16, 1 << 20]), 1 << 20);
         (setup.tuning.peer_timeout, setup.same_host) = (Some(PEER_TIMEOUT), true);
-        setup.weather.latency = setup.weather.latency.max(threads::MAX_DAWDLE / 8);
+        setup.conditions.latency = setup.conditions.latency.max(threads::MAX_DAWDLE / 8);
         setup.has_dead_route = false;
         setup.add_harm(rng);
         Cluster::simulate(setup, rng, |cluster| {
@@ -51,14 +51,14 @@ fn send(mut caller: Caller, cluster: &Rc<Cluster>, mut rng: Rng) {
         let mut live = Some(caller.start_send(0, letter));
         // A caller that waited would send the payload itself, on the control lane.
         for _ in 0..100 {
-            threads::sleep(cluster.setup.weather.latency / 4);
+            threads::sleep(cluster.setup.conditions.latency / 4);
             live = live.and_then(|live| caller.wait(live, Patience::None));
             if live.is_none() || cluster.tally().lent_bytes > lent_bytes {
                 break;
             }
         }
-        threads::freeze(1, cluster.setup.weather.latency * 40);
-        threads::sleep(cluster.setup.weather.latency * rng.u32(..3));
+        threads::freeze(1, cluster.setup.conditions.latency * 40);
+        threads::sleep(cluster.setup.conditions.latency * rng.u32(..3));
         cluster.tempt_fate(30);
         live.and_then(|live| caller.wait(live, Patience::Endless));
     }

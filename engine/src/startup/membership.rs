@@ -6,7 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use ringway_protocol::Rank;
 use ringway_supervision::Report;
-use ringway_transport::Lineage;
+use ringway_transport::ForkGeneration;
 
 use super::host_lock::HostLock;
 use super::session::LauncherSession;
@@ -14,7 +14,7 @@ use super::supervisor::Supervisor;
 
 /// The default belongs to a rank that no launcher knows of. In a forked child every method does nothing.
 #[derive(Default)]
-pub(crate) struct Membership(Option<(Lineage, Mutex<Resources>)>);
+pub(crate) struct Membership(Option<(ForkGeneration, Mutex<Resources>)>);
 
 struct Resources {
     rank_lock: Option<HostLock>,
@@ -32,7 +32,7 @@ impl Membership {
     ) -> Self {
         supervisor.iter().for_each(|supervisor| supervisor.tell(Report::Joined));
         let resources = Resources { rank_lock, supervisor, session, reported: HashSet::new() };
-        Self(Some((Lineage::current(), Mutex::new(resources))))
+        Self(Some((ForkGeneration::current(), Mutex::new(resources))))
     }
 
     /// The application is being given an error because `peer` has left, or with `None` because all have.
@@ -70,7 +70,7 @@ impl Membership {
     }
 
     fn resources(&self) -> Option<MutexGuard<'_, Resources>> {
-        let (_, resources) = self.0.as_ref().filter(|(lineage, _)| !lineage.is_forked())?;
+        let (_, resources) = self.0.as_ref().filter(|(generation, _)| !generation.is_forked())?;
         Some(resources.lock().unwrap_or_else(PoisonError::into_inner))
     }
 }

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 use std::{mem, ptr, thread};
 
-use ringway_transport::Lineage;
+use ringway_transport::ForkGeneration;
 
 /// How long a rank that fails because a peer has left puts off its exit. The launcher kills every rank at the
 /// first such exit, and the peer, whose error is the cause, may not have printed it yet. The peer's own exit
@@ -20,7 +20,7 @@ const WAIT_FOR_THE_CAUSE: Duration = Duration::from_secs(5);
 pub(super) struct LauncherSession(Arc<Shared>);
 
 struct Shared {
-    lineage: Lineage,
+    generation: ForkGeneration,
     finalize: Mutex<Option<Box<dyn FnOnce() + Send>>>,
     peer_left: AtomicBool,
 }
@@ -28,7 +28,7 @@ struct Shared {
 impl LauncherSession {
     pub(super) fn keep(finalize: impl FnOnce() + Send + 'static) -> Self {
         let session = Self(Arc::new(Shared {
-            lineage: Lineage::current(),
+            generation: ForkGeneration::current(),
             finalize: Mutex::new(Some(Box::new(finalize))),
             peer_left: AtomicBool::new(false),
         }));
@@ -50,7 +50,7 @@ impl LauncherSession {
 
     fn handle_exit(&self, status: c_int) {
         static HAS_WAITED: AtomicBool = AtomicBool::new(false);
-        if self.0.lineage.is_forked() {
+        if self.0.generation.is_forked() {
             return;
         }
         if status as u8 == 0 {

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use ringway_transport::{Bell, EventBell, Unshared, shielded, thread};
+use ringway_transport::{Doorbell, EventDoorbell, Unshared, shielded, thread};
 use rustix::event::{PollFd, PollFlags, poll};
 use signal_hook_registry::SigId;
 use socket2::{Domain, SockAddr, Socket, Type};
@@ -39,7 +39,7 @@ pub(crate) struct Server {
 struct Desk {
     listener: Option<Unshared<Socket>>,
     /// Rung by the signal's handler.
-    bell: Option<EventBell>,
+    doorbell: Option<EventDoorbell>,
     stopping: AtomicBool,
 }
 
@@ -62,13 +62,14 @@ impl Server {
         listener: Option<Unshared<Socket>>,
         signal: Option<i32>,
     ) -> io::Result<Server> {
-        let bell = signal.map(|_| EventBell::new()).transpose()?;
-        let desk = Arc::new(Desk { listener, bell, stopping: AtomicBool::new(false) });
+        let doorbell = signal.map(|_| EventDoorbell::new()).transpose()?;
+        let desk = Arc::new(Desk { listener, doorbell, stopping: AtomicBool::new(false) });
         let mut server = Server { desk: desk.clone(), handler: None, thread: None };
         if let Some(signal) = signal {
-            let (desk, lineage) = (desk.clone(), runtime.lineage());
-            // In a forked child the bell is closed, and its number may be another file's.
-            let ring = move || desk.bell.iter().filter(|_| !lineage.is_forked()).for_each(Bell::ring);
+            let (desk, generation) = (desk.clone(), runtime.generation());
+            // In a forked child the doorbell is closed, and its number may be another file's.
+            let ring =
+                move || desk.doorbell.iter().filter(|_| !generation.is_forked()).for_each(Doorbell::ring);
             // SAFETY: the action loads an atomic and calls `write`, both of which a handler may do.
             server.handler = Some(unsafe { signal_hook_registry::register(signal, ring) }?);
         }
@@ -81,7 +82,7 @@ impl Drop for Server {
     fn drop(&mut self) {
         self.handler.map(signal_hook_registry::unregister);
         self.desk.stopping.store(true, Ordering::SeqCst);
-        self.desk.bell.iter().for_each(Bell::ring);
+        self.desk.doorbell.iter().for_each(Doorbell::ring);
         if let Some(listener) = &self.desk.listener {
             // This makes it readable for good, which spares a descriptor for waking the thread.
             let _ = listener.shutdown(Shutdown::Both);
@@ -92,7 +93,8 @@ impl Drop for Server {
 
 impl Desk {
     fn serve(&self, runtime: &Runtime) {
-        let descriptors = [self.bell.as_ref().map(AsFd::as_fd), self.listener.as_deref().map(AsFd::as_fd)];
+        let descriptors =
+            [self.doorbell.as_ref().map(AsFd::as_fd), self.listener.as_deref().map(AsFd::as_fd)];
         let mut polled: Vec<_> =
             descriptors.iter().flatten().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
         loop {
@@ -100,8 +102,8 @@ impl Desk {
             if self.stopping.load(Ordering::SeqCst) {
                 return;
             }
-            if let Some(bell) = self.bell.as_ref().filter(|_| !polled[0].revents().is_empty()) {
-                bell.silence();
+            if let Some(doorbell) = self.doorbell.as_ref().filter(|_| !polled[0].revents().is_empty()) {
+                doorbell.silence();
                 stderr::write(&format!("ringway: {}\n", super::collect(runtime)));
             }
             let accepted = self
@@ -117,7 +119,7 @@ impl Desk {
                 _ if woken.is_err() => std::thread::sleep(RETRY),
                 _ => {}
             }
-            // A stop may have rung the bell just before it was silenced.
+            // A stop may have rung the doorbell just before it was silenced.
             if self.stopping.load(Ordering::SeqCst) {
                 return;
             }

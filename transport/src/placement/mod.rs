@@ -16,16 +16,16 @@ pub use topology::Topology;
 
 /// Where one thread runs. The default leaves it to the scheduler.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Seat {
+pub struct Affinity {
     /// The CPU, by the kernel's number.
     pub cpu: Option<usize>,
     /// The NUMA node that its buffers should come from.
     pub numa_node: Option<usize>,
 }
 
-impl Seat {
-    /// Pins the calling thread, and has what it allocates from now on come from the seat's node.
-    pub fn take(&self) -> io::Result<()> {
+impl Affinity {
+    /// Pins the calling thread, and has what it allocates from now on come from the affinity's node.
+    pub fn apply(&self) -> io::Result<()> {
         if let Some(id) = self.cpu {
             if id >= CpuList::CAPACITY {
                 return Err(io::ErrorKind::InvalidInput.into());
@@ -42,7 +42,7 @@ impl Seat {
         Ok(())
     }
 
-    /// Prefers the seat's node for the untouched pages of a mapping. `ptr` is page-aligned.
+    /// Prefers the affinity's node for the untouched pages of a mapping. `ptr` is page-aligned.
     pub(crate) fn bind_memory(&self, ptr: *mut u8, len: usize) {
         let address = ptr.addr();
         self.prefer_node(|mask, bits| {
@@ -75,14 +75,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_seated_thread_has_one_cpu_but_still_sees_the_whole_cpuset() {
+    fn a_pinned_thread_has_one_cpu_but_still_sees_the_whole_cpuset() {
         let before = Machine::detect().unwrap();
         let cpu = before.allocation.iter().last().unwrap();
-        let seated = std::thread::spawn(move || {
-            Seat { cpu: Some(cpu), numa_node: None }.take().unwrap();
+        let pinned = std::thread::spawn(move || {
+            Affinity { cpu: Some(cpu), numa_node: None }.apply().unwrap();
             Machine::detect().unwrap()
         });
-        let after = seated.join().unwrap();
+        let after = pinned.join().unwrap();
         assert_eq!(after.allocation, CpuList::from_iter([cpu]));
         assert_eq!(after.limit, before.limit);
     }
@@ -90,7 +90,7 @@ mod tests {
     #[test]
     fn a_cpu_that_does_not_exist_is_an_error() {
         for cpu in [CpuList::CAPACITY - 1, CpuList::CAPACITY, usize::MAX] {
-            let error = Seat { cpu: Some(cpu), numa_node: None }.take().unwrap_err();
+            let error = Affinity { cpu: Some(cpu), numa_node: None }.apply().unwrap_err();
             assert_eq!(error.kind(), io::ErrorKind::InvalidInput);
         }
     }
@@ -105,7 +105,7 @@ mod tests {
         // SAFETY: a fresh anonymous mapping aliases nothing.
         let ptr = unsafe { mmap_anonymous(std::ptr::null_mut(), len, ProtFlags::READ, MapFlags::PRIVATE) };
         let ptr = ptr.unwrap();
-        Seat { cpu: None, numa_node: Some(0) }.bind_memory(ptr.cast(), len);
+        Affinity { cpu: None, numa_node: Some(0) }.bind_memory(ptr.cast(), len);
         let after = std::fs::read_to_string("/proc/thread-self/numa_maps").unwrap();
         // SAFETY: the mapping is ours, and nothing refers to it.
         unsafe { munmap(ptr, len) }.unwrap();

@@ -99,13 +99,13 @@ impl Queue {
 
 impl Kernel {
     pub(super) fn schedule_release(&mut self, release: Release) {
-        let at = self.now + self.up_to(self.weather.release_delay);
+        let at = self.now + self.up_to(self.conditions.release_delay);
         self.schedule(at, NetworkEvent::Release(release));
     }
 
     pub(super) fn release(&mut self, release: Release) {
         self.queue(release.queue).released.push(release);
-        self.stir(release.queue);
+        self.mark_changed(release.queue);
     }
 
     fn queue(&mut self, handle: usize) -> &mut Queue {
@@ -159,7 +159,7 @@ impl Kernel {
             }
         };
         let blocks = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
-        if blocks && !self.chance(self.weather.refusal_percent) { None } else { done(result) }
+        if blocks && !self.chance(self.conditions.refusal_percent) { None } else { done(result) }
     }
 
     /// # Safety
@@ -168,7 +168,7 @@ impl Kernel {
         let sends = &mut self.queue(queue).zero_copy_sends;
         *sends += 1;
         let release = Release { queue, number: *sends, owner: token.owner, detail: token.detail };
-        let result = if self.chance(self.weather.refusal_percent) {
+        let result = if self.chance(self.conditions.refusal_percent) {
             self.tally.memory_refusals += 1;
             Err(io::Error::from_raw_os_error(libc::ENOMEM))
         } else {

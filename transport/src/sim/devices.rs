@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use super::World;
 use super::kernel::{Kernel, NetworkEvent, Object, PollSet, Watch};
 use super::tcp::SendMode;
-use crate::{Bell, Handle, Health, Listener, Network, Poller, Ready, Region, Route, Socket};
+use crate::{Doorbell, Handle, Health, Listener, Network, Poller, Ready, Region, Route, Socket};
 
 /// Reading the clock takes this long, so that a spin ends.
 const CLOCK_READING: Duration = Duration::from_micros(1);
@@ -37,7 +37,7 @@ impl Descriptor {
 
     fn change<T>(&self, change: impl FnOnce(&mut Object) -> T) -> T {
         let mut kernel = self.world.kernel();
-        kernel.stir(self.handle);
+        kernel.mark_changed(self.handle);
         change(&mut kernel.entries[self.handle].object)
     }
 
@@ -73,8 +73,8 @@ impl Network for Host {
         Ok(())
     }
 
-    fn bell(&self) -> io::Result<Box<dyn Bell>> {
-        Ok(Box::new(self.poller.world.open(self.poller.host, Object::Bell { rung: false })))
+    fn doorbell(&self) -> io::Result<Box<dyn Doorbell>> {
+        Ok(Box::new(self.poller.world.open(self.poller.host, Object::Doorbell { rung: false })))
     }
 
     fn poller(&self) -> &dyn Poller {
@@ -112,7 +112,7 @@ impl Socket for Descriptor {
 
     unsafe fn lend(&self, region: Region) -> io::Result<usize> {
         let mut kernel = self.world.kernel();
-        let refusal_percent = kernel.weather.refusal_percent / 8;
+        let refusal_percent = kernel.conditions.refusal_percent / 8;
         if kernel.chance(refusal_percent) {
             return Err(io::ErrorKind::Unsupported.into());
         }
@@ -153,17 +153,17 @@ impl Socket for Descriptor {
     }
 }
 
-impl Bell for Descriptor {
+impl Doorbell for Descriptor {
     fn handle(&self) -> Handle {
         Handle(self.handle as i32)
     }
 
     fn ring(&self) {
-        self.change(|bell| *bell = Object::Bell { rung: true });
+        self.change(|doorbell| *doorbell = Object::Doorbell { rung: true });
     }
 
     fn silence(&self) {
-        self.change(|bell| *bell = Object::Bell { rung: false });
+        self.change(|doorbell| *doorbell = Object::Doorbell { rung: false });
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Blow;
+use super::FaultSign;
 use super::kernel::{Kernel, NetworkEvent, Object};
 
 /// A dial that nobody answers fails when address resolution gives up, or else when TCP does.
@@ -34,12 +34,12 @@ impl Kernel {
             // The threads of a dead rank must come to an end, and any other error would have them try again.
             return self.fail_dial(dialer, libc::ECONNREFUSED);
         }
-        let Some(&death) = self.deaths.get(host).filter(|&&death| death != Some(Blow::Silent)) else {
+        let Some(&death) = self.deaths.get(host).filter(|&&death| death != Some(FaultSign::Silent)) else {
             let limit = DIAL_TIMEOUTS[self.rng.usize(..DIAL_TIMEOUTS.len())];
             return self.schedule(self.now + limit, NetworkEvent::Deadline(dialer));
         };
         let is_cut_off = self.is_isolated(from) || self.is_isolated(host);
-        if self.chance(if is_cut_off { 50 } else { self.weather.failed_call_percent }) {
+        if self.chance(if is_cut_off { 50 } else { self.conditions.failed_dial_percent }) {
             return self.fail_dial(dialer, libc::EHOSTUNREACH);
         }
         if is_cut_off {
@@ -59,7 +59,7 @@ impl Kernel {
             backlog.push_back(socket);
         }
         self.tally.connections += 1;
-        self.stir(listener);
-        self.stir(dialer);
+        self.mark_changed(listener);
+        self.mark_changed(dialer);
     }
 }

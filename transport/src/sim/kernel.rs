@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-use super::Weather;
+use super::Conditions;
 use super::backend::{Queue, Release};
 use super::tcp::End;
 use crate::{Handle, Ready, Region};
@@ -30,11 +30,11 @@ pub struct Tally {
 pub(super) struct Kernel {
     pub(super) now: Instant,
     pub(super) rng: Rng,
-    pub(super) weather: Weather,
+    pub(super) conditions: Conditions,
     pub(super) tally: Tally,
-    pub(super) stirred: u64,
+    pub(super) changed: u64,
     /// By host: how it died.
-    pub(super) deaths: Vec<Option<super::Blow>>,
+    pub(super) deaths: Vec<Option<super::FaultSign>>,
     /// By host: when its last outage ends.
     pub(super) isolated_until: Vec<Instant>,
     /// By handle. Handles are never used twice, so a stale one is caught.
@@ -51,7 +51,7 @@ pub(super) struct Entry {
 }
 
 pub(super) enum Object {
-    Bell { rung: bool },
+    Doorbell { rung: bool },
     Poller(PollSet),
     Listener(VecDeque<usize>),
     Socket(End),
@@ -88,15 +88,15 @@ pub(super) enum NetworkEvent {
 }
 
 impl Kernel {
-    pub(super) fn new(seed: u64, hosts: usize, weather: Weather) -> Kernel {
+    pub(super) fn new(seed: u64, hosts: usize, conditions: Conditions) -> Kernel {
         assert!(hosts <= 64, "each host has a bit");
         let now = Instant::now();
         Kernel {
             now,
             rng: Rng::with_seed(seed),
-            weather,
+            conditions,
             tally: Tally::default(),
-            stirred: 0,
+            changed: 0,
             deaths: vec![None; hosts],
             isolated_until: vec![now; hosts],
             entries: Vec::new(),
@@ -122,13 +122,13 @@ impl Kernel {
                     || queue.is_idle() && self.pinned.iter().all(|(release, _)| release.queue != handle),
                 "a backend was dropped before its last completion"
             ),
-            Object::Bell { .. } | Object::Poller(_) => {}
+            Object::Doorbell { .. } | Object::Poller(_) => {}
         }
         self.entries[handle].is_open = false;
     }
 
-    pub(super) fn stir(&mut self, handle: usize) {
-        self.stirred |= 1 << self.entries[handle].host;
+    pub(super) fn mark_changed(&mut self, handle: usize) {
+        self.changed |= 1 << self.entries[handle].host;
     }
 
     pub(super) fn schedule(&mut self, at: Instant, event: NetworkEvent) {
@@ -148,7 +148,7 @@ impl Kernel {
                 NetworkEvent::Deadline(socket) => self.fail_dial(socket, libc::ETIMEDOUT),
                 NetworkEvent::Keepalive(socket) => self.fail(socket, libc::ECONNRESET),
                 NetworkEvent::Release(release) => self.release(release),
-                NetworkEvent::Alarm(poller) => self.stir(poller),
+                NetworkEvent::Alarm(poller) => self.mark_changed(poller),
             }
         }
     }
@@ -163,7 +163,7 @@ impl Kernel {
 
     /// Draws how many of `len_bytes` a read or a write moves.
     pub(super) fn shorten(&mut self, len_bytes: usize) -> usize {
-        if len_bytes == 0 || !self.chance(self.weather.short_percent) {
+        if len_bytes == 0 || !self.chance(self.conditions.short_percent) {
             return len_bytes;
         }
         // Half of the cuts fall inside the first frame or header.
@@ -180,7 +180,7 @@ impl Kernel {
 
     pub(super) fn is_readable(&self, handle: Handle) -> bool {
         match self.object(handle) {
-            Object::Bell { rung } => *rung,
+            Object::Doorbell { rung } => *rung,
             Object::Listener(backlog) => !backlog.is_empty(),
             Object::Socket(end) => end.is_readable(),
             Object::Poller(set) => {
@@ -216,7 +216,7 @@ impl Kernel {
     pub(super) fn leaks(&self) -> Vec<String> {
         let describe = |entry: &Entry| {
             let kind = match entry.object {
-                Object::Bell { .. } => "bell",
+                Object::Doorbell { .. } => "doorbell",
                 Object::Poller(_) => "poller",
                 Object::Listener(_) => "listener",
                 Object::Socket(_) => "socket",

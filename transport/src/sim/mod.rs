@@ -17,12 +17,13 @@ pub use self::kernel::Tally;
 use self::kernel::{Kernel, Object};
 use crate::{Backend, Listener, Network, Region, Route};
 
-/// Suspends the calling thread until a host is [stirred](World::take_stirred) or the time comes, or for less.
+/// Suspends the calling thread until a host has [changed](World::take_changed) or the time comes. It may return
+/// early.
 pub type Park = fn(host: usize, until: Option<Instant>);
 
 /// How badly the network behaves while it still delivers everything. Chances are in percent.
 #[derive(Clone, Copy, Debug)]
-pub struct Weather {
+pub struct Conditions {
     /// Each direction of a connection draws its usual delay up to this, so lanes are skewed.
     pub latency: Duration,
     /// Each direction draws the room in its buffers, from a quarter of this to all of it.
@@ -36,7 +37,7 @@ pub struct Weather {
     /// That a reset is lost. Unlike other packets, it is never sent again.
     pub lost_reset_percent: u8,
     /// That a dial fails although its host is there, as when a route is missing for a moment.
-    pub failed_call_percent: u8,
+    pub failed_dial_percent: u8,
     /// That a zero-copy send or lending is refused, or that an operation ends with `WouldBlock`.
     pub refusal_percent: u8,
     /// The longest that a zero-copy send's release trails its bytes.
@@ -45,9 +46,9 @@ pub struct Weather {
 
 /// What the far end of a connection notices of a fault.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Blow {
+pub enum FaultSign {
     /// A reset, or the end of the stream.
-    Loud,
+    Reset,
     /// Nothing: packets vanish.
     Silent,
 }
@@ -65,8 +66,8 @@ impl World {
     /// # Safety
     /// Nothing here can keep a lent page mapped as a kernel does. So memory that a socket may have lent must
     /// stay allocated for as long as its peer may read.
-    pub unsafe fn new(seed: u64, hosts: usize, weather: Weather, park: Park) -> World {
-        World { kernel: Arc::new(Mutex::new(Kernel::new(seed, hosts, weather))), park }
+    pub unsafe fn new(seed: u64, hosts: usize, conditions: Conditions, park: Park) -> World {
+        World { kernel: Arc::new(Mutex::new(Kernel::new(seed, hosts, conditions))), park }
     }
 
     /// A host's network.
@@ -105,18 +106,18 @@ impl World {
     }
 
     /// A bit for each host on which something has changed since the last call.
-    pub fn take_stirred(&self) -> u64 {
-        std::mem::take(&mut self.kernel().stirred)
+    pub fn take_changed(&self) -> u64 {
+        std::mem::take(&mut self.kernel().changed)
     }
 
     /// Closes a host's sockets as its death would, and lets it make no more.
-    pub fn kill(&self, host: usize, blow: Blow) {
-        self.kernel().kill(host, blow);
+    pub fn kill(&self, host: usize, sign: FaultSign) {
+        self.kernel().kill(host, sign);
     }
 
     /// Breaks one connection, if there is any, and says between which hosts.
-    pub fn cut(&self, blow: Blow) -> Option<[usize; 2]> {
-        self.kernel().cut(blow)
+    pub fn cut(&self, sign: FaultSign) -> Option<[usize; 2]> {
+        self.kernel().cut(sign)
     }
 
     /// Loses every packet to and from a host for this long. TCP sends them again, after ever longer pauses.

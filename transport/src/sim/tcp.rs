@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::time::{Duration, Instant};
 
-use super::Blow;
+use super::FaultSign;
 use super::backend::Release;
 use super::kernel::{Kernel, NetworkEvent, Object};
 use crate::{Health, Region};
@@ -213,7 +213,7 @@ impl Kernel {
             }
         }
         end.inbox_bytes -= len_bytes;
-        end.peer.into_iter().for_each(|peer| self.stir(peer));
+        end.peer.into_iter().for_each(|peer| self.mark_changed(peer));
         Ok(len_bytes)
     }
 
@@ -230,7 +230,7 @@ impl Kernel {
             }
             self.end_mut(socket).timeouts = 0;
             self.tally.packets += 1;
-            self.stir(peer);
+            self.mark_changed(peer);
             match self.end_mut(socket).wire.pop_front().expect("it was just seen").1 {
                 Packet::Bytes(piece) => self.arrive(socket, peer, piece),
                 Packet::Pages(pages, release) => {
@@ -251,13 +251,13 @@ impl Kernel {
         if !std::mem::replace(&mut end.sent_end, true) && end.error.is_none() {
             self.transmit(socket, Packet::End);
         }
-        self.stir(socket);
+        self.mark_changed(socket);
     }
 
     pub(super) fn shut_reading(&mut self, socket: usize) {
         let end = self.end_mut(socket);
         (end.resets_on_data, end.heard_end) = (true, true);
-        self.stir(socket);
+        self.mark_changed(socket);
     }
 
     /// Closes one end, as the `close` system call does.
@@ -281,7 +281,7 @@ impl Kernel {
             return;
         }
         self.fail(socket, libc::ECONNRESET);
-        if !self.chance(self.weather.lost_reset_percent) {
+        if !self.chance(self.conditions.lost_reset_percent) {
             self.transmit(socket, Packet::Reset);
         } else if let Some(peer) = self.end(socket).peer {
             self.end_mut(peer).missed_reset = true;
@@ -318,30 +318,30 @@ impl Kernel {
         wire.truncate(departed);
         let end = self.end_mut(socket);
         (end.wire, end.error) = (wire, Some(errno));
-        self.stir(socket);
+        self.mark_changed(socket);
     }
 
-    pub(super) fn kill(&mut self, host: usize, blow: Blow) {
-        self.deaths[host] = Some(blow);
+    pub(super) fn kill(&mut self, host: usize, sign: FaultSign) {
+        self.deaths[host] = Some(sign);
         for socket in self.sockets(|kernel, socket| kernel.entries[socket].host == host) {
-            if blow == Blow::Silent {
+            if sign == FaultSign::Silent {
                 self.mute(socket);
             }
             // Its own threads run on, to clean up, and find every socket broken.
             self.close_socket(socket);
-            if blow == Blow::Silent {
+            if sign == FaultSign::Silent {
                 self.fail(socket, libc::ENETDOWN);
             }
         }
     }
 
-    pub(super) fn cut(&mut self, blow: Blow) -> Option<[usize; 2]> {
+    pub(super) fn cut(&mut self, sign: FaultSign) -> Option<[usize; 2]> {
         let connected = self.sockets(|kernel, socket| kernel.end(socket).peer.is_some());
         let socket = self.rng.choice(connected)?;
         let peer = self.end(socket).peer?;
-        match blow {
-            Blow::Loud => self.abort(socket),
-            Blow::Silent => self.mute(socket),
+        match sign {
+            FaultSign::Reset => self.abort(socket),
+            FaultSign::Silent => self.mute(socket),
         }
         Some([socket, peer].map(|end| self.entries[end].host))
     }
@@ -362,8 +362,8 @@ impl Kernel {
         let end = End {
             remote_host,
             peer,
-            latency: self.up_to(self.weather.latency),
-            window_bytes: self.rng.usize(self.weather.window_bytes / 4..=self.weather.window_bytes),
+            latency: self.up_to(self.conditions.latency),
+            window_bytes: self.rng.usize(self.conditions.window_bytes / 4..=self.conditions.window_bytes),
             wire: VecDeque::new(),
             wire_bytes: 0,
             inbox: VecDeque::new(),
@@ -394,8 +394,8 @@ impl Kernel {
 
     fn transmit(&mut self, socket: usize, packet: Packet) {
         let latency = self.end(socket).latency;
-        self.end_mut(socket).retransmits += u64::from(self.chance(self.weather.loss_percent));
-        let spread = if self.chance(self.weather.stall_percent) { RETRANSMISSION } else { latency };
+        self.end_mut(socket).retransmits += u64::from(self.chance(self.conditions.loss_percent));
+        let spread = if self.chance(self.conditions.stall_percent) { RETRANSMISSION } else { latency };
         let at = self.now + latency / 2 + self.up_to(spread);
         let wire = &mut self.end_mut(socket).wire;
         let at = wire.back().map_or(at, |&(last, _)| at.max(last));

@@ -19,7 +19,7 @@ use self::lend::Pipes;
 pub use self::lend::probe_lending;
 use self::poller::GatedEpoll;
 use self::socket::TcpSocket;
-use crate::{Bell, Handle, Listener, Network, Poller, Route, Socket, TcpOptions, Unshared, sys};
+use crate::{Doorbell, Handle, Listener, Network, Poller, Route, Socket, TcpOptions, Unshared, sys};
 
 /// The host's own network.
 pub struct SystemNetwork {
@@ -34,7 +34,7 @@ struct Host {
     pipes: Arc<Pipes>,
     /// A spare descriptor. It is closed at the descriptor limit, so that one more connection can be accepted and
     /// told why it is refused.
-    reserve: Mutex<Option<EventBell>>,
+    reserve: Mutex<Option<EventDoorbell>>,
 }
 
 impl SystemNetwork {
@@ -44,7 +44,7 @@ impl SystemNetwork {
             options,
             keepalive: Keepalive::of_this_host(),
             pipes: Arc::default(),
-            reserve: Mutex::new(Some(EventBell::new()?)),
+            reserve: Mutex::new(Some(EventDoorbell::new()?)),
         };
         Ok(SystemNetwork { host: Arc::new(host), poller: GatedEpoll::new()? })
     }
@@ -101,13 +101,13 @@ impl Network for SystemNetwork {
     fn check_room(&self) -> io::Result<()> {
         let mut reserve = self.host.reserve.lock().unwrap_or_else(PoisonError::into_inner);
         if reserve.is_none() {
-            *reserve = Some(EventBell::new()?);
+            *reserve = Some(EventDoorbell::new()?);
         }
         Ok(())
     }
 
-    fn bell(&self) -> io::Result<Box<dyn Bell>> {
-        Ok(Box::new(EventBell::new()?))
+    fn doorbell(&self) -> io::Result<Box<dyn Doorbell>> {
+        Ok(Box::new(EventDoorbell::new()?))
     }
 
     fn close_spare_pipes(&self) {
@@ -163,25 +163,25 @@ impl Listener for TcpListener {
     }
 }
 
-/// A bell made of an event descriptor.
+/// A doorbell made of an event descriptor.
 #[derive(Debug)]
-pub struct EventBell(Unshared<OwnedFd>);
+pub struct EventDoorbell(Unshared<OwnedFd>);
 
-impl EventBell {
-    /// A silent bell.
-    pub fn new() -> io::Result<EventBell> {
-        Unshared::open(|| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)).map(EventBell)
+impl EventDoorbell {
+    /// A silent doorbell.
+    pub fn new() -> io::Result<EventDoorbell> {
+        Unshared::open(|| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)).map(EventDoorbell)
     }
 }
 
-impl AsFd for EventBell {
+impl AsFd for EventDoorbell {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
 }
 
-// Either call fails only when the bell is already as wanted.
-impl Bell for EventBell {
+// Either call fails only when the doorbell is already as wanted.
+impl Doorbell for EventDoorbell {
     fn handle(&self) -> Handle {
         Handle(self.0.as_raw_fd())
     }

@@ -10,16 +10,16 @@ use std::time::Duration;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 
-use super::EventBell;
+use super::EventDoorbell;
 use crate::backend::epoll_timeout;
-use crate::{Bell, Handle, Poller, Ready, Socket, Unshared};
+use crate::{Doorbell, Handle, Poller, Ready, Socket, Unshared};
 
 /// The interrupt's key in the set. Those of sockets have 32 bits.
 const INTERRUPT: u64 = u64::MAX;
 
 pub(super) struct GatedEpoll {
     sockets: Unshared<OwnedFd>,
-    interrupt: EventBell,
+    interrupt: EventDoorbell,
     alarm: Unshared<OwnedFd>,
     outer: Unshared<OwnedFd>,
     exceptions: Mutex<Exceptions>,
@@ -40,7 +40,7 @@ impl GatedEpoll {
         let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
         let poller = GatedEpoll {
             sockets: Unshared::open(|| epoll::create(CreateFlags::CLOEXEC))?,
-            interrupt: EventBell::new()?,
+            interrupt: EventDoorbell::new()?,
             alarm: Unshared::open(|| rustix::time::timerfd_create(TimerfdClockId::Monotonic, flags))?,
             outer: Unshared::open(|| epoll::create(CreateFlags::CLOEXEC))?,
             exceptions: Mutex::default(),

@@ -1,4 +1,4 @@
-//! The least kernel that a core can run on, made of loom's primitives: one socket, the poller, a bell and a
+//! The least kernel that a core can run on, made of loom's primitives: one socket, the poller, a doorbell and a
 //! backend. Each call is one atomic step, as a system call is.
 
 use std::collections::VecDeque;
@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use loom::sync::{Condvar, Mutex};
 use ringway_transport::{
-    Backend, Bell, Completion, Event, Handle, Health, Network, Operation, Poller, Ready, Region, Route,
+    Backend, Completion, Doorbell, Event, Handle, Health, Network, Operation, Poller, Ready, Region, Route,
     Socket, Token,
 };
 
@@ -154,7 +154,7 @@ impl Network for Kernel {
     fn check_room(&self) -> io::Result<()> {
         Ok(())
     }
-    fn bell(&self) -> io::Result<Box<dyn Bell>> {
+    fn doorbell(&self) -> io::Result<Box<dyn Doorbell>> {
         Ok(Box::new(self.clone()))
     }
     fn poller(&self) -> &dyn Poller {
@@ -162,7 +162,7 @@ impl Network for Kernel {
     }
 }
 
-impl Bell for Kernel {
+impl Doorbell for Kernel {
     fn handle(&self) -> Handle {
         BELL
     }
