@@ -81,14 +81,14 @@ pub enum Matching {
 /// One thing for the engine to do. Actions must be carried out in the order given.
 #[derive(Debug, PartialEq)]
 pub enum Action {
-    /// Open the control lane to this peer.
+    /// Open the lane to this peer.
     Connect(Rank),
-    /// Queue a frame that has no payload on the peer's control lane.
+    /// Queue a frame that has no payload on the peer's lane.
     Transmit(Rank, Frame),
     /// Queue a send's last frame, with whatever payload it declares taken from the send's buffer.
-    /// The send succeeds once the kernel has it, and fails if the lane breaks first.
+    /// The send succeeds once the lane has taken all of it, and fails if the lane breaks first.
     TransmitLast(Rank, Frame, RequestId),
-    /// `poll_chunk` has work from this send for the peer's bulk lanes.
+    /// `poll_chunk` has chunks of this send for the peer.
     Stream(Rank, RequestId),
     /// The peer wants to send this many bytes. Call `give_turn` once it may send some or all of them.
     AwaitTurn(Turn, u64),
@@ -98,9 +98,9 @@ pub enum Action {
     LaneWord(Rank, u8),
     /// A step of matching. It comes before the actions that the match causes.
     Matching(Matching),
-    /// Both sides have said their last word: end the control lane once it is flushed.
+    /// Both sides have said `Closed`: end the lane once it is flushed.
     HangUp(Rank),
-    /// Drop every lane of the peer now. What was still on its way fails with this.
+    /// Drop the peer's lane now. The frames and chunks that were still on their way fail with this.
     Disconnect(Rank, Failure),
     /// Copy a buffered payload into a receive's buffer. The receive then succeeds.
     Deliver(RequestId, Arrival, Vec<u8>),
@@ -128,7 +128,8 @@ pub enum Action {
     Skipped(RequestId),
     /// A send's message was thrown away unmatched, since its receiver has dropped the communicator.
     Discarded(RequestId),
-    /// A request from any source is about to fail with bad news that its context is told only once.
+    /// A request from any source is about to fail with bad news of a member. Only one request in a context gets each
+    /// piece of news, so if nobody sees this failure, give it back with `notify_group`.
     TookNotice(RequestId, Context),
     /// A request has failed.
     Failed(RequestId, Failure),
@@ -161,18 +162,20 @@ pub enum Failure {
     Closed,
 }
 
-/// A peer broke the protocol in this way. Its lanes must end.
+/// A peer broke the protocol in this way. Its lane must end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("it broke the protocol: {0}")]
 pub struct Violation(pub &'static str);
 
-/// Shorthand for the two commonest actions.
+/// Shorthand for two actions that many places push. They are not inlined, so that the engine's code for them is
+/// compiled once.
 pub(crate) trait SinkExt: Sink {
-    #[inline(always)]
+    #[inline(never)]
     fn transmit(&mut self, peer: Rank, frame: Frame) {
         self.push(Action::Transmit(peer, frame));
     }
 
+    #[inline(never)]
     fn fail(&mut self, request: RequestId, failure: Failure) {
         self.push(Action::Failed(request, failure));
     }

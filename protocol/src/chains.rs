@@ -52,7 +52,7 @@ impl<T: Keyed<N>, const N: usize> Default for Chains<T, N> {
 impl<T: Keyed<N>, const N: usize> Chains<T, N> {
     /// Adds an entry at the back of its queues. Its index is reused after its removal.
     #[inline(always)]
-    pub(crate) fn push(&mut self, value: T) -> usize {
+    pub(crate) fn push(&mut self, value: T) -> u32 {
         let index = u32::try_from(self.nodes.vacant_key()).expect("fewer than 2^32 entries");
         let mut links = [Link { previous: index, next: index }; N];
         for (queue, key) in value.keys().into_iter().enumerate() {
@@ -67,18 +67,19 @@ impl<T: Keyed<N>, const N: usize> Chains<T, N> {
                 links[queue] = Link { previous: tail, next: head };
             }
         }
-        self.nodes.insert(Node { value, links })
+        self.nodes.insert(Node { value, links });
+        index
     }
 
     #[inline(always)]
-    pub(crate) fn remove(&mut self, index: usize) -> T {
-        let Node { value, links } = self.nodes.remove(index);
+    pub(crate) fn remove(&mut self, index: u32) -> T {
+        let Node { value, links } = self.nodes.remove(index as usize);
         for (queue, key) in value.keys().into_iter().enumerate() {
             let Link { previous, next } = links[queue];
-            let successor = (next as usize != index).then_some(next);
+            let successor = (next != index).then_some(next);
             match &mut self.latest[queue] {
                 Some(latest) if latest.key == key => {
-                    latest.head = if latest.head == Some(index as u32) { successor } else { latest.head };
+                    latest.head = if latest.head == Some(index) { successor } else { latest.head };
                 }
                 _ => self.replace_head(key, index, successor),
             }
@@ -92,7 +93,7 @@ impl<T: Keyed<N>, const N: usize> Chains<T, N> {
 
     /// The oldest entry under a key, with its index.
     #[inline(always)]
-    pub(crate) fn first(&self, key: &T::Key) -> Option<(usize, &T)> {
+    pub(crate) fn first(&self, key: &T::Key) -> Option<(u32, &T)> {
         if self.nodes.is_empty() {
             return None;
         }
@@ -100,35 +101,35 @@ impl<T: Keyed<N>, const N: usize> Chains<T, N> {
             Some(latest) => latest.head?,
             None => *self.heads.get(key)?,
         };
-        Some((index as usize, &self.nodes[index as usize].value))
+        Some((index, &self.nodes[index as usize].value))
     }
 
     /// The newest entry under a key, with its index.
-    pub(crate) fn last(&self, key: &T::Key) -> Option<(usize, &T)> {
-        let head = &self.nodes[self.first(key)?.0];
-        let tail = head.links[head.value.keys().iter().position(|own| own == key)?].previous as usize;
-        Some((tail, &self.nodes[tail].value))
+    pub(crate) fn last(&self, key: &T::Key) -> Option<(u32, &T)> {
+        let head = &self.nodes[self.first(key)?.0 as usize];
+        let tail = head.links[head.value.keys().iter().position(|own| own == key)?].previous;
+        Some((tail, &self.nodes[tail as usize].value))
     }
 
     /// The entry after this one under a key that it has.
-    pub(crate) fn after(&self, key: &T::Key, index: usize) -> Option<(usize, &T)> {
-        let node = &self.nodes[index];
-        let next = node.links[node.value.keys().iter().position(|own| own == key)?].next as usize;
-        (next != self.first(key)?.0).then(|| (next, &self.nodes[next].value))
+    pub(crate) fn after(&self, key: &T::Key, index: u32) -> Option<(u32, &T)> {
+        let node = &self.nodes[index as usize];
+        let next = node.links[node.value.keys().iter().position(|own| own == key)?].next;
+        (next != self.first(key)?.0).then(|| (next, &self.nodes[next as usize].value))
     }
 
-    pub(crate) fn get(&self, index: usize) -> Option<&T> {
-        self.nodes.get(index).map(|node| &node.value)
+    pub(crate) fn get(&self, index: u32) -> Option<&T> {
+        self.nodes.get(index as usize).map(|node| &node.value)
     }
 
     /// The caller must leave its keys as they are.
-    pub(crate) fn get_mut(&mut self, index: usize) -> Option<&mut T> {
-        self.nodes.get_mut(index).map(|node| &mut node.value)
+    pub(crate) fn get_mut(&mut self, index: u32) -> Option<&mut T> {
+        self.nodes.get_mut(index as usize).map(|node| &mut node.value)
     }
 
     /// Every entry with its index, in no particular order.
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (usize, &T)> {
-        self.nodes.iter().map(|(index, node)| (index, &node.value))
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (u32, &T)> {
+        self.nodes.iter().map(|(index, node)| (index as u32, &node.value))
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -149,13 +150,13 @@ impl<T: Keyed<N>, const N: usize> Chains<T, N> {
 
     /// Gives a queue in `heads` a new head or none, if `index` was its head.
     #[inline(never)]
-    fn replace_head(&mut self, key: T::Key, index: usize, successor: Option<u32>) {
+    fn replace_head(&mut self, key: T::Key, index: u32, successor: Option<u32>) {
         let Entry::Occupied(mut head) = self.heads.entry(key) else {
             unreachable!("an entry's queues exist");
         };
         match successor {
             None => _ = head.remove(),
-            Some(successor) if *head.get() as usize == index => _ = head.insert(successor),
+            Some(successor) if *head.get() == index => _ = head.insert(successor),
             Some(_) => {}
         }
     }
@@ -189,7 +190,7 @@ mod tests {
         fn every_queue_keeps_its_order_whatever_is_removed(
             steps in prop::collection::vec((0..3u8, 3..6u8, any::<Option<Index>>()), 0..100),
         ) {
-            let (mut chains, mut list) = (Chains::<Item, 2>::default(), Vec::<(usize, Item)>::new());
+            let (mut chains, mut list) = (Chains::<Item, 2>::default(), Vec::<(u32, Item)>::new());
             for (number, (one, other, victim)) in steps.into_iter().enumerate() {
                 if let Some(victim) = victim.filter(|_| list.len() > number % 8) {
                     let (index, item) = list.remove(victim.index(list.len()));

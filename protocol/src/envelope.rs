@@ -2,28 +2,14 @@
 
 use std::hash::{Hash, Hasher};
 
-use crate::Rank;
 use crate::collective::Signature;
+use crate::{Class, Rank};
 
 /// Names a request to the endpoint. A send's id also names its message on the wire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct RequestId(pub u64);
 
-/// Kinds of traffic with separate credits, so that a flood of one cannot slow the other.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Class {
-    /// The application's own messages.
-    User = 0,
-    /// The steps of collectives.
-    Collective = 1,
-}
-
-impl Class {
-    /// Both classes, in the order of their indices.
-    pub const ALL: [Class; 2] = [Class::User, Class::Collective];
-}
-
-/// A space in which messages match. The lowest bit is its [`Class`].
+/// A space in which messages match. The lowest two bits are its [`Class`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Context(pub u64);
 
@@ -54,11 +40,11 @@ impl Context {
     /// The context of the communicator that holds every rank.
     pub const WORLD: Context = Context(0);
 
-    /// The context of a communicator made from this one's. Every member works it out alone, and 63 bits of hash
+    /// The context of a communicator made from this one's. Every member works it out alone, and 62 bits of hash
     /// keep it apart from all others.
     ///
-    /// Successive duplicates are neighbours, and so are their companions, so that a range can record any number
-    /// of them as dropped.
+    /// Successive duplicates get consecutive contexts, so that one range can record any number of them as dropped.
+    /// So do their companions, and successive communicators of one list of ranks.
     pub fn child(self, descent: Descent) -> Context {
         let (words, steps) = match descent {
             Descent::Dup { number } => ([self.0, 0, 0, 0], number),
@@ -66,24 +52,25 @@ impl Context {
             Descent::Split { number, color } => ([self.0, 1, number, color], 0),
             Descent::Members { digest, number } => ([self.0, 2, digest, 0], number),
         };
-        let first = digest(words) & !1;
-        Context(first.wrapping_add(steps << 1))
+        let first = digest(words) & !Class::MASK;
+        Context(first.wrapping_add(steps << Class::BITS))
     }
 
     /// Whether its communicator can be dropped, as all but the world can.
     pub(crate) fn is_derived(self) -> bool {
-        self.for_collectives() != Context::WORLD.for_collectives()
+        self.0 & !Class::MASK != Context::WORLD.0
     }
 
     /// The context of this communicator's collectives.
     pub fn for_collectives(self) -> Context {
-        Context(self.0 | 1)
+        Context(self.0 & !Class::MASK | Class::Collective as u64)
     }
 
     /// The class of this context's messages.
     #[inline]
     pub fn class(self) -> Class {
-        if self.0 & 1 == 0 { Class::User } else { Class::Collective }
+        // Bits that name no class come neither from `child` nor from the decoder.
+        Class::from_number(self.0 & Class::MASK).unwrap_or(Class::User)
     }
 }
 
@@ -129,7 +116,7 @@ pub struct Pattern {
     pub subject: Subject,
 }
 
-/// Two words to hash, where the derived form has five.
+/// Hashes two words, where the derived implementation would hash five.
 impl Hash for Pattern {
     #[inline]
     fn hash<H: Hasher>(&self, hasher: &mut H) {
@@ -154,7 +141,7 @@ impl Envelope {
 }
 
 impl Arrival {
-    /// Describes a message that has no place in this rank's order: one that it sends, or has only glimpsed.
+    /// Describes a message that has no place in this rank's order: one that it sends, or has only been offered.
     #[inline]
     pub fn unnumbered(source: Rank, envelope: Envelope) -> Arrival {
         Arrival { source, number: 0, envelope }
@@ -181,6 +168,11 @@ impl Arrival {
 }
 
 impl Pattern {
+    /// The pattern that every message in a context fits.
+    pub(crate) fn any_in(context: Context) -> Pattern {
+        Pattern { source: None, subject: Subject { context, tag: None } }
+    }
+
     /// Which of the four combinations of wildcards this is.
     #[inline]
     pub(crate) fn kind(&self) -> usize {

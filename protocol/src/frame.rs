@@ -1,4 +1,4 @@
-//! The bytes on a lane: frames on the control lane, and chunk headers on bulk lanes.
+//! The bytes on a lane: frames, and the headers of the chunks that carry long payloads.
 //!
 //! A frame is one byte for its kind, then its fields in order, little-endian.
 
@@ -16,7 +16,7 @@ pub const CHUNK_HEADER_BYTES: usize = 21;
 /// Declares each frame's kind and fields once, for the type, the encoder and the decoder.
 macro_rules! frames {
     ($($(#[$doc:meta])* $kind:literal $name:ident $({ $($field:ident: $type:ty),* })?,)*) => {
-        /// One unit on the control lane.
+        /// One unit of the protocol. A lane delivers its frames in order.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         #[allow(missing_docs, reason = "each frame's text covers its fields")]
         pub enum Frame {
@@ -54,7 +54,7 @@ frames! {
     3 Clear { id: RequestId, up_to_bytes: u64 },
     /// The message is matched, but its payload is not wanted.
     4 Skip { id: RequestId },
-    /// The whole payload of a message follows, once any of it is cleared: no bulk lane was worth waking, or to be had.
+    /// The whole payload of a message follows, instead of going in chunks. At least some of it has been cleared.
     5 Data { id: RequestId, len_bytes: u64 },
     /// The receiver has read the whole of a payload that came in lent pages.
     6 Read { id: RequestId },
@@ -62,7 +62,7 @@ frames! {
     7 Confirm { id: RequestId },
     /// The sender would like to take back an announced message.
     8 Revoke { id: RequestId },
-    /// It had no buffer yet, and is forgotten.
+    /// Answers `Revoke`: the message was not matched, and is forgotten.
     9 Revoked { id: RequestId },
     /// More credit, unasked.
     10 Grant { class: Class, credit_bytes: u64 },
@@ -72,7 +72,7 @@ frames! {
     12 Supply { class: Class, credit_bytes: u64, advice: Advice },
     /// Asks for all unspent credit beyond this.
     13 Recall { class: Class, keep_bytes: u64 },
-    /// Answers `Recall`, or gives back what was supplied for a message that is no more.
+    /// Answers `Recall`, or gives back what was supplied for a message that has been cancelled.
     14 Return { class: Class, credit_bytes: u64 },
     /// The sender holds messages for lack of credit. Repeated when it cancels one of them.
     15 Held { class: Class },
@@ -150,7 +150,7 @@ impl Frame {
     }
 }
 
-/// The header of one piece of a cleared payload on a bulk lane.
+/// The header of one piece of a cleared payload. Chunks may overtake each other, and frames.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Chunk {
     /// The send that it belongs to.
@@ -159,7 +159,7 @@ pub struct Chunk {
     pub offset_bytes: u64,
     /// How many bytes follow.
     pub len_bytes: u32,
-    /// The lane may read the sender's buffer until the receiver has these bytes.
+    /// The sender's pages are lent to the kernel, which may read them until the receiver has these bytes.
     pub lent: bool,
 }
 
@@ -189,7 +189,11 @@ impl Chunk {
     }
 }
 
+const UNKNOWN_CLASS: Stop = Stop::Invalid("a class of unknown kind");
+
+/// Why decoding stopped.
 pub(crate) enum Stop {
+    /// The input ends too soon.
     Short,
     Invalid(&'static str),
 }
@@ -258,10 +262,10 @@ impl Field for bool {
 
 impl Field for Class {
     fn put(&self, out: &mut impl BufMut) {
-        (*self == Class::Collective).put(out);
+        out.put_u8(*self as u8);
     }
     fn get(input: &mut &[u8]) -> Result<Self, Stop> {
-        Ok(Class::ALL[usize::from(bool::get(input)?)])
+        Class::from_number(input.try_get_u8()?.into()).ok_or(UNKNOWN_CLASS)
     }
 }
 
@@ -288,8 +292,10 @@ impl Field for Context {
     fn put(&self, out: &mut impl BufMut) {
         self.0.put(out);
     }
+    #[inline(always)]
     fn get(input: &mut &[u8]) -> Result<Self, Stop> {
-        u64::get(input).map(Context)
+        let context = u64::get(input)?;
+        Class::from_number(context & Class::MASK).map(|_| Context(context)).ok_or(UNKNOWN_CLASS)
     }
 }
 
@@ -302,7 +308,7 @@ impl Field for Subject {
         }
     }
     fn get(input: &mut &[u8]) -> Result<Self, Stop> {
-        let context = Context(Field::get(input)?);
+        let context = Context::get(input)?;
         let tag = if bool::get(input)? { Some(Field::get(input)?) } else { None };
         Ok(Subject { context, tag })
     }
@@ -318,11 +324,11 @@ impl Field for Envelope {
     }
     #[inline(always)]
     fn get(input: &mut &[u8]) -> Result<Self, Stop> {
-        let context = Context(Field::get(input)?);
+        let context = Context::get(input)?;
         let (tag, len_bytes) = (Field::get(input)?, Field::get(input)?);
         let signature = match context.class() {
-            Class::User => Signature::NONE,
             Class::Collective => Signature(input.try_get_u128_le()?),
+            _ => Signature::NONE,
         };
         Ok(Envelope { context, tag, len_bytes, signature })
     }

@@ -2,45 +2,50 @@
 //!
 //! This crate does no I/O, reads no clock and holds no user pointer. It serves the `ringway` crate,
 //! and its interface may change with any release.
+//!
+//! An [`Endpoint`] is one rank's state. It has four parts, and each calls only those that are listed before it:
+//!
+//! | module | what it owns |
+//! |---|---|
+//! | `peers` | One entry for each rank: the lane's state, the sends to it, and the transfers from it. |
+//! | `budget` | The memory for unexpected messages, which peers are granted as credit. |
+//! | `matcher` | Posted receives and probes, unexpected and claimed messages, seek, and communicators. |
+//! | `membership` | Ranks that connect, close or are lost, and the ring of watches. |
+//!
+//! The one call in the other direction lets a grant of credit ride with a departing message.
 
 #![forbid(unsafe_code)]
 
 mod action;
-mod backlog;
+mod budget;
 mod chains;
-mod coverage;
-mod credit;
+mod class;
 mod endpoint;
 mod envelope;
 mod frame;
-mod groups;
-mod incoming;
-mod ledger;
-mod matching;
-mod outgoing;
-mod peer;
+mod matcher;
+mod membership;
+mod peers;
 mod reach;
-mod seek;
-mod unexpected;
-mod watch;
 
 pub mod collective;
 
 pub mod handshake;
 
 pub use action::{Action, Failure, LaneLimits, Matching, Sink, Turn, Violation};
-pub use credit::{Advice, ENTRY_BYTES};
-pub use endpoint::{Admission, ClaimId, Contact, DialFailure, Endpoint, Landing, SendProgress, Ticket};
-pub use envelope::{Arrival, Class, Context, Descent, Envelope, Pattern, RequestId, Subject, digest};
+pub use class::Class;
+pub use endpoint::{Endpoint, Landing, SendProgress, Ticket};
+pub use envelope::{Arrival, Context, Descent, Envelope, Pattern, RequestId, Subject, digest};
 pub use frame::{CHUNK_HEADER_BYTES, Chunk, Frame, MAX_FRAME_BYTES};
-pub use matching::Intent;
+pub use matcher::{ClaimId, Depth, Intent};
+pub use membership::{Admission, DialFailure};
+pub use peers::{Advice, Contact, ENTRY_BYTES};
 pub use reach::{Reach, Stall, TICKS_PER_TIMEOUT, Timeout};
-pub use unexpected::Depth;
 
 /// A process's number in the whole job.
 pub type Rank = u32;
 
-/// Hashing is unseeded, so that a simulation replays exactly. Only holders of the secret choose keys.
+/// Hashing is unseeded, so that a simulation replays exactly. Only ranks that know the job's secret choose keys.
 pub type Map<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;
 /// A set that is hashed as a [`Map`] is.
 pub type Set<K> = std::collections::HashSet<K, foldhash::fast::FixedState>;

@@ -1,11 +1,11 @@
 //! The rule for when a peer is lost: only if its process has died, or it has been out of reach for `peer_timeout`.
 //!
-//! A death shows at once, as the end of the control lane or as a refused dial. Bad bytes count as one, and so does
-//! a broken lane that had bytes on their way, since nothing is ever sent twice. All other trouble is a stall, which
-//! a [`Reach`] judges: a silent control lane, a dial that gets no answer, a bulk lane whose bytes do not arrive.
+//! A death shows at once, as the end of the lane or as a refused dial. Bad bytes count as one, and so does a broken
+//! connection that had chunks on their way, since nothing is ever sent twice. All other trouble is a stall, which a
+//! [`Reach`] judges: a silent lane, a dial that gets no answer, or chunks that do not arrive.
 //!
-//! A stall does not prove that the peer is out of reach. TCP doubles its pause after each lost packet, so when an
-//! outage is over, a connection can stay idle for as long again. A stalled lane therefore has the peer probed over
+//! A stall does not prove that the peer is out of reach. A connection doubles its pause after each lost packet, so
+//! when an outage is over, it can stay idle for as long again. A stalled lane therefore has the peer probed over
 //! fresh connections, which share no such pause. Once they get through again, the lane is given time to follow.
 
 /// How many ticks make one `peer_timeout`. Counting ticks rather than time means that a rank which was itself
@@ -15,7 +15,7 @@ pub const TICKS_PER_TIMEOUT: u32 = 16;
 /// Heartbeats come once a tick, so one late heartbeat starts no probe.
 const TICKS_BEFORE_PROBING: u32 = 3;
 
-/// After an outage, a lane gets as long again as it has stalled, and this much for TCP's first pause.
+/// After an outage, a lane gets as long again as it has stalled, and this much for its first retransmission.
 const SPARE_TICKS: u32 = TICKS_PER_TIMEOUT / 2;
 
 /// A network that keeps failing and coming back cannot prolong a stall beyond this.
@@ -56,7 +56,7 @@ pub enum Stall {
 pub enum Timeout {
     /// Nothing has come from the peer for `peer_timeout`.
     OutOfReach,
-    /// The peer answers probes, but the lane has not moved in all the time that TCP could need.
+    /// The peer answers probes, but the lane has not moved in all the time that it could need to recover.
     Stuck,
 }
 

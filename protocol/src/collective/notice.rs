@@ -92,7 +92,7 @@ impl Field for CallId {
         self.number.put(out);
     }
     fn get(input: &mut &[u8]) -> Result<Self, Stop> {
-        Ok(CallId { context: Context(Field::get(input)?), number: Field::get(input)? })
+        Ok(CallId { context: Context::get(input)?, number: Field::get(input)? })
     }
 }
 
@@ -159,7 +159,7 @@ mod tests {
         for notice in
             faults.map(Notice::Abandoned).into_iter().chain([Notice::Stalled(one), Notice::Finished])
         {
-            let frame = Frame::Notice { call: CallId { context: Context(3), number: 11 }, notice };
+            let frame = Frame::Notice { call: CallId { context: Context(5), number: 11 }, notice };
             let mut bytes = Vec::new();
             frame.encode(&mut bytes);
             assert!(bytes.len() <= MAX_FRAME_BYTES);

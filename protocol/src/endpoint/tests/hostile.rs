@@ -1,5 +1,5 @@
-//! Plays a string of bytes as local requests and as whatever authenticated peers may send, and holds an
-//! endpoint to what the engine relies on. The property tests and the fuzzer share it.
+//! Plays a string of bytes as local requests and as whatever authenticated peers may send, and checks that an
+//! endpoint does what the engine relies on. The property tests and the fuzzer share it.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -12,25 +12,25 @@ use crate::{
 
 const SIZE: u32 = 5;
 const OWN_RANK: Rank = 1;
-const DROPPED: Context = Context(2);
+const DROPPED: Context = Context(4);
 
 /// Panics if the endpoint does, or if it breaks a promise. Returns how many requests succeeded.
 pub fn play(bytes: &[u8]) -> usize {
     let mut script = Script(bytes);
     let memory_budget_bytes = script.pick([1 << 20, 1 << 20, 8 << 10, 0]);
-    let mut stage = Stage::new(Endpoint::new(OWN_RANK, SIZE, memory_budget_bytes));
-    stage.endpoint.start(&mut stage.lanes);
-    stage.settle();
+    let mut harness = Harness::new(Endpoint::new(OWN_RANK, SIZE, memory_budget_bytes));
+    harness.endpoint.start(&mut harness.lanes);
+    harness.settle();
     while !script.0.is_empty() {
-        stage.step(&mut script);
-        stage.settle();
-        assert!(stage.endpoint.budget_use().bytes <= memory_budget_bytes, "the budget is a ceiling");
+        harness.step(&mut script);
+        harness.settle();
+        assert!(harness.endpoint.budget_use().bytes <= memory_budget_bytes, "the budget is a ceiling");
     }
-    stage.endpoint.abort(&mut stage.lanes);
-    stage.settle();
-    assert!(stage.endpoint.is_finished());
-    assert!(stage.pending.is_empty(), "every request ends: {:?}", stage.pending);
-    stage.successes
+    harness.endpoint.abort(&mut harness.lanes);
+    harness.settle();
+    assert!(harness.endpoint.is_finished());
+    assert!(harness.pending.is_empty(), "every request ends: {:?}", harness.pending);
+    harness.successes
 }
 
 /// Choices, drawn from few values so that frames often fit the state that they meet.
@@ -171,7 +171,7 @@ impl Sink for Lanes {
 }
 
 /// What the engine would keep.
-struct Stage {
+struct Harness {
     endpoint: Endpoint,
     lanes: Lanes,
     /// The turns that have been asked for and not given.
@@ -183,15 +183,15 @@ struct Stage {
     open: [bool; SIZE as usize],
     /// The sends that were announced or offered, in either direction.
     transfers: Vec<(Rank, RequestId, u64)>,
-    /// Chunks on bulk lanes, each with whether it is coming in.
+    /// Chunks on their way, each with whether it is coming in.
     chunks: Vec<(Rank, Chunk, bool)>,
     successes: usize,
 }
 
-impl Stage {
-    fn new(endpoint: Endpoint) -> Stage {
+impl Harness {
+    fn new(endpoint: Endpoint) -> Harness {
         let (lanes, turns, pending, tickets, claims, open, transfers, chunks, successes) = Default::default();
-        Stage { endpoint, lanes, turns, pending, tickets, claims, open, transfers, chunks, successes }
+        Harness { endpoint, lanes, turns, pending, tickets, claims, open, transfers, chunks, successes }
     }
 
     fn step(&mut self, script: &mut Script) {

@@ -7,7 +7,7 @@ use proptest::test_runner::TestRunner;
 
 use self::hostile::{Lanes, Script, play};
 use super::*;
-use crate::backlog::MAX_SOUGHT;
+use crate::peers::MAX_SOUGHT;
 use crate::{
     Advice, CHUNK_HEADER_BYTES, Chunk, ENTRY_BYTES, Envelope, Frame, Intent, MAX_FRAME_BYTES, Pattern,
     Subject, Turn, Violation, seeded,

@@ -1,5 +1,4 @@
-//! The two sides of MPI's matching rule: requests that wait for a message, and messages that wait for a
-//! request. Neither costs more for the unrelated entries that it holds.
+//! The posted queue: requests that wait for a message, found by their patterns.
 
 use std::collections::BTreeSet;
 
@@ -18,22 +17,22 @@ pub enum Intent {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Posting {
-    pub(crate) request: RequestId,
-    pub(crate) pattern: Pattern,
-    pub(crate) intent: Intent,
+pub(super) struct Posting {
+    pub(super) request: RequestId,
+    pub(super) pattern: Pattern,
+    pub(super) intent: Intent,
     /// Decides between postings of different patterns that fit one message.
-    pub(crate) number: u64,
+    pub(super) number: u64,
 }
 
 impl Posting {
-    fn entry(&self, index: usize) -> (Option<Rank>, Context, u64, usize) {
+    fn entry(&self, index: u32) -> (Option<Rank>, Context, u64, u32) {
         (self.pattern.source, self.pattern.subject.context, self.number, index)
     }
 
     /// Whether it has a buffer with room for the message.
     #[inline(always)]
-    pub(crate) fn takes(&self, envelope: &Envelope) -> bool {
+    pub(super) fn takes(&self, envelope: &Envelope) -> bool {
         matches!(self.intent, Intent::Receive(capacity_bytes) if capacity_bytes >= envelope.len_bytes)
     }
 }
@@ -48,7 +47,7 @@ impl Keyed<1> for Posting {
 
 /// Requests that wait for a message.
 #[derive(Default)]
-pub(crate) struct Posted {
+pub(super) struct Posted {
     postings: Chains<Posting, 1>,
     /// Spares the look-ups for kinds of pattern that the program does not use.
     count_by_kind: [usize; 4],
@@ -60,14 +59,14 @@ pub(crate) struct Posted {
 /// its upkeep has cost as much as building it.
 struct SourceIndex {
     /// Each posting's source, context, number and index.
-    entries: BTreeSet<(Option<Rank>, Context, u64, usize)>,
+    entries: BTreeSet<(Option<Rank>, Context, u64, u32)>,
     /// Changes since it was last used.
     changes: usize,
 }
 
 impl Posted {
     #[inline(always)]
-    pub(crate) fn push(&mut self, request: RequestId, pattern: Pattern, intent: Intent) -> usize {
+    pub(super) fn push(&mut self, request: RequestId, pattern: Pattern, intent: Intent) -> u32 {
         self.count_by_kind[pattern.kind()] += 1;
         self.next_number += 1;
         let posting = Posting { request, pattern, intent, number: self.next_number };
@@ -80,8 +79,8 @@ impl Posted {
 
     /// The oldest posting that the message fits.
     #[inline(always)]
-    pub(crate) fn find(&self, arrival: &Arrival) -> Option<(usize, &Posting)> {
-        let mut oldest: Option<(usize, &Posting)> = None;
+    pub(super) fn find(&self, arrival: &Arrival) -> Option<(u32, &Posting)> {
+        let mut oldest: Option<(u32, &Posting)> = None;
         for kind in 0..4 {
             if self.count_by_kind[kind] > 0
                 && let Some((index, posting)) = self.postings.first(&arrival.pattern(kind))
@@ -94,7 +93,7 @@ impl Posted {
     }
 
     #[inline(always)]
-    pub(crate) fn remove(&mut self, index: usize) -> Posting {
+    pub(super) fn remove(&mut self, index: u32) -> Posting {
         let posting = self.postings.remove(index);
         self.count_by_kind[posting.pattern.kind()] -= 1;
         if self.by_source.is_some() {
@@ -103,34 +102,30 @@ impl Posted {
         posting
     }
 
-    pub(crate) fn holds(&self, index: usize, request: RequestId) -> bool {
+    pub(super) fn contains(&self, index: u32, request: RequestId) -> bool {
         self.postings.get(index).is_some_and(|posting| posting.request == request)
     }
 
     /// The oldest posting with exactly this pattern.
-    pub(crate) fn first(&self, pattern: &Pattern) -> Option<usize> {
+    pub(super) fn first(&self, pattern: &Pattern) -> Option<u32> {
         self.postings.first(pattern).map(|(index, _)| index)
     }
 
-    pub(crate) fn has(&self, pattern: &Pattern) -> bool {
-        self.first(pattern).is_some()
-    }
-
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (usize, &Posting)> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = (u32, &Posting)> {
         self.postings.iter()
     }
 
-    pub(crate) fn len(&self) -> usize {
+    pub(super) fn len(&self) -> usize {
         self.postings.len()
     }
 
     /// The postings that name this source, or that take any, and perhaps only those of one context. Those of each
     /// context come oldest first.
-    pub(crate) fn of_source(
+    pub(super) fn of_source(
         &mut self,
         source: Option<Rank>,
         context: Option<Context>,
-    ) -> impl Iterator<Item = (usize, Pattern)> {
+    ) -> impl Iterator<Item = (u32, Pattern)> {
         let postings = &self.postings;
         let entries = || postings.iter().map(|(index, posting)| posting.entry(index)).collect();
         let by_source = self.by_source.get_or_insert_with(|| SourceIndex { entries: entries(), changes: 0 });
@@ -141,7 +136,7 @@ impl Posted {
     }
 
     #[cold]
-    fn toggle_entry(&mut self, index: usize, posting: &Posting) {
+    fn toggle_entry(&mut self, index: u32, posting: &Posting) {
         let Some(SourceIndex { entries, changes }) = &mut self.by_source else { return };
         if !entries.remove(&posting.entry(index)) {
             entries.insert(posting.entry(index));
@@ -153,49 +148,14 @@ impl Posted {
     }
 }
 
-/// A message that has no buffer yet.
-pub(crate) struct Message {
-    pub(crate) arrival: Arrival,
-    pub(crate) body: Body,
-    /// What it takes from the memory budget while it waits.
-    pub(crate) cost_bytes: u64,
-}
-
-pub(crate) enum Body {
-    Buffered(Vec<u8>),
-    /// Still in the buffer of this send, which may be one of our own.
-    AtSender(RequestId),
-    /// In the buffer of this receive, or on its way there. Its handle was dropped.
-    AtReceive(RequestId),
-    /// Nowhere: its sender was lost first. See [`prefix`](crate::endpoint::prefix).
-    Missing,
-}
-
-impl Message {
-    /// The send that still has the payload.
-    pub(crate) fn send(&self) -> Option<RequestId> {
-        match self.body {
-            Body::AtSender(send) => Some(send),
-            _ => None,
-        }
-    }
-}
-
-impl Keyed<4> for Message {
-    type Key = Pattern;
-    #[inline(always)]
-    fn keys(&self) -> [Pattern; 4] {
-        self.arrival.patterns()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
 
     use super::*;
     use crate::Subject;
-    use crate::unexpected::Unexpected;
+    use crate::matcher::message::{Body, Message};
+    use crate::matcher::unexpected::Unexpected;
 
     fn fits(pattern: &Pattern, Arrival { source, envelope, .. }: &Arrival) -> bool {
         pattern.source.is_none_or(|wanted| wanted == *source)
@@ -213,7 +173,7 @@ mod tests {
             let (mut posted, mut unexpected) = (Posted::default(), Unexpected::default());
             let (mut receives, mut messages) = (Vec::<(RequestId, Pattern)>::new(), Vec::<Arrival>::new());
             for (number, (source, context, tag, receive)) in (0..).zip(steps) {
-                let context = Context(context);
+                let context = Context(context << 2);
                 if let Some((names_source, names_tag)) = receive {
                     let subject = Subject { context, tag: names_tag.then_some(tag) };
                     let pattern = Pattern { source: names_source.then_some(source), subject };

@@ -1,37 +1,30 @@
-//! The sends to one peer, in one class, that have not left: they go in order as credit allows, or out of
-//! order when the receiver seeks them.
+//! The sends to one peer, in one class, that have not departed. They go in order as credit allows.
+//!
+//! If the receiver has no room, they are *held*. The receiver is told so, and may then seek them out of order: it names
+//! the subjects that it wants, and is offered the earliest messages that fit.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap, VecDeque};
 
-use crate::action::{Sink, SinkExt};
+use super::outgoing::Outgoing;
+use super::sender::PendingSend;
+use crate::action::SinkExt;
 use crate::chains::{Chains, Keyed};
-use crate::credit::{Departure, Purse};
-use crate::ledger::Ledger;
-use crate::outgoing::Outgoing;
 use crate::{
-    Action, Class, Context, Envelope, Failure, Frame, Map, Rank, RequestId, Set, Subject, Violation,
+    Action, Class, Context, Envelope, Failure, Frame, Map, Rank, RequestId, Set, Sink, Subject, Violation,
 };
 
 /// A receiver may seek this many subjects at once. Each stands for a receive that it has posted, and takes
 /// memory here that no budget covers.
 pub(crate) const MAX_SOUGHT: usize = if cfg!(test) { 1 << 12 } else { 1 << 22 };
 
-/// The most offers that are out at once.
+/// Offers come in runs of up to this many, which grow as they are accepted. With one offer out at a time, a stream of
+/// messages behind held ones was nine times slower.
 const MAX_RUN: usize = 256;
 
-#[derive(Clone, Copy)]
-pub(crate) struct Send {
-    pub(crate) request: RequestId,
-    pub(crate) envelope: Envelope,
-    /// It succeeds only once it is matched.
-    pub(crate) synchronous: bool,
-}
-
-pub(crate) struct Backlog {
+pub(super) struct Backlog {
     peer: Rank,
     class: Class,
-    pub(crate) purse: Purse,
     held: Chains<Held, 3>,
     next_number: u64,
     /// The receiver has been told that messages are held.
@@ -40,10 +33,11 @@ pub(crate) struct Backlog {
     named: Set<Context>,
     /// Once this rank is closing: the sought subjects that no message fits, until the receiver is told so.
     exhausted: Option<Vec<Subject>>,
-    /// Nothing leaves until these are answered, since it might overtake an offered message.
+    /// The offers that have had no answer, oldest first.
     offers: VecDeque<Offer>,
-    /// How many offers the next run may have. It grows with each one accepted, and halves after a refusal.
+    /// How many offers the next run may have. It grows with each one accepted, and halves after a run with a refusal.
     run_limit: usize,
+    /// An offer of the latest run was declined.
     refused: bool,
     /// The receiver's subjects, each with the number of the earliest held message that fits it.
     sought: Map<Subject, Option<u64>>,
@@ -54,7 +48,7 @@ pub(crate) struct Backlog {
 }
 
 struct Held {
-    send: Send,
+    send: PendingSend,
     number: u64,
 }
 
@@ -68,23 +62,23 @@ impl Keyed<3> for Held {
 }
 
 struct Offer {
-    index: usize,
-    if_declined: Fate,
+    index: u32,
+    if_declined: Disposal,
 }
 
+/// What becomes of a held send.
 #[derive(Clone, Copy, PartialEq)]
-enum Fate {
+enum Disposal {
     Kept,
     Cancelled,
     Discarded,
 }
 
 impl Backlog {
-    pub(crate) fn new(peer: Rank, class: Class) -> Backlog {
+    pub(super) fn new(peer: Rank, class: Class) -> Backlog {
         Backlog {
             peer,
             class,
-            purse: Purse::default(),
             held: Chains::default(),
             next_number: 0,
             holding: false,
@@ -99,41 +93,44 @@ impl Backlog {
         }
     }
 
-    /// Sends a message, or keeps it under the returned index.
-    pub(crate) fn push(
-        &mut self,
-        send: Send,
-        outgoing: &mut Outgoing,
-        ledger: &mut Ledger,
-        sink: &mut impl Sink,
-    ) -> Option<usize> {
-        if self.held.is_empty() {
-            self.purse.forget_refusal();
-            if let Departure::Eager | Departure::Announce = self.depart(send, outgoing, ledger, sink) {
-                return None;
-            }
-        }
+    /// Adds a send at the back, and returns its index.
+    #[inline(never)]
+    pub(super) fn push(&mut self, send: PendingSend, sink: &mut impl Sink) -> u32 {
         self.next_number += 1;
         let index = self.held.push(Held { send, number: self.next_number });
         self.refresh_hits(&send.envelope);
         if self.holding {
             self.name(send.envelope.context, sink);
         }
-        self.advance(outgoing, ledger, sink);
-        Some(index)
+        index
     }
 
-    /// Must follow every change.
-    pub(crate) fn advance(&mut self, outgoing: &mut Outgoing, ledger: &mut Ledger, sink: &mut impl Sink) {
-        self.send_due(outgoing, ledger, sink);
+    /// The oldest send, with its index.
+    pub(super) fn first(&self) -> Option<(u32, PendingSend)> {
+        self.held.first(&None).map(|(index, held)| (index, held.send))
+    }
+
+    pub(super) fn has_offers_out(&self) -> bool {
+        !self.offers.is_empty()
+    }
+
+    /// The last send has left. Tells the receiver, if it knew of held ones.
+    pub(super) fn report_drained(&mut self, sink: &mut impl Sink) {
+        if std::mem::take(&mut self.holding) {
+            sink.transmit(self.peer, Frame::Drained { class: self.class });
+        }
+    }
+
+    /// While closing, tells the receiver of the subjects that it has come to seek in vain.
+    pub(super) fn report_exhausted(&mut self, sink: &mut impl Sink) {
         for subject in self.exhausted.iter_mut().flat_map(std::mem::take).filter(|_| self.holding) {
             sink.transmit(self.peer, Frame::NoneLeft { subject });
         }
     }
 
-    /// Comes before `Closing`. No more messages are pushed, so the receiver is told which of its requests wait in
-    /// vain. Without `Held`, it takes that for true of all.
-    pub(crate) fn close(&mut self, sink: &mut impl Sink) {
+    /// Comes before our `Closing`. No more sends will be added, so from now on the receiver is told which of its
+    /// subjects no message fits. If it has not had `Held` by the `Closing`, it assumes that no message is left at all.
+    pub(super) fn close(&mut self, sink: &mut impl Sink) {
         if !self.is_empty() {
             self.begin_holding(sink);
         }
@@ -142,45 +139,25 @@ impl Backlog {
     }
 
     /// The receiver has dropped a context: ends the sends in it.
-    pub(crate) fn handle_dropped(&mut self, context: Context, sink: &mut impl Sink) {
+    pub(super) fn handle_dropped(&mut self, context: Context, sink: &mut impl Sink) {
         self.named.remove(&context);
         let key = Some(Subject { context, tag: None });
         let queue = std::iter::successors(self.held.first(&key), |&(index, _)| self.held.after(&key, index));
         for index in queue.map(|(index, _)| index).collect::<Vec<_>>() {
-            self.end(index, Fate::Discarded, sink);
-        }
-    }
-
-    /// Sends what credit allows, and then offers what the receiver seeks.
-    fn send_due(&mut self, outgoing: &mut Outgoing, ledger: &mut Ledger, sink: &mut impl Sink) {
-        if !self.offers.is_empty() {
-            return;
-        }
-        while let Some((index, &Held { send, .. })) = self.held.first(&None) {
-            match self.depart(send, outgoing, ledger, sink) {
-                Departure::Eager | Departure::Announce => self.remove(index),
-                Departure::Ask(_) | Departure::Wait => return,
-                Departure::Hold => return self.hold(sink),
-            };
-        }
-        if let credit_bytes @ 1.. = self.purse.surrender_earmarked() {
-            sink.transmit(self.peer, Frame::Return { class: self.class, credit_bytes });
-        }
-        if std::mem::take(&mut self.holding) {
-            sink.transmit(self.peer, Frame::Drained { class: self.class });
+            self.end(index, Disposal::Discarded, sink);
         }
     }
 
     /// Cancels a send, and returns false if it is no longer here.
-    pub(crate) fn cancel(&mut self, index: usize, request: RequestId, sink: &mut impl Sink) -> bool {
-        if !self.holds(index, request) {
+    pub(super) fn cancel(&mut self, index: u32, request: RequestId, sink: &mut impl Sink) -> bool {
+        if !self.contains(index, request) {
             return false;
         }
-        self.end(index, Fate::Cancelled, sink);
+        self.end(index, Disposal::Cancelled, sink);
         true
     }
 
-    pub(crate) fn handle_seek(&mut self, subject: Subject) -> Result<(), Violation> {
+    pub(super) fn handle_seek(&mut self, subject: Subject) -> Result<(), Violation> {
         if self.sought.len() >= MAX_SOUGHT {
             return Err(Violation("it waits for more than 4,194,304 different tags of held messages"));
         }
@@ -190,18 +167,18 @@ impl Backlog {
         Ok(())
     }
 
-    pub(crate) fn handle_forget(&mut self, subject: Subject) {
+    pub(super) fn handle_forget(&mut self, subject: Subject) {
         if let Some(Some(number)) = self.sought.remove(&subject) {
             self.hits.remove(&(number, subject));
         }
     }
 
-    pub(crate) fn handle_forget_all(&mut self) {
+    pub(super) fn handle_forget_all(&mut self) {
         self.sought = Map::default();
         self.hits.clear();
     }
 
-    pub(crate) fn handle_answer(
+    pub(super) fn handle_answer(
         &mut self,
         accepted: bool,
         outgoing: &mut Outgoing,
@@ -214,7 +191,7 @@ impl Backlog {
             self.run_limit = MAX_RUN.min(self.run_limit + 1);
             let send = self.remove(index);
             outgoing.insert(send.request, send.envelope.len_bytes);
-            if if_declined == Fate::Cancelled {
+            if if_declined == Disposal::Cancelled {
                 outgoing.revoke(send.request, sink);
             }
         } else {
@@ -224,60 +201,32 @@ impl Backlog {
     }
 
     /// Fails everything here, and starts afresh.
-    pub(crate) fn fail(&mut self, failure: &Failure, sink: &mut impl Sink) {
+    pub(super) fn fail(&mut self, failure: &Failure, sink: &mut impl Sink) {
         for (_, held) in self.held.iter() {
             sink.fail(held.send.request, failure.clone());
         }
         *self = Backlog::new(self.peer, self.class);
     }
 
-    pub(crate) fn holds(&self, index: usize, request: RequestId) -> bool {
+    pub(super) fn contains(&self, index: u32, request: RequestId) -> bool {
         self.held.get(index).is_some_and(|held| held.send.request == request)
     }
 
-    pub(crate) fn sought_count(&self) -> usize {
+    pub(super) fn sought_count(&self) -> usize {
         self.sought.len()
     }
 
-    pub(crate) fn len(&self) -> usize {
+    pub(super) fn len(&self) -> usize {
         self.held.len()
     }
 
     #[inline]
-    pub(crate) fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.held.is_empty()
     }
 
-    fn depart(
-        &mut self,
-        send: Send,
-        outgoing: &mut Outgoing,
-        ledger: &mut Ledger,
-        sink: &mut impl Sink,
-    ) -> Departure {
-        let Send { request, envelope, synchronous } = send;
-        let limits = sink.limits(self.peer);
-        let eager = !synchronous && envelope.len_bytes <= limits.eager_bytes;
-        let is_paced = eager && envelope.len_bytes >= limits.paced_send_bytes;
-        let departure = self.purse.spend(eager.then_some(envelope.len_bytes), is_paced);
-        match departure {
-            Departure::Eager => {
-                ledger.handle_sending(self.peer, sink);
-                sink.push(Action::TransmitLast(self.peer, Frame::Eager { envelope }, request))
-            }
-            Departure::Announce => {
-                outgoing.insert(request, envelope.len_bytes);
-                sink.transmit(self.peer, Frame::Announce { id: request, envelope });
-            }
-            Departure::Ask(payload_bytes) => {
-                sink.transmit(self.peer, Frame::Want { class: self.class, payload_bytes });
-            }
-            Departure::Wait | Departure::Hold => {}
-        }
-        departure
-    }
-
-    fn hold(&mut self, sink: &mut impl Sink) {
+    /// The receiver has no room for the oldest send. Says that we hold messages, and offers those that it seeks.
+    pub(super) fn hold(&mut self, sink: &mut impl Sink) {
         self.begin_holding(sink);
         if !self.hits.is_empty() {
             self.offer_run(sink);
@@ -295,6 +244,7 @@ impl Backlog {
         }
     }
 
+    /// Tells the receiver that messages are held in this context, unless it knows or cannot drop it.
     fn name(&mut self, context: Context, sink: &mut impl Sink) {
         if context.is_derived() && self.named.insert(context) {
             sink.transmit(self.peer, Frame::HeldIn { context });
@@ -306,7 +256,7 @@ impl Backlog {
         if std::mem::take(&mut self.refused) {
             self.run_limit = (self.run_limit / 2).max(1);
         }
-        let entry = |subject, (index, held): (usize, &Held)| Reverse((held.number, index, subject));
+        let entry = |subject, (index, held): (u32, &Held)| Reverse((held.number, index, subject));
         let first_of = |subject| self.held.first(&Some(subject)).expect("a hit names a held message");
         // A message is under two subjects at most, so later hits cannot reach into the run.
         let hits = self.hits.iter().take(2 * self.run_limit);
@@ -316,34 +266,35 @@ impl Backlog {
         {
             next.extend(self.held.after(&Some(subject), index).map(|found| entry(subject, found)));
             if self.offers.back().is_none_or(|last| last.index != index) {
-                let Send { request: id, envelope, .. } = self.held.get(index).expect("it is queued").send;
+                let PendingSend { request: id, envelope, .. } =
+                    self.held.get(index).expect("it is queued").send;
                 let follows = !self.offers.is_empty();
                 sink.transmit(self.peer, Frame::Offer { id, envelope, epoch: self.epoch, follows });
-                self.offers.push_back(Offer { index, if_declined: Fate::Kept });
+                self.offers.push_back(Offer { index, if_declined: Disposal::Kept });
             }
         }
     }
 
     /// Ends a held send in this way, now or once its offer has been declined.
-    fn end(&mut self, index: usize, fate: Fate, sink: &mut impl Sink) {
-        match (self.offers.iter_mut().find(|offer| offer.index == index), fate) {
-            (Some(offer), _) => offer.if_declined = fate,
-            (None, Fate::Kept) => {}
-            (None, Fate::Discarded) => {
+    fn end(&mut self, index: u32, disposal: Disposal, sink: &mut impl Sink) {
+        match (self.offers.iter_mut().find(|offer| offer.index == index), disposal) {
+            (Some(offer), _) => offer.if_declined = disposal,
+            (None, Disposal::Kept) => {}
+            (None, Disposal::Discarded) => {
                 sink.push(Action::Discarded(self.remove(index).request));
                 sink.transmit(self.peer, Frame::Discarded);
             }
-            (None, Fate::Cancelled) => {
+            (None, Disposal::Cancelled) => {
                 sink.fail(self.remove(index).request, Failure::Cancelled);
                 if self.holding {
-                    // A probe may have seen the message in an offer.
+                    // A probe may have seen the message in an offer. Another `Held` makes the receiver forget those.
                     sink.transmit(self.peer, Frame::Held { class: self.class });
                 }
             }
         }
     }
 
-    fn remove(&mut self, index: usize) -> Send {
+    pub(super) fn remove(&mut self, index: u32) -> PendingSend {
         let send = self.held.remove(index).send;
         self.refresh_hits(&send.envelope);
         let context = send.envelope.context;

@@ -1,12 +1,13 @@
-//! Which bytes of a payload chunks have been announced for, so that none comes twice and so none is missed.
+//! Which bytes of a payload the chunks so far have covered. If no byte comes twice, then counting them shows when
+//! the payload is whole.
 
 use std::collections::BTreeMap;
 
-/// Lanes overtake each other by no more than their socket buffers, which is far fewer chunks than this.
+/// A chunk overtakes no more than the network can buffer, which is far fewer chunks than this.
 const MAX_GAPS: usize = 1 << 16;
 
 #[derive(Default)]
-pub(crate) struct Coverage {
+pub(super) struct Coverage {
     /// The end of the furthest chunk.
     frontier: u64,
     /// The start and end of each stretch before that which has no chunk yet.
@@ -14,12 +15,12 @@ pub(crate) struct Coverage {
 }
 
 impl Coverage {
-    pub(crate) fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.frontier == 0
     }
 
     /// Adds a range that is not empty, unless it overlaps an earlier one.
-    pub(crate) fn add(&mut self, start: u64, end: u64) -> bool {
+    pub(super) fn add(&mut self, start: u64, end: u64) -> bool {
         let (gap_start, gap_end) = match self.gaps.range(..=start).next_back() {
             _ if self.gaps.len() >= MAX_GAPS => return false,
             _ if start >= self.frontier => (std::mem::replace(&mut self.frontier, end), end),
