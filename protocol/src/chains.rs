@@ -13,8 +13,11 @@ use crate::Map;
 pub(crate) trait Keyed<const N: usize> {
     type Key: Copy + Eq + Hash;
 
-    /// Its queues. A key must always come at the same position, whichever entry gives it.
+    /// The keys of its queues.
     fn keys(&self) -> [Self::Key; N];
+
+    /// Where a key comes among those of any entry that has it.
+    fn position(key: &Self::Key) -> usize;
 }
 
 pub(crate) struct Chains<T: Keyed<N>, const N: usize> {
@@ -55,7 +58,7 @@ impl<T: Keyed<N>, const N: usize> Chains<T, N> {
     pub(crate) fn push(&mut self, value: T) -> u32 {
         let index = u32::try_from(self.nodes.vacant_key()).expect("fewer than 2^32 entries");
         let mut links = [Link { previous: index, next: index }; N];
-        for (queue, key) in value.keys().into_iter().enumerate() {
+        for (queue, &key) in value.keys().iter().enumerate() {
             let latest = match &mut self.latest[queue] {
                 Some(latest) if latest.key == key => latest,
                 _ => self.make_latest(queue, key),
@@ -74,7 +77,7 @@ impl<T: Keyed<N>, const N: usize> Chains<T, N> {
     #[inline(always)]
     pub(crate) fn remove(&mut self, index: u32) -> T {
         let Node { value, links } = self.nodes.remove(index as usize);
-        for (queue, key) in value.keys().into_iter().enumerate() {
+        for (queue, &key) in value.keys().iter().enumerate() {
             let Link { previous, next } = links[queue];
             let successor = (next != index).then_some(next);
             match &mut self.latest[queue] {
@@ -97,9 +100,9 @@ impl<T: Keyed<N>, const N: usize> Chains<T, N> {
         if self.nodes.is_empty() {
             return None;
         }
-        let index = match self.latest.iter().flatten().find(|latest| latest.key == *key) {
-            Some(latest) => latest.head?,
-            None => *self.heads.get(key)?,
+        let index = match self.latest[T::position(key)] {
+            Some(latest) if latest.key == *key => latest.head?,
+            _ => self.find_head(*key)?,
         };
         Some((index, &self.nodes[index as usize].value))
     }
@@ -107,14 +110,14 @@ impl<T: Keyed<N>, const N: usize> Chains<T, N> {
     /// The newest entry under a key, with its index.
     pub(crate) fn last(&self, key: &T::Key) -> Option<(u32, &T)> {
         let head = &self.nodes[self.first(key)?.0 as usize];
-        let tail = head.links[head.value.keys().iter().position(|own| own == key)?].previous;
+        let tail = head.links[T::position(key)].previous;
         Some((tail, &self.nodes[tail as usize].value))
     }
 
     /// The entry after this one under a key that it has.
     pub(crate) fn after(&self, key: &T::Key, index: u32) -> Option<(u32, &T)> {
         let node = &self.nodes[index as usize];
-        let next = node.links[node.value.keys().iter().position(|own| own == key)?].next;
+        let next = node.links[T::position(key)].next;
         (next != self.first(key)?.0).then(|| (next, &self.nodes[next as usize].value))
     }
 
@@ -136,8 +139,14 @@ impl<T: Keyed<N>, const N: usize> Chains<T, N> {
         self.nodes.len()
     }
 
+    #[inline(always)]
     pub(crate) fn is_empty(&self) -> bool {
         self.nodes.is_empty()
+    }
+
+    #[inline(never)]
+    fn find_head(&self, key: T::Key) -> Option<u32> {
+        self.heads.get(&key).copied()
     }
 
     #[inline(never)]
@@ -161,6 +170,7 @@ impl<T: Keyed<N>, const N: usize> Chains<T, N> {
         }
     }
 
+    #[inline(always)]
     fn link(&mut self, index: u32, queue: usize) -> &mut Link {
         &mut self.nodes[index as usize].links[queue]
     }
@@ -180,6 +190,9 @@ mod tests {
         type Key = u8;
         fn keys(&self) -> [u8; 2] {
             self.1
+        }
+        fn position(key: &u8) -> usize {
+            usize::from(*key >= 3)
         }
     }
 

@@ -1,7 +1,5 @@
 //! What a message says about itself, and what a receive asks for.
 
-use std::hash::{Hash, Hasher};
-
 use crate::collective::Signature;
 use crate::{Class, Rank};
 
@@ -108,23 +106,12 @@ pub struct Subject {
 }
 
 /// The messages that a receive or a probe accepts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Pattern {
     /// The sender, or any.
     pub source: Option<Rank>,
     /// The context and tag.
     pub subject: Subject,
-}
-
-/// Hashes two words, where the derived implementation would hash five.
-impl Hash for Pattern {
-    #[inline]
-    fn hash<H: Hasher>(&self, hasher: &mut H) {
-        let source =
-            self.source.map_or(0, |rank| u64::from(rank) + 1) << 1 | u64::from(self.subject.tag.is_none());
-        hasher.write_u64(self.subject.context.0 ^ source.rotate_left(30));
-        hasher.write_u64(self.subject.tag.unwrap_or(0));
-    }
 }
 
 impl Envelope {
@@ -135,6 +122,7 @@ impl Envelope {
     }
 
     /// The two subjects that this message fits: with its tag, then with any.
+    #[inline]
     pub(crate) fn subjects(&self) -> [Subject; 2] {
         [Some(self.tag), None].map(|tag| Subject { context: self.context, tag })
     }
@@ -146,39 +134,9 @@ impl Arrival {
     pub fn unnumbered(source: Rank, envelope: Envelope) -> Arrival {
         Arrival { source, number: 0, envelope }
     }
-
-    /// The pattern that all its sender's messages in its context fit.
-    pub(crate) fn stream(&self) -> Pattern {
-        Pattern { source: Some(self.source), subject: Subject { context: self.envelope.context, tag: None } }
-    }
-
-    /// The pattern of this [`kind`](Pattern::kind) that the message fits.
-    #[inline]
-    pub(crate) fn pattern(&self, kind: usize) -> Pattern {
-        let Envelope { context, tag, .. } = self.envelope;
-        let subject = Subject { context, tag: (kind & 1 == 0).then_some(tag) };
-        Pattern { source: (kind & 2 == 0).then_some(self.source), subject }
-    }
-
-    /// All four that it fits.
-    #[inline]
-    pub(crate) fn patterns(&self) -> [Pattern; 4] {
-        std::array::from_fn(|kind| self.pattern(kind))
-    }
 }
 
 impl Pattern {
-    /// The pattern that every message in a context fits.
-    pub(crate) fn any_in(context: Context) -> Pattern {
-        Pattern { source: None, subject: Subject { context, tag: None } }
-    }
-
-    /// Which of the four combinations of wildcards this is.
-    #[inline]
-    pub(crate) fn kind(&self) -> usize {
-        2 * usize::from(self.source.is_none()) + usize::from(self.subject.tag.is_none())
-    }
-
     pub(crate) fn admits(&self, peer: Rank) -> bool {
         self.source.is_none_or(|source| source == peer)
     }

@@ -13,6 +13,9 @@ pub const MAX_FRAME_BYTES: usize = 64;
 /// The length of an encoded [`Chunk`].
 pub const CHUNK_HEADER_BYTES: usize = 21;
 
+/// The kind of `Eager` in the table of frames.
+const EAGER_KIND: u8 = 1;
+
 /// Declares each frame's kind and fields once, for the type, the encoder and the decoder.
 macro_rules! frames {
     ($($(#[$doc:meta])* $kind:literal $name:ident $({ $($field:ident: $type:ty),* })?,)*) => {
@@ -35,6 +38,7 @@ macro_rules! frames {
                 }
             }
 
+            #[inline(never)]
             fn get(input: &mut &[u8]) -> Result<Frame, Stop> {
                 match input.try_get_u8()? {
                     $($kind => Ok(Frame::$name $({ $($field: Field::get(input)?),* })?),)*
@@ -126,10 +130,17 @@ frames! {
 
 impl Frame {
     /// Takes one frame from the front of `input`, or nothing if it ends too soon.
-    #[inline]
+    #[inline(always)]
     pub fn decode(input: &mut &[u8]) -> Result<Option<Frame>, Violation> {
-        let mut rest = *input;
-        match Frame::get(&mut rest) {
+        // Only the commonest kind is decoded inline, so that its fields can stay in registers.
+        let (frame, rest) = if let [EAGER_KIND, rest @ ..] = *input {
+            let mut rest = rest;
+            (Envelope::get(&mut rest).map(|envelope| Frame::Eager { envelope }), rest)
+        } else {
+            let mut rest = *input;
+            (Frame::get(&mut rest), rest)
+        };
+        match frame {
             Ok(frame) => {
                 *input = rest;
                 Ok(Some(frame))
@@ -234,7 +245,9 @@ impl Field for u64 {
     }
     #[inline(always)]
     fn get(input: &mut &[u8]) -> Result<Self, Stop> {
-        Ok(input.try_get_u64_le()?)
+        let (bytes, rest) = input.split_first_chunk().ok_or(Stop::Short)?;
+        *input = rest;
+        Ok(u64::from_le_bytes(*bytes))
     }
 }
 

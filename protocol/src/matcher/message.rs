@@ -1,10 +1,11 @@
 //! A message that has arrived and has no buffer yet.
 
+use super::key::{KINDS, Key};
 use crate::action::SinkExt;
 use crate::budget::Budget;
 use crate::chains::Keyed;
 use crate::peers::Peers;
-use crate::{Action, Arrival, Frame, Pattern, Rank, RequestId, Sink};
+use crate::{Action, Arrival, Frame, Rank, RequestId, Sink};
 
 pub(super) struct Message {
     pub(super) arrival: Arrival,
@@ -58,10 +59,14 @@ impl Message {
     }
 }
 
-impl Keyed<4> for Message {
-    type Key = Pattern;
+impl Keyed<KINDS> for Message {
+    type Key = Key;
     #[inline(always)]
-    fn keys(&self) -> [Pattern; 4] {
-        self.arrival.patterns()
+    fn keys(&self) -> [Key; KINDS] {
+        Key::all_of(&self.arrival)
+    }
+    #[inline(always)]
+    fn position(key: &Key) -> usize {
+        key.kind()
     }
 }

@@ -10,12 +10,13 @@
 
 use slab::Slab;
 
+use super::key::Key;
 use super::message::{Body, Message};
 use super::unexpected::{Depth, Position, Unexpected};
 use crate::action::SinkExt;
 use crate::budget::Budget;
 use crate::peers::Peers;
-use crate::{Arrival, Class, Context, Failure, Frame, Map, Pattern, Rank, RequestId, Sink};
+use crate::{Arrival, Class, Context, Failure, Frame, Map, Rank, RequestId, Sink};
 
 /// Names a message that a matched probe has taken. It must be passed to `receive_claimed` or `unclaim`, once.
 #[derive(Debug, PartialEq, Eq)]
@@ -26,7 +27,7 @@ pub(super) struct Messages {
     unexpected: Unexpected,
     claimed: Slab<Claim>,
     /// For each context of a lost rank in which a gap has been forgotten, the arrival number of the earliest such gap.
-    past_gaps: Map<Pattern, u64>,
+    past_gaps: Map<Key, u64>,
 }
 
 /// One sender's part of the [`Messages`], which is kept in the peer table.
@@ -91,6 +92,7 @@ impl PeerMessages {
 }
 
 impl Messages {
+    #[inline(always)]
     pub(super) fn unexpected(&self) -> &Unexpected {
         &self.unexpected
     }
@@ -122,17 +124,17 @@ impl Messages {
         message
     }
 
-    /// The unexpected message that a request with this pattern is due.
-    #[inline(always)]
+    /// The unexpected message that a request with this key is due.
+    #[inline(never)]
     pub(super) fn next_for(
         &mut self,
-        pattern: &Pattern,
+        key: Key,
         peers: &mut Peers,
         budget: &mut Budget,
         sink: &mut impl Sink,
     ) -> Option<Position> {
         loop {
-            match self.unexpected.first(pattern)? {
+            match self.unexpected.first(key)? {
                 (_, &Message { arrival, body: Body::Missing, .. }) => {
                     self.handle_gap(&arrival, peers, budget, sink)
                 }
@@ -172,7 +174,7 @@ impl Messages {
         budget: &mut Budget,
         sink: &mut impl Sink,
     ) -> bool {
-        while let Some((position, message)) = self.unexpected.first(&Pattern::any_in(context))
+        while let Some((position, message)) = self.unexpected.first(Key::any_in(context))
             && is_stale(&message.arrival)
         {
             if message.send().is_some() {
@@ -228,9 +230,9 @@ impl Messages {
         budget: &mut Budget,
         sink: &mut impl Sink,
     ) {
-        let earliest = self.past_gaps.entry(gap.stream()).or_insert(gap.number);
+        let earliest = self.past_gaps.entry(Key::stream_of(gap)).or_insert(gap.number);
         *earliest = gap.number.min(*earliest);
-        while let Some((position, message)) = self.unexpected.last(&gap.stream())
+        while let Some((position, message)) = self.unexpected.last(Key::stream_of(gap))
             && message.arrival.number >= gap.number
         {
             self.forget(position, peers, budget, sink);
@@ -239,7 +241,7 @@ impl Messages {
 
     /// Whether a message that is put back came after a gap that has been forgotten. No request may get it.
     pub(super) fn is_behind_gap(&self, arrival: &Arrival) -> bool {
-        self.past_gaps.get(&arrival.stream()).is_some_and(|&gap| gap < arrival.number)
+        self.past_gaps.get(&Key::stream_of(arrival)).is_some_and(|&gap| gap < arrival.number)
     }
 
     /// No payload that is still at this sender will come, so those messages become gaps. Returns their sends.
@@ -266,7 +268,7 @@ impl Messages {
         // A gap with no message after it has nothing to guard, and would take from the budget for good.
         for gap in gaps {
             while let Some((_, &Message { arrival, body: Body::Missing, .. })) =
-                self.unexpected.last(&gap.stream())
+                self.unexpected.last(Key::stream_of(&gap))
             {
                 self.handle_gap(&arrival, peers, budget, sink);
             }

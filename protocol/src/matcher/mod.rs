@@ -2,6 +2,7 @@
 //! fits it. Neither costs more for the unrelated requests and messages that wait.
 
 mod groups;
+mod key;
 mod message;
 mod messages;
 mod posted;
@@ -10,6 +11,7 @@ mod seek;
 mod unexpected;
 
 use self::groups::Groups;
+use self::key::Key;
 use self::message::{Body, Message};
 pub use self::messages::ClaimId;
 pub(crate) use self::messages::PeerMessages;
@@ -69,7 +71,7 @@ impl Matcher {
         sink: &mut impl Sink,
     ) -> Option<PostingId> {
         match self.search(&pattern, peers, budget, sink) {
-            Ok(None) => return Some(self.requests.post(request, pattern, intent, peers, sink)),
+            Ok(None) => return Some(self.requests.post(request, Key::new(pattern), intent, peers, sink)),
             Ok(Some(position)) => self.match_unexpected(request, intent, position, peers, budget, sink),
             Err(failure) => {
                 if pattern.source.is_none() && matches!(failure, Failure::PeerLost(..) | Failure::NoLane(..))
@@ -160,7 +162,7 @@ impl Matcher {
 
     /// The receives and probes that no message has matched.
     pub(crate) fn unmatched(&self) -> impl Iterator<Item = (RequestId, Pattern)> {
-        self.requests.iter().map(|(_, posting)| (posting.request, posting.pattern))
+        self.requests.iter().map(|(_, posting)| (posting.request, posting.key.pattern()))
     }
 
     /// The oldest unexpected message that fits, or why none will come. If one may come, its sender gets a lane.
@@ -181,7 +183,9 @@ impl Matcher {
         {
             return Err(notice);
         }
-        if let Some(position) = self.messages.next_for(pattern, peers, budget, sink) {
+        if !self.messages.unexpected().is_empty()
+            && let Some(position) = self.messages.next_for(Key::new(*pattern), peers, budget, sink)
+        {
             return Ok(Some(position));
         }
         match pattern.source.and_then(|source| peers.get(source)) {
@@ -477,7 +481,7 @@ impl Matcher {
         let state = peers[source].seek_state_mut(class);
         if state.begin_offer(follows) {
             match self.requests.find_receive(&message.arrival) {
-                Some((id, posting)) if state.knew(&posting.pattern.subject, epoch) => {
+                Some((id, posting)) if state.knew(&posting.key.pattern().subject, epoch) => {
                     state.accept_offer(envelope);
                     let posting = self.requests.take(id, peers, sink);
                     sink.push(Action::Matching(Matching::Direct(source, posting.request)));
@@ -511,7 +515,7 @@ impl Matcher {
         sink: &mut impl Sink,
     ) {
         self.groups.remove(context);
-        while let Some((position, _)) = self.messages.unexpected().first(&Pattern::any_in(context)) {
+        while let Some((position, _)) = self.messages.unexpected().first(Key::any_in(context)) {
             let message = self.messages.take(position, peers);
             self.discard(message, peers, budget, sink);
         }
@@ -669,7 +673,9 @@ impl Matcher {
         sink: &mut impl Sink,
     ) -> Option<Failure> {
         self.groups.take_notice(pattern.subject.context, |rank| {
-            self.messages.next_for(&Pattern { source: Some(rank), ..pattern }, peers, budget, sink).is_none()
+            self.messages
+                .next_for(Key::new(Pattern { source: Some(rank), ..pattern }), peers, budget, sink)
+                .is_none()
         })
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::key::{KINDS, Key};
 use crate::chains::{Chains, Keyed};
 use crate::{Arrival, Context, Envelope, Pattern, Rank, RequestId};
 
@@ -19,7 +20,7 @@ pub enum Intent {
 #[derive(Clone, Copy)]
 pub(super) struct Posting {
     pub(super) request: RequestId,
-    pub(super) pattern: Pattern,
+    pub(super) key: Key,
     pub(super) intent: Intent,
     /// Decides between postings of different patterns that fit one message.
     pub(super) number: u64,
@@ -27,7 +28,7 @@ pub(super) struct Posting {
 
 impl Posting {
     fn entry(&self, index: u32) -> (Option<Rank>, Context, u64, u32) {
-        (self.pattern.source, self.pattern.subject.context, self.number, index)
+        (self.key.pattern().source, self.key.context(), self.number, index)
     }
 
     /// Whether it has a buffer with room for the message.
@@ -38,10 +39,14 @@ impl Posting {
 }
 
 impl Keyed<1> for Posting {
-    type Key = Pattern;
+    type Key = Key;
     #[inline(always)]
-    fn keys(&self) -> [Pattern; 1] {
-        [self.pattern]
+    fn keys(&self) -> [Key; 1] {
+        [self.key]
+    }
+    #[inline(always)]
+    fn position(_: &Key) -> usize {
+        0
     }
 }
 
@@ -50,7 +55,7 @@ impl Keyed<1> for Posting {
 pub(super) struct Posted {
     postings: Chains<Posting, 1>,
     /// Spares the look-ups for kinds of pattern that the program does not use.
-    count_by_kind: [usize; 4],
+    count_by_kind: [usize; KINDS],
     next_number: u64,
     by_source: Option<SourceIndex>,
 }
@@ -66,13 +71,13 @@ struct SourceIndex {
 
 impl Posted {
     #[inline(always)]
-    pub(super) fn push(&mut self, request: RequestId, pattern: Pattern, intent: Intent) -> u32 {
-        self.count_by_kind[pattern.kind()] += 1;
+    pub(super) fn push(&mut self, request: RequestId, key: Key, intent: Intent) -> u32 {
+        self.count_by_kind[key.kind()] += 1;
         self.next_number += 1;
-        let posting = Posting { request, pattern, intent, number: self.next_number };
+        let posting = Posting { request, key, intent, number: self.next_number };
         let index = self.postings.push(posting);
         if self.by_source.is_some() {
-            self.toggle_entry(index, &posting);
+            self.toggle_entry(index);
         }
         index
     }
@@ -80,25 +85,20 @@ impl Posted {
     /// The oldest posting that the message fits.
     #[inline(always)]
     pub(super) fn find(&self, arrival: &Arrival) -> Option<(u32, &Posting)> {
-        let mut oldest: Option<(u32, &Posting)> = None;
-        for kind in 0..4 {
-            if self.count_by_kind[kind] > 0
-                && let Some((index, posting)) = self.postings.first(&arrival.pattern(kind))
-                && oldest.is_none_or(|(_, oldest)| posting.number < oldest.number)
-            {
-                oldest = Some((index, posting));
-            }
+        if self.count_by_kind[0] == self.postings.len() {
+            self.postings.first(&Key::of(arrival, 0))
+        } else {
+            self.find_among_wildcards(Key::all_of(arrival))
         }
-        oldest
     }
 
     #[inline(always)]
     pub(super) fn remove(&mut self, index: u32) -> Posting {
-        let posting = self.postings.remove(index);
-        self.count_by_kind[posting.pattern.kind()] -= 1;
         if self.by_source.is_some() {
-            self.toggle_entry(index, &posting);
+            self.toggle_entry(index);
         }
+        let posting = self.postings.remove(index);
+        self.count_by_kind[posting.key.kind()] -= 1;
         posting
     }
 
@@ -108,7 +108,7 @@ impl Posted {
 
     /// The oldest posting with exactly this pattern.
     pub(super) fn first(&self, pattern: &Pattern) -> Option<u32> {
-        self.postings.first(pattern).map(|(index, _)| index)
+        self.postings.first(&Key::new(*pattern)).map(|(index, _)| index)
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (u32, &Posting)> {
@@ -132,14 +132,22 @@ impl Posted {
         by_source.changes = 0;
         let [first, last] = context.map_or([Context(0), Context(u64::MAX)], |context| [context; 2]);
         let range = by_source.entries.range((source, first, 0, 0)..=(source, last, u64::MAX, 0));
-        range.map(|&(.., index)| (index, postings.get(index).expect("it is indexed").pattern))
+        range.map(|&(.., index)| (index, postings.get(index).expect("it is indexed").key.pattern()))
     }
 
+    #[inline(never)]
+    fn find_among_wildcards(&self, keys: [Key; KINDS]) -> Option<(u32, &Posting)> {
+        let used = keys.iter().filter(|key| self.count_by_kind[key.kind()] > 0);
+        used.filter_map(|key| self.postings.first(key)).min_by_key(|(_, posting)| posting.number)
+    }
+
+    /// Adds the posting at this index to the source index, or removes it if it is there.
     #[cold]
-    fn toggle_entry(&mut self, index: u32, posting: &Posting) {
+    fn toggle_entry(&mut self, index: u32) {
+        let entry = self.postings.get(index).expect("it is posted").entry(index);
         let Some(SourceIndex { entries, changes }) = &mut self.by_source else { return };
-        if !entries.remove(&posting.entry(index)) {
-            entries.insert(posting.entry(index));
+        if !entries.remove(&entry) {
+            entries.insert(entry);
         }
         *changes += 1;
         if *changes > self.postings.len() {
@@ -178,11 +186,11 @@ mod tests {
                     let subject = Subject { context, tag: names_tag.then_some(tag) };
                     let pattern = Pattern { source: names_source.then_some(source), subject };
                     let expected = messages.iter().position(|arrival| fits(&pattern, arrival));
-                    let found = unexpected.first(&pattern).map(|(index, _)| index);
+                    let found = unexpected.first(Key::new(pattern)).map(|(index, _)| index);
                     let found = found.map(|index| unexpected.remove(index).arrival);
                     prop_assert_eq!(found, expected.map(|place| messages.remove(place)));
                     if found.is_none() {
-                        posted.push(RequestId(number), pattern, Intent::Claim);
+                        posted.push(RequestId(number), Key::new(pattern), Intent::Claim);
                         receives.push((RequestId(number), pattern));
                     }
                 } else {

@@ -1,5 +1,6 @@
 //! The receives and probes that wait for a message. Blocked senders are told of each as it comes and goes.
 
+use super::key::Key;
 use super::posted::{Intent, Posted, Posting};
 use super::seek::Seeks;
 use crate::action::SinkExt;
@@ -34,18 +35,18 @@ impl Requests {
     pub(super) fn post(
         &mut self,
         request: RequestId,
-        pattern: Pattern,
+        key: Key,
         intent: Intent,
         peers: &mut Peers,
         sink: &mut impl Sink,
     ) -> PostingId {
-        let seeks = &self.seeks[pattern.subject.context.class()];
+        let seeks = &self.seeks[key.context().class()];
         if !seeks.is_idle() {
-            seeks.seek(pattern, peers, sink);
+            seeks.seek(key.pattern(), peers, sink);
         }
         match intent {
-            Intent::Probe => PostingId::Probe(self.probes.push(request, pattern, intent)),
-            _ => PostingId::Receive(self.receives.push(request, pattern, intent)),
+            Intent::Probe => PostingId::Probe(self.probes.push(request, key, intent)),
+            _ => PostingId::Receive(self.receives.push(request, key, intent)),
         }
     }
 
@@ -62,8 +63,8 @@ impl Requests {
             PostingId::Receive(index) => self.receives.remove(index),
             PostingId::Probe(index) => self.probes.remove(index),
         };
-        if !self.seeks[posting.pattern.subject.context.class()].is_idle() {
-            self.stop_seeking(posting.pattern, peers, sink);
+        if !self.seeks[posting.key.context().class()].is_idle() {
+            self.stop_seeking(posting.key.pattern(), peers, sink);
         }
         posting
     }
@@ -125,7 +126,9 @@ impl Requests {
     ) {
         let (source, class) = (arrival.source, arrival.envelope.context.class());
         let state = peers[source].seek_state(class);
-        let known = arrival.patterns().map(|pattern| state.knew(&pattern.subject, epoch).then_some(pattern));
+        let known = Key::all_of(&arrival)
+            .map(Key::pattern)
+            .map(|pattern| state.knew(&pattern.subject, epoch).then_some(pattern));
         for pattern in known.into_iter().flatten() {
             while let Some(index) = self.probes.first(&pattern) {
                 self.answer_probe(index, arrival, peers, sink);

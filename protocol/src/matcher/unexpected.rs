@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use super::key::{KINDS, Key};
 use super::message::{Body, Message};
 use crate::chains::Chains;
-use crate::{Arrival, Map, Pattern};
+use crate::{Arrival, Map};
 
 /// How much is in a queue, and the most that has been.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -50,16 +51,17 @@ pub(super) enum Position {
 /// Each message stands under the four patterns that it fits, in the order of arrival.
 #[derive(Default)]
 pub(super) struct Unexpected {
-    queued: Chains<Message, 4>,
+    queued: Chains<Message, KINDS>,
     /// A message that is put back belongs in the middle of its queues, which only a tree can find quickly.
     put_back: Map<u64, Message>,
-    put_back_order: BTreeSet<(Pattern, u64)>,
+    put_back_order: BTreeSet<(Key, u64)>,
     /// What all of them take from the memory budget.
     charge: Depth,
 }
 
 impl Unexpected {
     /// Adds the newest message, and returns the index of its [`Position::Queued`].
+    #[inline(always)]
     pub(super) fn push(&mut self, message: Message) -> u32 {
         self.charge.add(message.cost_bytes);
         self.queued.push(message)
@@ -69,43 +71,37 @@ impl Unexpected {
     pub(super) fn put_back(&mut self, message: Message) -> Position {
         self.charge.add(message.cost_bytes);
         let number = message.arrival.number;
-        self.put_back_order.extend(message.arrival.patterns().map(|pattern| (pattern, number)));
+        self.put_back_order.extend(Key::all_of(&message.arrival).map(|key| (key, number)));
         self.put_back.insert(number, message);
         Position::PutBack(number)
     }
 
+    #[inline(always)]
     pub(super) fn remove(&mut self, position: Position) -> Message {
         let message = match position {
             Position::Queued(index) => self.queued.remove(index),
-            Position::PutBack(number) => {
-                let message = self.put_back.remove(&number).expect("a position names a message");
-                for pattern in message.arrival.patterns() {
-                    self.put_back_order.remove(&(pattern, number));
-                }
-                message
-            }
+            Position::PutBack(number) => self.remove_put_back(number),
         };
         self.charge.remove(message.cost_bytes);
         message
     }
 
+    #[inline(always)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.charge.messages == 0
+    }
+
     /// The oldest message that fits.
-    #[inline]
-    pub(super) fn first(&self, pattern: &Pattern) -> Option<(Position, &Message)> {
-        let queued = self.queued.first(pattern).map(|(index, message)| (Position::Queued(index), message));
-        if self.put_back.is_empty() {
-            return queued;
-        }
-        queued
-            .into_iter()
-            .chain(self.put_back_for(pattern).next())
-            .min_by_key(|(_, found)| found.arrival.number)
+    #[inline(always)]
+    pub(super) fn first(&self, key: Key) -> Option<(Position, &Message)> {
+        let queued = self.queued.first(&key).map(|(index, message)| (Position::Queued(index), message));
+        if self.put_back.is_empty() { queued } else { self.first_with_put_back(key, queued) }
     }
 
     /// The newest message that fits.
-    pub(super) fn last(&self, pattern: &Pattern) -> Option<(Position, &Message)> {
-        let queued = self.queued.last(pattern).map(|(index, message)| (Position::Queued(index), message));
-        let put_back = self.put_back_for(pattern).next_back();
+    pub(super) fn last(&self, key: Key) -> Option<(Position, &Message)> {
+        let queued = self.queued.last(&key).map(|(index, message)| (Position::Queued(index), message));
+        let put_back = self.put_back_for(key).next_back();
         queued.into_iter().chain(put_back).max_by_key(|(_, found)| found.arrival.number)
     }
 
@@ -138,8 +134,26 @@ impl Unexpected {
         self.charge
     }
 
-    fn put_back_for(&self, &pattern: &Pattern) -> impl DoubleEndedIterator<Item = (Position, &Message)> {
-        let numbers = self.put_back_order.range((pattern, 0)..=(pattern, u64::MAX));
+    #[cold]
+    fn first_with_put_back<'a>(
+        &'a self,
+        key: Key,
+        queued: Option<(Position, &'a Message)>,
+    ) -> Option<(Position, &'a Message)> {
+        queued.into_iter().chain(self.put_back_for(key).next()).min_by_key(|(_, found)| found.arrival.number)
+    }
+
+    #[cold]
+    fn remove_put_back(&mut self, number: u64) -> Message {
+        let message = self.put_back.remove(&number).expect("a position names a message");
+        for key in Key::all_of(&message.arrival) {
+            self.put_back_order.remove(&(key, number));
+        }
+        message
+    }
+
+    fn put_back_for(&self, key: Key) -> impl DoubleEndedIterator<Item = (Position, &Message)> {
+        let numbers = self.put_back_order.range((key, 0)..=(key, u64::MAX));
         numbers.map(|&(_, number)| (Position::PutBack(number), &self.put_back[&number]))
     }
 }

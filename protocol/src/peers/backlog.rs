@@ -59,6 +59,9 @@ impl Keyed<3> for Held {
         let [tagged, any_tag] = self.send.envelope.subjects();
         [None, Some(tagged), Some(any_tag)]
     }
+    fn position(key: &Option<Subject>) -> usize {
+        key.map_or(0, |subject| if subject.tag.is_some() { 1 } else { 2 })
+    }
 }
 
 struct Offer {
