@@ -174,7 +174,8 @@ impl Endpoint {
                 }
                 self.matcher.handle_eager(peer, envelope, &mut self.peers, &mut self.budget, sink)
             }
-            _ => Ok(match self.handle_other_frame(peer, frame, sink)? {
+            // The call gets a copy. If it took the address of the frame itself, that could not stay in registers.
+            _ => Ok(match self.handle_other_frame(peer, &{ frame }, sink)? {
                 Some((request, arrival)) => Landing::Request(request, arrival),
                 None => Landing::Discard,
             }),
@@ -182,7 +183,6 @@ impl Endpoint {
     }
 
     /// Takes the whole payload of a [`Landing::Buffer`], before the next frame of its lane.
-    #[inline]
     pub fn handle_buffered(&mut self, arrival: Arrival, payload: Vec<u8>, sink: &mut impl Sink) {
         self.matcher.handle_buffered(arrival, payload, &mut self.peers, &mut self.budget, sink);
     }
@@ -279,7 +279,7 @@ impl Endpoint {
     fn handle_other_frame(
         &mut self,
         rank: Rank,
-        frame: Frame,
+        &frame: &Frame,
         sink: &mut impl Sink,
     ) -> Result<Option<(RequestId, Arrival)>, Violation> {
         let is_heartbeat = matches!(frame, Frame::Ping | Frame::Pong);

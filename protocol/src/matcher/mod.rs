@@ -292,7 +292,7 @@ impl Matcher {
         Ok(Landing::Request(request, self.number(source, envelope)))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn handle_buffered(
         &mut self,
         arrival: Arrival,
@@ -430,6 +430,7 @@ impl Matcher {
     }
 
     /// Gives a message to the oldest receive that it fits, or keeps it as unexpected.
+    #[inline(always)]
     fn arrive(&mut self, message: Message, peers: &mut Peers, budget: &mut Budget, sink: &mut impl Sink) {
         let Arrival { source, envelope, .. } = message.arrival;
         peers[source].seek_state_mut(envelope.context.class()).forget_offered(envelope);
