@@ -25,7 +25,7 @@ pub use self::exchange::{Answer, Answerer, Dialer};
 use crate::Rank;
 
 /// The wire protocol's version. Only equal versions talk to each other.
-pub const VERSION: u16 = 1;
+pub const VERSION: u16 = 2;
 /// The size of the dialer's first message.
 pub const HELLO_BYTES: usize = 64;
 /// The size of the answerer's first message.
@@ -228,7 +228,7 @@ impl Dialing {
         }
     }
 
-    /// A key for this connection alone, known only to holders of the secret. It needs the challenge.
+    /// A key for this connection alone, known only to those who have the secret. It needs the challenge.
     pub fn session_key(&self) -> [u8; blake3::KEY_LEN] {
         self.transcript.sign(Statement::SessionKey).into()
     }

@@ -372,7 +372,7 @@ impl Endpoint {
     /// Fails one receive from any source in a context with this news of a member: the oldest, or else the next.
     /// A request that is dropped with such news unseen gives it back here.
     pub fn notify_group(&mut self, context: Context, failure: Failure, sink: &mut impl Sink) {
-        self.matcher.notify_group(context, failure, &mut self.peers, sink);
+        self.matcher.sources().notify_group(context, failure, &mut self.peers, sink);
     }
 
     /// Sends news of a collective, unless the peer is gone. Only news of a failure opens a lane, or waits for one.

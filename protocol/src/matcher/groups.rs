@@ -94,6 +94,11 @@ impl Groups {
             .for_each(|group| group.watch(peers, sink));
     }
 
+    /// No request will wait any more, so no member need be watched.
+    pub(super) fn end_watches(&mut self) {
+        self.living.values_mut().for_each(|group| group.passed = None);
+    }
+
     /// Keeps news of a member for the next receive. Repeated news of the lack of a lane is kept once.
     pub(super) fn push_notice(&mut self, context: Context, rank: Rank, failure: Failure) {
         let notice = (rank, failure);

@@ -8,6 +8,7 @@ mod messages;
 mod posted;
 mod requests;
 mod seek;
+mod sources;
 mod unexpected;
 
 use self::groups::Groups;
@@ -20,6 +21,7 @@ pub use self::posted::Intent;
 pub(crate) use self::requests::PostingId;
 use self::requests::Requests;
 pub(crate) use self::seek::SeekState;
+use self::sources::Sources;
 pub use self::unexpected::Depth;
 use self::unexpected::Position;
 use crate::action::SinkExt;
@@ -190,26 +192,8 @@ impl Matcher {
         }
         match pattern.source.and_then(|source| peers.get(source)) {
             Some(peer) if peer.is_staying() => Ok(None),
-            _ => self.reach_senders(*pattern, peers, sink).map(|()| None),
+            _ => self.sources().reach(*pattern, peers, sink).map(|()| None),
         }
-    }
-
-    /// Opens the lane that a request with this pattern needs, or says why no message can come for it.
-    #[inline(never)]
-    fn reach_senders(
-        &mut self,
-        pattern: Pattern,
-        peers: &mut Peers,
-        sink: &mut impl Sink,
-    ) -> Result<(), Failure> {
-        if let Some(failure) = self.why_unsatisfiable(&pattern, peers) {
-            return Err(failure);
-        }
-        match pattern.source {
-            Some(peer) => peers.connect(peer, sink),
-            None => self.groups.watch(pattern.subject.context, peers, sink),
-        }
-        Ok(())
     }
 
     #[inline(never)]
@@ -322,19 +306,14 @@ impl Matcher {
     ) {
         let PendingSend { request, envelope, .. } = send;
         let (arrival, cost_bytes) = (self.number(peers.own_rank(), envelope), price(envelope.len_bytes));
-        if send.may_be_eager(sink.limits(arrival.source).eager_bytes)
+        let is_buffered = send.may_be_eager(sink.limits(arrival.source).eager_bytes)
             && !self.requests.find_receive(&arrival).is_some_and(|(_, posting)| posting.takes(&envelope))
-            && budget.pool(envelope.context.class()).charge_local(cost_bytes, peers)
-        {
-            self.arrive(Message { arrival, body: Body::Buffered(copy()), cost_bytes }, peers, budget, sink);
+            && budget.pool(envelope.context.class()).charge_local(cost_bytes, peers);
+        let (body, cost_bytes) =
+            if is_buffered { (Body::Buffered(copy()), cost_bytes) } else { (Body::AtSender(request), 0) };
+        self.arrive(Message { arrival, body, cost_bytes }, peers, budget, sink);
+        if is_buffered {
             sink.push(Action::Sent(request));
-        } else {
-            self.arrive(
-                Message { arrival, body: Body::AtSender(request), cost_bytes: 0 },
-                peers,
-                budget,
-                sink,
-            );
         }
     }
 
@@ -369,13 +348,13 @@ impl Matcher {
             Frame::Drained { class } => {
                 self.requests.handle_drained(peer, class, peers);
                 if peers.has_reached(peer, CloseProgress::Closing) {
-                    self.fail_unsatisfiable_from(peer, peers, sink);
+                    self.sources().fail_unsatisfiable_from(peer, peers, sink);
                 }
             }
             Frame::NoneLeft { subject } => {
                 peers[peer].seek_state_mut(subject.context.class()).handle_none_left(subject);
                 for source in [Some(peer), None] {
-                    self.fail_if_unsatisfiable(&Pattern { source, subject }, peers, sink);
+                    self.sources().fail_if_unsatisfiable(&Pattern { source, subject }, peers, sink);
                 }
             }
             Frame::HeldIn { context } => {
@@ -571,11 +550,17 @@ impl Matcher {
     }
 }
 
-/// Ranks that leave, and the requests that they leave unsatisfiable.
+/// Ranks that leave.
 impl Matcher {
+    #[inline]
+    pub(crate) fn sources(&mut self) -> Sources<'_> {
+        Sources::new(&mut self.requests, &mut self.groups)
+    }
+
     /// This rank is closing: fails every request and every send to itself, and forgets every unexpected message.
     pub(crate) fn close(&mut self, peers: &mut Peers, budget: &mut Budget, sink: &mut impl Sink) {
         self.is_closed = true;
+        self.groups.end_watches();
         for send in self.messages.leave_gaps(peers.own_rank(), &Failure::Closed, peers, budget, sink) {
             sink.fail(send, Failure::Closed);
         }
@@ -599,70 +584,6 @@ impl Matcher {
         self.messages.leave_gaps(peer, failure, peers, budget, sink);
     }
 
-    /// A rank has begun to close, or has gone without doing so. Each rank is counted once.
-    pub(crate) fn count_exit(&mut self, rank: Rank) {
-        self.groups.count_exit(rank);
-    }
-
-    /// Fails every request that names this source.
-    pub(crate) fn fail_all_from(
-        &mut self,
-        peer: Rank,
-        failure: &Failure,
-        peers: &mut Peers,
-        sink: &mut impl Sink,
-    ) {
-        for (id, _) in self.requests.of_source(Some(peer), None).collect::<Vec<_>>() {
-            self.requests.fail(id, failure.clone(), peers, sink);
-        }
-    }
-
-    /// Fails the requests for which a closing peer has no message left.
-    pub(crate) fn fail_unsatisfiable_from(&mut self, peer: Rank, peers: &mut Peers, sink: &mut impl Sink) {
-        self.fail_unsatisfiable(Some(peer), None, peers, sink);
-        self.review_groups(peers, sink);
-    }
-
-    /// Fails the requests from any source that no rank is left to satisfy, and watches a member for the others.
-    pub(crate) fn review_groups(&mut self, peers: &mut Peers, sink: &mut impl Sink) {
-        if !self.is_closed {
-            self.groups.renew_watches(peers, sink);
-        }
-        for context in self.groups.deserted() {
-            self.fail_unsatisfiable(None, Some(context), peers, sink);
-        }
-    }
-
-    /// Gives bad news of a rank to every communicator that it is a member of.
-    pub(crate) fn notify_groups(
-        &mut self,
-        rank: Rank,
-        failure: &Failure,
-        peers: &mut Peers,
-        sink: &mut impl Sink,
-    ) {
-        for context in self.groups.containing(rank) {
-            self.notify_group(context, failure.clone(), peers, sink);
-        }
-    }
-
-    /// Fails one request from any source in a context with bad news of a member: the oldest, or else the next.
-    pub(crate) fn notify_group(
-        &mut self,
-        context: Context,
-        failure: Failure,
-        peers: &mut Peers,
-        sink: &mut impl Sink,
-    ) {
-        let (Failure::PeerLost(rank, _) | Failure::NoLane(rank, _)) = failure else { return };
-        let Some((id, _)) = self.requests.of_source(None, Some(context)).next() else {
-            return self.groups.push_notice(context, rank, failure);
-        };
-        let request = self.requests.take(id, peers, sink).request;
-        sink.push(Action::TookNotice(request, context));
-        sink.fail(request, failure);
-    }
-
     /// The oldest bad news for a request from any source. News of a rank waits while a message of that rank fits the
     /// request, so that a worker's last result comes before the news of its death.
     #[cold]
@@ -678,44 +599,5 @@ impl Matcher {
                 .next_for(Key::new(Pattern { source: Some(rank), ..pattern }), peers, budget, sink)
                 .is_none()
         })
-    }
-
-    /// Why no more messages that fit a pattern can come, if so. A closing rank has only those that it holds.
-    fn why_unsatisfiable(&self, pattern: &Pattern, peers: &Peers) -> Option<Failure> {
-        let (subject, class) = (&pattern.subject, pattern.subject.context.class());
-        let may_have_left_over = |peer: Rank| peers[peer].seek_state(class).may_have_left_over(subject);
-        let Some(peer) = pattern.source else {
-            let is_unsatisfiable = self.groups.is_deserted(subject.context)
-                && !self.requests.blocked_senders(class, peers).any(may_have_left_over);
-            return is_unsatisfiable.then_some(Failure::NoPeers);
-        };
-        if let Some(exit) = peers.exit(peer) {
-            return Some(exit.failure(peer));
-        }
-        (peers.has_reached(peer, CloseProgress::Closing) && !may_have_left_over(peer))
-            .then_some(Failure::PeerClosed(peer))
-    }
-
-    /// Fails the unsatisfiable requests among those of one source, and perhaps of one context.
-    fn fail_unsatisfiable(
-        &mut self,
-        source: Option<Rank>,
-        context: Option<Context>,
-        peers: &mut Peers,
-        sink: &mut impl Sink,
-    ) {
-        let requests: Vec<_> = self.requests.of_source(source, context).collect();
-        let judge = |(id, pattern)| Some((id, self.why_unsatisfiable(&pattern, peers)?));
-        for (id, failure) in requests.into_iter().filter_map(judge).collect::<Vec<_>>() {
-            self.requests.fail(id, failure, peers, sink);
-        }
-    }
-
-    /// Fails the requests with exactly this pattern, if no message can come for them.
-    fn fail_if_unsatisfiable(&mut self, pattern: &Pattern, peers: &mut Peers, sink: &mut impl Sink) {
-        let Some(failure) = self.why_unsatisfiable(pattern, peers) else { return };
-        while let Some(id) = self.requests.first(pattern) {
-            self.requests.fail(id, failure.clone(), peers, sink);
-        }
     }
 }

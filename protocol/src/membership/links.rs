@@ -82,8 +82,8 @@ impl<'a, S: Sink> Links<'a, S> {
     /// A linked peer has come this far in closing.
     pub(super) fn handle_close_progress(&mut self, peer: Rank, progress: CloseProgress) {
         if self.peers[peer].handle_close_progress(progress, self.sink) {
-            self.matcher.count_exit(peer);
-            self.matcher.fail_unsatisfiable_from(peer, self.peers, self.sink);
+            self.matcher.sources().count_exit(peer);
+            self.matcher.sources().fail_unsatisfiable_from(peer, self.peers, self.sink);
         }
     }
 
@@ -97,7 +97,7 @@ impl<'a, S: Sink> Links<'a, S> {
     /// A rank has gone in this way. Its lane ends, if it has one.
     pub(super) fn record_exit(&mut self, rank: Rank, exit: Exit) {
         if !self.peers.has_reached(rank, CloseProgress::Closing) {
-            self.matcher.count_exit(rank);
+            self.matcher.sources().count_exit(rank);
         }
         let failure = exit.failure(rank);
         self.end(rank, Some(exit), &failure);
@@ -113,7 +113,7 @@ impl<'a, S: Sink> Links<'a, S> {
         gaps.iter().for_each(|gap| self.matcher.handle_gap(gap, self.peers, self.budget, self.sink));
         self.sink.push(Action::Disconnect(rank, failure.clone()));
         self.peers[rank].fail_transfers(failure, self.sink);
-        self.matcher.fail_all_from(rank, failure, self.peers, self.sink);
+        self.matcher.sources().fail_all_from(rank, failure, self.peers, self.sink);
     }
 
     /// Tells every open lane, and the receives from any source, that a rank is lost.
@@ -126,12 +126,12 @@ impl<'a, S: Sink> Links<'a, S> {
 
     /// Gives bad news of a rank to the receives from any source.
     pub(super) fn notify_groups(&mut self, rank: Rank, failure: &Failure) {
-        self.matcher.notify_groups(rank, failure, self.peers, self.sink);
+        self.matcher.sources().notify_groups(rank, failure, self.peers, self.sink);
     }
 
     /// Ranks have left, so some receives from any source may have nobody to wait for.
     pub(super) fn review_groups(&mut self) {
-        self.matcher.review_groups(self.peers, self.sink);
+        self.matcher.sources().review_groups(self.peers, self.sink);
     }
 
     fn stop_listening(&mut self, peer: Rank, failure: &Failure) {

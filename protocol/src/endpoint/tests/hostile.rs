@@ -320,7 +320,7 @@ impl Harness {
         self.pending.insert(id, len_bytes);
     }
 
-    /// Most violations are let pass, since a link that ended at the first would never get far.
+    /// Most violations are let pass, since a lane that ended at the first would never get far.
     fn hear(&mut self, peer: Rank, frame: Frame, strict: bool) {
         if !self.open[peer as usize] {
             if self.endpoint.is_dialing(peer) {

@@ -9,8 +9,8 @@ use self::hostile::{Lanes, Script, play};
 use super::*;
 use crate::peers::MAX_SOUGHT;
 use crate::{
-    Advice, CHUNK_HEADER_BYTES, Chunk, ENTRY_BYTES, Envelope, Frame, Intent, MAX_FRAME_BYTES, Pattern,
-    Subject, Turn, Violation, seeded,
+    Advice, CHUNK_HEADER_BYTES, Chunk, Descent, ENTRY_BYTES, Envelope, Frame, Intent, MAX_FRAME_BYTES,
+    Pattern, Subject, Turn, Violation, digest, seeded,
 };
 
 /// An endpoint with its sink.
@@ -93,6 +93,87 @@ fn credit_rides_with_replies_and_leaves_alone_only_when_there_are_none() {
     }
     (0..1000).for_each(|_| hear_expected(&mut end));
     assert!(take_grants(&mut end) > 0);
+}
+
+#[test]
+fn credit_rides_with_a_message_that_departs_from_the_backlog_whoever_else_is_owed_some() {
+    let (mut end, class) = (connected(), Class::User);
+    end.send(0, 1, 0, 0);
+    // Each peer's window is 64 empty messages, so after five it is owed more than a sixteenth and less than a quarter.
+    for peer in [1, 2] {
+        for id in 0..5 {
+            let pattern = Pattern { source: Some(peer), subject: subject(None) };
+            end.endpoint.receive(RequestId(1 + id), pattern, Intent::Receive(0), &mut end.lanes);
+            end.hear(peer, Frame::Eager { envelope: Envelope::new(Context::WORLD, 0, 0) }).unwrap();
+        }
+    }
+    end.lanes.actions.clear();
+    end.hear(1, Frame::Grant { class, credit_bytes: ENTRY_BYTES }).unwrap();
+    let grant = Action::Transmit(1, Frame::Grant { class, credit_bytes: 5 * ENTRY_BYTES });
+    let eager = Frame::Eager { envelope: Envelope::new(Context::WORLD, 0, 0) };
+    assert_eq!(end.lanes.actions, [grant, Action::TransmitLast(1, eager, RequestId(0))]);
+}
+
+#[test]
+fn a_message_is_judged_by_the_eager_limit_at_its_departure() {
+    let mut end = connected();
+    end.send(0, 1, 0, 100);
+    end.lanes.limits.eager_bytes = 99;
+    end.hear(1, Frame::Grant { class: Class::User, credit_bytes: 1 << 20 }).unwrap();
+    assert!(matches!(take_frames(&mut end).last(), Some(Frame::Announce { id: RequestId(0), .. })));
+}
+
+#[test]
+fn on_a_paced_lane_each_long_eager_message_takes_a_turn_of_its_own() {
+    let mut ends = [0, 1].map(|rank| End::connected(rank, 2, 1 << 24));
+    exchange_frames(&mut ends);
+    ends[0].lanes.limits.paced_receive_bytes = 4 << 10;
+    ends[1].lanes.limits.paced_send_bytes = 4 << 10;
+    for (id, len_bytes) in (0..).zip([8, 5000, 8, 6000]) {
+        ends[1].send(id, 0, 0, len_bytes);
+    }
+    let story = exchange_frames(&mut ends).into_iter().filter_map(|(frame, _)| match frame {
+        Frame::Want { payload_bytes, .. } => Some(("want", payload_bytes)),
+        Frame::Eager { envelope } => Some(("eager", envelope.len_bytes)),
+        _ => None,
+    });
+    let expected =
+        [("eager", 8), ("want", 5000), ("eager", 5000), ("eager", 8), ("want", 6000), ("eager", 6000)];
+    assert_eq!(story.collect::<Vec<_>>(), expected);
+}
+
+#[test]
+fn communicators_of_one_list_have_contexts_of_their_own_that_keep_their_class() {
+    let child =
+        |ranks: [u64; 2], number| Context::WORLD.child(Descent::Members { digest: digest(ranks), number });
+    let contexts = [
+        child([0, 1], 0),
+        child([0, 1], 1),
+        child([1, 0], 0),
+        Context::WORLD.child(Descent::Dup { number: 0 }),
+    ];
+    let mut end = connected();
+    for (index, &context) in contexts.iter().enumerate() {
+        assert_eq!((context.0 % 4, context.for_collectives().0 % 4), (0, 1));
+        assert!(!end.endpoint.is_dropped(context), "context {index} is that of an earlier communicator");
+        end.endpoint.drop_context(context, &mut end.lanes);
+        assert!(end.endpoint.is_dropped(context) && !end.endpoint.is_dropped(context.for_collectives()));
+    }
+}
+
+#[test]
+fn a_class_that_does_not_exist_is_refused() {
+    let frames = [
+        Frame::Held { class: Class::User },
+        Frame::Eager { envelope: Envelope::new(Context::WORLD, 0, 0) },
+        Frame::Seek { subject: subject(None) },
+    ];
+    for (frame, class) in frames.into_iter().flat_map(|frame| [(frame, 2), (frame, 3)]) {
+        let mut bytes = Vec::new();
+        frame.encode(&mut bytes);
+        bytes[1] = class;
+        assert_eq!(Frame::decode(&mut &bytes[..]), Err(Violation("a class of unknown kind")), "{frame:?}");
+    }
 }
 
 fn take_frames(end: &mut End) -> impl Iterator<Item = Frame> {
@@ -204,9 +285,9 @@ fn exchange_frames(ends: &mut [End; 2]) -> Vec<(Frame, Landing)> {
             Action::Transmit(0 | 1, frame) | Action::TransmitLast(0 | 1, frame, _) => {
                 frames.push((frame, ends[1 - from].hear(from as Rank, frame).unwrap()));
             }
-            Action::AwaitTurn(turn, _) => {
+            Action::AwaitTurn(turn, len_bytes) => {
                 let End { endpoint, lanes } = &mut ends[from];
-                assert!(endpoint.give_turn(turn, 32 << 10, lanes));
+                assert!(endpoint.give_turn(turn, len_bytes.min(32 << 10), lanes));
             }
             _ => {}
         }
