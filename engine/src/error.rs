@@ -86,6 +86,14 @@ pub enum Error {
     #[error("the ranks of a collective disagree: {0}")]
     Mismatch(String),
 
+    /// The [`Reducer`](crate::raw::Reducer) that a rank gave to a collective panicked.
+    #[error("the reducer of rank {rank} panicked in a collective")]
+    #[non_exhaustive]
+    ReducerPanicked {
+        /// That rank, which may be this one.
+        rank: usize,
+    },
+
     /// A cancel won.
     #[error("the request was cancelled")]
     Cancelled,

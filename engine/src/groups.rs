@@ -140,6 +140,7 @@ impl Group {
                     "out of memory",
                 )
             }
+            Failure::ReducerPanicked(peer) => Error::ReducerPanicked { rank: self.member_rank(peer) },
             Failure::Mismatch(how) => Error::Mismatch(how.to_string()),
             Failure::Cancelled => Error::Cancelled,
             Failure::Closed => Error::Closed,

@@ -64,11 +64,9 @@ pub use api::{
 pub use config::{Backend, Config, ConfigError, Origin, Setting, ZeroCopy};
 pub use envelope::{NULL_RANK, Source, Status, Tag};
 pub use error::{Error, Result, UndeliveredMessage};
-// These two are defined in an internal crate, but are as stable as the rest, with their methods and traits.
-#[doc(hidden)]
-pub use ringway_protocol::collective::Dtype;
+// These three are defined in an internal crate, but are as stable as the rest, with their methods and traits.
 #[doc(inline)]
-pub use ringway_protocol::collective::{ElementType, Op};
+pub use ringway_protocol::collective::{Dtype, ElementType, Op};
 pub use startup::StartupError;
 pub use stats::{PeerState, PeerStats, PendingRequest, RequestKind, Stats, UnexpectedMessages, WaitingFor};
 #[doc(inline)]

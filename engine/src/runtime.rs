@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use ringway_transport::{Doorbell, ForkGeneration, Network, is_shielded, shielded};
 
-use crate::collective::LocalStep;
+use crate::collective::{LocalStep, TaskCache};
 use crate::core::Core;
 use crate::lane::{Receivers, Receiving};
 use crate::progress::{Chore, Signal};
@@ -24,6 +24,7 @@ pub(crate) struct Runtime {
     network: Arc<dyn Network>,
     core: Lock<Core>,
     receivers: Receivers,
+    task_cache: TaskCache,
     /// One for each progress thread.
     doorbells: Vec<Box<dyn Doorbell>>,
     /// Wakes the caller that polls the lanes, whichever thread that is.
@@ -50,6 +51,7 @@ impl Runtime {
             doorbells: (0..tuning.progress_threads).map(|_| network.doorbell()).collect::<Result<_, _>>()?,
             membership,
             receivers,
+            task_cache: TaskCache::default(),
             leader_signal,
             network,
             tuning,
@@ -75,6 +77,10 @@ impl Runtime {
     #[inline]
     pub(crate) fn tuning(&self) -> &Tuning {
         &self.tuning
+    }
+
+    pub(crate) fn task_cache(&self) -> &TaskCache {
+        &self.task_cache
     }
 
     #[inline]

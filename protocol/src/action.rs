@@ -158,6 +158,8 @@ pub enum Failure {
     Cancelled,
     /// The members of a collective disagree in this way.
     Mismatch(Arc<str>),
+    /// The reducer that this member gave to a collective panicked.
+    ReducerPanicked(Rank),
     /// This endpoint closed.
     Closed,
 }

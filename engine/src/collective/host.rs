@@ -68,6 +68,5 @@ pub(crate) enum Performer {
     ThisThread,
     ProgressThread,
     /// Any application thread that waits or tests. It is for a reducer that the caller supplied.
-    #[expect(dead_code, reason = "no collective takes a reducer yet")]
     Caller,
 }

@@ -3,18 +3,47 @@
 //! Every operation is commutative to the last bit, NaNs and signed zeros included. That is what lets two
 //! ranks combine the same values in either order and still agree.
 
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
 use ringway_protocol::collective::{ElementType, Op};
 
 /// Sets each element of `target` to itself combined with the same element of `source`. Neither needs
 /// to be aligned.
 pub(super) fn combine(op: Op, element: ElementType, source: &[u8], target: &mut [u8]) {
     assert_eq!(source.len(), target.len());
+    match element {
+        ElementType::F16 => return combine_halves::<f16>(op, source, target),
+        ElementType::BF16 => return combine_halves::<bf16>(op, source, target),
+        _ => {}
+    }
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx2") {
         // SAFETY: this CPU has AVX2, which is all that the function requires.
         return unsafe { combine_with_avx2(op, element, source, target) };
     }
     combine_portably(op, element, source, target);
+}
+
+/// Widens 16-bit floats to `f32` a batch at a time, combines those, and rounds back to nearest. An `f32` has more than
+/// twice their precision, so rounding twice gives the same result as rounding once.
+fn combine_halves<T: Pod>(op: Op, source: &[u8], target: &mut [u8])
+where
+    [T]: HalfFloatSliceExt,
+{
+    const BATCH: usize = 256;
+    let (mut narrow, mut left, mut right) = ([T::zeroed(); BATCH], [0f32; BATCH], [0f32; BATCH]);
+    for (source, target) in source.chunks(size_of_val(&narrow)).zip(target.chunks_mut(size_of_val(&narrow))) {
+        let len = source.len() / size_of::<T>();
+        let (narrow, left, right) = (&mut narrow[..len], &mut left[..len], &mut right[..len]);
+        for (bytes, wide) in [(source, &mut *left), (target, &mut *right)] {
+            cast_slice_mut(narrow).copy_from_slice(bytes);
+            narrow.convert_to_f32_slice(wide);
+        }
+        combine(op, ElementType::F32, cast_slice(left), cast_slice_mut(right));
+        narrow.convert_from_f32_slice(right);
+        target.copy_from_slice(cast_slice(narrow));
+    }
 }
 
 /// The same loops with wider vectors, and with the 64-bit comparisons that baseline x86-64 lacks.
@@ -88,7 +117,7 @@ fn combine_portably(op: Op, element: ElementType, source: &[u8], target: &mut [u
 
 #[cfg(test)]
 mod tests {
-    use bytemuck::{Pod, cast_slice, pod_read_unaligned};
+    use bytemuck::pod_read_unaligned;
     use proptest::prelude::*;
 
     use super::*;
@@ -103,7 +132,9 @@ mod tests {
         };
         let result = run(combine, left, right);
         assert_eq!(result, run(combine, right, left));
-        assert_eq!(result, run(combine_portably, left, right));
+        if !matches!(ElementType::of::<T>(), ElementType::F16 | ElementType::BF16) {
+            assert_eq!(result, run(combine_portably, left, right));
+        }
         result.chunks(size_of::<T>()).map(pod_read_unaligned).collect()
     }
 
@@ -156,5 +187,41 @@ mod tests {
     fn floats_commute_to_the_bit_and_keep_nans() {
         check_floats!(f32);
         check_floats!(f64);
+    }
+
+    macro_rules! check_halves {
+        ($half:ty) => {{
+            // Every value meets a scattered one, and each kind of special value meets every other.
+            let special = [
+                <$half>::ZERO,
+                <$half>::NEG_ZERO,
+                <$half>::MAX,
+                <$half>::INFINITY,
+                <$half>::NEG_INFINITY,
+                -<$half>::NAN,
+            ];
+            let scattered =
+                (0..=u16::MAX).map(|bits| [bits, bits.wrapping_mul(40_503)].map(<$half>::from_bits).into());
+            let (left, right): (Vec<$half>, Vec<$half>) =
+                scattered.chain(special.iter().flat_map(|&a| special.map(|b| (a, b)))).unzip();
+            let check = |op, plain: fn(f64, f64) -> f64| {
+                for ((&a, &b), result) in left.iter().zip(&right).zip(combined(op, &left, &right)) {
+                    let exact = plain(a.to_f64(), b.to_f64());
+                    let is_nan = a.is_nan() || b.is_nan() || exact.is_nan();
+                    let expected = if is_nan { <$half>::NAN } else { <$half>::from_f64(exact) };
+                    assert_eq!(result.to_bits(), expected.to_bits(), "{op} of {a} and {b}");
+                }
+            };
+            check(Op::Sum, |a, b| a + b);
+            check(Op::Product, |a, b| a * b);
+            check(Op::Min, |a, b| std::cmp::min_by(a, b, f64::total_cmp));
+            check(Op::Max, |a, b| std::cmp::max_by(a, b, f64::total_cmp));
+        }};
+    }
+
+    #[test]
+    fn halves_round_to_nearest_and_commute_to_the_bit() {
+        check_halves!(f16);
+        check_halves!(bf16);
     }
 }

@@ -4,10 +4,13 @@
 //! thread finishes a step starts those that waited for it, so no thread has to wake on its account.
 
 mod audit;
+mod cache;
 mod float_mode;
 mod host;
 mod kernel;
 mod local;
+mod memory;
+mod reducer;
 mod task;
 
 use ringway_protocol::collective::{CallId, Fault, Notice, Register};
@@ -15,9 +18,12 @@ use ringway_protocol::{Arrival, Context, Failure, Map, Rank, RequestId};
 
 pub(crate) use self::audit::AUDIT_PERIOD;
 use self::audit::{AUDIT_EFFORT, Audits, EFFORT_PER_FINDING};
+pub(crate) use self::cache::TaskCache;
 pub(crate) use self::host::{Host, Performer};
 pub(crate) use self::local::LocalStep;
-pub(crate) use self::task::Task;
+pub(crate) use self::memory::input_offset;
+pub use self::reducer::Reducer;
+pub(crate) use self::task::{Binding, PlanError, Task};
 
 /// This rank's collectives, on all its communicators.
 #[derive(Default)]
@@ -98,9 +104,9 @@ impl Collectives {
     /// A step that was given to [`Host::perform_unlocked`] has been performed.
     pub(crate) fn handle_local_step_done(&mut self, step: Box<LocalStep>, host: &mut impl Host) {
         let now = self.audits.count();
-        self.update(step.call, host, |task, _, _| {
+        self.update(step.call(), host, |task, register, host| {
             task.note_progress(now);
-            task.handle_local_step_done(&step);
+            task.handle_local_step_done(*step, register, host);
         });
     }
 
@@ -173,9 +179,7 @@ impl Collectives {
     fn end(&mut self, request: RequestId, mut task: Box<Task>, host: &mut impl Host) {
         self.end_call(task.context(), host);
         host.finish(request, task.take_outcome(host.rank()), task.unsent());
-        if task.has_large_scratch() {
-            host.drop_unlocked(task);
-        }
+        task.recycle(host);
     }
 
     fn begin_call(&mut self, context: Context, host: &mut impl Host) -> CallId {

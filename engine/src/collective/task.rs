@@ -4,116 +4,165 @@ use std::collections::TryReserveError;
 use std::sync::Arc;
 
 use ringway_protocol::collective::{
-    self as schedule, Call, CallId, Cursor, ElementType, Fault, Notice, Op, Register, Schedule, Signature,
-    Span, Step, StepId,
+    Call, CallError, CallId, Cursor, Fault, Notice, Register, SavedCall, Signature, Step, StepId, Tuning,
 };
 use ringway_protocol::{Arrival, Context, Envelope, Failure, Map, Pattern, Rank, RequestId, Subject};
 use ringway_transport::Region;
 
-use super::{Host, LocalStep, Performer};
+use super::local::Operation;
+use super::memory::Memory;
+use super::{Host, LocalStep, Reducer, TaskCache};
 
-/// A longer local step runs with the engine's lock free.
-const LOCKED_STEP_BYTES: usize = 16 << 10;
-
-/// A longer local step goes to a progress thread, so that starting a collective never takes long. For a
-/// shorter one, waking that thread would cost as much as the step.
-const THIS_THREAD_STEP_BYTES: usize = 128 << 10;
-
+/// A schedule, and the state of one run through it. When the run ends, a later call that is equal may use it again.
 pub(crate) struct Task {
-    /// Its number is given when the task begins.
-    call: CallId,
+    planned_for: SavedCall,
     signature: Signature,
     cursor: Cursor,
+    memory: Memory,
     /// The sends and receives that are posted.
     transfers: Map<RequestId, StepId>,
+    run: Run,
+}
+
+/// What a task needs besides its call.
+pub(crate) struct Binding {
+    pub(crate) context: Context,
+    /// Each member's rank in the job, unless that is its rank in the communicator.
+    pub(crate) members: Option<Arc<[Rank]>>,
+    /// The input and the output, as the call describes them.
+    pub(crate) buffers: [Region; 2],
+    pub(crate) reducer: Option<Reducer>,
+}
+
+#[derive(Debug)]
+pub(crate) enum PlanError {
+    Arguments(CallError),
+    Scratch(TryReserveError),
+}
+
+/// The part of a task that begins anew with each call.
+struct Run {
+    /// Its number is given when the task begins.
+    call: CallId,
+    members: Option<Arc<[Rank]>>,
+    output_bytes: usize,
+    /// What a combining step does.
+    reduction: Option<Operation>,
+    /// Where the task goes when it has ended.
+    cache: Option<TaskCache>,
     /// Once there is one, no more steps start.
     failure: Option<Failure>,
     /// The first of its sends to have failed.
     failed_send: Option<Step>,
     /// How many audits there had been when a step last finished.
     progressed_at_audit: u64,
-    /// Each member's rank in the job, unless that is its rank here.
-    members: Option<Arc<[Rank]>>,
-    reduction: Option<(Op, ElementType)>,
-    input: Region,
-    output: Region,
-    scratch: Region,
-    /// Owns `scratch`, as spare capacity: zeroing it would cost a pass over memory for nothing.
-    _allocation: Vec<u8>,
+}
+
+impl Run {
+    const IDLE: Run = Run {
+        call: CallId { context: Context::WORLD, number: 0 },
+        members: None,
+        output_bytes: 0,
+        reduction: None,
+        cache: None,
+        failure: None,
+        failed_send: None,
+        progressed_at_audit: 0,
+    };
 }
 
 impl Task {
-    /// `schedule` is the plan of `call`, whose buffers are the last two. They must not overlap.
-    pub(crate) fn new(
-        call: &Call<'_>,
-        schedule: Schedule,
-        context: Context,
-        members: Option<Arc<[Rank]>>,
-        [input, output]: [Region; 2],
-    ) -> Result<Box<Task>, TryReserveError> {
-        let mut allocation = Vec::new();
-        allocation.try_reserve_exact(schedule.scratch_bytes())?;
+    pub(crate) fn longest_buffer(&self) -> Region {
+        self.memory.longest_buffer()
+    }
+
+    pub(super) fn plan(call: &Call<'_>, tuning: &Tuning) -> Result<Box<Task>, PlanError> {
+        let schedule = call.plan(tuning).map_err(PlanError::Arguments)?;
         Ok(Box::new(Task {
-            call: CallId { context, number: 0 },
-            signature: call.signature(),
-            transfers: Map::default(),
-            failure: None,
-            failed_send: None,
-            progressed_at_audit: 0,
-            members,
-            reduction: call.pattern.op().and_then(|op| Some((op, call.element.reduced_as(op)?))),
-            input,
-            output,
-            scratch: Region::new(allocation.as_mut_ptr(), schedule.scratch_bytes()),
-            _allocation: allocation,
+            planned_for: SavedCall::new(call),
+            signature: schedule.signature(),
+            memory: Memory::new(schedule.scratch_bytes()).map_err(PlanError::Scratch)?,
             cursor: Cursor::new(schedule),
+            transfers: Map::default(),
+            run: Run::IDLE,
         }))
     }
 
-    pub(crate) fn longest_buffer(&self) -> Region {
-        std::cmp::max_by_key(self.input, self.output, |memory| memory.len())
+    pub(super) fn is_planned_for(&self, call: &Call<'_>) -> bool {
+        self.planned_for.matches(call)
     }
 
-    /// Whether freeing it may take a system call.
-    pub(super) fn has_large_scratch(&self) -> bool {
-        self.scratch.len() > LOCKED_STEP_BYTES
+    /// Readies the task to run `call`, for which it was planned.
+    pub(super) fn bind(&mut self, call: &Call<'_>, binding: Binding, cache: TaskCache) {
+        let Binding { context, members, buffers, reducer } = binding;
+        let built_in =
+            || call.pattern.op().and_then(|op| Some(Operation::BuiltIn(op, call.element.reduced_as(op)?)));
+        self.cursor.rewind();
+        self.memory.bind(buffers);
+        self.run = Run {
+            call: CallId { context, number: 0 },
+            members,
+            output_bytes: call.output_bytes,
+            reduction: reducer.map(Operation::Supplied).or_else(built_in),
+            cache: Some(cache),
+            ..Run::IDLE
+        };
+    }
+
+    /// Gives a task that has ended back to its cache. Whatever must be freed is dropped with the lock free.
+    pub(super) fn recycle(mut self: Box<Self>, host: &mut impl Host) {
+        let Run { reduction, cache, .. } = std::mem::replace(&mut self.run, Run::IDLE);
+        if let Some(Operation::Supplied(reducer)) = reduction {
+            host.drop_unlocked(Box::new(reducer));
+        }
+        if let Some(unwanted) = cache.expect("the task was bound").keep(self) {
+            host.drop_unlocked(unwanted);
+        }
+    }
+
+    pub(super) fn heap_bytes(&self) -> usize {
+        let transfers_bytes = self.transfers.capacity() * size_of::<(RequestId, StepId)>();
+        self.memory.scratch_bytes()
+            + self.cursor.heap_bytes()
+            + self.planned_for.heap_bytes()
+            + transfers_bytes
     }
 
     pub(super) fn context(&self) -> Context {
-        self.call.context
+        self.run.call.context
     }
 
     pub(super) fn begin(&mut self, call: CallId, audit_count: u64) {
-        self.call = call;
+        self.run.call = call;
         self.note_progress(audit_count);
     }
 
     pub(super) fn note_progress(&mut self, audit_count: u64) {
-        self.progressed_at_audit = audit_count;
+        self.run.progressed_at_audit = audit_count;
     }
 
     /// Starts every step that may start.
     pub(super) fn advance(&mut self, host: &mut impl Host) {
-        while self.failure.is_none()
+        while self.run.failure.is_none()
             && let Some((id, step)) = self.cursor.poll_step()
         {
-            let CallId { context, number: tag } = self.call;
+            let CallId { context, number: tag } = self.run.call;
             let transfer = match step {
                 Step::Send { to, span } => {
                     let envelope =
                         Envelope { context, tag, len_bytes: span.len as u64, signature: self.signature };
                     // SAFETY: the task's request keeps its memory, and is not done before this send. The cursor lets no
                     // other step write what this one reads.
-                    unsafe { host.send(self.call, self.job_rank(to), envelope, self.memory(span)) }
+                    unsafe { host.send(self.run.call, self.job_rank(to), envelope, self.memory.at(span)) }
                 }
                 Step::Receive { from, span } => {
                     let subject = Subject { context, tag: Some(tag) };
                     let pattern = Pattern { source: Some(self.job_rank(from)), subject };
                     // SAFETY: as for a send. The cursor lets no other step use what this one writes.
-                    unsafe { host.receive(self.call, pattern, self.memory(span)) }
+                    unsafe { host.receive(self.run.call, pattern, self.memory.at(span)) }
                 }
                 _ => {
-                    self.start_local_step(self.local_step(id, step), host);
+                    self.start_local_step(id, step, host);
                     continue;
                 }
             };
@@ -136,7 +185,7 @@ impl Task {
     ) {
         let id = self.transfers.remove(&transfer).expect("the task posted it");
         if let (Err(_), send @ Step::Send { .. }) = (&outcome, self.cursor.step(id)) {
-            self.failed_send.get_or_insert(send);
+            self.run.failed_send.get_or_insert(send);
         }
         if let Some((fault, failure)) = self.find_fault(id, outcome, host.rank()) {
             self.fail_with(fault, failure, register, host);
@@ -144,20 +193,29 @@ impl Task {
         self.cursor.handle_finished(id);
     }
 
-    pub(super) fn handle_local_step_done(&mut self, step: &LocalStep) {
-        self.cursor.handle_finished(step.id);
+    pub(super) fn handle_local_step_done(
+        &mut self,
+        step: LocalStep,
+        register: &mut Register,
+        host: &mut impl Host,
+    ) {
+        let (id, has_panicked) = step.finish();
+        if has_panicked {
+            self.fail(Fault::Panicked { rank: host.rank() }, register, host);
+        }
+        self.cursor.handle_finished(id);
     }
 
     /// If no step has finished for a whole period, sends the signature to the ranks that the task awaits. Returns
     /// how many it asked.
     pub(super) fn ask_if_stalled(&self, audit_count: u64, host: &mut impl Host) -> usize {
-        if self.failure.is_some() || audit_count <= self.progressed_at_audit + 1 {
+        if self.run.failure.is_some() || audit_count <= self.run.progressed_at_audit + 1 {
             return 0;
         }
         let peers = self.cursor.awaited_peers();
-        peers
-            .iter()
-            .for_each(|&peer| host.notify(self.job_rank(peer), self.call, Notice::Stalled(self.signature)));
+        peers.iter().for_each(|&peer| {
+            host.notify(self.job_rank(peer), self.run.call, Notice::Stalled(self.signature))
+        });
         peers.len()
     }
 
@@ -194,7 +252,7 @@ impl Task {
 
     /// Fails without telling other ranks, which learn that this one has closed.
     pub(super) fn abort(&mut self) {
-        self.failure.get_or_insert(Failure::Closed);
+        self.run.failure.get_or_insert(Failure::Closed);
     }
 
     pub(super) fn fail(&mut self, fault: Fault, register: &mut Register, host: &mut impl Host) {
@@ -204,53 +262,44 @@ impl Task {
     /// Tells every rank that the task has yet to send to or receive from, and cancels what it can. None of that
     /// waits for a peer's application. Only a task's first failure counts.
     fn fail_with(&mut self, fault: Fault, failure: Failure, register: &mut Register, host: &mut impl Host) {
-        if self.failure.is_some() {
+        if self.run.failure.is_some() {
             return;
         }
-        self.failure = Some(failure);
-        register.record(self.call, fault);
+        self.run.failure = Some(failure);
+        register.record(self.run.call, fault);
         for peer in self.cursor.remaining_peers() {
-            host.notify(self.job_rank(peer), self.call, Notice::Abandoned(fault));
+            host.notify(self.job_rank(peer), self.run.call, Notice::Abandoned(fault));
         }
         self.transfers.keys().for_each(|&transfer| host.cancel(transfer));
     }
 
-    fn start_local_step(&mut self, mut step: LocalStep, host: &mut impl Host) {
-        if step.len_bytes() <= LOCKED_STEP_BYTES {
-            step.perform();
-            self.cursor.handle_finished(step.id);
-        } else if step.len_bytes() <= THIS_THREAD_STEP_BYTES {
-            host.perform_unlocked(Box::new(step), Performer::ThisThread);
+    fn start_local_step(&mut self, id: StepId, step: Step, host: &mut impl Host) {
+        let (spans, operation) = match step {
+            Step::Copy { source, target } => ([source, target], Operation::Copy),
+            Step::Combine { source, target } => {
+                ([source, target], self.run.reduction.clone().expect("only a reduction combines"))
+            }
+            _ => unreachable!("{step:?} is not local"),
+        };
+        // SAFETY: the task's request keeps its memory until every step is over, and the cursor keeps other steps away
+        // from it. A schedule reads scratch memory or an output only where it has written, or the caller has.
+        let mut step =
+            unsafe { LocalStep::new(self.run.call, id, spans.map(|span| self.memory.at(span)), operation) };
+        if let Some(performer) = step.performer() {
+            host.perform_unlocked(Box::new(step), performer);
         } else {
-            host.perform_unlocked(Box::new(step), Performer::ProgressThread);
+            step.perform();
+            self.cursor.handle_finished(id);
         }
     }
 
     fn job_rank(&self, member: usize) -> Rank {
-        self.members.as_ref().map_or(member as Rank, |members| members[member])
+        self.run.members.as_ref().map_or(member as Rank, |members| members[member])
     }
 
     /// The job's rank at the other end of a send or a receive.
     fn peer_of(&self, id: StepId) -> Rank {
         self.job_rank(self.cursor.step(id).peer().expect("it is a transfer"))
-    }
-
-    fn memory(&self, span: Span) -> Region {
-        let whole = match span.region {
-            schedule::Region::Input => self.input,
-            schedule::Region::Output => self.output,
-            schedule::Region::Scratch => self.scratch,
-        };
-        whole.after(span.start).first(span.len)
-    }
-
-    fn local_step(&self, id: StepId, step: Step) -> LocalStep {
-        let (source, target, reduction) = match step {
-            Step::Copy { source, target } => (source, target, None),
-            Step::Combine { source, target } => (source, target, self.reduction),
-            _ => unreachable!("{step:?} is not local"),
-        };
-        LocalStep { call: self.call, id, source: self.memory(source), target: self.memory(target), reduction }
     }
 
     /// If a transfer did not go as planned, gives what to tell other ranks and the caller.
@@ -295,22 +344,26 @@ impl Task {
     }
 
     fn failure_from(&self, fault: Fault) -> Failure {
-        let place = |rank| self.members.as_ref()?.iter().position(|&member| member == rank);
+        let place = |rank| self.run.members.as_ref()?.iter().position(|&member| member == rank);
         fault.failure(|rank| place(rank).unwrap_or(rank as usize))
     }
 
     /// The receiver and the envelope of a message that a failed task has not delivered, if there is one.
     pub(super) fn unsent(&self) -> Option<(Rank, Envelope)> {
-        self.failed_send.iter().chain(self.cursor.unstarted()).find_map(|step| {
+        self.run.failed_send.iter().chain(self.cursor.unstarted()).find_map(|step| {
             let Step::Send { to, span } = *step else { return None };
-            Some((self.job_rank(to), Envelope::new(self.call.context, self.call.number, span.len as u64)))
+            Some((
+                self.job_rank(to),
+                Envelope::new(self.run.call.context, self.run.call.number, span.len as u64),
+            ))
         })
     }
 
     /// A task that has succeeded reports its output, as if this rank had sent that to itself.
     pub(super) fn take_outcome(&mut self, own_rank: Rank) -> Result<Arrival, Failure> {
-        let envelope = Envelope::new(self.call.context, self.call.number, self.output.len() as u64);
-        self.failure.take().map_or(Ok(Arrival::unnumbered(own_rank, envelope)), Err)
+        let envelope =
+            Envelope::new(self.run.call.context, self.run.call.number, self.run.output_bytes as u64);
+        self.run.failure.take().map_or(Ok(Arrival::unnumbered(own_rank, envelope)), Err)
     }
 }
 
@@ -318,7 +371,7 @@ impl Task {
 mod tests {
     use std::time::{Duration, Instant};
 
-    use ringway_protocol::collective::{Pattern, Tuning};
+    use ringway_protocol::collective::{ElementType, Pattern};
 
     use super::*;
 
@@ -327,9 +380,8 @@ mod tests {
     fn a_widened_broadcast_of_very_many_segments_ends() {
         const SEGMENTS: usize = 300_000;
         let (pattern, element) = (Pattern::Broadcast { root: 0 }, ElementType::U8);
-        let call = Call { pattern, rank: 0, size: 3, element, input_bytes: 0, output_bytes: SEGMENTS };
-        let schedule = call.plan(&Tuning { segment_bytes: 1, ..Tuning::default() }).unwrap();
-        let mut task = Task::new(&call, schedule, Context::WORLD, None, [Region::EMPTY; 2]).unwrap();
+        let call = Call::new(pattern, 0, 3, element, [0, SEGMENTS]);
+        let mut task = Task::plan(&call, &Tuning { segment_bytes: 1, ..Tuning::default() }).unwrap();
         let start = Instant::now();
         let transfers = (0..SEGMENTS as u64).map(RequestId);
         let transfers = transfers.inspect(|_| assert!(start.elapsed() < Duration::from_secs(60), "it hangs"));

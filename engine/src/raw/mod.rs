@@ -70,6 +70,7 @@ pub use self::completion::{Completion, Preview};
 pub use self::message::Message;
 pub use self::queue::{NotPopped, Queue, wait_any};
 pub use self::requests::{RequestId, Requests};
+pub use crate::collective::Reducer;
 pub use crate::requests::{Array, Attachment, IdError, Unread};
 
 #[inline]

@@ -1,7 +1,9 @@
 //! Random sequences of collectives on 1 to 17 ranks, against results worked out sequentially.
 
+use std::ptr::from_mut;
 use std::rc::Rc;
 
+use bytemuck::{cast_slice, cast_slice_mut};
 use fastrand::Rng;
 use ringway_protocol::collective::Tuning as Thresholds;
 
@@ -11,17 +13,21 @@ use super::cluster::Cluster;
 use super::history::{History, Way};
 use super::setup::Setup;
 use super::{chance, for_each_seed, pick, threads};
-use crate::{Comm, Error, Op, Request, Result};
+use crate::raw::{Collective, Operand, Pattern, Reducer};
+use crate::{Comm, ElementType, Error, Op, Request, Result};
 
 /// So low that a few kilobytes reach every algorithm.
 pub(super) const THRESHOLDS: Thresholds =
     Thresholds { tiny_bytes: 16, small_bytes: 200, segment_bytes: 400, few_ranks: 3 };
-const KINDS: [Kind; 13] = [
+const KINDS: [Kind; 16] = [
     Barrier,
     Broadcast,
     Reduce,
     Allreduce,
     ReduceScatter,
+    ReduceScatterv,
+    Scan,
+    Exscan,
     Gather,
     Scatter,
     Allgather,
@@ -39,6 +45,9 @@ pub(super) enum Kind {
     Reduce,
     Allreduce,
     ReduceScatter,
+    ReduceScatterv,
+    Scan,
+    Exscan,
     Gather,
     Scatter,
     Allgather,
@@ -57,7 +66,22 @@ pub(super) struct Call {
     root: usize,
     /// `blocks[i][j]` is what rank `i` has for rank `j`. Collectives with one block per rank use `blocks[i][0]`.
     blocks: Vec<Vec<Values>>,
+    /// For a call through `raw`, each rank's own choices.
+    forms: Option<Vec<Form>>,
+    /// Whether a reduction uses [`compose`], and not a sum.
+    has_reducer: bool,
 }
+
+/// How one rank passes its buffers.
+#[derive(Clone, Copy)]
+struct Form {
+    in_place: bool,
+    /// Blocks that have counts lie in reverse order, with gaps.
+    is_displaced: bool,
+}
+
+/// What an output holds before a call, and its gaps afterwards too.
+const UNTOUCHED: u32 = 7;
 
 /// How one rank goes through the calls.
 #[derive(Clone, Copy)]
@@ -178,27 +202,71 @@ fn play<'a>(
 }
 
 impl Kind {
-    fn is_in_place(self) -> bool {
-        matches!(self, Barrier | Broadcast | Reduce | Allreduce)
+    fn has_one_block(self) -> bool {
+        matches!(self, Barrier | Broadcast | Reduce | Allreduce | Scan | Exscan)
+    }
+
+    fn has_counts(self) -> bool {
+        matches!(self, Gatherv | Scatterv | Allgatherv | Alltoallv | ReduceScatterv)
+    }
+}
+
+/// Takes each value as the map `x * high + low` on 16 bits, with `high` made odd, and applies `left` first.
+fn compose(left: u32, right: u32) -> u32 {
+    let [(a, b), (c, d)] = [left, right].map(|map| (map >> 16 | 1, map & 0xffff));
+    (a * c) << 16 | (b * c + d) & 0xffff
+}
+
+impl Form {
+    /// The blocks in one buffer, and their displacements.
+    fn arrange(self, blocks: &[Values]) -> (Values, Vec<usize>) {
+        if !self.is_displaced {
+            return (blocks.concat(), Vec::new());
+        }
+        let (mut values, mut displacements) = (Vec::new(), vec![0; blocks.len()]);
+        for (rank, block) in blocks.iter().enumerate().rev() {
+            displacements[rank] = values.len();
+            values.extend(block.iter().chain(&[UNTOUCHED]));
+        }
+        (values, displacements)
     }
 }
 
 impl Call {
     fn draw(kind: Kind, size: usize, rng: &mut Rng) -> Call {
         let lens: &[usize] =
-            if kind.is_in_place() { &[0, 3, 40, 70, 250, 1500] } else { &[0, 1, 4, 30, 210] };
-        Call::new(kind, size, rng.usize(..size), pick(rng, lens), rng)
+            if kind.has_one_block() { &[0, 3, 40, 70, 250, 1500] } else { &[0, 1, 4, 30, 210] };
+        let mut call = Call::new(kind, size, rng.usize(..size), pick(rng, lens), rng);
+        if matches!(kind, ReduceScatterv | Scan | Exscan)
+            || !matches!(kind, Barrier | Broadcast) && rng.bool()
+        {
+            let form = |_| {
+                // The blocks of an alltoallv differ in length from those that would replace them.
+                let in_place = !matches!(kind, Alltoallv) && rng.bool();
+                let may_displace = kind.has_counts() && !(in_place && matches!(kind, ReduceScatterv));
+                Form { in_place, is_displaced: may_displace && rng.bool() }
+            };
+            call.forms = Some((0..size).map(form).collect());
+            call.has_reducer =
+                matches!(kind, Reduce | Allreduce | ReduceScatter | ReduceScatterv | Scan | Exscan)
+                    && rng.bool();
+        }
+        call
     }
 
     /// Its blocks have `len` random values, or up to that many if they may differ.
     pub(super) fn new(kind: Kind, size: usize, root: usize, len: usize, rng: &mut Rng) -> Call {
-        let is_uneven = matches!(kind, Gatherv | Scatterv | Allgatherv | Alltoallv);
-        let mut block = |_| {
-            let len = if is_uneven { rng.usize(..=len) } else { len };
-            (0..len).map(|_| rng.u32(..)).collect()
+        let width = if kind.has_one_block() { 1 } else { size };
+        let mut draw_row =
+            |_| (0..width).map(|_| if kind.has_counts() { rng.usize(..=len) } else { len }).collect();
+        let lens: Vec<Vec<usize>> = if matches!(kind, ReduceScatterv) {
+            vec![draw_row(0); size]
+        } else {
+            (0..size).map(draw_row).collect()
         };
-        let width = if kind.is_in_place() { 1 } else { size };
-        Call { kind, root, blocks: (0..size).map(|_| (0..width).map(&mut block).collect()).collect() }
+        let mut block = |&len: &usize| (0..len).map(|_| rng.u32(..)).collect();
+        let blocks = lens.iter().map(|row| row.iter().map(&mut block).collect()).collect();
+        Call { kind, root, blocks, forms: None, has_reducer: false }
     }
 
     pub(super) fn start(&self, world: &Comm) -> Pending {
@@ -206,8 +274,11 @@ impl Call {
             Box::new(move || Ok(output(request.wait()?.buffer)))
         }
         let (rank, root) = (world.rank(), self.root);
+        if let Some(forms) = &self.forms {
+            return self.start_raw(world, forms[rank]);
+        }
         let (own, row) = (self.blocks[rank][0].clone(), self.blocks[rank].concat());
-        let output = vec![7; self.expected(rank).len()];
+        let output = vec![UNTOUCHED; self.expected(rank).len()];
         let sent: Vec<usize> = self.blocks[rank].iter().map(Vec::len).collect();
         let counts = |column: usize| self.blocks.iter().map(|row| row[column].len()).collect::<Vec<_>>();
         let request = match self.kind {
@@ -224,27 +295,119 @@ impl Call {
             Scatterv => world.iscatterv(root, row, &sent, output),
             Allgatherv => world.iallgatherv(own, output, &counts(0)),
             Alltoallv => world.ialltoallv(row, &sent, output, &counts(rank)),
+            ReduceScatterv | Scan | Exscan => unreachable!("only `raw` has these"),
         };
         output_of(request, |(_, output)| output)
     }
 
+    fn start_raw(&self, world: &Comm, form: Form) -> Pending {
+        let (rank, root, op, expected) = (world.rank(), self.root, Op::Sum, self.expected(world.rank()));
+        let lens = |blocks: &[Values]| blocks.iter().map(Vec::len).collect::<Vec<_>>();
+        let received = self.column(if matches!(self.kind, Alltoall | Alltoallv) { rank } else { 0 });
+        let (input_counts, output_counts) = (&lens(&self.blocks[rank])[..], &lens(&received)[..]);
+        let pattern = match self.kind {
+            Barrier | Broadcast => unreachable!("`raw` adds nothing to these"),
+            Reduce => Pattern::Reduce { root, op },
+            Allreduce => Pattern::Allreduce { op },
+            ReduceScatter => Pattern::ReduceScatter { op },
+            ReduceScatterv => Pattern::ReduceScatterv { op, counts: input_counts },
+            Scan => Pattern::Scan { op },
+            Exscan => Pattern::Exscan { op },
+            Gather => Pattern::Gather { root },
+            Scatter => Pattern::Scatter { root },
+            Allgather => Pattern::Allgather,
+            Alltoall => Pattern::Alltoall,
+            Gatherv => Pattern::Gatherv { root, counts: output_counts },
+            Scatterv => Pattern::Scatterv { root, counts: input_counts },
+            Allgatherv => Pattern::Allgatherv { counts: output_counts },
+            Alltoallv => Pattern::Alltoallv { input_counts, output_counts },
+        };
+        let gathers = matches!(self.kind, Gather | Gatherv | Allgather | Allgatherv);
+        let (mut input, input_displacements) = if gathers {
+            (self.blocks[rank][0].clone(), Vec::new())
+        } else {
+            form.arrange(&self.blocks[rank])
+        };
+        let mut output = vec![UNTOUCHED; expected.len()];
+        let output_displacements =
+            if gathers || matches!(self.kind, Alltoallv) { form.arrange(&received).1 } else { Vec::new() };
+        match self.kind {
+            _ if !form.in_place => {}
+            Gather | Gatherv | Scatter | Scatterv if rank != root => {}
+            Scatter | Scatterv => output.clear(),
+            _ if gathers => {
+                let start =
+                    output_displacements.get(rank).copied().unwrap_or(output_counts[..rank].iter().sum());
+                output[start..][..input.len()].copy_from_slice(&std::mem::take(&mut input));
+            }
+            _ => output = std::mem::take(&mut input),
+        }
+
+        let reducer = Reducer::new(4, false, |left, right| {
+            let pairs = cast_slice(left).iter().zip(cast_slice_mut(right));
+            pairs.for_each(|(&left, right)| *right = compose(left, *right));
+        });
+        let [from, to] = [&mut input, &mut output]
+            .map(|values| Operand::new(from_mut(cast_slice_mut(values)), ElementType::U32));
+        let mut collective = Collective::new(pattern, from, to);
+        if !input_displacements.is_empty() {
+            collective = collective.with_input_displacements(&input_displacements);
+        }
+        if !output_displacements.is_empty() {
+            collective = collective.with_output_displacements(&output_displacements);
+        }
+        if form.in_place {
+            collective = collective.in_place();
+        }
+        if self.has_reducer {
+            collective = collective.with_reducer(&reducer);
+        }
+        let requests = world.as_raw().requests().clone();
+        // SAFETY: the request is given both vectors, whose elements do not move with them.
+        let id = unsafe { world.as_raw().icollective(&collective) }
+            .inspect(|&id| _ = requests.attach(id, Box::new([input, output])).unwrap());
+        let is_reduce_scatter = matches!(self.kind, ReduceScatter | ReduceScatterv);
+        Box::new(move || {
+            let mut completion = requests.wait(id?).unwrap();
+            completion.result()?;
+            let [_, mut output] = *completion.take_attachment().unwrap().downcast::<[Values; 2]>().unwrap();
+            if is_reduce_scatter {
+                output.truncate(expected.len());
+            }
+            Ok(output)
+        })
+    }
+
+    fn column(&self, column: usize) -> Vec<Values> {
+        self.blocks.iter().map(|row| row[column].clone()).collect()
+    }
+
     pub(super) fn expected(&self, rank: usize) -> Values {
-        let joined = |column: usize| self.blocks.iter().flat_map(|row| row[column].clone()).collect();
-        let sum = |column: usize| {
-            let at =
-                |index: usize| self.blocks.iter().fold(0u32, |sum, row| sum.wrapping_add(row[column][index]));
+        // A typed reduction works in place.
+        let typed = Form { in_place: self.kind.has_one_block(), is_displaced: false };
+        let form = self.forms.as_ref().map_or(typed, |forms| forms[rank]);
+        let combine = if self.has_reducer { compose } else { u32::wrapping_add };
+        let combined = |column: usize, ranks: usize| {
+            let at = |index: usize| {
+                self.blocks[..ranks].iter().map(|row| row[column][index]).reduce(combine).unwrap()
+            };
             (0..self.blocks[0][column].len()).map(at).collect()
         };
+        let unchanged = || if form.in_place { self.blocks[rank][0].clone() } else { Vec::new() };
         match self.kind {
             Barrier => Vec::new(),
             Broadcast => self.blocks[self.root][0].clone(),
-            Reduce if rank != self.root => self.blocks[rank][0].clone(),
-            Reduce | Allreduce => sum(0),
-            ReduceScatter => sum(rank),
+            Reduce if rank != self.root => unchanged(),
+            Exscan if rank == 0 => unchanged(),
+            Reduce | Allreduce => combined(0, self.blocks.len()),
+            ReduceScatter | ReduceScatterv => combined(rank, self.blocks.len()),
+            Scan => combined(0, rank + 1),
+            Exscan => combined(0, rank),
             Gather | Gatherv if rank != self.root => Vec::new(),
-            Gather | Allgather | Gatherv | Allgatherv => joined(0),
+            Gather | Allgather | Gatherv | Allgatherv => form.arrange(&self.column(0)).0,
+            Scatter | Scatterv if rank == self.root && form.in_place => Vec::new(),
             Scatter | Scatterv => self.blocks[self.root][rank].clone(),
-            Alltoall | Alltoallv => joined(rank),
+            Alltoall | Alltoallv => form.arrange(&self.column(rank)).0,
         }
     }
 }

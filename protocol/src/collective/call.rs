@@ -1,9 +1,9 @@
-//! One rank's call of a collective, and the checks on its arguments.
+//! One rank's call of a collective.
 
 use super::{ElementType, Op};
 
-/// One rank's call of a collective.
-#[derive(Clone, Copy, Debug)]
+/// One rank's call of a collective. Its schedule depends on nothing else but the [`Tuning`](super::Tuning).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Call<'a> {
     /// Which collective.
     pub pattern: Pattern<'a>,
@@ -13,86 +13,140 @@ pub struct Call<'a> {
     pub size: usize,
     /// What the buffers hold.
     pub element: ElementType,
-    /// The length of the buffer that is only read. Collectives that work in place have none.
+    /// The length of the buffer that is only read.
     pub input_bytes: usize,
     /// The length of the buffer that takes the result.
     pub output_bytes: usize,
+    /// Where each rank's block begins in the input, in elements. By default they lie in rank order with no gaps.
+    pub input_displacements: Option<&'a [usize]>,
+    /// The same for the output.
+    pub output_displacements: Option<&'a [usize]>,
+    /// Whether one buffer serves as both. The other is then empty, or is the part of it that the call implies.
+    pub in_place: bool,
+    /// If the buffers overlap, how many bytes after the output the input begins. The schedule then treats the two
+    /// together as [`Buffer::Output`](super::Buffer::Output).
+    pub input_offset: Option<isize>,
+    /// Set if a function of the caller's takes the place of the pattern's operation.
+    pub reducer: Option<OperandOrder>,
 }
 
-/// A collective and its arguments other than buffers. Counts are in elements, one per rank.
-#[derive(Clone, Copy, Debug)]
+/// A collective, and its arguments other than buffers. Counts are in elements, one for each rank.
+///
+/// Those with no more said here do what the method of that name on `ringway::Comm` does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 #[expect(missing_docs, reason = "`ringway::Comm` documents these, under the same names")]
 pub enum Pattern<'a> {
     Barrier,
-    Broadcast { root: usize },
-    Gather { root: usize },
-    Gatherv { root: usize, counts: &'a [usize] },
-    Scatter { root: usize },
-    Scatterv { root: usize, counts: &'a [usize] },
+    Broadcast {
+        root: usize,
+    },
+    Gather {
+        root: usize,
+    },
+    Gatherv {
+        root: usize,
+        counts: &'a [usize],
+    },
+    Scatter {
+        root: usize,
+    },
+    Scatterv {
+        root: usize,
+        counts: &'a [usize],
+    },
     Allgather,
-    Allgatherv { counts: &'a [usize] },
+    Allgatherv {
+        counts: &'a [usize],
+    },
     Alltoall,
-    Alltoallv { input_counts: &'a [usize], output_counts: &'a [usize] },
-    Reduce { root: usize, op: Op },
-    Allreduce { op: Op },
-    ReduceScatter { op: Op },
+    Alltoallv {
+        input_counts: &'a [usize],
+        output_counts: &'a [usize],
+    },
+    Reduce {
+        root: usize,
+        op: Op,
+    },
+    Allreduce {
+        op: Op,
+    },
+    ReduceScatter {
+        op: Op,
+    },
+    /// A reduce-scatter that gives rank `r` a block of `counts[r]` elements. All ranks give the same counts.
+    ReduceScatterv {
+        op: Op,
+        counts: &'a [usize],
+    },
+    /// Gives rank `r` the data of ranks 0 to `r` combined, element by element.
+    Scan {
+        op: Op,
+    },
+    /// Gives rank `r` the data of ranks 0 to `r - 1` combined. Rank 0's output is not written.
+    Exscan {
+        op: Op,
+    },
+    /// The allgather of colors and keys within a split.
     Split,
 }
 
-/// Why a call's arguments cannot be right, whatever the other ranks pass.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum CallError {
-    /// The root is no member.
-    #[error("root {root} is not one of the communicator's ranks, 0 to {}", size - 1)]
-    Root {
-        /// The root asked for.
-        root: usize,
-        /// The number of ranks.
-        size: usize,
-    },
-    /// The operation is not defined on the type.
-    #[error("{op} is not defined on {element}")]
-    Op {
-        /// The operation asked for.
-        op: Op,
-        /// What the buffers hold.
-        element: ElementType,
-    },
-    /// There is not one count per rank.
-    #[error("{counts} counts were given for {size} ranks")]
-    Counts {
-        /// How many there are.
-        counts: usize,
-        /// The number of ranks.
-        size: usize,
-    },
-    /// A buffer cannot be cut into equal parts of whole elements.
-    #[error("the {buffer} holds {len_bytes} bytes, which is not a multiple of {parts} x {element}")]
-    Indivisible {
-        /// Which buffer.
-        buffer: &'static str,
-        /// Its length.
-        len_bytes: usize,
-        /// The number of parts.
-        parts: usize,
-        /// What it holds.
-        element: ElementType,
-    },
-    /// A buffer's length does not follow from the other arguments.
-    #[error("the {buffer} holds {len} elements, but {rule} is {needed}")]
-    Length {
-        /// Which buffer.
-        buffer: &'static str,
-        /// Its length, in elements.
-        len: usize,
-        /// Where the right length comes from.
-        rule: &'static str,
-        /// The right length, in elements.
-        needed: u128,
-    },
+/// The order in which a reducer may be given the ranks' values. It must be associative in either case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OperandOrder {
+    /// It commutes, so any order will do.
+    Any,
+    /// It need not commute. The values of lower ranks are always its left operand.
+    ByRank,
 }
 
-impl Pattern<'_> {
+/// A copy of a [`Call`] that owns its lists, for telling whether a later call can use the same schedule.
+#[derive(Debug)]
+pub struct SavedCall {
+    scalars: Call<'static>,
+    lists: [Box<[usize]>; 4],
+}
+
+impl<'a> Call<'a> {
+    /// A call with separate buffers, no displacements and no reducer.
+    pub fn new(
+        pattern: Pattern<'a>,
+        rank: usize,
+        size: usize,
+        element: ElementType,
+        [input_bytes, output_bytes]: [usize; 2],
+    ) -> Self {
+        Call {
+            pattern,
+            rank,
+            size,
+            element,
+            input_bytes,
+            output_bytes,
+            input_displacements: None,
+            output_displacements: None,
+            in_place: false,
+            input_offset: None,
+            reducer: None,
+        }
+    }
+
+    /// The call with every list emptied, and those lists.
+    fn without_lists(&self) -> (Call<'static>, [&'a [usize]; 4]) {
+        let (pattern, [first, second]) = self.pattern.without_counts();
+        let displacements = [self.input_displacements, self.output_displacements];
+        let [input_displacements, output_displacements] = displacements.map(|list| list.map(|_| &[][..]));
+        let [third, fourth] = displacements.map(Option::unwrap_or_default);
+        let Call { rank, size, element, input_bytes, output_bytes, in_place, input_offset, reducer, .. } =
+            *self;
+        let plain = Call::new(pattern, rank, size, element, [input_bytes, output_bytes]);
+        let scalars =
+            Call { input_displacements, output_displacements, in_place, input_offset, reducer, ..plain };
+        (scalars, [first, second, third, fourth])
+    }
+}
+
+impl<'a> Pattern<'a> {
     /// The root, if the collective has one.
     pub fn root(&self) -> Option<usize> {
         match *self {
@@ -109,88 +163,59 @@ impl Pattern<'_> {
     /// The operation, if the collective is a reduction.
     pub fn op(&self) -> Option<Op> {
         match *self {
-            Self::Reduce { op, .. } | Self::Allreduce { op } | Self::ReduceScatter { op } => Some(op),
+            Self::Reduce { op, .. }
+            | Self::Allreduce { op }
+            | Self::ReduceScatter { op }
+            | Self::ReduceScatterv { op, .. }
+            | Self::Scan { op }
+            | Self::Exscan { op } => Some(op),
             _ => None,
         }
     }
-}
 
-impl Call<'_> {
-    pub(super) fn check(&self) -> Result<(), CallError> {
-        let Self { pattern, rank, size, element, .. } = *self;
-        assert!(rank < size);
-        if let Some(root) = pattern.root().filter(|&root| root >= size) {
-            return Err(CallError::Root { root, size });
-        }
-        if let Some(op) = pattern.op().filter(|&op| element.reduced_as(op).is_none()) {
-            return Err(CallError::Op { op, element });
-        }
-        let input = self.measure("input", self.input_bytes)?;
-        let output = self.measure("output", self.output_bytes)?;
-        let off_root = pattern.root().is_some_and(|root| root != rank);
-        match pattern {
-            Pattern::Barrier
-            | Pattern::Broadcast { .. }
-            | Pattern::Reduce { .. }
-            | Pattern::Allreduce { .. } => Ok(()),
-            _ if off_root => Ok(()),
-            Pattern::Gather { .. } | Pattern::Allgather | Pattern::Split => {
-                output.is("the input's length times the number of ranks", input.len as u128 * size as u128)
+    fn without_counts(self) -> (Pattern<'static>, [&'a [usize]; 2]) {
+        let none = [&[][..]; 2];
+        match self {
+            Self::Barrier => (Pattern::Barrier, none),
+            Self::Broadcast { root } => (Pattern::Broadcast { root }, none),
+            Self::Gather { root } => (Pattern::Gather { root }, none),
+            Self::Gatherv { root, counts } => (Pattern::Gatherv { root, counts: &[] }, [counts, &[]]),
+            Self::Scatter { root } => (Pattern::Scatter { root }, none),
+            Self::Scatterv { root, counts } => (Pattern::Scatterv { root, counts: &[] }, [counts, &[]]),
+            Self::Allgather => (Pattern::Allgather, none),
+            Self::Allgatherv { counts } => (Pattern::Allgatherv { counts: &[] }, [counts, &[]]),
+            Self::Alltoall => (Pattern::Alltoall, none),
+            Self::Alltoallv { input_counts, output_counts } => {
+                (Pattern::Alltoallv { input_counts: &[], output_counts: &[] }, [input_counts, output_counts])
             }
-            Pattern::Scatter { .. } | Pattern::ReduceScatter { .. } => {
-                input.is("the output's length times the number of ranks", output.len as u128 * size as u128)
+            Self::Reduce { root, op } => (Pattern::Reduce { root, op }, none),
+            Self::Allreduce { op } => (Pattern::Allreduce { op }, none),
+            Self::ReduceScatter { op } => (Pattern::ReduceScatter { op }, none),
+            Self::ReduceScatterv { op, counts } => {
+                (Pattern::ReduceScatterv { op, counts: &[] }, [counts, &[]])
             }
-            Pattern::Gatherv { counts, .. } | Pattern::Allgatherv { counts } => {
-                output.is("the sum of the counts", self.total(counts)?)?;
-                input.is("this rank's count", counts[rank] as u128)
-            }
-            Pattern::Scatterv { counts, .. } => {
-                input.is("the sum of the counts", self.total(counts)?)?;
-                output.is("this rank's count", counts[rank] as u128)
-            }
-            Pattern::Alltoall if !input.len.is_multiple_of(size) => Err(CallError::Indivisible {
-                buffer: "input",
-                len_bytes: self.input_bytes,
-                parts: size,
-                element,
-            }),
-            Pattern::Alltoall => output.is("the input's length", input.len as u128),
-            Pattern::Alltoallv { input_counts, output_counts } => {
-                input.is("the sum of the input counts", self.total(input_counts)?)?;
-                output.is("the sum of the output counts", self.total(output_counts)?)?;
-                Measured { buffer: "output's part from this rank", len: output_counts[rank] }
-                    .is("the count that it sends to itself", input_counts[rank] as u128)
-            }
+            Self::Scan { op } => (Pattern::Scan { op }, none),
+            Self::Exscan { op } => (Pattern::Exscan { op }, none),
+            Self::Split => (Pattern::Split, none),
         }
-    }
-
-    fn measure(&self, buffer: &'static str, len_bytes: usize) -> Result<Measured, CallError> {
-        let element_bytes = self.element.size_bytes().max(1);
-        if !len_bytes.is_multiple_of(element_bytes) {
-            return Err(CallError::Indivisible { buffer, len_bytes, parts: 1, element: self.element });
-        }
-        Ok(Measured { buffer, len: len_bytes / element_bytes })
-    }
-
-    fn total(&self, counts: &[usize]) -> Result<u128, CallError> {
-        if counts.len() != self.size {
-            return Err(CallError::Counts { counts: counts.len(), size: self.size });
-        }
-        Ok(counts.iter().map(|&count| count as u128).sum())
     }
 }
 
-/// A buffer's name and its length in elements.
-struct Measured {
-    buffer: &'static str,
-    len: usize,
-}
+impl SavedCall {
+    /// Copies the call.
+    pub fn new(call: &Call<'_>) -> Self {
+        let (scalars, lists) = call.without_lists();
+        SavedCall { scalars, lists: lists.map(Box::from) }
+    }
 
-impl Measured {
-    fn is(&self, rule: &'static str, needed: u128) -> Result<(), CallError> {
-        if self.len as u128 == needed {
-            return Ok(());
-        }
-        Err(CallError::Length { buffer: self.buffer, len: self.len, rule, needed })
+    /// Whether `call` equals the one that was saved.
+    pub fn matches(&self, call: &Call<'_>) -> bool {
+        let (scalars, lists) = call.without_lists();
+        self.scalars == scalars && self.lists.iter().zip(lists).all(|(saved, list)| saved.iter().eq(list))
+    }
+
+    /// The memory that its lists take.
+    pub fn heap_bytes(&self) -> usize {
+        self.lists.iter().map(|list| size_of_val(&**list)).sum()
     }
 }

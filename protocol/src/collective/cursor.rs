@@ -1,6 +1,5 @@
 //! Runs through a schedule, letting out each step as soon as it is safe to start.
 
-use std::collections::BTreeSet;
 use std::mem::discriminant;
 
 use super::{Schedule, Step};
@@ -13,10 +12,14 @@ use super::{Schedule, Step};
 pub struct Cursor {
     schedule: Schedule,
     next: usize,
+    /// The most sends, and the most receives, that may be running.
+    window: usize,
     /// The running sends. After [`widen`](Self::widen) there may be very many.
-    sends: BTreeSet<StepId>,
+    sends: Vec<StepId>,
     /// The running receives and local steps.
     writers: Vec<StepId>,
+    /// For each running step, its index in one of those two lists.
+    places: Vec<usize>,
 }
 
 /// A step's place in its schedule.
@@ -26,7 +29,19 @@ pub struct StepId(usize);
 impl Cursor {
     /// A cursor before the first step.
     pub fn new(schedule: Schedule) -> Self {
-        Self { schedule, next: 0, sends: BTreeSet::new(), writers: Vec::new() }
+        let (window, places) = (schedule.window, vec![0; schedule.steps.len()]);
+        Self { schedule, next: 0, window, sends: Vec::new(), writers: Vec::new(), places }
+    }
+
+    /// Goes back to before the first step. No step may be running.
+    pub fn rewind(&mut self) {
+        assert!(self.is_idle());
+        (self.next, self.window) = (0, self.schedule.window);
+    }
+
+    /// The most memory that it takes, however many steps run at once.
+    pub fn heap_bytes(&self) -> usize {
+        self.schedule.steps.capacity() * (size_of::<Step>() + size_of::<usize>() + 2 * size_of::<StepId>())
     }
 
     /// Starts the next step, unless it must wait for a running one. Never gives [`Step::AwaitReceives`].
@@ -38,20 +53,25 @@ impl Cursor {
             }
             let id = StepId(self.next);
             self.next += 1;
-            match step {
+            let running = match step {
                 Step::AwaitReceives => continue,
-                Step::Send { .. } => _ = self.sends.insert(id),
-                _ => self.writers.push(id),
-            }
+                Step::Send { .. } => &mut self.sends,
+                _ => &mut self.writers,
+            };
+            self.places[id.0] = running.len();
+            running.push(id);
             return Some((id, step));
         }
     }
 
     /// Records that a running step has finished.
     pub fn handle_finished(&mut self, id: StepId) {
-        if !self.sends.remove(&id) {
-            let place = self.writers.iter().position(|&writer| writer == id).expect("the step is running");
-            self.writers.swap_remove(place);
+        let running =
+            if matches!(self.step(id), Step::Send { .. }) { &mut self.sends } else { &mut self.writers };
+        let place = self.places[id.0];
+        assert_eq!(running.swap_remove(place), id, "the step is not running");
+        if let Some(moved) = running.get(place) {
+            self.places[moved.0] = place;
         }
     }
 
@@ -72,7 +92,7 @@ impl Cursor {
 
     /// Lifts the limit on the number of transfers in flight.
     pub fn widen(&mut self) {
-        self.schedule.window = usize::MAX;
+        self.window = usize::MAX;
     }
 
     /// The step with this id.
@@ -104,12 +124,12 @@ impl Cursor {
             Step::AwaitReceives => writers.any(|writer| matches!(writer, Step::Receive { .. })),
             // Sends only read, so they never conflict with each other.
             Step::Send { .. } => {
-                self.sends.len() >= self.schedule.window || writers.any(|writer| writer.conflicts_with(step))
+                self.sends.len() >= self.window || writers.any(|writer| writer.conflicts_with(step))
             }
             _ => {
                 let alike = writers.filter(|writer| discriminant(*writer) == discriminant(step)).count();
                 // Local steps go one at a time: they share one thread anyway.
-                let window = if step.peer().is_some() { self.schedule.window } else { 1 };
+                let window = if step.peer().is_some() { self.window } else { 1 };
                 alike >= window || self.running().any(|running| running.conflicts_with(step))
             }
         }

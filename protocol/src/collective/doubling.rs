@@ -13,38 +13,54 @@ pub(super) fn barrier(schedule: &mut Schedule, place: Place) {
     }
 }
 
-/// Recursive doubling among a power of two of the ranks. Each of the others leaves its work to one of those.
+/// Recursive doubling among a power of two of the ranks. To get down to that number, some of the lowest ranks form
+/// pairs, in which the odd one works for both. Each partial result covers consecutive ranks.
 ///
-/// Partners combine the same two values, and every operation is commutative to the bit, so all ranks
-/// reach the same result.
-pub(super) fn allreduce(schedule: &mut Schedule, place: Place, data: Span) {
+/// Partners combine the same two values, and must get the same bits. With `in_rank_order` both put the lower ranks'
+/// value on the left. Without it the operation must commute to the bit, and a copy is saved.
+pub(super) fn allreduce(
+    schedule: &mut Schedule,
+    place: Place,
+    input: Span,
+    output: Span,
+    in_rank_order: bool,
+) {
     let Place { rank, size } = place;
-    let core = 1 << size.ilog2();
-    if rank >= core {
-        schedule.send(rank - core, data);
-        schedule.receive(rank - core, data);
+    let workers = 1 << size.ilog2();
+    let pairs = size - workers;
+    let is_paired = rank < 2 * pairs;
+    if is_paired && rank.is_multiple_of(2) {
+        schedule.send(rank + 1, input);
+        schedule.receive(rank + 1, output);
         return;
     }
-    let incoming = schedule.scratch(data.len);
-    let guest = Some(rank + core).filter(|&guest| guest < size);
-    if let Some(guest) = guest {
-        schedule.receive(guest, incoming);
-        schedule.combine(incoming, data);
+    let (mut total, mut incoming) = (output, schedule.scratch(output.len));
+    schedule.copy(input, total);
+    if is_paired {
+        schedule.receive(rank - 1, incoming);
+        schedule.combine(incoming, total);
     }
-    for distance in (Place { rank, size: core }).doubling_distances() {
-        schedule.receive(rank ^ distance, incoming);
-        schedule.send(rank ^ distance, data);
-        schedule.combine(incoming, data);
+    let worker = if is_paired { rank / 2 } else { rank - pairs };
+    for distance in (Place { rank: worker, size: workers }).doubling_distances() {
+        let other = worker ^ distance;
+        let partner = if other < pairs { 2 * other + 1 } else { other + pairs };
+        schedule.receive(partner, incoming);
+        schedule.send(partner, total);
+        if in_rank_order && partner > rank {
+            std::mem::swap(&mut total, &mut incoming);
+        }
+        schedule.combine(incoming, total);
     }
-    if let Some(guest) = guest {
-        schedule.send(guest, data);
+    if is_paired {
+        schedule.send(rank - 1, total);
     }
+    schedule.copy(total, output);
 }
 
 /// Bruck's allgather. A rank keeps the blocks in scratch memory starting with its own, so what it has
 /// so far is always one run of bytes.
 pub(super) fn allgather(schedule: &mut Schedule, place: Place, input: Span, output: &Blocks) {
-    let rotated = schedule.scratch(output.whole.len);
+    let rotated = schedule.scratch(output.total_bytes());
     let bytes_in_first =
         |blocks: usize| (0..blocks).map(|index| output.of(place.ahead(index)).len).sum::<usize>();
     schedule.copy(input, rotated.slice(0..input.len));
@@ -54,7 +70,8 @@ pub(super) fn allgather(schedule: &mut Schedule, place: Place, input: Span, outp
         schedule.receive(place.ahead(distance), rotated.slice(missing));
         schedule.send(place.behind(distance), rotated.slice(0..bytes_in_first(blocks)));
     }
-    for (target, source) in output.beside_rotated(rotated, place.rank) {
+    schedule.copy(input, output.of(place.rank));
+    for (target, source) in output.paired_with(rotated.slice(input.len..rotated.len), place.others()) {
         schedule.copy(source, target);
     }
 }
@@ -65,21 +82,22 @@ pub(super) fn alltoall(schedule: &mut Schedule, place: Place, input: &Blocks, ou
     let nth = |span: Span, index: usize| span.slice(index * block_bytes..(index + 1) * block_bytes);
     let outgoing = schedule.scratch(place.size / 2 * block_bytes);
     let incoming = schedule.scratch(outgoing.len);
-    // The block with `n` ranks to travel in all rests, between hops, where the last such block belongs.
-    let resting = |journey: usize| output.of(place.behind(journey));
-    schedule.copy(input.of(place.rank), resting(0));
+    // A rank has one block at a time whose whole way is `offset` ranks long. Between hops, it is kept in the part of the
+    // output where the last such block belongs.
+    let kept = |offset: usize| output.of(place.behind(offset));
+    schedule.copy(input.of(place.rank), kept(0));
     for distance in place.doubling_distances() {
-        let hopping = || (1..place.size).filter(|journey| journey & distance != 0).enumerate();
+        let hopping = || (1..place.size).filter(|offset| offset & distance != 0).enumerate();
         let packed = 0..hopping().count() * block_bytes;
         schedule.receive(place.behind(distance), incoming.slice(packed.clone()));
-        for (index, journey) in hopping() {
-            let is_first_hop = journey.is_multiple_of(distance);
-            let source = if is_first_hop { input.of(place.ahead(journey)) } else { resting(journey) };
+        for (index, offset) in hopping() {
+            let is_first_hop = offset.is_multiple_of(distance);
+            let source = if is_first_hop { input.of(place.ahead(offset)) } else { kept(offset) };
             schedule.copy(source, nth(outgoing, index));
         }
         schedule.send(place.ahead(distance), outgoing.slice(packed));
-        for (index, journey) in hopping() {
-            schedule.copy(nth(incoming, index), resting(journey));
+        for (index, offset) in hopping() {
+            schedule.copy(nth(incoming, index), kept(offset));
         }
     }
 }

@@ -7,6 +7,10 @@ use super::signature::digest;
 use super::{ElementType, Op};
 
 /// A type in the terms of NumPy's array interface: a kind, a byte order and a size.
+///
+/// A language binding uses it for elements that [`ElementType`] has no other name for, so that ranks which hold
+/// different ones get an error that names both. Booleans can be reduced by anything but a sum, and complex numbers in
+/// this machine's byte order by a sum. The rest can only be moved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Dtype {
     kind: u8,
@@ -30,7 +34,7 @@ impl Dtype {
     /// The width of [`code`](Self::code).
     pub(super) const CODE_BITS: u32 = DETAIL_BITS + 5;
 
-    /// `kind` is the array interface's letter. `detail` is the unit of a date or a duration, such as `10ms`, or a
+    /// `kind` is the array interface's letter, such as `b'c'` for complex numbers. `detail` is the unit of a date or a duration, such as `10ms`, or a
     /// text that tells a record's fields. A kind or a unit that is not known makes a record.
     pub fn new(kind: u8, big_endian: bool, size_bytes: usize, detail: &str) -> Dtype {
         let known = match kind {

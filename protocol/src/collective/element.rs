@@ -1,7 +1,7 @@
 //! What a collective's buffers hold, and how a reduction combines two of those values.
 //!
-//! The `ringway` crate re-exports [`Op`] and [`ElementType`]. Unlike the rest of this crate, their public methods
-//! and traits are part of its interface, and must keep working in later releases.
+//! The `ringway` crate re-exports [`Op`], [`ElementType`] and [`Dtype`]. Unlike the rest of this crate, their public
+//! methods and traits are part of its interface, and must keep working in later releases.
 
 use std::any::TypeId;
 use std::fmt;
@@ -36,10 +36,13 @@ pub enum ElementType {
     F32,
     /// `f64`.
     F64,
-    /// Other plain data, of this many bytes each. It travels as bytes, and cannot be reduced.
+    /// IEEE 754's half precision: `f16` of the `half` crate.
+    F16,
+    /// bfloat16: `bf16` of the `half` crate.
+    BF16,
+    /// Other plain data, of this many bytes each. It travels as bytes, and no [`Op`] is defined on it.
     Other(usize),
-    /// A type of Python's arrays that is none of the numbers above.
-    #[doc(hidden)]
+    /// A type of NumPy's arrays that is none of the numbers above.
     Dtype(Dtype),
 }
 
@@ -67,7 +70,7 @@ pub enum Op {
 
 impl ElementType {
     /// The numeric types. A type's place in this list is its code on the wire.
-    const NUMBERS: [Self; 12] = [
+    const NUMBERS: [Self; 14] = [
         Self::U8,
         Self::U16,
         Self::U32,
@@ -80,6 +83,8 @@ impl ElementType {
         Self::I128,
         Self::F32,
         Self::F64,
+        Self::F16,
+        Self::BF16,
     ];
 
     /// The element type of a `[T]`. `usize` and `isize` count as the integers of their width.
@@ -101,6 +106,8 @@ impl ElementType {
             (TypeId::of::<isize>(), if wide { Self::I64 } else { Self::I32 }),
             (TypeId::of::<f32>(), Self::F32),
             (TypeId::of::<f64>(), Self::F64),
+            (TypeId::of::<half::f16>(), Self::F16),
+            (TypeId::of::<half::bf16>(), Self::BF16),
         ]
         .into_iter()
         .find_map(|(id, element)| is(id).then_some(element))
@@ -111,7 +118,7 @@ impl ElementType {
     pub fn size_bytes(self) -> usize {
         match self {
             Self::U8 | Self::I8 => 1,
-            Self::U16 | Self::I16 => 2,
+            Self::U16 | Self::I16 | Self::F16 | Self::BF16 => 2,
             Self::U32 | Self::I32 | Self::F32 => 4,
             Self::U64 | Self::I64 | Self::F64 => 8,
             Self::U128 | Self::I128 => 16,
@@ -121,12 +128,17 @@ impl ElementType {
     }
 
     /// The numbers on which a reduction works, or `None` if `op` is not defined on this type.
-    #[doc(hidden)]
+    ///
+    /// That is the type itself for a number. A sum of complex numbers works on their parts, and booleans are bytes.
     pub fn reduced_as(self, op: Op) -> Option<Self> {
         match self {
             Self::Other(_) => None,
             Self::Dtype(dtype) => dtype.reduced_as(op),
-            Self::F32 | Self::F64 if matches!(op, Op::BitAnd | Op::BitOr | Op::BitXor) => None,
+            Self::F16 | Self::BF16 | Self::F32 | Self::F64
+                if matches!(op, Op::BitAnd | Op::BitOr | Op::BitXor) =>
+            {
+                None
+            }
             number => Some(number),
         }
     }
@@ -157,7 +169,8 @@ impl fmt::Display for ElementType {
         match self {
             Self::U8 | Self::U16 | Self::U32 | Self::U64 | Self::U128 => write!(f, "u{bits}"),
             Self::I8 | Self::I16 | Self::I32 | Self::I64 | Self::I128 => write!(f, "i{bits}"),
-            Self::F32 | Self::F64 => write!(f, "f{bits}"),
+            Self::F16 | Self::F32 | Self::F64 => write!(f, "f{bits}"),
+            Self::BF16 => f.write_str("bf16"),
             Self::Other(size_bytes) => write!(f, "{size_bytes}-byte records"),
             Self::Dtype(dtype) => dtype.fmt(f),
         }

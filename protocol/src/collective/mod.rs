@@ -4,6 +4,7 @@
 //! Ranks here are numbers within a communicator. `docs/collectives.md` describes each algorithm.
 
 mod call;
+mod check;
 mod cursor;
 mod direct;
 mod doubling;
@@ -14,18 +15,20 @@ mod notice;
 mod plan;
 mod register;
 mod ring;
+mod scan;
 mod schedule;
 mod signature;
 #[cfg(test)]
 mod tests;
 mod tree;
 
-pub use call::{Call, Pattern};
+pub use call::{Call, OperandOrder, Pattern, SavedCall};
+pub use check::CallError;
 pub use cursor::{Cursor, StepId};
 pub use dtype::Dtype;
 pub use element::{ElementType, Op};
 pub use notice::{CallId, Fault, Notice};
 pub use plan::Tuning;
 pub use register::Register;
-pub use schedule::{Region, Schedule, Span, Step};
+pub use schedule::{Buffer, Schedule, Span, Step};
 pub use signature::Signature;

@@ -1,7 +1,7 @@
 //! What ranks tell each other about a collective that does not go as planned.
 //!
-//! A rank that has stalled sends its signature to those it awaits, and one that fails tells those it still
-//! had business with, who fail and tell theirs. Notices need no credit, and are handled with no call from the
+//! A rank that has stalled sends its signature to those it awaits, and one that fails tells those that it has yet to
+//! send to or receive from, which fail and tell theirs. Notices need no credit, and are handled with no call from the
 //! application.
 
 use bytes::{Buf, BufMut};
@@ -40,6 +40,8 @@ pub enum Fault {
     Closed { rank: Rank },
     /// This member's arguments were refused.
     Refused { rank: Rank },
+    /// The reducer that this member supplied panicked.
+    Panicked { rank: Rank },
     /// Two members made different calls.
     Differ { ranks: [Rank; 2], calls: [Signature; 2] },
     /// A sender and its receiver counted differently.
@@ -52,7 +54,10 @@ impl Fault {
     /// The highest rank that it names, for checking what a peer sends.
     pub(crate) fn highest_rank(&self) -> Rank {
         match *self {
-            Fault::Lost { rank } | Fault::Closed { rank } | Fault::Refused { rank } => rank,
+            Fault::Lost { rank }
+            | Fault::Closed { rank }
+            | Fault::Refused { rank }
+            | Fault::Panicked { rank } => rank,
             Fault::Differ { ranks: [one, other], .. }
             | Fault::Length { sender: one, receiver: other, .. }
             | Fault::Unanswered { finished: one, waiting: other, .. } => one.max(other),
@@ -66,6 +71,7 @@ impl Fault {
                 return Failure::PeerLost(rank, "it dropped out of a collective that depends on it".into());
             }
             Fault::Closed { rank } => return Failure::PeerClosed(rank),
+            Fault::Panicked { rank } => return Failure::ReducerPanicked(rank),
             Fault::Refused { rank } => format!("the arguments of rank {} were refused", name(rank)),
             Fault::Differ { ranks, calls } => {
                 let ([one, other], [its_call, others_call]) = (ranks.map(name), calls);
@@ -112,6 +118,7 @@ impl Field for Notice {
             Notice::Abandoned(Fault::Unanswered { finished, waiting, call }) => {
                 (7, [finished, waiting], [call.0, 0])
             }
+            Notice::Abandoned(Fault::Panicked { rank }) => (8, [rank, 0], [0, 0]),
         };
         out.put_u8(kind);
         ranks.iter().for_each(|rank| rank.put(out));
@@ -135,6 +142,7 @@ impl Field for Notice {
                 Notice::Abandoned(Fault::Length { sender: rank, sent_bytes, receiver: other, expected_bytes })
             }
             7 => Notice::Abandoned(Fault::Unanswered { finished: rank, waiting: other, call: calls[0] }),
+            8 => Notice::Abandoned(Fault::Panicked { rank }),
             _ => return Err(Stop::Invalid("a notice of unknown kind")),
         })
     }
@@ -152,6 +160,7 @@ mod tests {
             Fault::Lost { rank: 1 },
             Fault::Closed { rank: 2 },
             Fault::Refused { rank: 3 },
+            Fault::Panicked { rank: 11 },
             Fault::Differ { ranks: [4, 5], calls: [one, other] },
             Fault::Length { sender: 6, sent_bytes: u64::MAX, receiver: 7, expected_bytes: 8 },
             Fault::Unanswered { finished: 9, waiting: 10, call: one },

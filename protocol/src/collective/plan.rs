@@ -1,12 +1,13 @@
 //! Chooses the algorithm for a call.
 //!
 //! The choice depends only on the signature and the number of ranks. So all ranks make the same one,
-//! and a float reduction associates the same way on every run.
+//! and a float reduction associates the same way on every run. Displacements, and whether a rank works in place,
+//! change its local steps but never its messages.
 
-use super::call::CallError;
-use super::layout::{Blocks, Place};
-use super::tree::{Segments, Shape, Subtree, Tree};
-use super::{Call, Pattern, Region, Schedule, Span, direct, doubling, ring};
+use super::layout::{Blocks, Layout, Place, Segments};
+use super::scan::Scan;
+use super::tree::{Shape, Subtree, Tree};
+use super::{Call, CallError, OperandOrder, Pattern, Schedule, Span, direct, doubling, ring};
 
 /// The sizes at which one algorithm gives way to another. All ranks must use the same.
 #[derive(Clone, Copy, Debug)]
@@ -30,16 +31,19 @@ impl Default for Tuning {
 impl Call<'_> {
     /// Checks the arguments, and lays out this rank's steps.
     pub fn plan(&self, tuning: &Tuning) -> Result<Schedule, CallError> {
-        self.check()?;
+        let layout = self.check()?;
+        // Data that is only moved is cut anywhere, since ranks may describe it as bytes or as records of any size.
+        let unit_bytes = if self.pattern.op().is_some() { self.unit_bytes() } else { 1 };
         let mut planner = Planner {
-            schedule: Schedule::new(),
+            schedule: Schedule::new(self.signature(&layout), unit_bytes),
             tuning,
+            call: self,
             place: Place { rank: self.rank, size: self.size },
-            unit_bytes: self.element.size_bytes().max(1),
-            input: Span { region: Region::Input, start: 0, len: self.input_bytes },
-            output: Span { region: Region::Output, start: 0, len: self.output_bytes },
+            unit_bytes,
+            input: layout.input.of(self.rank),
+            output: layout.output.of(self.rank),
         };
-        planner.plan(self.pattern);
+        planner.plan(&layout);
         Ok(planner.schedule)
     }
 }
@@ -47,140 +51,176 @@ impl Call<'_> {
 struct Planner<'a> {
     schedule: Schedule,
     tuning: &'a Tuning,
+    call: &'a Call<'a>,
     place: Place,
     unit_bytes: usize,
+    /// This rank's own block of each buffer, which is all of a buffer that is not divided.
     input: Span,
     output: Span,
 }
 
 impl Planner<'_> {
-    fn plan(&mut self, pattern: Pattern<'_>) {
-        let Self { place, input, output, unit_bytes, .. } = *self;
-        let even = |span| Blocks::even(span, place.size, unit_bytes);
-        let counted = |span, counts| Blocks::counted(span, counts, unit_bytes);
-        let off_root = pattern.root() != Some(place.rank);
-        let relays = |block_bytes| self.tuning.relays(place.size, block_bytes);
-        let (relays_input, relays_output) = (relays(input.len), relays(output.len));
-        let relays_blocks = relays(input.len / place.size);
+    fn plan(&mut self, Layout { input: inputs, output: outputs }: &Layout) {
+        let Self { place, input, output, tuning, call, .. } = *self;
+        let is_off_root = call.pattern.root() != Some(place.rank);
         let schedule = &mut self.schedule;
-        match pattern {
-            _ if place.size == 1 && input.len == output.len => schedule.copy(input, output),
-            _ if place.size == 1 => {}
+        match call.pattern {
+            Pattern::Broadcast { .. } | Pattern::Exscan { .. } if place.size == 1 => {}
+            _ if place.size == 1 => schedule.copy(input, output),
             Pattern::Barrier => doubling::barrier(schedule, place),
             Pattern::Broadcast { root } => self.broadcast(root),
             Pattern::Reduce { root, .. } => self.reduce(root),
             Pattern::Allreduce { .. } => self.allreduce(),
-            Pattern::ReduceScatter { .. } => self.reduce_scatter(),
+            Pattern::ReduceScatter { .. } | Pattern::ReduceScatterv { .. } => self.reduce_scatter(inputs),
+            Pattern::Scan { .. } | Pattern::Exscan { .. } => self.scan(),
 
-            Pattern::Gather { root } if relays_input => {
-                Subtree::new(schedule, place, root, input.len).gather(schedule, input, output);
+            Pattern::Gather { root } if tuning.relays(place.size, input.len) => {
+                Subtree::new(schedule, place, root, input.len).gather(schedule, input, outputs);
             }
-            Pattern::Gather { root } | Pattern::Gatherv { root, .. } if off_root => {
+            Pattern::Gather { root } | Pattern::Gatherv { root, .. } if is_off_root => {
                 schedule.send(root, input)
             }
-            Pattern::Gather { .. } => direct::collect(schedule, place, input, &even(output)),
-            Pattern::Gatherv { counts, .. } => {
-                direct::collect(schedule, place, input, &counted(output, counts))
+            Pattern::Gather { .. } | Pattern::Gatherv { .. } => {
+                direct::gather(schedule, place, input, outputs)
             }
 
-            Pattern::Scatter { root } if relays_output => {
-                Subtree::new(schedule, place, root, output.len).scatter(schedule, input, output);
+            Pattern::Scatter { root } if tuning.relays(place.size, output.len) => {
+                Subtree::new(schedule, place, root, output.len).scatter(schedule, inputs, output);
             }
-            Pattern::Scatter { root } | Pattern::Scatterv { root, .. } if off_root => {
+            Pattern::Scatter { root } | Pattern::Scatterv { root, .. } if is_off_root => {
                 schedule.receive(root, output);
             }
-            Pattern::Scatter { .. } => direct::deal(schedule, place, &even(input), output),
-            Pattern::Scatterv { counts, .. } => {
-                direct::deal(schedule, place, &counted(input, counts), output)
+            Pattern::Scatter { .. } | Pattern::Scatterv { .. } => {
+                direct::scatter(schedule, place, inputs, output)
             }
 
-            Pattern::Allgather | Pattern::Split => self.allgather(&even(output)),
-            Pattern::Allgatherv { counts } => self.allgather(&counted(output, counts)),
+            Pattern::Allgather | Pattern::Allgatherv { .. } | Pattern::Split => self.allgather(outputs),
 
-            Pattern::Alltoall if relays_blocks => {
-                doubling::alltoall(schedule, place, &even(input), &even(output))
+            Pattern::Alltoall if tuning.relays(place.size, input.len) => {
+                let copies = call.in_place.then(|| self.copy_to_scratch(inputs).1);
+                doubling::alltoall(&mut self.schedule, place, copies.as_ref().unwrap_or(inputs), outputs);
             }
-            Pattern::Alltoall => direct::alltoall(schedule, place, &even(input), &even(output)),
-            Pattern::Alltoallv { input_counts, output_counts } => {
-                direct::alltoall(
-                    schedule,
-                    place,
-                    &counted(input, input_counts),
-                    &counted(output, output_counts),
-                );
+            Pattern::Alltoall | Pattern::Alltoallv { .. } if call.in_place => {
+                direct::alltoall_in_place(schedule, place, outputs, tuning.segment_bytes);
+            }
+            Pattern::Alltoall | Pattern::Alltoallv { .. } => {
+                direct::alltoall(schedule, place, inputs, outputs)
             }
         }
     }
 
     fn broadcast(&mut self, root: usize) {
-        let (shape, mut segments) = self.tree_for_output();
+        let mut segments = self.segments(self.output.len);
+        let tree = Tree::new(self.shape(segments), self.place, root);
         if self.place.size == 2 {
             // Nobody passes anything on, so there is nothing to overlap.
             segments.count = 1;
         }
-        Tree::new(shape, self.place, root).broadcast(&mut self.schedule, segments);
+        tree.broadcast(&mut self.schedule, self.output, segments);
     }
 
     fn reduce(&mut self, root: usize) {
-        let (shape, segments) = self.tree_for_output();
-        Tree::new(shape, self.place, root).reduce(&mut self.schedule, segments);
+        let segments = self.segments(self.input.len);
+        let tree = self.reduction_tree(self.shape(segments), root);
+        tree.reduce(&mut self.schedule, self.input, self.output, segments);
     }
 
     fn allreduce(&mut self) {
-        if self.output.len <= self.tuning.tiny_bytes && self.place.size > 4 {
+        let Self { place, input, output, unit_bytes, tuning, call, .. } = *self;
+        if output.len <= tuning.tiny_bytes && place.size > 4 {
             // Up and down a wide tree takes no more rounds than doubling, and far fewer messages.
-            let (tree, (_, whole)) =
-                (Tree::new(Shape::Nomial { radix: 8 }, self.place, 0), self.tree_for_output());
-            tree.reduce(&mut self.schedule, whole);
-            tree.broadcast(&mut self.schedule, whole);
-        } else if self.output.len <= self.tuning.small_bytes {
-            doubling::allreduce(&mut self.schedule, self.place, self.output);
-        } else if self.tuning.fills_ring(self.place.size, self.output.len) {
-            let blocks = Blocks::even(self.output, self.place.size, self.unit_bytes);
-            ring::Reduction::new(self.place, &blocks, self.unit_bytes, self.tuning.segment_bytes)
-                .allreduce(&mut self.schedule);
+            let (tree, whole) =
+                (self.reduction_tree(Shape::Nomial { radix: 8 }, 0), self.segments(output.len));
+            tree.reduce(&mut self.schedule, input, output, whole);
+            tree.broadcast(&mut self.schedule, output, whole);
+        } else if output.len <= tuning.small_bytes {
+            // A caller's reducer may commute in value but not to the bit, as one that picks between equals does.
+            doubling::allreduce(&mut self.schedule, place, input, output, call.reducer.is_some());
+        } else if self.commutes() && tuning.fills_ring(place.size, output.len) {
+            let [inputs, outputs] =
+                [input, output].map(|whole| Blocks::Even { whole, size: place.size, unit_bytes });
+            ring::Reduction::new(place, &inputs, self.segments(inputs.longest_bytes()))
+                .allreduce(&mut self.schedule, &outputs);
         } else {
             self.reduce(0);
             self.broadcast(0);
         }
     }
 
-    fn reduce_scatter(&mut self) {
-        let Self { place, input, output, unit_bytes, .. } = *self;
-        if input.len <= self.tuning.small_bytes && place.size > 3 {
-            let totals = self.schedule.scratch(input.len);
-            self.schedule.copy(input, totals);
-            doubling::allreduce(&mut self.schedule, place, totals);
-            self.schedule.copy(totals.part(place.rank, place.size, unit_bytes), output);
+    fn reduce_scatter(&mut self, inputs: &Blocks) {
+        let Self { place, input, output, call, .. } = *self;
+        let segments = self.segments(inputs.longest_bytes());
+        // In place, the result goes to the start of the buffer, but only once the blocks there have been sent.
+        let mut total = if call.in_place { input } else { output };
+        if inputs.total_bytes() <= self.tuning.small_bytes && place.size > 3 {
+            let (whole, totals) = self.copy_to_scratch(inputs);
+            doubling::allreduce(&mut self.schedule, place, whole, whole, call.reducer.is_some());
+            total = totals.of(place.rank);
+        } else if self.commutes() {
+            ring::Reduction::new(place, inputs, segments).reduce_scatter(&mut self.schedule, total);
         } else {
-            let blocks = Blocks::even(input, place.size, unit_bytes);
-            ring::Reduction::new(place, &blocks, unit_bytes, self.tuning.segment_bytes)
-                .reduce_scatter(&mut self.schedule, output);
+            direct::reduce_scatter(&mut self.schedule, place, inputs, total, segments);
+        }
+        self.schedule.copy(total, output);
+    }
+
+    fn scan(&mut self) {
+        let Self { place, input, output, .. } = *self;
+        let segments = self.segments(input.len);
+        // Each side is the time that an algorithm takes, counted in segments sent.
+        let is_chain_faster =
+            segments.count + place.size - 2 < segments.count * place.doubling_distances().count();
+        let scan = if is_chain_faster { Scan::chain(place) } else { Scan::doubling(place) };
+        match self.call.pattern {
+            Pattern::Scan { .. } => scan.inclusive(&mut self.schedule, input, output, segments),
+            _ => scan.exclusive(&mut self.schedule, input, output, segments),
         }
     }
 
-    fn allgather(&mut self, output: &Blocks) {
+    fn allgather(&mut self, outputs: &Blocks) {
         // With three ranks or fewer the ring has no more rounds, and it copies less.
-        if output.whole.len <= self.tuning.segment_bytes && self.place.size > 3 {
-            doubling::allgather(&mut self.schedule, self.place, self.input, output);
+        if outputs.total_bytes() <= self.tuning.segment_bytes && self.place.size > 3 {
+            doubling::allgather(&mut self.schedule, self.place, self.input, outputs);
         } else {
-            ring::allgather(&mut self.schedule, self.place, self.input, output);
+            ring::allgather(&mut self.schedule, self.place, self.input, outputs);
         }
     }
 
-    /// The tree for a broadcast or a reduction of the output, and the segments that it moves.
-    fn tree_for_output(&self) -> (Shape, Segments) {
-        let Self { tuning, output: data, unit_bytes, .. } = *self;
-        let count = data.len.div_ceil(tuning.segment_bytes).max(1);
-        let shape = if count == 1 {
+    /// Copies all blocks, in rank order and with no gaps. Gives the copy as a whole, and as blocks.
+    fn copy_to_scratch(&mut self, blocks: &Blocks) -> (Span, Blocks) {
+        let whole = self.schedule.scratch(blocks.total_bytes());
+        for (source, target) in blocks.paired_with(whole, 0..self.place.size) {
+            self.schedule.copy(source, target);
+        }
+        (whole, Blocks::packed(whole, blocks.iter().map(|block| block.len)))
+    }
+
+    fn commutes(&self) -> bool {
+        self.call.reducer != Some(OperandOrder::ByRank)
+    }
+
+    fn segments(&self, len_bytes: usize) -> Segments {
+        Segments::new(len_bytes, self.tuning.segment_bytes, self.unit_bytes)
+    }
+
+    fn reduction_tree(&self, shape: Shape, root: usize) -> Tree {
+        if self.commutes() {
+            Tree::new(shape, self.place, root)
+        } else {
+            Tree::in_rank_order(shape, self.place, root)
+        }
+    }
+
+    /// The best tree for a broadcast or a reduction of so many segments.
+    fn shape(&self, Segments { count, .. }: Segments) -> Shape {
+        if count == 1 {
             Shape::Nomial { radix: 2 }
         } else if count + 2 >= self.place.size {
             // A chain takes `count + size - 2` segment times, and a binary tree a little over `2 * count`.
-            Shape::Regular { children: 1 }
+            Shape::Chain
         } else {
-            Shape::Regular { children: 2 }
-        };
-        (shape, Segments { data, count, unit_bytes })
+            Shape::Binary
+        }
     }
 }
 

@@ -1,11 +1,13 @@
-//! What one rank does in a collective: a list of steps over three regions of memory.
+//! What one rank does in a collective: a list of steps over three buffers of memory.
 
 use std::ops::Range;
+
+use super::Signature;
 
 /// The most sends, and the most receives, that a schedule has in flight unless it asks for fewer.
 const WIDEST_WINDOW: usize = 64;
 
-/// The longest local step. It bounds how long a progress thread is away from its sockets.
+/// The longest local step, unless one element is longer. It bounds how long a progress thread is away from its sockets.
 const LOCAL_STEP_BYTES: usize = 512 << 10;
 
 /// One rank's part in a collective.
@@ -17,7 +19,10 @@ const LOCAL_STEP_BYTES: usize = 512 << 10;
 pub struct Schedule {
     pub(super) steps: Vec<Step>,
     pub(super) window: usize,
+    signature: Signature,
     scratch_bytes: usize,
+    /// Local steps are cut at multiples of this.
+    unit_bytes: usize,
 }
 
 /// One action of a schedule.
@@ -37,18 +42,19 @@ pub enum Step {
         /// Where the payload lands.
         span: Span,
     },
-    /// Overwrites `target` with `source`. They are of one length and do not overlap.
+    /// Overwrites `target` with `source`. They are of one length, and may overlap.
     Copy {
         /// What is read.
         source: Span,
         /// What is written.
         target: Span,
     },
-    /// Reduces `source` into `target`, element by element. They are of one length and do not overlap.
+    /// Reduces `source` into `target`, element by element. They hold the same number of whole elements, and do not
+    /// overlap.
     Combine {
-        /// The operand that is only read.
+        /// The left operand, which is only read.
         source: Span,
-        /// The operand that takes the result.
+        /// The right operand, which takes the result.
         target: Span,
     },
     /// Holds later steps back until every earlier receive has finished.
@@ -57,20 +63,20 @@ pub enum Step {
 
 /// The memory that a schedule works on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Region {
+pub enum Buffer {
     /// The caller's buffer that is only read.
     Input,
-    /// The caller's buffer that takes the result.
+    /// The caller's buffer that takes the result. If the input overlaps it, this is the memory of both together.
     Output,
     /// Memory of the executor's, [`Schedule::scratch_bytes`] long, with any contents at the start.
     Scratch,
 }
 
-/// A range of bytes in a region.
+/// A range of bytes in a buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Span {
-    /// The region.
-    pub region: Region,
+    /// The buffer.
+    pub buffer: Buffer,
     /// The offset of the first byte.
     pub start: usize,
     /// The number of bytes.
@@ -78,19 +84,27 @@ pub struct Span {
 }
 
 impl Schedule {
-    /// How much scratch memory the steps use. It has a bound that does not depend on the data's size.
+    /// What all ranks' calls must agree on.
+    pub fn signature(&self) -> Signature {
+        self.signature
+    }
+
+    /// How much scratch memory the steps use. Its bound does not depend on the data's size, except that it may hold
+    /// a few elements however long, and one block of an alltoall in place.
+    ///
+    /// A reduction's elements lie in it at multiples of their size.
     pub fn scratch_bytes(&self) -> usize {
         self.scratch_bytes
     }
 
-    pub(super) fn new() -> Self {
-        Self { steps: Vec::with_capacity(12), window: WIDEST_WINDOW, scratch_bytes: 0 }
+    pub(super) fn new(signature: Signature, unit_bytes: usize) -> Self {
+        Self { steps: Vec::with_capacity(12), window: WIDEST_WINDOW, signature, scratch_bytes: 0, unit_bytes }
     }
 
     pub(super) fn scratch(&mut self, len: usize) -> Span {
         let start = self.scratch_bytes;
         self.scratch_bytes += len;
-        Span { region: Region::Scratch, start, len }
+        Span { buffer: Buffer::Scratch, start, len }
     }
 
     pub(super) fn send(&mut self, to: usize, span: Span) {
@@ -98,26 +112,31 @@ impl Schedule {
     }
 
     pub(super) fn receive(&mut self, from: usize, span: Span) {
-        assert_ne!(span.region, Region::Input);
+        assert_ne!(span.buffer, Buffer::Input);
         self.steps.push(Step::Receive { from, span });
     }
 
+    /// It does nothing if the two are the same. They may overlap otherwise only if the target begins first.
     pub(super) fn copy(&mut self, source: Span, target: Span) {
-        self.steps.extend(local_pieces(source, target).map(|(source, target)| Step::Copy { source, target }));
+        if source != target {
+            assert!(!source.overlaps(target) || target.start < source.start);
+            self.push_local(source, target, |source, target| Step::Copy { source, target });
+        }
     }
 
     pub(super) fn combine(&mut self, source: Span, target: Span) {
-        self.steps
-            .extend(local_pieces(source, target).map(|(source, target)| Step::Combine { source, target }));
+        assert!(!source.overlaps(target));
+        self.push_local(source, target, |source, target| Step::Combine { source, target });
     }
-}
 
-fn local_pieces(source: Span, target: Span) -> impl Iterator<Item = (Span, Span)> {
-    assert!(source.len == target.len && target.region != Region::Input && !source.overlaps(target));
-    (0..source.len).step_by(LOCAL_STEP_BYTES).map(move |start| {
-        let piece = start..source.len.min(start + LOCAL_STEP_BYTES);
-        (source.slice(piece.clone()), target.slice(piece))
-    })
+    fn push_local(&mut self, source: Span, target: Span, step: impl Fn(Span, Span) -> Step) {
+        assert!(source.len == target.len && target.buffer != Buffer::Input);
+        let piece_bytes = (LOCAL_STEP_BYTES / self.unit_bytes).max(1) * self.unit_bytes;
+        self.steps.extend((0..source.len).step_by(piece_bytes).map(|start| {
+            let piece = start..source.len.min(start + piece_bytes);
+            step(source.slice(piece.clone()), target.slice(piece))
+        }));
+    }
 }
 
 impl Step {
@@ -161,7 +180,7 @@ impl Span {
     /// The part at these offsets from the span's own start.
     pub(super) fn slice(self, range: Range<usize>) -> Self {
         assert!(range.start <= range.end && range.end <= self.len);
-        Self { region: self.region, start: self.start + range.start, len: range.len() }
+        Self { buffer: self.buffer, start: self.start + range.start, len: range.len() }
     }
 
     /// Part `index` of `parts` nearly equal ones, each made of whole units.
@@ -171,8 +190,8 @@ impl Span {
         self.slice(edge(index)..edge(index + 1))
     }
 
-    fn overlaps(self, other: Self) -> bool {
-        self.region == other.region
+    pub(super) fn overlaps(self, other: Self) -> bool {
+        self.buffer == other.buffer
             && self.start.max(other.start) < (self.start + self.len).min(other.start + other.len)
     }
 }

@@ -3,7 +3,8 @@
 
 use std::fmt;
 
-use super::{Call, Dtype, ElementType, Op, Pattern};
+use super::layout::{Blocks, Layout};
+use super::{Call, Dtype, ElementType, Op, OperandOrder, Pattern};
 
 /// A call's collective, element type, operation, root and length. Ranks agree when theirs are equal.
 ///
@@ -31,7 +32,7 @@ enum Length {
 }
 
 /// Name and length field of each collective, at the place that [`Pattern::code`] gives.
-const COLLECTIVES: [(&str, Length); 14] = [
+const COLLECTIVES: [(&str, Length); 17] = [
     ("barrier", Length::NoData),
     ("broadcast", Length::Total),
     ("gather", Length::PerRank),
@@ -46,6 +47,9 @@ const COLLECTIVES: [(&str, Length); 14] = [
     ("allreduce", Length::Total),
     ("reduce_scatter", Length::PerRank),
     ("split", Length::NoData),
+    ("reduce_scatterv", Length::Digest),
+    ("scan", Length::Total),
+    ("exscan", Length::Total),
 ];
 
 /// Some of a signature's bits.
@@ -55,12 +59,14 @@ struct Field {
     bits: u32,
 }
 
-/// No address space is larger.
-const LENGTH: Field = Field { shift: 0, bits: 56 };
+/// It holds any length up to 16 PiB.
+const LENGTH: Field = Field { shift: 0, bits: 54 };
 const ROOT: Field = LENGTH.next(24);
 const OP: Field = ROOT.next(3);
 const ELEMENT: Field = OP.next(Dtype::CODE_BITS);
-const COLLECTIVE: Field = ELEMENT.next(4);
+/// Set if the caller supplies the reducer. `OP` then holds its order, and `ELEMENT` the size of its elements.
+const REDUCER: Field = ELEMENT.next(1);
+const COLLECTIVE: Field = REDUCER.next(5);
 const _: () = assert!(COLLECTIVE.shift + COLLECTIVE.bits <= u128::BITS);
 
 impl Field {
@@ -83,7 +89,7 @@ impl Field {
 }
 
 impl Pattern<'_> {
-    /// The name of the method that makes this call.
+    /// The name by which errors call it, such as `reduce_scatter`.
     pub fn name(&self) -> &'static str {
         COLLECTIVES[usize::from(self.code())].0
     }
@@ -104,37 +110,48 @@ impl Pattern<'_> {
             Self::Allreduce { .. } => 11,
             Self::ReduceScatter { .. } => 12,
             Self::Split => 13,
+            Self::ReduceScatterv { .. } => 14,
+            Self::Scan { .. } => 15,
+            Self::Exscan { .. } => 16,
         }
     }
 }
 
 impl Call<'_> {
-    /// This call's signature.
-    pub fn signature(&self) -> Signature {
+    pub(super) fn signature(&self, Layout { input, output }: &Layout) -> Signature {
+        let digest_of =
+            |blocks: &Blocks| digest(blocks.iter().flat_map(|block| (block.len as u64).to_le_bytes()));
         let length = match self.pattern {
             Pattern::Barrier
             | Pattern::Split
             | Pattern::Gatherv { .. }
             | Pattern::Scatterv { .. }
             | Pattern::Alltoallv { .. } => 0,
-            Pattern::Gather { .. } | Pattern::Allgather => self.input_bytes as u64,
-            Pattern::Alltoall => (self.input_bytes / self.size) as u64,
-            Pattern::Allgatherv { counts } => {
-                let lengths = counts.iter().map(|count| count.wrapping_mul(self.element.size_bytes()) as u64);
-                digest(lengths.flat_map(u64::to_le_bytes))
-            }
-            Pattern::Broadcast { .. }
-            | Pattern::Scatter { .. }
+            Pattern::Allgatherv { .. } => digest_of(output),
+            Pattern::ReduceScatterv { .. } => digest_of(input),
+            Pattern::Broadcast { .. } | Pattern::Scatter { .. } => output.of(self.rank).len as u64,
+            Pattern::Gather { .. }
+            | Pattern::Allgather
+            | Pattern::Alltoall
             | Pattern::Reduce { .. }
             | Pattern::Allreduce { .. }
-            | Pattern::ReduceScatter { .. } => self.output_bytes as u64,
+            | Pattern::ReduceScatter { .. }
+            | Pattern::Scan { .. }
+            | Pattern::Exscan { .. } => input.of(self.rank).len as u64,
         };
-        let op = Op::ALL.iter().position(|&op| Some(op) == self.pattern.op());
+        let operation = match self.reducer {
+            Some(order) => {
+                REDUCER.pack(1) | OP.pack(order as u64) | ELEMENT.pack(self.element.size_bytes() as u64)
+            }
+            None => {
+                let op = Op::ALL.iter().position(|&op| Some(op) == self.pattern.op());
+                OP.pack(op.map_or(OP.max(), |code| code as u64)) | ELEMENT.pack(self.element.code())
+            }
+        };
         Signature(
             LENGTH.pack(length)
                 | ROOT.pack(self.pattern.root().map_or(ROOT.max(), |root| root as u64))
-                | OP.pack(op.map_or(OP.max(), |code| code as u64))
-                | ELEMENT.pack(self.element.code())
+                | operation
                 | COLLECTIVE.pack(self.pattern.code().into()),
         )
     }
@@ -147,10 +164,16 @@ pub(super) fn digest(bytes: impl Iterator<Item = u8>) -> u64 {
 
 impl fmt::Display for Signature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Some((name, meaning)), Some(element)) = (
-            COLLECTIVES.get(COLLECTIVE.unpack(*self) as usize),
-            ElementType::from_code(ELEMENT.unpack(*self)),
-        ) else {
+        let (has_reducer, op, element) =
+            (REDUCER.unpack(*self) == 1, OP.unpack(*self), ELEMENT.unpack(*self));
+        let element = if has_reducer {
+            Some(ElementType::Other(element as usize))
+        } else {
+            ElementType::from_code(element)
+        };
+        let (Some((name, meaning)), Some(element)) =
+            (COLLECTIVES.get(COLLECTIVE.unpack(*self) as usize), element)
+        else {
             return write!(f, "an unknown collective ({:#x})", { self.0 });
         };
         let length = LENGTH.unpack(*self);
@@ -165,7 +188,13 @@ impl fmt::Display for Signature {
             Length::PerRank => write!(f, "{name}({amount} per rank"),
             Length::Digest => write!(f, "{name}({element}, counts with digest {length:x}"),
         }?;
-        if let Some(op) = Op::ALL.get(OP.unpack(*self) as usize) {
+        if has_reducer {
+            f.write_str(if op == OperandOrder::Any as u64 {
+                ", a reducer that commutes"
+            } else {
+                ", a reducer in rank order"
+            })?;
+        } else if let Some(op) = Op::ALL.get(op as usize) {
             write!(f, ", {op}")?;
         }
         match ROOT.unpack(*self) {

@@ -2,7 +2,9 @@
 
 mod communicators;
 mod faults;
+mod raw;
 mod results;
+mod reuse;
 
 /// More than any pipeline has in flight at once, and no multiple of a segment.
 const LARGE: usize = 700_001;
