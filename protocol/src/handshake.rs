@@ -21,7 +21,7 @@ mod exchange;
 use std::fmt;
 use std::ops::Range;
 
-pub use self::exchange::{Answer, Answerer, Dialer};
+pub use self::exchange::{Answer, Answerer, Dialer, Reply};
 use crate::Rank;
 
 /// The wire protocol's version. Only equal versions talk to each other.

@@ -18,6 +18,17 @@ pub struct Dialer {
     buffers: Buffers,
 }
 
+/// Why [`Dialer::advance`] has returned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reply {
+    /// The other end claims to be the target. Advance again to send it the proof.
+    Challenged,
+    /// The target has given [`Verdict::Accepted`] or [`Verdict::Crossed`], which ends the handshake.
+    Concluded(Verdict),
+    /// The handshake has failed.
+    Refused(Refusal),
+}
+
 impl Dialer {
     /// Begins a handshake with `target`.
     pub fn new(credentials: &Credentials, caller: Caller, target: Rank, nonce: Nonce) -> Self {
@@ -29,15 +40,17 @@ impl Dialer {
         }
     }
 
-    /// Goes on until the handshake has ended, as [`Dialing::handle_verdict`] describes, or the stream fails.
-    pub fn advance(&mut self, stream: &mut (impl Read + Write)) -> io::Result<Result<Verdict, Refusal>> {
-        if !self.has_challenge {
-            match self.dialing.handle_challenge(&self.buffers.receive(stream)?) {
-                Ok(proof) => (self.buffers.unsent, self.has_challenge) = (proof.into(), true),
-                Err(refusal) => return Ok(Err(refusal)),
-            }
-        }
-        Ok(self.dialing.handle_verdict(&self.buffers.receive(stream)?))
+    /// Goes on until there is something to report, or the stream fails.
+    pub fn advance(&mut self, stream: &mut (impl Read + Write)) -> io::Result<Reply> {
+        let reply = if self.has_challenge {
+            self.dialing.handle_verdict(&self.buffers.receive(stream)?).map(Reply::Concluded)
+        } else {
+            self.dialing.handle_challenge(&self.buffers.receive(stream)?).map(|proof| {
+                (self.buffers.unsent, self.has_challenge) = (proof.into(), true);
+                Reply::Challenged
+            })
+        };
+        Ok(reply.unwrap_or_else(Reply::Refused))
     }
 
     /// The connection's [`Dialing::session_key`], once the handshake has succeeded.
@@ -60,7 +73,9 @@ pub enum Answer {
     Authenticated(Caller),
     /// The verdict has been sent, which ends the handshake.
     Concluded(Caller, Verdict),
-    /// The handshake has failed. If the other end is Ringway, it has been told why.
+    /// The handshake has failed. Advance again to tell the other end why, if it is Ringway.
+    Refusing(Refusal),
+    /// The other end has been told, which ends the handshake.
     Refused(Refusal),
 }
 
@@ -69,6 +84,7 @@ enum AnswererState {
     AwaitingHello { credentials: Credentials, own_rank: Rank, nonce: Nonce },
     AwaitingProof(Answering),
     AwaitingDecision(Answering),
+    Refusing(Refusal),
     SendingLast(Answer),
 }
 
@@ -81,30 +97,34 @@ impl Answerer {
 
     /// Goes on until there is something to report, or the stream fails.
     pub fn advance(&mut self, stream: &mut (impl Read + Write)) -> io::Result<Answer> {
-        let refused = |refusal| AnswererState::SendingLast(Answer::Refused(refusal));
         loop {
             self.state = match &self.state {
                 AnswererState::AwaitingHello { credentials, own_rank, nonce } => {
                     let hello = self.buffers.receive::<HELLO_BYTES>(stream);
                     // A stranger may never send a whole hello, so it is judged by what has come.
                     if !could_begin_hello(hello.as_ref().map_or(&self.buffers.received[..], |hello| hello)) {
-                        return Ok(Answer::Refused(Refusal::NotRingway));
+                        self.state = AnswererState::Refusing(Refusal::NotRingway);
+                        continue;
                     }
                     let (answering, challenge) = Answering::start(credentials, *own_rank, *nonce, &hello?);
                     self.buffers.unsent = challenge.into();
-                    answering.map_or_else(refused, AnswererState::AwaitingProof)
+                    answering.map_or_else(AnswererState::Refusing, AnswererState::AwaitingProof)
                 }
                 AnswererState::AwaitingProof(answering) => {
                     match answering.handle_proof(&self.buffers.receive(stream)?) {
                         Ok(_) => AnswererState::AwaitingDecision(answering.clone()),
                         Err(refusal) => {
                             self.buffers.unsent = Answering::DENIAL.into();
-                            refused(refusal)
+                            AnswererState::Refusing(refusal)
                         }
                     }
                 }
                 AnswererState::AwaitingDecision(answering) => {
                     return Ok(Answer::Authenticated(answering.caller));
+                }
+                &AnswererState::Refusing(refusal) => {
+                    self.state = AnswererState::SendingLast(Answer::Refused(refusal));
+                    return Ok(Answer::Refusing(refusal));
                 }
                 AnswererState::SendingLast(answer) => return self.buffers.flush(stream).map(|()| *answer),
             };
@@ -124,6 +144,16 @@ impl Answerer {
         self.buffers.unsent = answering.verdict(verdict).into();
         self.state = AnswererState::SendingLast(Answer::Concluded(answering.caller, verdict));
         key
+    }
+
+    /// Whether the other end has yet to send its first message whole.
+    pub fn awaits_hello(&self) -> bool {
+        matches!(self.state, AnswererState::AwaitingHello { .. })
+    }
+
+    /// Takes the verdict that [`decide`](Self::decide) has queued, for a caller that sends it by itself.
+    pub fn take_unsent(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.buffers.unsent)
     }
 }
 

@@ -147,16 +147,18 @@ fn a_handshake_goes_on_where_the_stream_would_block() {
         let mut answerer = Answerer::new(&member(), TARGET, [2; 16]);
         let (mut there, mut back) = (VecDeque::new(), VecDeque::new());
         let (mut answer, mut key) = (None, None);
-        let verdict = (0..1000).find_map(|_| {
+        let reply = (0..1000).find_map(|_| {
             answer = answerer
                 .advance(&mut Trickle { incoming: &mut there, outgoing: &mut back, has_moved: false })
                 .ok();
             if answer == Some(Answer::Authenticated(CALLER)) {
                 key = Some(answerer.decide(Verdict::Crossed));
             }
-            dialer.advance(&mut Trickle { incoming: &mut back, outgoing: &mut there, has_moved: false }).ok()
+            let reply =
+                dialer.advance(&mut Trickle { incoming: &mut back, outgoing: &mut there, has_moved: false });
+            reply.ok().filter(|&reply| reply != Reply::Challenged)
         });
-        assert_eq!(verdict, Some(expected));
+        assert_eq!(reply, Some(expected.map_or_else(Reply::Refused, Reply::Concluded)));
         assert_eq!(
             answer,
             Some(expected.map_or_else(Answer::Refused, |verdict| Answer::Concluded(CALLER, verdict)))
@@ -169,8 +171,10 @@ fn a_handshake_goes_on_where_the_stream_would_block() {
 fn a_stranger_is_refused_at_its_first_byte_and_told_nothing() {
     let (mut incoming, mut outgoing) = (VecDeque::from(*b"G"), VecDeque::new());
     let mut stream = Trickle { incoming: &mut incoming, outgoing: &mut outgoing, has_moved: false };
-    let answer = Answerer::new(&member(), TARGET, [2; 16]).advance(&mut stream).unwrap();
-    assert_eq!((answer, outgoing.len()), (Answer::Refused(Refusal::NotRingway), 0));
+    let mut answerer = Answerer::new(&member(), TARGET, [2; 16]);
+    let answers = [(); 2].map(|()| answerer.advance(&mut stream).unwrap());
+    assert_eq!(answers, [Answer::Refusing, Answer::Refused].map(|answer| answer(Refusal::NotRingway)));
+    assert!(outgoing.is_empty());
 }
 
 proptest! {

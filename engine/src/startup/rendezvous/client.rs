@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
-use ringway_protocol::handshake::{Caller, Dialer, Purpose, Refusal};
+use ringway_protocol::handshake::{self, Caller, Dialer, Purpose, Refusal};
 use rustix::io::Errno;
 
 use super::Rendezvous;
@@ -160,7 +160,13 @@ fn register(
     let caller = Caller { rank, purpose: Purpose::Rendezvous };
     let nonce = random().map_err(RegisterError::Fatal)?;
     let mut dialer = Dialer::new(&rendezvous.credentials, caller, 0, nonce);
-    dialer.advance(&mut stream)?.map_err(RegisterError::Refused)?;
+    loop {
+        match dialer.advance(&mut stream)? {
+            handshake::Reply::Challenged => {}
+            handshake::Reply::Concluded(_) => break,
+            handshake::Reply::Refused(refusal) => return Err(RegisterError::Refused(refusal)),
+        }
+    }
 
     let session = SessionKey::new(dialer.session_key());
     let (source, dialled) = (source.ip().to_canonical(), address.ip().to_canonical());

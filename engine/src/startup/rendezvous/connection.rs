@@ -84,6 +84,7 @@ impl Connection {
                         self.state = ConnectionState::Registering(caller.rank, session, Vec::new());
                     }
                     (Answer::Concluded(..), None) => return Ok(Some(Event::Refused(Refusal::Unwelcome))),
+                    (Answer::Refusing(_), _) => {}
                     (Answer::Refused(refusal), _) => return Ok(Some(Event::Refused(refusal))),
                 }
             }

@@ -5,11 +5,11 @@ use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringway_protocol::handshake::{Answering, Caller, HELLO_BYTES, PROOF_BYTES, Purpose, Verdict};
+use ringway_protocol::handshake::{Answer, Answerer, Caller, Purpose, Verdict};
 use ringway_protocol::{Admission, DialFailure};
 use ringway_transport::{Backend, Listener, Operation, Socket, shielded};
 
-use super::handshake::{Awaited, Handshake, Side, sized};
+use super::handshake::{Handshake, Side};
 use super::{Connector, descriptor_shortage};
 use crate::core::Parts;
 use crate::lane::tcp::Receivers;
@@ -62,22 +62,17 @@ impl Connector {
             Err(ErrorKind::QuotaExceeded.into())
         };
         self.acceptors[key].state = AcceptorState::Unwatched;
-        match accepted {
-            Ok(socket) => {
-                let side = Side::Answering { since: now, awaited: Awaited::Hello };
-                let handshake = self.handshakes.insert(Handshake::new(socket, side, &[], HELLO_BYTES));
+        match accepted.and_then(|socket| Ok((socket, runtime.network().random()?))) {
+            Ok((socket, nonce)) => {
+                let answerer = Box::new(Answerer::new(&self.credentials, runtime.tuning().rank, nonce));
+                let handshake =
+                    self.handshakes.insert(Handshake::new(socket, Side::Answering { since: now, answerer }));
                 self.unproven.insert((now, handshake));
                 self.advance(handshake, runtime, backend);
             }
             Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::ConnectionAborted) => {}
             Err(_) => {
-                self.turn_away(
-                    now,
-                    HELLO_GRACE,
-                    |awaited| matches!(awaited, Awaited::Hello),
-                    runtime,
-                    backend,
-                );
+                self.turn_away(now, HELLO_GRACE, Answerer::awaits_hello, runtime, backend);
                 let rest = if self.unproven.is_empty() { HELLO_GRACE } else { REST };
                 self.acceptors[key].state = AcceptorState::RestingUntil(now + rest);
             }
@@ -117,45 +112,19 @@ impl Connector {
     }
 
     /// Handles what an accepted connection brought, and returns whether its handshake goes on.
-    pub(super) fn handle_caller(
+    pub(super) fn handle_answer(
         &mut self,
         key: usize,
-        message: io::Result<Vec<u8>>,
+        answer: io::Result<Answer>,
         runtime: &Runtime,
         backend: &mut dyn Backend,
     ) -> bool {
-        let Side::Answering { awaited, .. } = &mut self.handshakes[key].side else {
-            unreachable!("it answers")
-        };
-        let (reply, next) = match (std::mem::replace(awaited, Awaited::LastWrite), message) {
-            (Awaited::Hello, Ok(hello)) => {
-                let Ok(nonce) = runtime.network().random() else { return self.forget(key) };
-                let (answering, challenge) =
-                    Answering::start(&self.credentials, runtime.tuning().rank, nonce, sized(&hello));
-                let answering = answering.inspect_err(|refusal| count_refusal(refusal, runtime));
-                (
-                    challenge.to_vec(),
-                    answering.map_or(Awaited::LastWrite, |answering| Awaited::Proof(Box::new(answering))),
-                )
+        match answer {
+            Ok(Answer::Authenticated(caller)) => {
+                let verdict = self.judge(key, caller, runtime, backend);
+                return verdict.map(|verdict| self.answerer(key).decide(verdict)).is_some();
             }
-            (Awaited::Proof(answering), Ok(proof)) => match answering.handle_proof(sized(&proof)) {
-                Ok(caller) => {
-                    let Some(verdict) = self.judge(key, caller, &answering, runtime, backend) else {
-                        return false;
-                    };
-                    let next = if verdict == Verdict::Accepted && caller.purpose == Purpose::Bulk {
-                        Awaited::Welcome(caller.rank)
-                    } else {
-                        Awaited::LastWrite
-                    };
-                    (answering.verdict(verdict).to_vec(), next)
-                }
-                Err(refusal) => {
-                    count_refusal(&refusal, runtime);
-                    (Answering::DENIAL.to_vec(), Awaited::LastWrite)
-                }
-            },
-            (Awaited::Welcome(peer), Ok(_)) => {
+            Ok(Answer::Concluded(Caller { rank: peer, purpose: Purpose::Bulk }, Verdict::Accepted)) => {
                 let socket = self.take_socket(key);
                 socket.keep_alive(runtime.tuning().peer_timeout);
                 let mut core = runtime.lock();
@@ -166,23 +135,18 @@ impl Connector {
                 }
                 return false;
             }
-            (Awaited::Hello, Err(error)) => {
-                count_refusal(&error, runtime);
-                return self.forget(key);
+            Ok(Answer::Refusing(refusal)) => {
+                count_refusal(&refusal, runtime);
+                return true;
             }
-            _ => {
-                self.forget(key);
-                // If this caller was answered with the reserve descriptor, take that back before the program does.
-                let _ = runtime.network().check_room();
-                return false;
-            }
-        };
-        let handshake = &mut self.handshakes[key];
-        handshake.reply(&reply, if matches!(next, Awaited::Proof(_)) { PROOF_BYTES } else { 0 });
-        if let Side::Answering { awaited, .. } = &mut handshake.side {
-            *awaited = next;
+            Err(error) if self.answerer(key).awaits_hello() => count_refusal(&error, runtime),
+            // A probe has had its answer, a caller has been told no, or a rank has dropped its dial.
+            Ok(Answer::Concluded(..) | Answer::Refused(_)) | Err(_) => {}
         }
-        true
+        self.take_socket(key);
+        // If this caller was answered with the reserve descriptor, take that back before the program does.
+        let _ = runtime.network().check_room();
+        false
     }
 
     /// The verdict for a caller that holds the secret, unless it has become a control connection, which sends its own.
@@ -190,7 +154,6 @@ impl Connector {
         &mut self,
         key: usize,
         Caller { rank: peer, purpose }: Caller,
-        answering: &Answering,
         runtime: &Runtime,
         backend: &mut dyn Backend,
     ) -> Option<Verdict> {
@@ -216,7 +179,8 @@ impl Connector {
             }
             Admission::Accept if purpose == Purpose::Bulk => Some(Verdict::Accepted),
             Admission::Accept => {
-                let (socket, verdict) = (self.take_socket(key), answering.verdict(Verdict::Accepted));
+                self.answerer(key).decide(Verdict::Accepted);
+                let (verdict, socket) = (self.answerer(key).take_unsent(), self.take_socket(key));
                 socket.keep_alive(runtime.tuning().peer_timeout);
                 if Receivers::open(runtime, peer, &socket, &verdict, |endpoint| {
                     endpoint.admit(peer) == Admission::Accept
@@ -228,32 +192,34 @@ impl Connector {
         }
     }
 
-    fn forget(&mut self, key: usize) -> bool {
-        self.take_socket(key);
-        false
+    fn answerer(&mut self, key: usize) -> &mut Answerer {
+        let Side::Answering { answerer, .. } = &mut self.handshakes[key].side else {
+            unreachable!("it answers")
+        };
+        answerer
     }
 
     /// Ends a handshake that has no poll.
     fn take_socket(&mut self, key: usize) -> Arc<dyn Socket> {
-        let Handshake { socket, side, .. } = self.handshakes.remove(key);
+        let Handshake { stream, side } = self.handshakes.remove(key);
         if let Side::Answering { since, .. } = side {
             self.unproven.remove(&(since, key));
         }
-        socket
+        stream.into_socket()
     }
 
-    /// Drops the connections that have had this `limit` of time, and are still await something that `is_late`.
+    /// Drops the connections that have had this `limit` of time, and whose handshake `is_late`.
     fn turn_away(
         &mut self,
         now: Duration,
         limit: Duration,
-        is_late: impl Fn(&Awaited) -> bool,
+        is_late: impl Fn(&Answerer) -> bool,
         runtime: &Runtime,
         backend: &mut dyn Backend,
     ) {
         let old = self.unproven.iter().take_while(|&&(since, _)| since + limit <= now);
         for key in old.map(|&(_, key)| key).collect::<Vec<_>>() {
-            if matches!(&self.handshakes[key].side, Side::Answering { awaited, .. } if is_late(awaited)) {
+            if matches!(&self.handshakes[key].side, Side::Answering { answerer, .. } if is_late(answerer)) {
                 count_refusal(&"it did not finish the handshake in time", runtime);
                 self.drop_handshake(key, backend);
             }

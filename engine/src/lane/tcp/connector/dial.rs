@@ -6,13 +6,11 @@ use std::io::{self, ErrorKind};
 use std::net::IpAddr;
 use std::time::Duration;
 
-use ringway_protocol::handshake::{
-    CHALLENGE_BYTES, Caller, Dialing, Purpose, Refusal, VERDICT_BYTES, Verdict,
-};
+use ringway_protocol::handshake::{Caller, Dialer, Purpose, Refusal, Reply, Verdict};
 use ringway_protocol::{DialFailure, Rank};
 use ringway_transport::{Backend, Route, is_out_of_descriptors};
 
-use super::handshake::{Handshake, Side, sized};
+use super::handshake::{Handshake, Side};
 use super::routes::RoutePlan;
 use super::{Connector, descriptor_need, descriptor_shortage};
 use crate::core::Parts;
@@ -166,26 +164,22 @@ impl Connector {
     pub(super) fn handle_reply(
         &mut self,
         key: usize,
-        message: io::Result<Vec<u8>>,
+        dial: usize,
+        route: Route,
+        reply: io::Result<Reply>,
         runtime: &Runtime,
         backend: &mut dyn Backend,
     ) -> bool {
-        let handshake = &mut self.handshakes[key];
-        let Side::Dialing { dial, route, ref mut dialing } = handshake.side else { unreachable!("it dials") };
-        let verdict = match message {
-            Ok(challenge) if challenge.len() == CHALLENGE_BYTES => {
-                match dialing.handle_challenge(sized(&challenge)) {
-                    Ok(proof) => {
-                        handshake.reply(&proof, VERDICT_BYTES);
-                        self.commit(dial, key, backend);
-                        return true;
-                    }
-                    Err(refusal) => Ok(Err(refusal)),
-                }
+        let verdict = match reply {
+            Ok(Reply::Challenged) => {
+                self.commit(dial, key, backend);
+                return true;
             }
-            other => other.map(|verdict| dialing.handle_verdict(sized(&verdict))),
+            Ok(Reply::Concluded(verdict)) => Ok(Ok(verdict)),
+            Ok(Reply::Refused(refusal)) => Ok(Err(refusal)),
+            Err(error) => Err(error),
         };
-        let socket = self.handshakes.remove(key).socket;
+        let socket = self.handshakes.remove(key).stream.into_socket();
         self.dials[dial].attempts.retain(|&attempt| attempt != key);
         let Dial { peer, goal, .. } = self.dials[dial];
         match verdict {
@@ -238,7 +232,7 @@ impl Connector {
     }
 
     fn has_connected(&self, key: usize) -> bool {
-        self.dials[key].attempts.iter().any(|&attempt| self.handshakes[attempt].connected)
+        self.dials[key].attempts.iter().any(|&attempt| self.handshakes[attempt].stream.is_connected())
     }
 
     fn start_dial(
@@ -304,9 +298,10 @@ impl Connector {
         match runtime.network().connect(&route).and_then(|socket| Ok((socket, runtime.network().random()?))) {
             Ok((socket, nonce)) => {
                 socket.keep_alive(runtime.tuning().peer_timeout);
-                let (dialing, hello) = Dialing::start(&self.credentials, caller, peer, nonce);
-                let side = Side::Dialing { dial: key, route, dialing: Box::new(dialing) };
-                let handshake = self.handshakes.insert(Handshake::new(socket, side, &hello, CHALLENGE_BYTES));
+                let dialer = Box::new(Dialer::new(&self.credentials, caller, peer, nonce));
+                let handshake = self
+                    .handshakes
+                    .insert(Handshake::new(socket, Side::Dialing { dial: key, route, dialer }));
                 self.dials[key].attempts.push(handshake);
                 self.advance(handshake, runtime, backend);
             }

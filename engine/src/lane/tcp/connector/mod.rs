@@ -7,6 +7,7 @@ mod handshake;
 mod routes;
 
 use std::collections::BTreeSet;
+use std::io::{self, ErrorKind};
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
@@ -18,7 +19,7 @@ use slab::Slab;
 use self::answer::Acceptor;
 use self::clock::{MAX_STEP, RunningClock};
 use self::dial::Dial;
-use self::handshake::{Handshake, Side, Step};
+use self::handshake::{Handshake, Side};
 use super::driver::Owner;
 use super::stall;
 use crate::runtime::Runtime;
@@ -118,24 +119,26 @@ impl Connector {
 
     /// Takes a handshake that has no poll as far as it will go. It then has a poll, or is gone.
     fn advance(&mut self, key: usize, runtime: &Runtime, backend: &mut dyn Backend) {
+        let would_block = |error: &io::Error| error.kind() == ErrorKind::WouldBlock;
         loop {
-            let handshake = &mut self.handshakes[key];
-            let message = match handshake.exchange() {
-                Step::Wait(operation) => {
-                    // SAFETY: a handshake with a poll keeps its socket until the poll has ended.
-                    return unsafe { backend.submit(Owner::Handshake(key).token(), operation) };
-                }
-                Step::Message(message) => Ok(message),
-                Step::Broken(error) => Err(error),
-            };
-            let goes_on = match handshake.side {
-                Side::Dialing { .. } => self.handle_reply(key, message, runtime, backend),
-                _ => self.handle_caller(key, message, runtime, backend),
+            let Handshake { stream, side } = &mut self.handshakes[key];
+            let goes_on = match side {
+                &mut Side::Dialing { dial, route, ref mut dialer } => match dialer.advance(stream) {
+                    Err(error) if would_block(&error) => break,
+                    reply => self.handle_reply(key, dial, route, reply, runtime, backend),
+                },
+                Side::Answering { answerer, .. } => match answerer.advance(stream) {
+                    Err(error) if would_block(&error) => break,
+                    answer => self.handle_answer(key, answer, runtime, backend),
+                },
+                Side::Dropped => unreachable!("a dropped handshake has a poll"),
             };
             if !goes_on {
                 return;
             }
         }
+        // SAFETY: a handshake with a poll keeps its socket until the poll has ended.
+        unsafe { backend.submit(Owner::Handshake(key).token(), self.handshakes[key].stream.poll()) }
     }
 
     fn now(&mut self, runtime: &Runtime) -> Duration {
