@@ -1,6 +1,7 @@
 /* The latency and stream workloads of `ringway bench`, through the C interface, with the same JSON keys.
+ * `polling` is the latency workload with a loop on ringway_test() in the place of each blocking receive.
  *
- *   ringway run -n 2 -- from_c latency BYTES ROUNDS
+ *   ringway run -n 2 -- from_c latency|polling BYTES ROUNDS
  *   ringway run -n 2 -- from_c stream BYTES WINDOWS
  */
 #define _POSIX_C_SOURCE 200809L
@@ -59,14 +60,22 @@ static void verify_and_free(unsigned char *buffer, size_t bytes) {
     free(buffer);
 }
 
-static void latency(size_t bytes, int rounds) {
+static void receive_by_polling(unsigned char *buffer, size_t bytes) {
+    ringway_request *request;
+    check(ringway_irecv(world, 1 - rank, DATA, buffer, bytes, &request));
+    for (bool done = false; !done;) check(ringway_test(&request, &done, NULL));
+}
+
+static void ping_pong(const char *workload, size_t bytes, int rounds) {
+    bool polls = strcmp(workload, "polling") == 0;
     unsigned char *buffer = payload(bytes);
     double *half_trips_us = calloc((size_t)rounds, sizeof(double));
     require(half_trips_us, "no memory for the samples");
     for (int round = -rounds / 10; round < rounds; round++) {
         double start_s = now_s();
         if (rank == 0) stamp(buffer, bytes, round), check(ringway_send(world, 1, DATA, buffer, bytes));
-        check(ringway_recv(world, 1 - rank, DATA, buffer, bytes, NULL));
+        if (polls) receive_by_polling(buffer, bytes);
+        else check(ringway_recv(world, 1 - rank, DATA, buffer, bytes, NULL));
         check_stamp(buffer, bytes, rank == 0 ? ~round : round);
         if (rank == 1) stamp(buffer, bytes, ~round), check(ringway_send(world, 0, DATA, buffer, bytes));
         if (round >= 0) half_trips_us[round] = (now_s() - start_s) * 0.5e6;
@@ -74,7 +83,7 @@ static void latency(size_t bytes, int rounds) {
     verify_and_free(buffer, bytes);
     qsort(half_trips_us, (size_t)rounds, sizeof(double), ascending);
     if (rank == 0)
-        printf("{\"workload\":\"latency\",\"bytes\":%zu,\"p50_us\":%.2f,\"p99_us\":%.2f}\n", bytes,
+        printf("{\"workload\":\"%s\",\"bytes\":%zu,\"p50_us\":%.2f,\"p99_us\":%.2f}\n", workload, bytes,
                half_trips_us[(rounds - 1) / 2], half_trips_us[(int)(0.99 * (rounds - 1))]);
     free(half_trips_us);
 }
@@ -106,15 +115,18 @@ static void stream(size_t bytes, int windows) {
 }
 
 int main(int argc, char **argv) {
-    const char *usage = "usage: ringway run -n 2 -- from_c latency|stream BYTES COUNT";
-    require(argc == 4 && (strcmp(argv[1], "latency") == 0 || strcmp(argv[1], "stream") == 0), usage);
+    const char *usage = "usage: ringway run -n 2 -- from_c latency|polling|stream BYTES COUNT";
+    require(argc == 4, usage);
+    bool streams = strcmp(argv[1], "stream") == 0;
+    require(streams || strcmp(argv[1], "latency") == 0 || strcmp(argv[1], "polling") == 0, usage);
     int count = atoi(argv[3]), size;
     long long bytes = atoll(argv[2]);
     check(ringway_start(NULL, &world));
     check(ringway_rank(world, &rank));
     check(ringway_size(world, &size));
     require(size == 2 && bytes > 0 && count > 0, usage);
-    (strcmp(argv[1], "latency") == 0 ? latency : stream)((size_t)bytes, count);
+    if (streams) stream((size_t)bytes, count);
+    else ping_pong(argv[1], (size_t)bytes, count);
     check(ringway_close(world));
     return 0;
 }

@@ -1,8 +1,8 @@
 //! From C's plain arguments to the engine's types.
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem::MaybeUninit;
-use std::ptr::null_mut;
+use std::ptr::{null_mut, slice_from_raw_parts_mut};
 use std::time::Duration;
 
 use ringway::{NULL_RANK, Source, Tag};
@@ -78,7 +78,15 @@ pub(crate) unsafe fn text<'a>(name: &str, text: *const c_char) -> Result<&'a str
     text.to_str().map_err(|_| Failure::argument(format_args!("{name} is not UTF-8")))
 }
 
-/// Checks what can be checked of an array, and gives its size in bytes.
+/// C's memory for the engine. It never becomes a reference, so it may be uninitialised, and several requests may
+/// name it.
+#[inline]
+pub(crate) fn buffer(name: &str, data: *const c_void, len_bytes: usize) -> Result<*mut [u8]> {
+    Ok(slice_from_raw_parts_mut(data.cast_mut().cast(), extent(name, data.addr(), len_bytes, 1)?))
+}
+
+/// Checks that an array is not null unless it is empty, and fits the address space. Gives its size in bytes.
+#[inline]
 pub(crate) fn extent(name: &str, address: usize, count: usize, element_bytes: usize) -> Result<usize> {
     let fits = |bytes: &usize| address.checked_add(*bytes).is_some_and(|end| end <= isize::MAX as usize);
     match count.checked_mul(element_bytes).filter(fits) {
@@ -98,4 +106,14 @@ pub(crate) unsafe fn array<'a, T>(name: &str, first: *mut T, count: usize) -> Re
     }
     // SAFETY: it is not null, and the caller vouches for the rest.
     Ok(unsafe { std::slice::from_raw_parts_mut(first, count) })
+}
+
+/// # Safety
+/// The pointer must be null, or name `count` values that nothing changes for `'a`.
+pub(crate) unsafe fn const_array<'a, T>(name: &str, first: *const T, count: usize) -> Result<&'a [T]> {
+    if extent(name, first.addr(), count, size_of::<T>())? == 0 {
+        return Ok(&[]);
+    }
+    // SAFETY: it is not null, and the caller vouches for the rest.
+    Ok(unsafe { std::slice::from_raw_parts(first, count) })
 }

@@ -2,17 +2,19 @@
 
 use std::ffi::{c_char, c_int};
 use std::mem::MaybeUninit;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use ringway::Comm;
+use ringway::{Engine, raw};
 
-use crate::arguments::{output, required};
-use crate::collective::take_turn;
+use crate::arguments::{self, const_array, output, required};
+use crate::collective::check_arguments;
 use crate::error::{Failure, Result, guard, ringway_code};
-use crate::handles::{Kind, Object, issue, revoke, table};
-use crate::job::Job;
+use crate::handles::{Kind, Table};
 use crate::memory::give_text;
-use crate::request::{Landing, blocking, post, ringway_request};
+use crate::request::{Destination, blocking, ringway_request};
+use crate::request_handles::Issuer;
+
+pub(crate) static COMMS: Table<ringway_comm, Communicator> = Table::new(Kind::Communicator);
 
 /// A group of ranks, with a space of tags of its own.
 pub struct ringway_comm;
@@ -24,7 +26,7 @@ pub extern "C" fn ringway_rank(
     rank: Option<&mut MaybeUninit<c_int>>,
 ) -> ringway_code {
     guard(|| {
-        required("rank", rank)?.write(find(comm)?.rank() as c_int);
+        required("rank", rank)?.write(COMMS.get(comm)?.raw.rank() as c_int);
         Ok(())
     })
 }
@@ -36,7 +38,7 @@ pub extern "C" fn ringway_size(
     size: Option<&mut MaybeUninit<c_int>>,
 ) -> ringway_code {
     guard(|| {
-        required("size", size)?.write(find(comm)?.size() as c_int);
+        required("size", size)?.write(COMMS.get(comm)?.raw.size() as c_int);
         Ok(())
     })
 }
@@ -49,8 +51,30 @@ pub extern "C" fn ringway_comm_dup(
     duplicate: Option<&mut MaybeUninit<*mut ringway_comm>>,
 ) -> ringway_code {
     guard(|| {
-        let duplicate = output("duplicate", duplicate)?;
-        *duplicate = issue(Object::Comm(find(comm)?.dup()?, None))?;
+        let (duplicate, comm) = (output("duplicate", duplicate)?, COMMS.get(comm)?);
+        *duplicate = COMMS.insert(Communicator::derived(comm.raw.dup()?, &comm.issuer))?;
+        Ok(())
+    })
+}
+
+/// A communicator of `count` ranks of `comm`, in which `ranks[i]` has rank i. Only those ranks call this, each
+/// with the same list, which names no rank twice.
+///
+/// It sends nothing and does not wait, so the survivors of a lost rank can use it to go on with collectives.
+/// Every member's first call with a list gives one communicator, every member's second another, and so on.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ringway_comm_subgroup(
+    comm: *mut ringway_comm,
+    count: usize,
+    ranks: *const c_int,
+    subgroup: Option<&mut MaybeUninit<*mut ringway_comm>>,
+) -> ringway_code {
+    guard(|| {
+        let (subgroup, comm) = (output("subgroup", subgroup)?, COMMS.get(comm)?);
+        // SAFETY: the caller vouches for the array.
+        let ranks = unsafe { const_array("ranks", ranks, count)? };
+        let ranks = ranks.iter().map(|&rank| arguments::rank("rank", rank)).collect::<Result<Vec<_>>>()?;
+        *subgroup = COMMS.insert(Communicator::derived(comm.raw.subgroup(&ranks, 0)?, &comm.issuer))?;
         Ok(())
     })
 }
@@ -80,21 +104,23 @@ pub unsafe extern "C" fn ringway_comm_isplit(
 ) -> ringway_code {
     guard(|| {
         // SAFETY: the caller vouches for the place.
-        let (request, landing) = (output("request", request), unsafe { Landing::new("part", part) });
-        let comm = find(comm)?;
-        let (request, landing) = take_turn(&comm, || Ok((request?, landing?)))?;
-        post(comm.isplit(color, key).erase(), Some(landing), request)
+        let (request, part) = (output("request", request), unsafe { Destination::new("part", part) });
+        let comm = COMMS.get(comm)?;
+        let (request, part) = check_arguments(&comm.raw, || Ok((request?, part?)))?;
+        // SAFETY: a split uses none of C's memory.
+        *request = part.attach(&comm, unsafe { comm.raw.isplit(color, key)? })?;
+        Ok(())
     })
 }
 
-/// Releases a duplicate or a part. Its requests carry on. The world is released by ringway_close().
+/// Releases any communicator but the world, which ringway_close() releases. Its requests carry on.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringway_comm_free(comm: *mut ringway_comm) -> ringway_code {
     guard(|| {
-        if table().get(comm)?.1.is_some() {
+        if COMMS.get(comm)?.engine.is_some() {
             return Err(Failure::argument("the world is released by ringway_close"));
         }
-        revoke(comm).map(drop)
+        COMMS.remove(comm).map(drop)
     })
 }
 
@@ -106,21 +132,34 @@ pub extern "C" fn ringway_stats_json(
 ) -> ringway_code {
     guard(|| {
         let json = output("json", json)?;
-        *json = give_text(find(comm)?.stats().to_json());
+        *json = give_text(ringway::Comm::from(COMMS.get(comm)?.raw.clone()).stats().to_json());
         Ok(())
     })
 }
 
-impl Kind for ringway_comm {
-    const NAME: &'static str = "communicator";
-    type Contents<'a> = (&'a Comm, Option<&'a Arc<Job>>);
-
-    fn open(object: &mut Object) -> Option<Self::Contents<'_>> {
-        if let Object::Comm(comm, job) = object { Some((comm, job.as_ref())) } else { None }
-    }
+/// What a communicator's handle stands for.
+pub(crate) struct Communicator {
+    pub(crate) raw: raw::Comm,
+    pub(crate) issuer: Arc<Issuer>,
+    /// Only the world has this. Closing takes the engine out of it.
+    engine: Option<Mutex<Option<Engine>>>,
 }
 
-#[inline]
-pub(crate) fn find(comm: *mut ringway_comm) -> Result<Comm> {
-    Ok(table().get(comm)?.0.clone())
+impl Communicator {
+    pub(crate) fn world(engine: Engine) -> Communicator {
+        let raw = engine.world().as_raw().clone();
+        Communicator { issuer: Issuer::new(raw.requests()), raw, engine: Some(Mutex::new(Some(engine))) }
+    }
+
+    pub(crate) fn derived(raw: raw::Comm, issuer: &Arc<Issuer>) -> Communicator {
+        Communicator { raw, issuer: issuer.clone(), engine: None }
+    }
+
+    /// The world's engine. For any other communicator, this is an error.
+    pub(crate) fn engine(&self) -> Result<MutexGuard<'_, Option<Engine>>> {
+        let Some(engine) = &self.engine else {
+            return Err(Failure::argument("this call takes the world, not a duplicate or a part of it"));
+        };
+        Ok(engine.lock().unwrap_or_else(PoisonError::into_inner))
+    }
 }

@@ -5,12 +5,15 @@ use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
 
 use ringway::Config;
+use ringway::raw::ForkSafeMutex;
 use serde_json::{Map, Value, json};
 
 use crate::arguments::{c_string, output, text};
 use crate::error::{Result, guard, ringway_code};
-use crate::handles::{Kind, Object, issue, revoke, table};
+use crate::handles::{Kind, Table};
 use crate::memory::give_text;
+
+static CONFIGS: Table<ringway_config, ForkSafeMutex<Config>> = Table::new(Kind::Config);
 
 /// Settings to start with. It is the one kind of handle that a forked child may use.
 pub struct ringway_config;
@@ -54,7 +57,7 @@ pub unsafe extern "C" fn ringway_config_set(
         // SAFETY: the caller vouches for the strings.
         let (name, value) = unsafe { (text("name", name)?, text("value", value)?) };
         let changed = copy(config)?.set(name, value)?;
-        *table().get(config)? = changed;
+        *CONFIGS.get(config)?.lock() = changed;
         Ok(())
     })
 }
@@ -79,20 +82,11 @@ pub extern "C" fn ringway_config_json(
 /// Releases settings. A job that started with them does not need them.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringway_config_free(config: *mut ringway_config) -> ringway_code {
-    guard(|| revoke(config).map(drop))
-}
-
-impl Kind for ringway_config {
-    const NAME: &'static str = "config";
-    type Contents<'a> = &'a mut Config;
-
-    fn open(object: &mut Object) -> Option<&mut Config> {
-        if let Object::Config(config) = object { Some(config) } else { None }
-    }
+    guard(|| CONFIGS.remove(config).map(drop))
 }
 
 pub(crate) fn copy(config: *mut ringway_config) -> Result<Config> {
-    Ok(table().get(config)?.clone())
+    Ok(CONFIGS.get(config)?.lock().clone())
 }
 
 fn make(
@@ -101,7 +95,7 @@ fn make(
 ) -> ringway_code {
     guard(|| {
         let config = output("config", config)?;
-        *config = issue(Object::Config(read()?))?;
+        *config = CONFIGS.insert(ForkSafeMutex::new(read()?))?;
         Ok(())
     })
 }

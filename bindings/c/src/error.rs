@@ -1,12 +1,14 @@
 //! Error codes, the calling thread's last error, and the guard that keeps panics out of C.
 
 use std::any::Any;
+use std::borrow::Cow;
 use std::cell::{Cell, UnsafeCell};
 use std::ffi::{CStr, c_char, c_int};
 use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use ringway::Error;
+use ringway::raw::IdError;
 
 use self::ringway_code::*;
 use crate::arguments::RINGWAY_NO_RANK;
@@ -111,21 +113,23 @@ pub(crate) type Result<T, E = Failure> = std::result::Result<T, E>;
 pub(crate) struct Failure {
     pub(crate) code: ringway_code,
     pub(crate) rank: c_int,
-    message: String,
+    message: Cow<'static, str>,
 }
 
 impl Failure {
     #[cold]
     pub(crate) fn new(code: ringway_code, message: impl Display) -> Failure {
-        Failure { code, rank: RINGWAY_NO_RANK, message: message.to_string() }
+        Failure { code, rank: RINGWAY_NO_RANK, message: message.to_string().into() }
     }
 
     pub(crate) fn argument(message: impl Display) -> Failure {
         Failure::new(RINGWAY_ERROR_ARGUMENT, message)
     }
 
+    /// This allocates nothing, since a program that polls meets it all the time.
     pub(crate) fn timeout() -> Failure {
-        Failure::new(RINGWAY_ERROR_TIMEOUT, "the time is up, and no request has ended")
+        let message = "the time is up, and no request has ended".into();
+        Failure { code: RINGWAY_ERROR_TIMEOUT, rank: RINGWAY_NO_RANK, message }
     }
 
     fn panic(payload: &(dyn Any + Send)) -> Failure {
@@ -133,15 +137,16 @@ impl Failure {
         Failure::new(RINGWAY_ERROR_INTERNAL, format!("a bug in Ringway: {}", text.unwrap_or("a panic")))
     }
 
+    /// Makes this the calling thread's last error.
     #[cold]
-    fn record(mut self) -> ringway_code {
-        while self.message.len() >= MESSAGE_BYTES {
-            self.message.pop();
-        }
-        self.message.push('\0');
-        // SAFETY: the text fits, and Rust holds no reference to this thread's buffer.
-        MESSAGE.with(|buffer| unsafe {
-            buffer.get().cast::<u8>().copy_from_nonoverlapping(self.message.as_ptr(), self.message.len());
+    fn record(self) -> ringway_code {
+        let longest = self.message.len().min(MESSAGE_BYTES - 1);
+        let len = (0..=longest).rfind(|&len| self.message.is_char_boundary(len)).unwrap_or(0);
+        MESSAGE.with(|buffer| {
+            // SAFETY: the buffer is this thread's, and this is the only reference to it.
+            let buffer = unsafe { &mut *buffer.get() };
+            buffer[..len].copy_from_slice(&self.message.as_bytes()[..len]);
+            buffer[len] = 0;
         });
         RANK.set(self.rank);
         self.code
@@ -161,13 +166,17 @@ impl From<Error> for Failure {
             }
             Error::NoConnection { rank, .. } => (RINGWAY_ERROR_NO_CONNECTION, Some(rank)),
             Error::NoPeers => (RINGWAY_ERROR_NO_PEERS, None),
-            // The engine's own words have a hint for Rust's programmers.
+            // The engine's message suggests a Rust call, which is no help here.
             Error::Truncated { rank, tag, length, capacity, .. } => {
                 let message = format!(
                     "the message from rank {rank} with tag {tag} has {length} bytes, \
                      but the buffer has {capacity}"
                 );
-                return Failure { code: RINGWAY_ERROR_TRUNCATED, rank: rank as c_int, message };
+                return Failure {
+                    code: RINGWAY_ERROR_TRUNCATED,
+                    rank: rank as c_int,
+                    message: message.into(),
+                };
             }
             Error::Mismatch(_) => (RINGWAY_ERROR_MISMATCH, None),
             Error::Cancelled => (RINGWAY_ERROR_CANCELLED, None),
@@ -178,6 +187,19 @@ impl From<Error> for Failure {
             _ => (RINGWAY_ERROR_INTERNAL, None),
         };
         Failure { rank: rank.map_or(RINGWAY_NO_RANK, |rank| rank as c_int), ..Failure::new(code, error) }
+    }
+}
+
+impl From<IdError> for Failure {
+    #[cold]
+    fn from(error: IdError) -> Failure {
+        match error {
+            IdError::Forked => Error::Forked.into(),
+            IdError::Stale => {
+                Failure::new(RINGWAY_ERROR_HANDLE, "the request handle is stale, or never was one")
+            }
+            _ => Failure::new(RINGWAY_ERROR_HANDLE, error),
+        }
     }
 }
 

@@ -1,136 +1,158 @@
-//! The table behind every handle. A handle is a place in it and a serial number, dressed as a pointer so that
-//! C checks its type. It is never dereferenced, so no value of it can do harm.
+//! The tables behind the handles of configs, communicators, messages and queues.
 //!
-//! One lock guards the table, for a few instructions at a time. No engine call is made under it, and no
-//! object is dropped, so it never waits for another lock and can be held across a `fork`.
+//! A handle is a number, which has a pointer's type only so that C's compiler tells the kinds apart. It is never
+//! dereferenced, so no value of it can do harm. From the highest bit down, it holds:
+//!
+//! | bits | field |
+//! |---|---|
+//! | 6 | zeroes, which tell it from a [request's handle](crate::request_handles) |
+//! | 3 | its [`Kind`] |
+//! | 31 | a serial number, which tells it from earlier handles of the same slot |
+//! | 24 | the index of its slot |
+//!
+//! Looking a handle up takes no lock, and keeps its object alive even if another thread frees the handle meanwhile.
 
-use std::cell::Cell;
-use std::collections::BTreeMap;
-use std::mem::ManuallyDrop;
-use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
+use std::marker::PhantomData;
+use std::ops::Deref;
+use std::sync::{Arc, LazyLock};
 
-use ringway::{Comm, Config, Error, Message};
-use slab::Slab;
+use arc_swap::{ArcSwapOption, Guard};
+use ringway::Error;
+use ringway::raw::{ForkGeneration, ForkSafeMutex, RequestId};
 
 use crate::error::ringway_code::{RINGWAY_ERROR_HANDLE, RINGWAY_ERROR_SYSTEM};
 use crate::error::{Failure, Result};
-use crate::job::Job;
-use crate::queue::Queue;
-use crate::request::Pending;
+use crate::request_handles::Engines;
 
-/// The rest is the serial number, which repeats after 2^36 handles.
-const INDEX_BITS: u32 = 28;
-const INDEX_MASK: usize = (1 << INDEX_BITS) - 1;
+const INDEX_BITS: u32 = 24;
+const KIND_SHIFT: u32 = RequestId::BITS - 3;
 
-static TABLE: Mutex<Table> =
-    Mutex::new(Table { slots: Slab::new(), issued: 0, forks: 0, allocations: BTreeMap::new() });
-
-thread_local! {
-    /// The lock, held across a fork by the thread that forks.
-    static HELD: Cell<Option<ManuallyDrop<MutexGuard<'static, Table>>>> = const { Cell::new(None) };
+/// What a handle stands for. None is 0, so that an address is never taken for a handle.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Kind {
+    Config = 1,
+    Communicator,
+    Message,
+    Queue,
 }
 
-pub(crate) struct Table {
-    slots: Slab<Slot>,
-    issued: usize,
-    /// How many forks lie between the first process and this one.
-    forks: u32,
-    /// The owners of the memory that C has to free, by its address.
-    pub(crate) allocations: BTreeMap<usize, Box<dyn Send>>,
+/// The objects of type `T` that C knows by a `*mut H`.
+pub(crate) struct Table<H, T> {
+    kind: Kind,
+    slots: boxcar::Vec<ArcSwapOption<Entry<T>>>,
+    /// Locked while a slot is filled or emptied. No object is dropped meanwhile.
+    vacancies: LazyLock<ForkSafeMutex<Vacancies>>,
+    handles: PhantomData<H>,
 }
 
-struct Slot {
+/// An object, and the handle that it was given.
+struct Entry<T> {
     handle: usize,
-    forks: u32,
-    object: Object,
+    generation: ForkGeneration,
+    object: T,
 }
 
-pub(crate) enum Object {
-    Config(Config),
-    /// The world has the job too.
-    Comm(Comm, Option<Arc<Job>>),
-    Message(Box<Message>),
-    Request(Pending),
-    Queue(Arc<Queue>),
+/// An object that has been looked up.
+pub(crate) struct Found<T>(Guard<Option<Arc<Entry<T>>>>);
+
+#[derive(Default)]
+struct Vacancies {
+    indices: Vec<usize>,
+    last_serial: usize,
 }
 
-/// A type that handles point to, as far as C knows.
-pub(crate) trait Kind {
-    const NAME: &'static str;
-    type Contents<'a>;
-    fn open(object: &mut Object) -> Option<Self::Contents<'_>>;
-}
-
-#[inline]
-pub(crate) fn table() -> MutexGuard<'static, Table> {
-    static HANDLERS: Once = Once::new();
-    HANDLERS.call_once(|| {
-        // SAFETY: the library is never unloaded, and the child's handler neither blocks nor allocates.
-        unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
-    });
-    TABLE.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Makes a handle for an object.
-#[inline]
-pub(crate) fn issue<K: Kind>(object: Object) -> Result<*mut K> {
-    let mut table = table();
-    let index = table.slots.vacant_key();
-    if index >= INDEX_MASK {
-        return Err(Failure::new(
-            RINGWAY_ERROR_SYSTEM,
-            format_args!("{index} handles are the most there can be"),
-        ));
+impl<H, T> Table<H, T> {
+    pub(crate) const fn new(kind: Kind) -> Table<H, T> {
+        let vacancies: LazyLock<_> = LazyLock::new(|| ForkSafeMutex::new(Vacancies::default()));
+        Table { kind, slots: boxcar::Vec::new(), vacancies, handles: PhantomData }
     }
-    table.issued += 1;
-    let (handle, forks) = (table.issued << INDEX_BITS | (index + 1), table.forks);
-    table.slots.insert(Slot { handle, forks, object });
-    Ok(std::ptr::without_provenance_mut(handle))
-}
 
-/// Makes a handle stale, and gives its object.
-pub(crate) fn revoke<K: Kind>(handle: *mut K) -> Result<Object> {
-    table().remove(handle)
-}
-
-impl Table {
-    #[inline]
-    pub(crate) fn get<K: Kind>(&mut self, handle: *mut K) -> Result<K::Contents<'_>> {
-        let invalid =
-            |how| Failure::new(RINGWAY_ERROR_HANDLE, format_args!("the {} handle is {how}", K::NAME));
-        let slot = self.slots.get_mut(index(handle)).filter(|slot| slot.handle == handle.addr());
-        let Some(slot) = slot else {
-            return Err(invalid(if handle.is_null() { "null" } else { "stale, or never was one" }));
-        };
-        // Settings are plain data. All else has locks, which threads that the child lacks may hold.
-        if slot.forks != self.forks && !matches!(slot.object, Object::Config(_)) {
-            return Err(Error::Forked.into());
+    /// Makes a handle for an object.
+    pub(crate) fn insert(&self, object: T) -> Result<*mut H> {
+        let mut vacancies = self.vacancies.lock();
+        if vacancies.indices.is_empty() && self.slots.count() == 1 << INDEX_BITS {
+            let message = format!("there can be at most {} {} handles", 1 << INDEX_BITS, self.kind.name());
+            return Err(Failure::new(RINGWAY_ERROR_SYSTEM, message));
         }
-        K::open(&mut slot.object).ok_or_else(|| invalid("of another kind"))
+        let index = vacancies.indices.pop().unwrap_or_else(|| self.slots.push(ArcSwapOption::empty()));
+        vacancies.last_serial = (vacancies.last_serial + 1) % (1 << (KIND_SHIFT - INDEX_BITS));
+        let handle = (self.kind as usize) << KIND_SHIFT | vacancies.last_serial << INDEX_BITS | index;
+        self.slots[index].store(Some(Arc::new(Entry {
+            handle,
+            generation: ForkGeneration::current(),
+            object,
+        })));
+        Ok(std::ptr::without_provenance_mut(handle))
     }
 
-    /// The object must not be dropped while the table is locked.
     #[inline]
-    pub(crate) fn remove<K: Kind>(&mut self, handle: *mut K) -> Result<Object> {
-        self.get(handle)?;
-        Ok(self.slots.remove(index(handle)).object)
+    pub(crate) fn get(&self, handle: *mut H) -> Result<Found<T>> {
+        let found = self.slots.get(index(handle.addr())).map(|slot| slot.load());
+        let Some(found) = found else { return Err(invalid(Some(self.kind), handle.addr())) };
+        match &*found {
+            Some(entry) if entry.handle == handle.addr() => {
+                // A config is plain data. The others have locks, which a thread of the parent may have held.
+                if entry.generation.is_forked() && self.kind != Kind::Config {
+                    return Err(Error::Forked.into());
+                }
+                Ok(Found(found))
+            }
+            _ => Err(invalid(Some(self.kind), handle.addr())),
+        }
+    }
+
+    /// Makes a handle stale, and gives its object. Other threads may still be using that.
+    pub(crate) fn remove(&self, handle: *mut H) -> Result<Found<T>> {
+        let (found, index) = (self.get(handle)?, index(handle.addr()));
+        let mut vacancies = self.vacancies.lock();
+        let previous = self.slots[index].compare_and_swap(&*found.0, None);
+        let is_ours = previous.as_ref().is_some_and(|entry| entry.handle == handle.addr());
+        if is_ours {
+            vacancies.indices.push(index);
+        }
+        drop(vacancies);
+        // Otherwise another thread has removed it first.
+        if is_ours { Ok(found) } else { Err(invalid(Some(self.kind), handle.addr())) }
     }
 }
 
-fn index<K>(handle: *mut K) -> usize {
-    (handle.addr() & INDEX_MASK).wrapping_sub(1)
-}
+impl<T> Deref for Found<T> {
+    type Target = T;
 
-extern "C" fn before_fork() {
-    HELD.set(Some(ManuallyDrop::new(TABLE.lock().unwrap_or_else(PoisonError::into_inner))));
-}
-
-extern "C" fn in_parent() {
-    drop(HELD.take().map(ManuallyDrop::into_inner));
-}
-
-extern "C" fn in_child() {
-    if let Some(mut table) = HELD.take().map(ManuallyDrop::into_inner) {
-        table.forks += 1;
+    #[inline]
+    fn deref(&self) -> &T {
+        &self.0.as_ref().expect("an empty slot is never found").object
     }
+}
+
+impl Kind {
+    fn name(self) -> &'static str {
+        match self {
+            Kind::Config => "config",
+            Kind::Communicator => "communicator",
+            Kind::Message => "message",
+            Kind::Queue => "queue",
+        }
+    }
+}
+
+/// Says what is wrong with a handle that was not found. `wanted` is `None` for a request.
+#[cold]
+pub(crate) fn invalid(wanted: Option<Kind>, handle: usize) -> Failure {
+    let kinds = [Kind::Config, Kind::Communicator, Kind::Message, Kind::Queue];
+    let is_of_another_kind = match kinds.into_iter().find(|&kind| kind as usize == handle >> KIND_SHIFT) {
+        Some(kind) => Some(kind) != wanted,
+        None => wanted.is_some() && Engines::now().has_request(handle),
+    };
+    let fault = match handle {
+        0 => "null",
+        _ if is_of_another_kind => "of another kind",
+        _ => "stale, or never was one",
+    };
+    let name = wanted.map_or("request", Kind::name);
+    Failure::new(RINGWAY_ERROR_HANDLE, format_args!("the {name} handle is {fault}"))
+}
+
+fn index(handle: usize) -> usize {
+    handle % (1 << INDEX_BITS)
 }

@@ -2,15 +2,13 @@
 
 use std::ffi::{c_char, c_int, c_void};
 use std::mem::MaybeUninit;
-use std::sync::{Arc, Mutex, PoisonError};
 
-use ringway::{Config, Engine, Error, PoolBuffer};
+use ringway::{Config, Engine, Error};
 
 use crate::arguments::{self, RINGWAY_FOREVER, array, output, required};
-use crate::comm::ringway_comm;
+use crate::comm::{COMMS, Communicator, ringway_comm};
 use crate::config::{self, ringway_config};
 use crate::error::{Failure, Result, guard, ringway_code};
-use crate::handles::{Object, issue, revoke, table};
 
 /// Fills `all` with every rank's `own`, of `bytes` each, in the order of the ranks, as MPI_Allgather does.
 /// It returns 0 on success, and must neither throw nor longjmp.
@@ -46,7 +44,7 @@ pub extern "C" fn ringway_start(
 ) -> ringway_code {
     guard(|| {
         let world = output("world", world)?;
-        *world = adopt(Engine::start(settings(config)?)?)?;
+        *world = COMMS.insert(Communicator::world(Engine::start(settings(config)?)?))?;
         Ok(())
     })
 }
@@ -79,7 +77,7 @@ pub unsafe extern "C" fn ringway_start_with(
             // The engine refuses this setting, and tells the other ranks that this one will not come.
             let _ = Engine::start_with(Config::default().progress_threads(0), rank, size, exchange);
         })?;
-        *world = adopt(Engine::start_with(config, rank, size, exchange)?)?;
+        *world = COMMS.insert(Communicator::world(Engine::start_with(config, rank, size, exchange)?))?;
         Ok(())
     })
 }
@@ -111,11 +109,10 @@ pub unsafe extern "C" fn ringway_close_timeout(
         let count = count.map(|count| count.write(0));
         // SAFETY: the caller vouches for the array.
         let list = unsafe { array("list", list, capacity)? };
-        let engine = release(world)?;
-        let closed = match arguments::timeout(timeout_ns) {
+        let closed = leave(world, |engine| match arguments::timeout(timeout_ns) {
             Some(timeout) => engine.close_timeout(timeout),
             None => engine.close(),
-        };
+        })?;
         if let Err(Error::Undelivered { count: total, messages, .. }) = &closed {
             if let Some(count) = count {
                 *count = *total as usize;
@@ -137,35 +134,18 @@ pub unsafe extern "C" fn ringway_close_timeout(
 /// its peers see it as lost. Unlike MPI_Abort, it ends no process.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringway_abort(world: *mut ringway_comm) -> ringway_code {
-    guard(|| release(world).map(Engine::abort))
-}
-
-/// The engine, until it closes.
-pub(crate) struct Job(Mutex<Option<Engine>>);
-
-impl Job {
-    pub(crate) fn of(world: *mut ringway_comm) -> Result<Arc<Job>> {
-        let job = table().get(world)?.1.cloned();
-        job.ok_or_else(|| Failure::argument("this call takes the world, not a duplicate or a part of it"))
-    }
-
-    pub(crate) fn buffer(&self, len_bytes: usize) -> Result<PoolBuffer> {
-        let engine = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        Ok(engine.as_ref().ok_or(Error::Closed)?.buffer_of(len_bytes)?)
-    }
+    guard(|| leave(world, Engine::abort))
 }
 
 fn settings(config: *mut ringway_config) -> Result<Config> {
     if config.is_null() { Ok(Config::from_env()?) } else { config::copy(config) }
 }
 
-fn release(world: *mut ringway_comm) -> Result<Engine> {
-    let job = Job::of(world)?;
-    revoke(world)?;
-    let engine = job.0.lock().unwrap_or_else(PoisonError::into_inner).take();
-    Ok(engine.ok_or(Error::Closed)?)
-}
-
-fn adopt(engine: Engine) -> Result<*mut ringway_comm> {
-    issue(Object::Comm(engine.world(), Some(Arc::new(Job(Mutex::new(Some(engine)))))))
+/// Makes the world's handle stale, and gives its engine to `end`.
+fn leave<T>(world: *mut ringway_comm, end: impl FnOnce(Engine) -> T) -> Result<T> {
+    // Any other communicator is refused, and keeps its handle.
+    drop(COMMS.get(world)?.engine()?);
+    let world = COMMS.remove(world)?;
+    let engine = world.engine()?.take().expect("a handle is removed only once");
+    Ok(end(engine))
 }

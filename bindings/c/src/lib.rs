@@ -1,8 +1,8 @@
 //! The C interface of Ringway. `include/ringway.h` is generated from these sources, so the documentation of
 //! what is exported is written for C, and the order of the modules is that of the header.
 //!
-//! Every exported function runs inside [`error::guard`]. Those that are `unsafe` trust the header's rules on
-//! pointers. None trusts a handle.
+//! It is a thin layer on [`ringway::raw`]. Every exported function runs inside [`error::guard`]. Those that are
+//! `unsafe` rely on the header's rules for pointers. Handles are always checked.
 
 #![expect(non_camel_case_types, reason = "exported types have their C names")]
 
@@ -32,5 +32,5 @@ mod collective;
 mod memory;
 
 mod arguments;
-mod flight;
 mod handles;
+mod request_handles;

@@ -1,17 +1,21 @@
-//! C's memory in the engine's hands, and ours in C's.
+//! Memory and text that the library allocates, and C releases.
 
+use std::collections::BTreeMap;
 use std::ffi::{c_char, c_void};
 use std::mem::MaybeUninit;
-use std::ptr::{null_mut, slice_from_raw_parts_mut};
+use std::ptr::null_mut;
+use std::sync::LazyLock;
 
-use ringway::{ElementType, RecvBuffer, SendBuffer};
+use ringway::raw::ForkSafeMutex;
+use ringway::{Error, RecvBuffer};
 
-use crate::arguments::{extent, output};
-use crate::comm::ringway_comm;
-use crate::error::ringway_code::RINGWAY_ERROR_SYSTEM;
-use crate::error::{Failure, Result, guard, ringway_code};
-use crate::handles::table;
-use crate::job::Job;
+use crate::arguments::output;
+use crate::comm::{COMMS, ringway_comm};
+use crate::error::{Failure, guard, ringway_code};
+
+/// What owns the memory at each address that C has been given.
+static OWNERS: LazyLock<ForkSafeMutex<BTreeMap<usize, Box<dyn Send>>>> =
+    LazyLock::new(|| ForkSafeMutex::new(BTreeMap::new()));
 
 /// Allocates page-aligned memory that is cheaper to send from than other memory: it lies in huge pages where
 /// it can, and is registered with the ring. It holds zeroes, or what an earlier such buffer held.
@@ -28,7 +32,9 @@ pub extern "C" fn ringway_alloc(
 ) -> ringway_code {
     guard(|| {
         let data = output("data", data)?;
-        *data = give(Job::of(world)?.buffer(bytes)?);
+        let world = COMMS.get(world)?;
+        let buffer = world.engine()?.as_ref().ok_or(Error::Closed)?.buffer_of::<u8>(bytes)?;
+        *data = give(buffer);
         Ok(())
     })
 }
@@ -38,7 +44,7 @@ pub extern "C" fn ringway_alloc(
 #[unsafe(no_mangle)]
 pub extern "C" fn ringway_free(data: *mut c_void) -> ringway_code {
     guard(|| {
-        let owner = table().allocations.remove(&data.addr());
+        let owner = OWNERS.lock().remove(&data.addr());
         if owner.is_none() && !data.is_null() {
             return Err(Failure::argument(format_args!(
                 "{data:p} is not Ringway's memory, or was freed before"
@@ -48,73 +54,6 @@ pub extern "C" fn ringway_free(data: *mut c_void) -> ringway_code {
     })
 }
 
-/// Memory that C owns. It never becomes a reference, so it may be uninitialised, and named many times.
-pub(crate) struct Foreign {
-    bytes: *mut [u8],
-    element: ElementType,
-}
-
-impl Foreign {
-    pub(crate) const EMPTY: Foreign =
-        Foreign { bytes: slice_from_raw_parts_mut(std::ptr::dangling_mut(), 0), element: ElementType::U8 };
-
-    /// # Safety
-    /// Unless it is null, the memory must be readable until the request that gets this has ended, and
-    /// writable if the request writes.
-    #[inline]
-    pub(crate) unsafe fn new(name: &str, data: *const c_void, len_bytes: usize) -> Result<Foreign> {
-        extent(name, data.addr(), len_bytes, 1)?;
-        let bytes = slice_from_raw_parts_mut(data.cast_mut().cast(), len_bytes);
-        Ok(Foreign { bytes, element: ElementType::U8 })
-    }
-
-    pub(crate) fn holding(self, element: ElementType) -> Foreign {
-        Foreign { element, ..self }
-    }
-
-    /// A copy of this memory, if a write to `other` could change it.
-    pub(crate) fn copy_if_overlapping(&self, other: &Foreign) -> Result<Option<Vec<MaybeUninit<u8>>>> {
-        let [own, other] = [self.bytes, other.bytes].map(|bytes| bytes.addr()..bytes.addr() + bytes.len());
-        if own.start.max(other.start) >= own.end.min(other.end) {
-            return Ok(None);
-        }
-        let mut copy = Vec::new();
-        copy.try_reserve_exact(own.len()).map_err(|_| {
-            let message =
-                format!("cannot allocate {} bytes to copy a buffer that overlaps another", own.len());
-            Failure::new(RINGWAY_ERROR_SYSTEM, message)
-        })?;
-        // SAFETY: the caller of `new` vouches for the memory, and any bytes are valid as `MaybeUninit`.
-        copy.extend_from_slice(unsafe { std::slice::from_raw_parts(self.bytes.cast(), own.len()) });
-        Ok(Some(copy))
-    }
-}
-
-// SAFETY: C's memory belongs to no thread.
-unsafe impl Send for Foreign {}
-
-// SAFETY: the caller of `new` vouches for the memory, which the engine only ever copies as raw bytes.
-unsafe impl SendBuffer for Foreign {
-    fn memory(&self) -> *const [u8] {
-        self.bytes
-    }
-
-    fn element_type(&self) -> ElementType {
-        self.element
-    }
-}
-
-// SAFETY: the caller of `new` vouches for the memory.
-unsafe impl RecvBuffer for Foreign {
-    fn memory_mut(&mut self) -> *mut [u8] {
-        self.bytes
-    }
-
-    fn element_type(&self) -> ElementType {
-        self.element
-    }
-}
-
 /// Keeps a buffer until `ringway_free`, and gives its address. An empty one has none.
 pub(crate) fn give(mut buffer: impl RecvBuffer) -> *mut c_void {
     let memory = buffer.memory_mut();
@@ -122,7 +61,7 @@ pub(crate) fn give(mut buffer: impl RecvBuffer) -> *mut c_void {
         return null_mut();
     }
     let owner = Box::new(buffer);
-    table().allocations.insert(memory.addr(), owner);
+    OWNERS.lock().insert(memory.addr(), owner);
     memory.cast()
 }
 

@@ -2,13 +2,18 @@
 
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use crate::arguments::{output, pattern, required};
-use crate::comm::{find, ringway_comm};
-use crate::error::{guard, ringway_code};
-use crate::handles::{Kind, Object, issue, revoke};
-use crate::memory::Foreign;
-use crate::request::{Landing, blank, blocking, post, report, ringway_request, ringway_status};
+use ringway::raw::Message;
+
+use crate::arguments::{buffer, output, pattern, required};
+use crate::comm::{COMMS, ringway_comm};
+use crate::error::{Result, guard, ringway_code};
+use crate::handles::{Kind, Table};
+use crate::request::{Destination, blocking, guard_with_status, report, ringway_request, ringway_status};
+use crate::request_handles::Issuer;
+
+static MESSAGES: Table<ringway_message, Claimed> = Table::new(Kind::Message);
 
 /// A message that a claim has taken out of matching, so that no other thread can receive it.
 pub struct ringway_message;
@@ -34,12 +39,15 @@ pub extern "C" fn ringway_iprobe(
 ) -> ringway_code {
     guard(|| {
         let (request, comm, (source, tag)) =
-            (output("request", request)?, find(comm)?, pattern(source, tag)?);
-        post(comm.iprobe(source, tag).erase(), None, request)
+            (output("request", request)?, COMMS.get(comm)?, pattern(source, tag)?);
+        // SAFETY: a probe uses none of C's memory.
+        *request = comm.issuer.handle(unsafe { comm.raw.iprobe(source, tag)? });
+        Ok(())
     })
 }
 
-/// Probes without waiting. If a message has been sent, repeated calls will find it.
+/// Probes without waiting, and polls the connections once if no such message is known. If one has been sent,
+/// repeated calls will find it.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringway_try_probe(
     comm: *mut ringway_comm,
@@ -48,10 +56,10 @@ pub extern "C" fn ringway_try_probe(
     found: Option<&mut MaybeUninit<bool>>,
     status: Option<&mut MaybeUninit<ringway_status>>,
 ) -> ringway_code {
-    blank(status, |status| {
+    guard_with_status(status, |status| {
         let found = required("found", found)?.write(false);
-        let (comm, (source, tag)) = (find(comm)?, pattern(source, tag)?);
-        let Some(seen) = comm.try_probe(source, tag)? else { return Ok(()) };
+        let (comm, (source, tag)) = (COMMS.get(comm)?, pattern(source, tag)?);
+        let Some(seen) = comm.raw.try_probe(source, tag)? else { return Ok(()) };
         *found = true;
         report(Ok(seen), status)
     })
@@ -82,10 +90,13 @@ pub unsafe extern "C" fn ringway_iclaim(
 ) -> ringway_code {
     guard(|| {
         // SAFETY: the caller vouches for the place.
-        let (request, landing) = (output("request", request), unsafe { Landing::new("message", message) });
-        let (request, landing, comm, (source, tag)) =
-            (request?, landing?, find(comm)?, pattern(source, tag)?);
-        post(comm.iclaim(source, tag).erase(), Some(landing), request)
+        let (request, message) =
+            (output("request", request), unsafe { Destination::new("message", message) });
+        let (request, message, comm, (source, tag)) =
+            (request?, message?, COMMS.get(comm)?, pattern(source, tag)?);
+        // SAFETY: a claim uses none of C's memory.
+        *request = message.attach(&comm, unsafe { comm.raw.iclaim(source, tag)? })?;
+        Ok(())
     })
 }
 
@@ -99,12 +110,12 @@ pub extern "C" fn ringway_try_claim(
     message: Option<&mut MaybeUninit<*mut ringway_message>>,
     status: Option<&mut MaybeUninit<ringway_status>>,
 ) -> ringway_code {
-    blank(status, |status| {
+    guard_with_status(status, |status| {
         let (message, comm, (source, tag)) =
-            (output("message", message)?, find(comm)?, pattern(source, tag)?);
-        let Some(claimed) = comm.try_claim(source, tag)? else { return Ok(()) };
+            (output("message", message)?, COMMS.get(comm)?, pattern(source, tag)?);
+        let Some(claimed) = comm.raw.try_claim(source, tag)? else { return Ok(()) };
         let seen = claimed.status();
-        *message = issue(Object::Message(Box::new(claimed)))?;
+        *message = give_message(claimed, &comm.issuer)?;
         report(Ok(seen), status)
     })
 }
@@ -130,24 +141,29 @@ pub unsafe extern "C" fn ringway_message_irecv(
     request: Option<&mut MaybeUninit<*mut ringway_request>>,
 ) -> ringway_code {
     guard(|| {
+        let (request, data) = (output("request", request)?, buffer("data", data, bytes)?);
+        let claimed = MESSAGES.remove(message)?;
+        let message = claimed.message.lock().unwrap_or_else(PoisonError::into_inner).take();
         // SAFETY: the caller vouches for the memory.
-        let (request, data) = (output("request", request)?, unsafe { Foreign::new("data", data, bytes)? });
-        let Object::Message(message) = revoke(message)? else { unreachable!("the kind was checked") };
-        post(message.irecv(data), None, request)
+        let id = unsafe { message.expect("a handle is removed only once").irecv(data)? };
+        *request = claimed.issuer.handle(id);
+        Ok(())
     })
 }
 
 /// Discards a claimed message. Its send succeeds.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringway_message_free(message: *mut ringway_message) -> ringway_code {
-    guard(|| revoke(message).map(drop))
+    guard(|| MESSAGES.remove(message).map(drop))
 }
 
-impl Kind for ringway_message {
-    const NAME: &'static str = "message";
-    type Contents<'a> = ();
+/// What a message's handle stands for.
+struct Claimed {
+    /// Receiving takes it out.
+    message: Mutex<Option<Message>>,
+    issuer: Arc<Issuer>,
+}
 
-    fn open(object: &mut Object) -> Option<()> {
-        matches!(object, Object::Message(_)).then_some(())
-    }
+pub(crate) fn give_message(message: Message, issuer: &Arc<Issuer>) -> Result<*mut ringway_message> {
+    MESSAGES.insert(Claimed { message: Mutex::new(Some(message)), issuer: issuer.clone() })
 }

@@ -1,22 +1,21 @@
 //! Completion queues.
 
-use std::collections::HashMap;
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::os::fd::AsRawFd;
 use std::ptr::null_mut;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
-use ringway::{AnyBuffer, CompletionQueue};
+use ringway::raw::{self, NotPopped, Requests};
 
 use crate::arguments::{output, required, timeout};
 use crate::error::ringway_code::RINGWAY_ERROR_EMPTY;
-use crate::error::{Failure, Result, guard, ringway_code};
-use crate::flight::ending;
-use crate::handles::{Kind, Object, issue, revoke, table};
-use crate::request::{blank, ringway_request, ringway_status};
-use crate::wait::end;
+use crate::error::{Failure, guard, ringway_code};
+use crate::handles::{Kind, Table};
+use crate::request::{conclude, guard_with_status, ringway_request, ringway_status};
+use crate::request_handles::unread;
+use crate::wait::with_request;
+
+static QUEUES: Table<ringway_queue, Queue> = Table::new(Kind::Queue);
 
 /// Holds any number of requests, and gives them out as they end. A call costs the same however many it holds.
 pub struct ringway_queue;
@@ -37,7 +36,7 @@ pub struct ringway_completion {
 pub extern "C" fn ringway_queue_new(queue: Option<&mut MaybeUninit<*mut ringway_queue>>) -> ringway_code {
     guard(|| {
         let queue = output("queue", queue)?;
-        *queue = issue(Object::Queue(Arc::default()))?;
+        *queue = QUEUES.insert(Queue(raw::Queue::new()))?;
         Ok(())
     })
 }
@@ -50,19 +49,18 @@ pub extern "C" fn ringway_queue_push(
     context: *mut c_void,
 ) -> ringway_code {
     guard(|| {
-        let queue = find(queue)?;
-        let lent = table().lend(request)?;
-        let lent = lent.erase();
-        // Another thread may pop the request at once, and then waits here for its label.
-        let mut labels = queue.labels();
-        labels.insert(queue.requests.push(lent), Label { request, context });
-        Ok(())
+        let queue = QUEUES.get(queue)?;
+        with_request(request, |requests, id| {
+            requests.reserve(id)?;
+            queue.0.push(requests, id, Pushed { request, context });
+            Ok(())
+        })
     })
 }
 
 /// Takes out a request that has ended, and returns how it ended. If none comes out, it gives
 /// RINGWAY_ERROR_TIMEOUT once the time is up, or RINGWAY_ERROR_EMPTY at once if the queue holds none. A
-/// timeout of 0 never waits.
+/// timeout of 0 polls the connections once, and never waits.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringway_queue_wait(
     queue: *mut ringway_queue,
@@ -72,25 +70,16 @@ pub extern "C" fn ringway_queue_wait(
     let Some(completion) = completion else { return guard(|| required("completion", None)) };
     let (mut request, mut context) = (null_mut(), null_mut());
     let mut status = MaybeUninit::uninit();
-    let code = blank(Some(&mut status), |status| {
-        let queue = find(queue)?;
-        let timeout = timeout(timeout_ns);
-        let popped = match timeout {
-            None => queue.requests.wait(),
-            Some(Duration::ZERO) => queue.requests.try_pop(),
-            Some(timeout) => queue.requests.wait_timeout(timeout),
-        };
-        let Some((key, outcome)) = popped else {
-            if timeout.is_some() && !queue.requests.is_empty() {
-                return Err(Failure::timeout());
-            }
-            return Err(Failure::new(RINGWAY_ERROR_EMPTY, "the queue holds no request"));
-        };
-        let mut label = queue.labels().remove(&key).expect("each request has a label");
-        (request, context) = (label.request, label.context);
-        end(&mut label.request, ending(outcome), status)
+    let code = guard_with_status(Some(&mut status), |status| {
+        let (_, mut pushed) =
+            QUEUES.get(queue)?.0.pop(timeout(timeout_ns)).map_err(|reason| match reason {
+                NotPopped::Empty => Failure::new(RINGWAY_ERROR_EMPTY, "the queue holds no request"),
+                NotPopped::TimedOut => Failure::timeout(),
+            })?;
+        (request, context) = (pushed.request, pushed.context);
+        conclude(&mut pushed.request, with_request(request, Requests::wait_reserved)?, status)
     });
-    // SAFETY: `blank` always fills the status.
+    // SAFETY: `guard_with_status` always fills the status.
     completion.write(ringway_completion { request, context, status: unsafe { status.assume_init() } });
     code
 }
@@ -102,7 +91,7 @@ pub extern "C" fn ringway_queue_length(
     length: Option<&mut MaybeUninit<usize>>,
 ) -> ringway_code {
     guard(|| {
-        required("length", length)?.write(find(queue)?.requests.len());
+        required("length", length)?.write(QUEUES.get(queue)?.0.len());
         Ok(())
     })
 }
@@ -116,7 +105,7 @@ pub extern "C" fn ringway_queue_descriptor(
 ) -> ringway_code {
     guard(|| {
         let descriptor = required("descriptor", descriptor)?.write(-1);
-        *descriptor = find(queue)?.requests.descriptor()?.as_raw_fd();
+        *descriptor = QUEUES.get(queue)?.0.descriptor()?.as_raw_fd();
         Ok(())
     })
 }
@@ -125,48 +114,28 @@ pub extern "C" fn ringway_queue_descriptor(
 /// it returns.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringway_queue_free(queue: *mut ringway_queue) -> ringway_code {
-    guard(|| revoke(queue).map(drop))
+    guard(|| QUEUES.remove(queue).map(drop))
 }
 
-impl Kind for ringway_queue {
-    const NAME: &'static str = "queue";
-    type Contents<'a> = &'a Arc<Queue>;
+/// Each request in it is reserved, so that no other call can take it.
+struct Queue(raw::Queue<Pushed>);
 
-    fn open(object: &mut Object) -> Option<&Arc<Queue>> {
-        if let Object::Queue(queue) = object { Some(queue) } else { None }
-    }
-}
-
-#[derive(Default)]
-pub(crate) struct Queue {
-    requests: CompletionQueue<AnyBuffer>,
-    /// By the engine's key.
-    labels: Mutex<HashMap<u64, Label>>,
-}
-
-/// What C knows a request by.
-struct Label {
+struct Pushed {
     request: *mut ringway_request,
     context: *mut c_void,
 }
 
 // SAFETY: neither pointer is ever dereferenced here.
-unsafe impl Send for Label {}
-
-impl Queue {
-    fn labels(&self) -> MutexGuard<'_, HashMap<u64, Label>> {
-        self.labels.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
+unsafe impl Send for Pushed {}
 
 impl Drop for Queue {
     fn drop(&mut self) {
-        for (_, label) in self.labels().drain() {
-            let _pending = table().retire(label.request);
+        for Pushed { request, .. } in self.0.drain() {
+            // This fails only if another thread takes the request in between, which releases it too.
+            let _ = with_request(request, |requests, id| {
+                requests.release(id)?;
+                requests.detach(id, unread(request), None)
+            });
         }
     }
-}
-
-fn find(queue: *mut ringway_queue) -> Result<Arc<Queue>> {
-    Ok(table().get(queue)?.clone())
 }

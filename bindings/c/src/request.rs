@@ -1,21 +1,20 @@
-//! Requests behind handles, and their statuses.
-//!
-//! A wait or a queue takes the engine's request out of the table. The handle stays, and can still cancel it.
+//! Statuses, and how a request's outcome reaches C.
 
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::ptr::{NonNull, null_mut};
+use std::sync::Arc;
 
-use ringway::{AnyBuffer, Canceller, Error, Message, NULL_RANK, Split, Status};
+use ringway::raw::{Completion, RequestId};
+use ringway::{Error, NULL_RANK, Status};
 
 use crate::arguments::{RINGWAY_NO_RANK, RINGWAY_NULL_RANK, output};
-use crate::comm::ringway_comm;
-use crate::error::ringway_code::{RINGWAY_ERROR_HANDLE, RINGWAY_OK};
+use crate::comm::{COMMS, Communicator};
+use crate::error::ringway_code::RINGWAY_OK;
 use crate::error::{Failure, Result, guard, ringway_code};
-use crate::flight::{Ending, Flight};
-use crate::handles::{Kind, Object, Table, issue};
 use crate::memory::give;
-use crate::probe::ringway_message;
+use crate::probe::give_message;
+use crate::request_handles::Issuer;
 use crate::transfer::Unit;
 use crate::wait::ringway_wait;
 
@@ -40,130 +39,71 @@ impl ringway_status {
     pub(crate) const BLANK: Self = Self { source: RINGWAY_NO_RANK, error: RINGWAY_OK, tag: 0, bytes: 0 };
 }
 
-impl Kind for ringway_request {
-    const NAME: &'static str = "request";
-    type Contents<'a> = &'a mut Pending;
-
-    fn open(object: &mut Object) -> Option<&mut Pending> {
-        if let Object::Request(pending) = object { Some(pending) } else { None }
-    }
-}
-
-/// What a request's handle stands for.
-pub(crate) struct Pending {
-    whereabouts: Whereabouts,
-    landing: Option<Landing>,
-}
-
-enum Whereabouts {
-    Here(Flight),
-    Lent(Canceller),
-}
-
-/// Where C wants the memory, the message or the communicator that a request yields.
-pub(crate) struct Landing(NonNull<*mut c_void>);
+/// C's variable for the memory, the message or the communicator that a request makes.
+pub(crate) struct Destination(NonNull<*mut c_void>);
 
 // SAFETY: C's memory belongs to no thread.
-unsafe impl Send for Landing {}
+unsafe impl Send for Destination {}
 
-impl Landing {
-    /// Makes the place null for now.
+/// What is attached to a request that makes something for C.
+struct Delivery {
+    destination: Destination,
+    /// A new message or communicator needs this, even if all others of its engine have been released by then.
+    issuer: Arc<Issuer>,
+}
+
+impl Destination {
+    /// Makes the variable null for now.
     ///
     /// # Safety
-    /// Unless it is null, the place must be writable until its request has ended or been released.
-    pub(crate) unsafe fn new<T>(name: &str, place: *mut *mut T) -> Result<Landing> {
-        // SAFETY: the caller vouches for the place.
-        output(name, unsafe { place.cast::<MaybeUninit<*mut T>>().as_mut() })?;
-        Ok(Landing(NonNull::new(place.cast()).expect("it was checked")))
+    /// Unless the pointer is null, the variable must be writable until its request has ended or been released.
+    pub(crate) unsafe fn new<T>(name: &str, variable: *mut *mut T) -> Result<Destination> {
+        // SAFETY: the caller vouches for the variable.
+        output(name, unsafe { variable.cast::<MaybeUninit<*mut T>>().as_mut() })?;
+        Ok(Destination(NonNull::new(variable.cast()).expect("it was checked")))
     }
 
-    fn deliver(self, buffer: AnyBuffer) -> Result<()> {
-        let yielded = match buffer.downcast::<Vec<Unit>>().map_err(AnyBuffer::downcast::<Split>) {
-            Ok(data) => give(data),
-            Err(Ok(split)) => {
-                let comm = split.into_comm().expect("a split that succeeds makes a communicator");
-                issue::<ringway_comm>(Object::Comm(comm, None))?.cast()
-            }
-            Err(Err(claim)) => {
-                let message = claim.downcast::<Option<Message>>().ok().flatten();
-                let message = message.expect("nothing else has a landing");
-                issue::<ringway_message>(Object::Message(Box::new(message)))?.cast()
-            }
+    /// Attaches this to a request that has just been posted, and gives the request's handle.
+    pub(crate) fn attach(self, comm: &Communicator, id: RequestId) -> Result<*mut ringway_request> {
+        let delivery = Box::new(Delivery { destination: self, issuer: comm.issuer.clone() });
+        comm.raw.requests().attach(id, delivery)?;
+        Ok(comm.issuer.handle_with_product(id))
+    }
+}
+
+impl Delivery {
+    /// Gives C what the request has made. One that has failed has made nothing, and leaves the variable null.
+    fn write(&self, completion: &mut Completion) -> Result<()> {
+        let product = if let Some(array) = completion.take_array() {
+            give(array.into_vec::<Unit>())
+        } else if let Some(message) = completion.take_message() {
+            give_message(message, &self.issuer)?.cast()
+        } else if let Some(comm) = completion.take_comm() {
+            COMMS.insert(Communicator::derived(comm, &self.issuer))?.cast()
+        } else {
+            return Ok(());
         };
-        // SAFETY: the caller of `new` vouches for the place until now.
-        unsafe { self.0.write(yielded) };
+        // SAFETY: the caller of `Destination::new` vouches for the variable until now.
+        unsafe { self.destination.0.write(product) };
         Ok(())
     }
 }
 
-impl Table {
-    /// Takes a request out for a wait. It must be given back, or its handle retired.
-    #[inline]
-    pub(crate) fn lend(&mut self, handle: *mut ringway_request) -> Result<Flight> {
-        let whereabouts = &mut self.get(handle)?.whereabouts;
-        let Whereabouts::Here(request) = whereabouts else {
-            return Err(Failure::new(RINGWAY_ERROR_HANDLE, "the request is held by a queue or another wait"));
-        };
-        let lent = Whereabouts::Lent(request.canceller());
-        match std::mem::replace(whereabouts, lent) {
-            Whereabouts::Here(request) => Ok(request),
-            Whereabouts::Lent(_) => unreachable!("it was here"),
-        }
-    }
-
-    pub(crate) fn give_back(&mut self, handle: *mut ringway_request, request: Flight) {
-        // The canceller that this drops is not the last owner of anything, since the request lives.
-        self.get(handle).ok().expect("a lent request keeps its handle").whereabouts =
-            Whereabouts::Here(request);
-    }
-
-    /// Makes a lent request's handle stale.
-    #[inline]
-    pub(crate) fn retire(&mut self, handle: *mut ringway_request) -> Pending {
-        match self.remove(handle) {
-            Ok(Object::Request(pending)) => pending,
-            _ => unreachable!("a lent request keeps its handle"),
-        }
-    }
-}
-
-impl Pending {
-    pub(crate) fn canceller(&self) -> Canceller {
-        match &self.whereabouts {
-            Whereabouts::Here(request) => request.canceller(),
-            Whereabouts::Lent(canceller) => canceller.clone(),
-        }
-    }
-
-    /// Hands an outcome to C.
-    #[inline]
-    pub(crate) fn conclude(self, ending: Ending, status: &mut ringway_status) -> Result<()> {
-        match (ending, self.landing) {
-            (Ok((arrived, Some(buffer))), Some(landing)) => {
-                landing.deliver(buffer)?;
-                report(Ok(arrived), status)
-            }
-            (ending, _) => report(ending.map(|(arrived, _)| arrived), status),
-        }
-    }
-}
-
-/// Gives a new request a handle, unless the engine refused it.
+/// Gives C the outcome of a request that has been taken from its engine, and makes its handle null.
 #[inline]
-pub(crate) fn post(
-    request: impl Into<Flight>,
-    landing: Option<Landing>,
+pub(crate) fn conclude(
     handle: &mut *mut ringway_request,
+    mut completion: Completion,
+    status: &mut ringway_status,
 ) -> Result<()> {
-    let request = request.into();
-    if let Some(refusal) = request.refusal() {
-        return Err(refusal.clone().into());
+    *handle = null_mut();
+    if let Some(attachment) = completion.take_attachment() {
+        attachment.downcast::<Delivery>().expect("nothing else is attached").write(&mut completion)?;
     }
-    *handle = issue(Object::Request(Pending { whereabouts: Whereabouts::Here(request), landing }))?;
-    Ok(())
+    report(completion.result(), status)
 }
 
-/// The blocking form of the exported function that `start` calls.
+/// Starts a request by the exported function that `start` calls, and waits for it.
 pub(crate) fn blocking(
     status: Option<&mut MaybeUninit<ringway_status>>,
     start: impl FnOnce(Option<&mut MaybeUninit<*mut ringway_request>>) -> ringway_code,
@@ -182,7 +122,7 @@ pub(crate) fn blocking(
 
 /// [`guard`] for a function with a status. `body` gets a blank one, and any failure is noted in it.
 #[inline]
-pub(crate) fn blank(
+pub(crate) fn guard_with_status(
     status: Option<&mut MaybeUninit<ringway_status>>,
     body: impl FnOnce(&mut ringway_status) -> Result<()>,
 ) -> ringway_code {

@@ -1,17 +1,19 @@
 //! Sends and receives.
 
+use std::alloc::Layout;
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 
-use ringway::{Comm, Error, NULL_RANK, Request};
+use ringway::NULL_RANK;
+use ringway::raw::SendMode;
 
-use crate::arguments::{address, output, pattern};
-use crate::comm::{find, ringway_comm};
-use crate::error::{guard, ringway_code};
-use crate::memory::Foreign;
-use crate::request::{Landing, blank, blocking, post, report, ringway_request, ringway_status};
+use crate::arguments::{address, buffer, output, pattern};
+use crate::comm::{COMMS, ringway_comm};
+use crate::error::ringway_code::RINGWAY_ERROR_SYSTEM;
+use crate::error::{Failure, Result, guard, ringway_code};
+use crate::request::{Destination, blocking, guard_with_status, report, ringway_request, ringway_status};
 
-/// What a receive that allocates is made of. Its alignment is that of `malloc`.
+/// The element of the memory that a receive allocates. Its alignment is that of `malloc`.
 pub(crate) type Unit = u128;
 
 /// Sends, and returns once the kernel has the bytes. That may or may not wait for the receiver.
@@ -23,12 +25,8 @@ pub unsafe extern "C" fn ringway_send(
     data: *const c_void,
     bytes: usize,
 ) -> ringway_code {
-    guard(|| {
-        let (comm, (dest, tag)) = (find(comm)?, address(dest, tag)?);
-        // SAFETY: the caller vouches for the memory.
-        comm.send_from(dest, tag, &unsafe { Foreign::new("data", data, bytes)? })?;
-        Ok(())
-    })
+    // SAFETY: the caller vouches for the memory.
+    unsafe { send(SendMode::Standard, comm, dest, tag, data, bytes) }
 }
 
 /// Starts a ringway_send(). Starting a request never blocks, and the request advances with no further call.
@@ -42,7 +40,7 @@ pub unsafe extern "C" fn ringway_isend(
     request: Option<&mut MaybeUninit<*mut ringway_request>>,
 ) -> ringway_code {
     // SAFETY: the caller vouches for the memory.
-    unsafe { start_send(Comm::isend, comm, dest, tag, data, bytes, request) }
+    unsafe { start_send(SendMode::Standard, comm, dest, tag, data, bytes, request) }
 }
 
 /// Sends, and returns once a receive has matched the message and the kernel has the bytes.
@@ -55,7 +53,7 @@ pub unsafe extern "C" fn ringway_ssend(
     bytes: usize,
 ) -> ringway_code {
     // SAFETY: the caller vouches for the memory.
-    blocking(None, |request| unsafe { ringway_issend(comm, dest, tag, data, bytes, request) })
+    unsafe { send(SendMode::Synchronous, comm, dest, tag, data, bytes) }
 }
 
 /// Starts a ringway_ssend().
@@ -69,7 +67,7 @@ pub unsafe extern "C" fn ringway_issend(
     request: Option<&mut MaybeUninit<*mut ringway_request>>,
 ) -> ringway_code {
     // SAFETY: the caller vouches for the memory.
-    unsafe { start_send(Comm::issend, comm, dest, tag, data, bytes, request) }
+    unsafe { start_send(SendMode::Synchronous, comm, dest, tag, data, bytes, request) }
 }
 
 /// Waits for a message of at most `bytes`, and puts it at the start of `data`.
@@ -82,10 +80,10 @@ pub unsafe extern "C" fn ringway_recv(
     bytes: usize,
     status: Option<&mut MaybeUninit<ringway_status>>,
 ) -> ringway_code {
-    blank(status, |status| {
-        let (comm, (source, tag)) = (find(comm)?, pattern(source, tag)?);
+    guard_with_status(status, |status| {
+        let (comm, (source, tag)) = (COMMS.get(comm)?, pattern(source, tag)?);
         // SAFETY: the caller vouches for the memory.
-        report(comm.recv_into(source, tag, &mut unsafe { Foreign::new("data", data, bytes)? }), status)
+        report(unsafe { comm.raw.recv(source, tag, buffer("data", data, bytes)?) }, status)
     })
 }
 
@@ -102,9 +100,10 @@ pub unsafe extern "C" fn ringway_irecv(
 ) -> ringway_code {
     guard(|| {
         let (request, comm, (source, tag)) =
-            (output("request", request)?, find(comm)?, pattern(source, tag)?);
+            (output("request", request)?, COMMS.get(comm)?, pattern(source, tag)?);
         // SAFETY: the caller vouches for the memory.
-        post(comm.irecv(source, tag, unsafe { Foreign::new("data", data, bytes)? }), None, request)
+        *request = comm.issuer.handle(unsafe { comm.raw.irecv(source, tag, buffer("data", data, bytes)?)? });
+        Ok(())
     })
 }
 
@@ -134,10 +133,12 @@ pub unsafe extern "C" fn ringway_irecv_alloc(
 ) -> ringway_code {
     guard(|| {
         // SAFETY: the caller vouches for the place.
-        let (request, landing) = (output("request", request), unsafe { Landing::new("data", data) });
-        let (request, landing, comm, (source, tag)) =
-            (request?, landing?, find(comm)?, pattern(source, tag)?);
-        post(comm.irecv_vec::<Unit>(source, tag).erase(), Some(landing), request)
+        let (request, data) = (output("request", request), unsafe { Destination::new("data", data) });
+        let (request, data, comm, (source, tag)) = (request?, data?, COMMS.get(comm)?, pattern(source, tag)?);
+        // SAFETY: the receive uses none of C's memory.
+        *request =
+            data.attach(&comm, unsafe { comm.raw.irecv_to_fit(source, tag, Layout::new::<Unit>())? })?;
+        Ok(())
     })
 }
 
@@ -158,41 +159,54 @@ pub unsafe extern "C" fn ringway_sendrecv(
     incoming_bytes: usize,
     status: Option<&mut MaybeUninit<ringway_status>>,
 ) -> ringway_code {
-    blank(status, |status| {
-        let (comm, (dest, send_tag)) = (find(comm)?, address(dest, send_tag)?);
+    guard_with_status(status, |status| {
+        let (comm, (dest, send_tag)) = (COMMS.get(comm)?, address(dest, send_tag)?);
         let (source, recv_tag) = pattern(source, recv_tag)?;
-        // SAFETY: the caller vouches for both buffers, and both requests end before this returns.
-        let (outgoing, incoming) = unsafe {
-            (
-                Foreign::new("outgoing", outgoing, outgoing_bytes)?,
-                Foreign::new("incoming", incoming, incoming_bytes)?,
-            )
-        };
-        // A wrong `dest` must be found before the receive can take a message.
+        let outgoing = buffer("outgoing", outgoing, outgoing_bytes)?;
+        let incoming = buffer("incoming", incoming, incoming_bytes)?;
+        let (comm, requests) = (&comm.raw, comm.raw.requests());
+        // SAFETY: the caller vouches for `outgoing`, and its copy outlives the send.
+        let send = |memory| unsafe { comm.send(dest, send_tag, memory, SendMode::Standard) };
+        // The engine must refuse a wrong `dest` before the receive can take a message.
         if dest >= comm.size() && dest != NULL_RANK {
-            return report(comm.send_from(dest, send_tag, &outgoing), status);
+            return report(send(outgoing.cast_const()), status);
         }
-        let copy = outgoing.copy_if_overlapping(&incoming)?;
-        let outgoing = match &copy {
-            // SAFETY: the copy outlives the send.
-            Some(copy) => unsafe { Foreign::new("outgoing", copy.as_ptr().cast(), copy.len())? },
-            None => outgoing,
-        };
-        let receive = comm.irecv(source, recv_tag, incoming);
-        if let Some(refusal) = receive.refusal() {
-            return Err(refusal.clone().into());
+        // SAFETY: the caller vouches for `outgoing`.
+        let copy = unsafe { copy_if_overlapping(outgoing, incoming)? };
+        // SAFETY: the caller vouches for `incoming`, and the receive ends before this returns.
+        let receive = unsafe { comm.irecv(source, recv_tag, incoming)? };
+        let sent = send(copy.as_deref().map_or(outgoing, |copy| std::ptr::from_ref(copy) as *const [u8]));
+        if sent.is_err() {
+            requests.cancel(receive)?;
         }
-        let sent = comm.send_from(dest, send_tag, &outgoing).inspect_err(|_| receive.cancel());
-        let received = receive.wait().map(|done| done.status).map_err(Error::from);
-        report(sent.and(received), status)
+        report(sent.and(requests.wait(receive)?.result()), status)
     })
 }
 
 /// # Safety
-/// As for [`Foreign::new`].
+/// The memory must be readable during the call.
+#[inline]
+unsafe fn send(
+    mode: SendMode,
+    comm: *mut ringway_comm,
+    dest: c_int,
+    tag: u64,
+    data: *const c_void,
+    bytes: usize,
+) -> ringway_code {
+    guard(|| {
+        let (comm, (dest, tag)) = (COMMS.get(comm)?, address(dest, tag)?);
+        // SAFETY: the caller vouches for the memory.
+        unsafe { comm.raw.send(dest, tag, buffer("data", data, bytes)?, mode)? };
+        Ok(())
+    })
+}
+
+/// # Safety
+/// The memory must be readable until the request has ended.
 #[inline]
 unsafe fn start_send(
-    start: impl FnOnce(&Comm, usize, u64, Foreign) -> Request<Foreign>,
+    mode: SendMode,
     comm: *mut ringway_comm,
     dest: c_int,
     tag: u64,
@@ -201,8 +215,34 @@ unsafe fn start_send(
     request: Option<&mut MaybeUninit<*mut ringway_request>>,
 ) -> ringway_code {
     guard(|| {
-        let (request, comm, (dest, tag)) = (output("request", request)?, find(comm)?, address(dest, tag)?);
+        let (request, comm, (dest, tag)) =
+            (output("request", request)?, COMMS.get(comm)?, address(dest, tag)?);
         // SAFETY: the caller vouches for the memory.
-        post(start(&comm, dest, tag, unsafe { Foreign::new("data", data, bytes)? }), None, request)
+        *request =
+            comm.issuer.handle(unsafe { comm.raw.isend(dest, tag, buffer("data", data, bytes)?, mode)? });
+        Ok(())
     })
+}
+
+/// A copy of `outgoing`, if a write to `incoming` could change it.
+///
+/// # Safety
+/// `outgoing` must be readable.
+unsafe fn copy_if_overlapping(
+    outgoing: *const [u8],
+    incoming: *const [u8],
+) -> Result<Option<Vec<MaybeUninit<u8>>>> {
+    let [one, other] = [outgoing, incoming].map(|memory| memory.addr()..memory.addr() + memory.len());
+    if one.start.max(other.start) >= one.end.min(other.end) {
+        return Ok(None);
+    }
+    let mut copy = Vec::new();
+    copy.try_reserve_exact(outgoing.len()).map_err(|_| {
+        let message =
+            format!("cannot allocate {} bytes to copy a buffer that overlaps another", outgoing.len());
+        Failure::new(RINGWAY_ERROR_SYSTEM, message)
+    })?;
+    // SAFETY: the caller vouches for the memory, and any bytes are valid as `MaybeUninit`.
+    copy.extend_from_slice(unsafe { std::slice::from_raw_parts(outgoing.cast(), outgoing.len()) });
+    Ok(Some(copy))
 }

@@ -3,12 +3,13 @@
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 
+use ringway::raw::{self, IdError, RequestId, Requests};
+
 use crate::arguments::{RINGWAY_FOREVER, array, required, timeout};
 use crate::error::ringway_code::RINGWAY_ERROR_EMPTY;
 use crate::error::{Failure, Result, guard, ringway_code};
-use crate::flight::{Ending, Flight, ending};
-use crate::handles::table;
-use crate::request::{blank, ringway_request, ringway_status};
+use crate::request::{conclude, guard_with_status, ringway_request, ringway_status};
+use crate::request_handles::{Engines, unread};
 
 /// Waits for a request to end, and returns how it ended. A request that has ended is released, and `*request`
 /// is made null, here and in the other waits. A wait sleeps, and signals do not interrupt it.
@@ -28,40 +29,28 @@ pub extern "C" fn ringway_wait_timeout(
     timeout_ns: i64,
     status: Option<&mut MaybeUninit<ringway_status>>,
 ) -> ringway_code {
-    blank(status, |status| {
+    guard_with_status(status, |status| {
         let handle = required("request", request)?;
-        let request = table().lend(*handle)?;
-        let waited = match timeout(timeout_ns) {
-            Some(timeout) => request.wait_timeout(timeout),
-            None => Ok(request.wait()),
-        };
-        match waited {
-            Ok(outcome) => end(handle, outcome, status),
-            Err(request) => {
-                table().give_back(*handle, request);
-                Err(Failure::timeout())
-            }
-        }
+        let completion =
+            with_request(*handle, |requests, id| requests.wait_timeout(id, timeout(timeout_ns)))?;
+        conclude(handle, completion.ok_or_else(Failure::timeout)?, status)
     })
 }
 
 /// If the request has ended, sets `*done` and does what ringway_wait() does. Otherwise it clears `*done` and
-/// succeeds. No request needs this call in order to advance.
+/// succeeds. It polls the connections once, so a loop on it sees a message about as soon as a wait does. No
+/// request needs this call in order to advance.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringway_test(
     request: Option<&mut *mut ringway_request>,
     done: Option<&mut MaybeUninit<bool>>,
     status: Option<&mut MaybeUninit<ringway_status>>,
 ) -> ringway_code {
-    blank(status, |status| {
+    guard_with_status(status, |status| {
         let (done, handle) = (required("done", done)?.write(false), required("request", request)?);
-        let request = table().lend(*handle)?;
-        *done = request.is_done();
-        if *done {
-            return end(handle, request.wait(), status);
-        }
-        table().give_back(*handle, request);
-        Ok(())
+        let Some(completion) = with_request(*handle, Requests::test)? else { return Ok(()) };
+        *done = true;
+        conclude(handle, completion, status)
     })
 }
 
@@ -80,18 +69,13 @@ pub unsafe extern "C" fn ringway_wait_all(
         // SAFETY: the caller vouches for both arrays.
         let (handles, statuses) =
             unsafe { (array("requests", requests, count)?, array("statuses", statuses, wanted)?) };
-        let outcomes = Flight::wait_all(lend_all(handles)?);
-        let mut retired = Vec::with_capacity(outcomes.len());
-        {
-            let mut table = table();
-            retired.extend(live(handles).map(|handle| table.retire(handle)));
-        }
-        let (mut ended, mut result) = (retired.into_iter().zip(outcomes), Ok(()));
+        let completions = raw::wait_all(&find_all(&Engines::now(), handles)?)?;
+        let (mut completions, mut result) = (completions.into_iter(), Ok(()));
         for (index, handle) in handles.iter_mut().enumerate() {
             let mut status = ringway_status::BLANK;
-            if !std::mem::replace(handle, null_mut()).is_null() {
-                let (pending, outcome) = ended.next().expect("each live handle has an outcome");
-                result = result.and(pending.conclude(outcome, &mut status));
+            if !handle.is_null() {
+                let completion = completions.next().expect("each request has a completion");
+                result = result.and(conclude(handle, completion, &mut status));
             }
             if let Some(place) = statuses.get_mut(index) {
                 place.write(status);
@@ -112,26 +96,20 @@ pub unsafe extern "C" fn ringway_wait_any(
     index: Option<&mut MaybeUninit<usize>>,
     status: Option<&mut MaybeUninit<ringway_status>>,
 ) -> ringway_code {
-    blank(status, |status| {
+    guard_with_status(status, |status| {
         let index = required("index", index)?.write(usize::MAX);
         // SAFETY: the caller vouches for the array.
         let handles = unsafe { array("requests", requests, count)? };
-        let mut requests: Vec<_> = lend_all(handles)?.into_iter().map(Flight::erase).collect();
+        let engines = Engines::now();
+        let requests = find_all(&engines, handles)?;
         if requests.is_empty() {
             return Err(Failure::new(RINGWAY_ERROR_EMPTY, "every entry of the array is null"));
         }
-        let first = match timeout(timeout_ns) {
-            Some(timeout) => ringway::wait_any_timeout(&mut requests, timeout),
-            None => ringway::wait_any(&mut requests),
-        };
-        let ended = first.map(|(place, outcome)| {
-            let mut indices = (0..count).filter(|&index| !handles[index].is_null());
-            *index = indices.nth(place).expect("each request has a handle");
-            end(&mut handles[*index], ending(outcome), status)
-        });
-        let mut table = table();
-        live(handles).zip(requests).for_each(|(handle, request)| table.give_back(handle, request.into()));
-        ended.unwrap_or_else(|| Err(Failure::timeout()))
+        let first = raw::take_any(&requests, timeout(timeout_ns))?;
+        let (place, completion) = first.ok_or_else(Failure::timeout)?;
+        let mut indices = (0..count).filter(|&index| !handles[index].is_null());
+        *index = indices.nth(place).expect("each request has a handle");
+        conclude(&mut handles[*index], completion, status)
     })
 }
 
@@ -141,11 +119,7 @@ pub unsafe extern "C" fn ringway_wait_any(
 /// It wins for a receive that is unmatched, and for a send that has not left. It never wins for a collective.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringway_cancel(request: *mut ringway_request) -> ringway_code {
-    guard(|| {
-        let canceller = table().get(request)?.canceller();
-        canceller.cancel();
-        Ok(())
-    })
+    guard(|| with_request(request, Requests::cancel))
 }
 
 /// Releases a request without waiting, and makes `*request` null. An unmatched receive is withdrawn. Anything
@@ -155,38 +129,32 @@ pub extern "C" fn ringway_cancel(request: *mut ringway_request) -> ringway_code 
 pub extern "C" fn ringway_request_free(request: Option<&mut *mut ringway_request>) -> ringway_code {
     guard(|| {
         let handle = required("request", request)?;
-        let _request = table().lend(*handle)?;
-        let _pending = table().retire(std::mem::replace(handle, null_mut()));
+        with_request(*handle, |requests, id| requests.detach(id, unread(*handle), None))?;
+        *handle = null_mut();
         Ok(())
     })
 }
 
+/// Makes a call on the request that a handle names.
 #[inline]
-pub(crate) fn end(
-    handle: &mut *mut ringway_request,
-    outcome: Ending,
-    status: &mut ringway_status,
-) -> Result<()> {
-    let pending = table().retire(std::mem::replace(handle, null_mut()));
-    pending.conclude(outcome, status)
+pub(crate) fn with_request<T>(
+    handle: *mut ringway_request,
+    call: impl FnOnce(&Requests, RequestId) -> Result<T, IdError>,
+) -> Result<T> {
+    let engines = Engines::now();
+    let (requests, id) = engines.find(handle)?;
+    Ok(call(requests, id)?)
 }
 
-fn live(handles: &[*mut ringway_request]) -> impl Iterator<Item = *mut ringway_request> {
-    handles.iter().copied().filter(|handle| !handle.is_null())
-}
-
-/// Takes out every request, or none.
-fn lend_all(handles: &[*mut ringway_request]) -> Result<Vec<Flight>> {
-    let mut requests = Vec::with_capacity(live(handles).count());
-    let mut table = table();
-    for handle in live(handles) {
-        match table.lend(handle) {
-            Ok(request) => requests.push(request),
-            Err(failure) => {
-                live(handles).zip(requests).for_each(|(handle, request)| table.give_back(handle, request));
-                return Err(failure);
-            }
-        }
+/// The requests of the handles that are not null.
+#[inline]
+fn find_all<'a>(
+    engines: &'a Engines,
+    handles: &[*mut ringway_request],
+) -> Result<Vec<(&'a Requests, RequestId)>> {
+    let mut requests = Vec::with_capacity(handles.len());
+    for &handle in handles.iter().filter(|handle| !handle.is_null()) {
+        requests.push(engines.find(handle)?);
     }
     Ok(requests)
 }

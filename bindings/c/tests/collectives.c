@@ -131,3 +131,60 @@ CASE(duplicates_and_parts_keep_to_themselves, 3) {
     if (rank != 1) HOLDS(members, 2, 0);
     OK(ringway_comm_free(duplicate));
 }
+
+CASE(a_subgroup_is_made_by_its_members_alone_in_the_order_of_the_list, 3) {
+    start();
+    if (rank == 1) {
+        OK(ringway_barrier(world));
+        return;
+    }
+    /* Rank 2 makes its own only once rank 0 has, so neither call can wait for the other. */
+    ringway_comm *first, *second;
+    if (rank == 2) OK(ringway_recv(world, 0, 1, NULL, 0, NULL));
+    OK(ringway_comm_subgroup(world, 2, (int[]){2, 0}, &first));
+    OK(ringway_comm_subgroup(world, 2, (int[]){2, 0}, &second));
+    if (rank == 0) OK(ringway_send(world, 2, 1, NULL, 0));
+
+    int place, members;
+    int32_t world_ranks[2];
+    char letter;
+    OK(ringway_rank(first, &place));
+    OK(ringway_size(first, &members));
+    CHECK(members == 2 && place == (rank == 0));
+    OK(ringway_allgather(first, &rank, world_ranks, 1, RINGWAY_INT32));
+    HOLDS(world_ranks, 2, 0);
+    OK(ringway_send(first, 1 - place, 1, "f", 1));
+    OK(ringway_sendrecv(second, 1 - place, 1, "s", 1, 1 - place, 1, &letter, 1, NULL));
+    CHECK(letter == 's');
+    OK(ringway_barrier(world));
+    OK(ringway_comm_free(first));
+    OK(ringway_comm_free(second));
+}
+
+CASE(a_wrong_list_of_ranks_is_refused_and_counts_for_nothing, 2) {
+    start();
+    ringway_comm *subgroup = world;
+    if (rank == 0) {
+        GIVES(RINGWAY_ERROR_ARGUMENT, ringway_comm_subgroup(world, 1, (int[]){1}, &subgroup));
+        SAYS("leaves out rank 0");
+        CHECK(!subgroup);
+        GIVES(RINGWAY_ERROR_ARGUMENT, ringway_comm_subgroup(world, 0, NULL, &subgroup));
+        SAYS("leaves out rank 0");
+        GIVES(RINGWAY_ERROR_ARGUMENT, ringway_comm_subgroup(world, 3, (int[]){0, 1, 0}, &subgroup));
+        SAYS("rank 0 is listed twice");
+        GIVES(RINGWAY_ERROR_ARGUMENT, ringway_comm_subgroup(world, 2, (int[]){0, 2}, &subgroup));
+        SAYS("rank = 2");
+        GIVES(RINGWAY_ERROR_ARGUMENT, ringway_comm_subgroup(world, 2, (int[]){0, -1}, &subgroup));
+        SAYS("rank = -1");
+        GIVES(RINGWAY_ERROR_ARGUMENT, ringway_comm_subgroup(world, 2, NULL, &subgroup));
+        SAYS("ranks is null");
+        GIVES(RINGWAY_ERROR_ARGUMENT, ringway_comm_subgroup(world, SIZE_MAX, &rank, &subgroup));
+        SAYS("negative");
+        GIVES(RINGWAY_ERROR_ARGUMENT, ringway_comm_subgroup(world, 2, (int[]){0, 1}, NULL));
+        SAYS("subgroup is null");
+    }
+    OK(ringway_comm_subgroup(world, 2, (int[]){0, 1}, &subgroup));
+    OK(ringway_barrier(subgroup));
+    OK(ringway_barrier(world));
+    OK(ringway_comm_free(subgroup));
+}

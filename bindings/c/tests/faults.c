@@ -78,6 +78,26 @@ CASE(a_master_learns_which_worker_died, 3) {
     OK(ringway_send(world, 0, 2, NULL, 0));
 }
 
+CASE(the_survivors_of_a_killed_rank_go_on_in_a_subgroup, 4) {
+    allow_sigkill();
+    start();
+    int32_t sum = rank;
+    if (rank == 1) {
+        for (int i = 0; i < 3; i++) OK(ringway_recv(world, RINGWAY_ANY_SOURCE, 1, NULL, 0, NULL));
+        raise(SIGKILL);
+    }
+    OK(ringway_send(world, 1, 1, NULL, 0));
+    GIVES(RINGWAY_ERROR_PEER_LOST, ringway_allreduce(world, &sum, 1, RINGWAY_INT32, RINGWAY_SUM));
+    CHECK(ringway_error_rank() == 1);
+
+    ringway_comm *survivors;
+    sum = rank;
+    OK(ringway_comm_subgroup(world, 3, (int[]){0, 2, 3}, &survivors));
+    OK(ringway_allreduce(survivors, &sum, 1, RINGWAY_INT32, RINGWAY_SUM));
+    CHECK(sum == 5);
+    OK(ringway_comm_free(survivors));
+}
+
 CASE(a_close_with_a_deadline_lists_what_was_not_delivered, 2) {
     start();
     if (rank == 1) {

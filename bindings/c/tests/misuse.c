@@ -21,6 +21,7 @@ static void all_refuse(void *handle) {
         ringway_size(handle, &number),
         ringway_comm_dup(handle, &comm),
         ringway_comm_split(handle, 0, 0, &comm),
+        ringway_comm_subgroup(handle, 1, &rank, &comm),
         ringway_comm_free(handle),
         ringway_stats_json(handle, &text),
         ringway_alloc(handle, 1, &data),
@@ -57,7 +58,7 @@ CASE(null_stale_and_made_up_handles_give_errors, 1) {
     all_refuse(&rank);
     all_refuse((void *)UINTPTR_MAX);
 
-    /* A new handle takes the old one's place in the table. */
+    /* A new request takes the old one's slot in the engine. */
     ringway_request *request, *old;
     OK(ringway_isend(world, 0, 1, NULL, 0, &request));
     old = request;
@@ -73,6 +74,53 @@ CASE(null_stale_and_made_up_handles_give_errors, 1) {
     OK(ringway_close(world));
     all_refuse(world);
     world = NULL;
+}
+
+static void *flipped(void *handle, int bit) { return (void *)((uintptr_t)handle ^ (uintptr_t)1 << bit); }
+
+CASE(a_handle_with_one_wrong_bit_gives_an_error, 1) {
+    start();
+    ringway_request *plain, *allocating;
+    void *data;
+    OK(ringway_irecv(world, 0, 1, NULL, 0, &plain));
+    OK(ringway_irecv_alloc(world, 0, 1, &data, &allocating));
+    for (int bit = 0; bit < 64; bit++) {
+        all_refuse(flipped(plain, bit));
+        all_refuse(flipped(allocating, bit));
+        all_refuse(flipped(world, bit));
+    }
+    GIVES(RINGWAY_ERROR_HANDLE, ringway_cancel((ringway_request *)world));
+    SAYS("the request handle is of another kind");
+    OK(ringway_request_free(&plain));
+    OK(ringway_request_free(&allocating));
+}
+
+enum { FREES = 5000 };
+static ringway_comm *contested;
+static int frees;
+
+/* Each thread uses whichever duplicate is current, and tries to be the one that frees and replaces it. */
+static void *use_and_free(void *unused) {
+    while (__atomic_load_n(&frees, __ATOMIC_RELAXED) < FREES) {
+        ringway_comm *comm = __atomic_load_n(&contested, __ATOMIC_ACQUIRE), *next;
+        ringway_code code = ringway_sendrecv(comm, 0, 1, NULL, 0, 0, 1, NULL, 0, NULL);
+        if (code != RINGWAY_ERROR_HANDLE) OK(code);
+        if ((code = ringway_comm_free(comm)) == RINGWAY_ERROR_HANDLE) continue;
+        OK(code);
+        OK(ringway_comm_dup(world, &next));
+        CHECK(__atomic_exchange_n(&contested, next, __ATOMIC_ACQ_REL) == comm);
+        __atomic_add_fetch(&frees, 1, __ATOMIC_RELAXED);
+    }
+    return unused;
+}
+
+CASE(a_communicator_may_be_freed_while_other_threads_use_it, 1) {
+    start();
+    pthread_t threads[3];
+    OK(ringway_comm_dup(world, &contested));
+    for (size_t i = 0; i < LENGTH(threads); i++) CHECK(pthread_create(&threads[i], NULL, use_and_free, NULL) == 0);
+    for (size_t i = 0; i < LENGTH(threads); i++) CHECK(pthread_join(threads[i], NULL) == 0);
+    OK(ringway_comm_free(contested));
 }
 
 CASE(wrong_arguments_are_named_at_once, 1) {

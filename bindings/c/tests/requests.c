@@ -34,6 +34,9 @@ CASE(wait_any_takes_every_kind_in_the_order_of_ending, 1) {
     OK(ringway_iprobe(world, 0, 5, &requests[5]));
     GIVES(RINGWAY_ERROR_TIMEOUT, ringway_wait_any(6, requests, 0, &index, NULL));
     CHECK(index == SIZE_MAX);
+    requests[0] = requests[4];
+    GIVES(RINGWAY_ERROR_HANDLE, ringway_wait_any(6, requests, 0, &index, NULL));
+    requests[0] = NULL;
 
     const size_t order[] = {4, 1, 5, 2};
     for (size_t i = 0; i < 4; i++) OK(ringway_send(world, 0, order[i], "x", 1));
@@ -85,6 +88,26 @@ CASE(a_released_send_arrives_and_a_released_receive_is_withdrawn, 2) {
     world = NULL;
     CHECK(!request && has_pattern(data, MIB, 0));
     free(data);
+}
+
+CASE(a_released_receive_passes_on_only_a_message_that_the_program_cannot_see, 1) {
+    start();
+    ringway_request *plain, *allocating, *queued;
+    ringway_queue *queue;
+    void *data[2];
+    char text[4] = "";
+    OK(ringway_queue_new(&queue));
+    OK(ringway_irecv(world, 0, 1, &text[0], 1, &plain));
+    OK(ringway_irecv_alloc(world, 0, 1, &data[0], &allocating));
+    OK(ringway_irecv_alloc(world, 0, 1, &data[1], &queued));
+    OK(ringway_queue_push(queue, queued, NULL));
+    for (int i = 0; i < 4; i++) OK(ringway_send(world, 0, 1, &"abcd"[i], 1));
+    OK(ringway_request_free(&plain));
+    OK(ringway_request_free(&allocating));
+    OK(ringway_queue_free(queue));
+    OK(ringway_recv(world, 0, 1, &text[1], 1, NULL));
+    OK(ringway_recv(world, 0, 1, &text[2], 1, NULL));
+    CHECK(strcmp(text, "abc") == 0 && !data[0] && !data[1]);
 }
 
 static void *await_cancel(void *handle) {

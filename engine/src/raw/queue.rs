@@ -11,6 +11,7 @@ use std::time::Duration;
 use ringway_protocol::Map;
 use ringway_transport::{Doorbell, EventDoorbell, ForkGeneration, ForkSafeMutex};
 
+use super::many::of_one_engine;
 use super::{IdError, RequestId, Requests};
 use crate::progress::Interest;
 use crate::{Error, Result};
@@ -78,10 +79,8 @@ pub fn wait_any(
     items: &[(&Requests, RequestId)],
     timeout: Option<Duration>,
 ) -> Result<Option<usize>, IdError> {
-    let Some(&(first, _)) = items.first() else { return Ok(None) };
-    if items.iter().all(|&(requests, _)| requests == first) {
-        let ids: Vec<_> = items.iter().map(|&(_, id)| id).collect();
-        return Ok(first.wait_some(&ids, timeout)?.first().copied());
+    if let Some((requests, ids)) = of_one_engine(items) {
+        return Ok(requests.wait_some(&ids, timeout)?.first().copied());
     }
     let queue = Queue::new();
     items.iter().for_each(|&(requests, id)| _ = queue.push(requests, id, ()));

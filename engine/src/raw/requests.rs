@@ -73,28 +73,22 @@ impl Requests {
         RequestId(id): RequestId,
         timeout: Option<Duration>,
     ) -> Result<Option<Completion>, IdError> {
+        self.take_within(self.lock()?, id, timeout)
+    }
+
+    /// Waits for a request that the caller has [reserved](Self::reserve), and takes it. Unlike a
+    /// [`release`](Self::release) and a wait, this gives no other thread the chance to take it first.
+    pub fn wait_reserved(&self, RequestId(id): RequestId) -> Result<Completion, IdError> {
         let mut core = self.lock()?;
-        core.reserve(id)?;
-        if !core.poll(timeout, |core, interest| core.watch(id, interest).is_some()) {
-            core.release(id);
-            return Ok(None);
-        }
-        let ended = core.take(id);
-        drop(core);
-        Ok(Some(Completion::new(self, ended)))
+        core.set_reserved(id, false)?;
+        Ok(self.take_within(core, id, None)?.expect("a wait with no timeout ends its request"))
     }
 
     /// Waits for all these requests, and takes them. If an id is stale, reserved or given twice, it does neither.
     pub fn wait_all(&self, ids: &[RequestId]) -> Result<Vec<Completion>, IdError> {
         let mut all_ended = Vec::with_capacity(ids.len());
         let mut core = self.lock()?;
-        for (count, id) in ids.iter().enumerate() {
-            if let Err(error) = core.reserve(id.0) {
-                ids[..count].iter().for_each(|id| core.release(id.0));
-                return Err(error);
-            }
-            pause_if_due(&mut core, count);
-        }
+        reserve_all(&mut core, ids)?;
         // Later ones tend to end later, so by waiting backwards the caller is woken once and not for each.
         for mut pending in ids.chunks(REQUESTS_PER_LOCK).rev() {
             core.poll(None, |core, interest| {
@@ -112,6 +106,27 @@ impl Requests {
         }
         drop(core);
         Ok(all_ended.into_iter().map(|ended| Completion::new(self, ended)).collect())
+    }
+
+    /// Waits for one of these requests, and takes the one that ended first. Gives its index too, or `None` if the time
+    /// is up or `ids` is empty. They are all reserved meanwhile, and are refused as by [`wait_all`](Self::wait_all).
+    pub fn take_any(
+        &self,
+        ids: &[RequestId],
+        timeout: Option<Duration>,
+    ) -> Result<Option<(usize, Completion)>, IdError> {
+        let mut core = self.lock()?;
+        reserve_all(&mut core, ids)?;
+        let mut first = None;
+        core.poll(timeout, |core, interest| {
+            let places = ids.iter().enumerate();
+            first = places.filter_map(|(index, id)| Some((core.watch(id.0, interest)?, index))).min();
+            first.is_some() || ids.is_empty()
+        });
+        ids.iter().for_each(|id| core.release(id.0));
+        let taken = first.map(|(_, index)| (index, core.take(ids[index].0)));
+        drop(core);
+        Ok(taken.map(|(index, ended)| (index, Completion::new(self, ended))))
     }
 
     /// Waits until at least one of these requests is done, and takes none. Gives the indices of all that are done, in
@@ -156,6 +171,11 @@ impl Requests {
     pub fn retain_live(&self, ids: &mut Vec<RequestId>) -> Result<(), IdError> {
         self.runtime()?.inspect(|core| ids.retain(|id| core.requests().check(id.0).is_ok()));
         Ok(())
+    }
+
+    /// Whether the engine holds no request at all, pending or done.
+    pub fn is_empty(&self) -> Result<bool, IdError> {
+        Ok(self.runtime()?.inspect(|core| core.requests().iter().next().is_none()))
     }
 
     /// Tries to end a request early, as [`Request::cancel`](crate::Request::cancel) does. It is still to be taken.
@@ -273,6 +293,23 @@ impl Requests {
         group.error(failure, capacity_bytes)
     }
 
+    #[inline(always)]
+    fn take_within(
+        &self,
+        mut core: Locked<'_>,
+        id: ringway_protocol::RequestId,
+        timeout: Option<Duration>,
+    ) -> Result<Option<Completion>, IdError> {
+        core.reserve(id)?;
+        if !core.poll(timeout, |core, interest| core.watch(id, interest).is_some()) {
+            core.release(id);
+            return Ok(None);
+        }
+        let ended = core.take(id);
+        drop(core);
+        Ok(Some(Completion::new(self, ended)))
+    }
+
     #[inline]
     fn lock(&self) -> Result<Locked<'_>, IdError> {
         Ok(self.runtime()?.lock())
@@ -292,6 +329,19 @@ impl fmt::Debug for Requests {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Requests").finish_non_exhaustive()
     }
+}
+
+/// Reserves all these requests for a wait, or none.
+#[inline]
+fn reserve_all(core: &mut Locked<'_>, ids: &[RequestId]) -> Result<(), IdError> {
+    for (count, id) in ids.iter().enumerate() {
+        if let Err(error) = core.reserve(id.0) {
+            ids[..count].iter().for_each(|id| core.release(id.0));
+            return Err(error);
+        }
+        pause_if_due(core, count);
+    }
+    Ok(())
 }
 
 #[inline]

@@ -7,24 +7,28 @@ mod requests;
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
-use ringway::{Comm, ElementType, Request};
+use ringway::ElementType;
+use ringway::raw::{Collective, Comm, Operand, Pattern};
 
 use self::elements::{element_type, ringway_type};
-use crate::arguments::{extent, output};
-use crate::comm::{find, ringway_comm};
+use crate::arguments::{buffer, const_array, extent, output};
+use crate::comm::{COMMS, ringway_comm};
 use crate::error::{Result, guard, ringway_code};
-use crate::memory::Foreign;
-use crate::request::{post, ringway_request};
+use crate::request::ringway_request;
 
-/// Runs the checks that come before a collective. If they fail, the call still takes its place in the
-/// communicator's order, as one that the engine refuses does, so that the other ranks fail instead of
-/// waiting.
-pub(crate) fn take_turn<T>(comm: &Comm, check: impl FnOnce() -> Result<T>) -> Result<T> {
-    let no_rank = comm.size();
-    check().inspect_err(|_| drop(comm.ibroadcast(no_rank, Foreign::EMPTY)))
+/// Runs the checks that come before a collective. If they fail, the call must still count in the communicator's
+/// order of collectives, so that the other ranks fail instead of waiting. The engine counts the calls that it
+/// refuses itself, so it is given one that it is sure to refuse.
+pub(crate) fn check_arguments<T>(comm: &Comm, check: impl FnOnce() -> Result<T>) -> Result<T> {
+    check().inspect_err(|_| {
+        let nothing = Operand::empty(ElementType::U8);
+        let impossible = Collective::new(Pattern::Broadcast { root: comm.size() }, nothing, nothing);
+        // SAFETY: it names no memory.
+        let _ = unsafe { comm.collective(&impossible) };
+    })
 }
 
-/// What the arguments of one collective are measured by.
+/// The communicator and the element type of one collective, by which its counts become lengths.
 struct Call<'a> {
     comm: &'a Comm,
     element: ElementType,
@@ -40,20 +44,21 @@ impl Call<'_> {
         count.saturating_mul(self.comm.size())
     }
 
-    /// # Safety
-    /// As for [`Foreign::new`], with `count` elements.
-    unsafe fn buffer(&self, name: &str, data: *const c_void, count: usize) -> Result<Foreign> {
+    fn buffer(&self, name: &str, data: *const c_void, count: usize) -> Result<Operand> {
         let len_bytes = extent(name, data.addr(), count, self.element.size_bytes())?;
-        // SAFETY: the caller vouches for the memory.
-        Ok(unsafe { Foreign::new(name, data, len_bytes)? }.holding(self.element))
+        Ok(Operand::new(buffer(name, data, len_bytes)?, self.element))
+    }
+
+    /// A collective that has a single buffer.
+    fn in_place<'a>(&self, pattern: Pattern<'a>, data: Operand) -> Collective<'a> {
+        Collective::new(pattern, Operand::empty(self.element), data)
     }
 
     /// # Safety
-    /// Unless it is null, the array must have a count for each rank, and outlive this call.
-    unsafe fn counts(&self, name: &str, counts: *const usize) -> Result<&[usize]> {
-        extent(name, counts.addr(), self.comm.size(), size_of::<usize>())?;
-        // SAFETY: it is not null, since there is a rank, and the caller vouches for the rest.
-        Ok(unsafe { std::slice::from_raw_parts(counts, self.comm.size()) })
+    /// Unless it is null, the array must have a count for each rank, and live for `'a`.
+    unsafe fn counts<'a>(&self, name: &str, counts: *const usize) -> Result<&'a [usize]> {
+        // SAFETY: the caller vouches for the array.
+        unsafe { const_array(name, counts, self.comm.size()) }
     }
 }
 
@@ -62,18 +67,24 @@ fn sum(counts: &[usize]) -> usize {
     counts.iter().copied().fold(0, usize::saturating_add)
 }
 
-fn start<B: Send + 'static>(
+/// Starts the collective that `describe` makes of C's arguments.
+///
+/// # Safety
+/// The buffers that it names must be valid until the request has ended.
+unsafe fn start<'a>(
     comm: *mut ringway_comm,
     element: ringway_type,
     request: Option<&mut MaybeUninit<*mut ringway_request>>,
-    begin: impl FnOnce(&Call<'_>) -> Result<Request<B>>,
+    describe: impl FnOnce(&Call<'_>) -> Result<Collective<'a>>,
 ) -> ringway_code {
     guard(|| {
-        let (request, comm) = (output("request", request), find(comm)?);
-        let (request, begun) = take_turn(&comm, || {
+        let (request, comm) = (output("request", request), COMMS.get(comm)?);
+        let (request, collective) = check_arguments(&comm.raw, || {
             let element = element_type(element)?;
-            Ok((request?, begin(&Call { comm: &comm, element })?))
+            Ok((request?, describe(&Call { comm: &comm.raw, element })?))
         })?;
-        post(begun.erase(), None, request)
+        // SAFETY: the caller vouches for the buffers.
+        *request = comm.issuer.handle(unsafe { comm.raw.icollective(&collective)? });
+        Ok(())
     })
 }

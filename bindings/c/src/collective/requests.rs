@@ -3,8 +3,10 @@
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 
+use ringway::raw::{Collective, Operand, Pattern};
+
 use super::elements::{RINGWAY_BYTE, operation, ringway_op, ringway_type};
-use super::{start, sum};
+use super::{Call, start, sum};
 use crate::arguments::rank;
 use crate::comm::ringway_comm;
 use crate::error::ringway_code;
@@ -19,7 +21,9 @@ pub extern "C" fn ringway_ibarrier(
     comm: *mut ringway_comm,
     request: Option<&mut MaybeUninit<*mut ringway_request>>,
 ) -> ringway_code {
-    start(comm, RINGWAY_BYTE, request, |call| Ok(call.comm.ibarrier()))
+    let describe = |call: &Call<'_>| Ok(call.in_place(Pattern::Barrier, Operand::empty(call.element)));
+    // SAFETY: it names no memory.
+    unsafe { start(comm, RINGWAY_BYTE, request, describe) }
 }
 
 /// Starts a ringway_broadcast().
@@ -33,10 +37,12 @@ pub unsafe extern "C" fn ringway_ibroadcast(
     request: Option<&mut MaybeUninit<*mut ringway_request>>,
 ) -> ringway_code {
     // SAFETY: the caller vouches for the memory.
-    start(comm, element, request, |call| unsafe {
-        let (root, data) = (rank("root", root)?, call.buffer("data", data, count)?);
-        Ok(call.comm.ibroadcast(root, data))
-    })
+    unsafe {
+        start(comm, element, request, |call| {
+            let (root, data) = (rank("root", root)?, call.buffer("data", data, count)?);
+            Ok(call.in_place(Pattern::Broadcast { root }, data))
+        })
+    }
 }
 
 /// Starts a ringway_gather().
@@ -51,12 +57,15 @@ pub unsafe extern "C" fn ringway_igather(
     request: Option<&mut MaybeUninit<*mut ringway_request>>,
 ) -> ringway_code {
     // SAFETY: the caller vouches for the memory.
-    start(comm, element, request, |call| unsafe {
-        let root = rank("root", root)?;
-        let total = if call.is(root) { call.for_all(count) } else { 0 };
-        let (input, output) = (call.buffer("input", input, count)?, call.buffer("output", output, total)?);
-        Ok(call.comm.igather(root, input, output))
-    })
+    unsafe {
+        start(comm, element, request, |call| {
+            let root = rank("root", root)?;
+            let total = if call.is(root) { call.for_all(count) } else { 0 };
+            let (input, output) =
+                (call.buffer("input", input, count)?, call.buffer("output", output, total)?);
+            Ok(Collective::new(Pattern::Gather { root }, input, output))
+        })
+    }
 }
 
 /// Starts a ringway_gatherv().
@@ -72,13 +81,15 @@ pub unsafe extern "C" fn ringway_igatherv(
     request: Option<&mut MaybeUninit<*mut ringway_request>>,
 ) -> ringway_code {
     // SAFETY: the caller vouches for the memory.
-    start(comm, element, request, |call| unsafe {
-        let root = rank("root", root)?;
-        let counts = if call.is(root) { call.counts("counts", counts)? } else { &[] };
-        let (input, output) =
-            (call.buffer("input", input, count)?, call.buffer("output", output, sum(counts))?);
-        Ok(call.comm.igatherv(root, input, output, counts))
-    })
+    unsafe {
+        start(comm, element, request, |call| {
+            let root = rank("root", root)?;
+            let counts = if call.is(root) { call.counts("counts", counts)? } else { &[] };
+            let (input, output) =
+                (call.buffer("input", input, count)?, call.buffer("output", output, sum(counts))?);
+            Ok(Collective::new(Pattern::Gatherv { root, counts }, input, output))
+        })
+    }
 }
 
 /// Starts a ringway_scatter().
@@ -93,12 +104,15 @@ pub unsafe extern "C" fn ringway_iscatter(
     request: Option<&mut MaybeUninit<*mut ringway_request>>,
 ) -> ringway_code {
     // SAFETY: the caller vouches for the memory.
-    start(comm, element, request, |call| unsafe {
-        let root = rank("root", root)?;
-        let total = if call.is(root) { call.for_all(count) } else { 0 };
-        let (input, output) = (call.buffer("input", input, total)?, call.buffer("output", output, count)?);
-        Ok(call.comm.iscatter(root, input, output))
-    })
+    unsafe {
+        start(comm, element, request, |call| {
+            let root = rank("root", root)?;
+            let total = if call.is(root) { call.for_all(count) } else { 0 };
+            let (input, output) =
+                (call.buffer("input", input, total)?, call.buffer("output", output, count)?);
+            Ok(Collective::new(Pattern::Scatter { root }, input, output))
+        })
+    }
 }
 
 /// Starts a ringway_scatterv().
@@ -114,13 +128,15 @@ pub unsafe extern "C" fn ringway_iscatterv(
     request: Option<&mut MaybeUninit<*mut ringway_request>>,
 ) -> ringway_code {
     // SAFETY: the caller vouches for the memory.
-    start(comm, element, request, |call| unsafe {
-        let root = rank("root", root)?;
-        let counts = if call.is(root) { call.counts("counts", counts)? } else { &[] };
-        let (input, output) =
-            (call.buffer("input", input, sum(counts))?, call.buffer("output", output, count)?);
-        Ok(call.comm.iscatterv(root, input, counts, output))
-    })
+    unsafe {
+        start(comm, element, request, |call| {
+            let root = rank("root", root)?;
+            let counts = if call.is(root) { call.counts("counts", counts)? } else { &[] };
+            let (input, output) =
+                (call.buffer("input", input, sum(counts))?, call.buffer("output", output, count)?);
+            Ok(Collective::new(Pattern::Scatterv { root, counts }, input, output))
+        })
+    }
 }
 
 /// Starts a ringway_allgather().
@@ -134,11 +150,13 @@ pub unsafe extern "C" fn ringway_iallgather(
     request: Option<&mut MaybeUninit<*mut ringway_request>>,
 ) -> ringway_code {
     // SAFETY: the caller vouches for the memory.
-    start(comm, element, request, |call| unsafe {
-        let input = call.buffer("input", input, count)?;
-        let output = call.buffer("output", output, call.for_all(count))?;
-        Ok(call.comm.iallgather(input, output))
-    })
+    unsafe {
+        start(comm, element, request, |call| {
+            let input = call.buffer("input", input, count)?;
+            let output = call.buffer("output", output, call.for_all(count))?;
+            Ok(Collective::new(Pattern::Allgather, input, output))
+        })
+    }
 }
 
 /// Starts a ringway_allgatherv().
@@ -152,12 +170,14 @@ pub unsafe extern "C" fn ringway_iallgatherv(
     request: Option<&mut MaybeUninit<*mut ringway_request>>,
 ) -> ringway_code {
     // SAFETY: the caller vouches for the memory.
-    start(comm, element, request, |call| unsafe {
-        let counts = call.counts("counts", counts)?;
-        let input = call.buffer("input", input, counts[call.comm.rank()])?;
-        let output = call.buffer("output", output, sum(counts))?;
-        Ok(call.comm.iallgatherv(input, output, counts))
-    })
+    unsafe {
+        start(comm, element, request, |call| {
+            let counts = call.counts("counts", counts)?;
+            let input = call.buffer("input", input, counts[call.comm.rank()])?;
+            let output = call.buffer("output", output, sum(counts))?;
+            Ok(Collective::new(Pattern::Allgatherv { counts }, input, output))
+        })
+    }
 }
 
 /// Starts a ringway_alltoall().
@@ -171,11 +191,14 @@ pub unsafe extern "C" fn ringway_ialltoall(
     request: Option<&mut MaybeUninit<*mut ringway_request>>,
 ) -> ringway_code {
     // SAFETY: the caller vouches for the memory.
-    start(comm, element, request, |call| unsafe {
-        let total = call.for_all(count);
-        let (input, output) = (call.buffer("input", input, total)?, call.buffer("output", output, total)?);
-        Ok(call.comm.ialltoall(input, output))
-    })
+    unsafe {
+        start(comm, element, request, |call| {
+            let total = call.for_all(count);
+            let (input, output) =
+                (call.buffer("input", input, total)?, call.buffer("output", output, total)?);
+            Ok(Collective::new(Pattern::Alltoall, input, output))
+        })
+    }
 }
 
 /// Starts a ringway_alltoallv().
@@ -190,13 +213,15 @@ pub unsafe extern "C" fn ringway_ialltoallv(
     request: Option<&mut MaybeUninit<*mut ringway_request>>,
 ) -> ringway_code {
     // SAFETY: the caller vouches for the memory.
-    start(comm, element, request, |call| unsafe {
-        let input_counts = call.counts("input_counts", input_counts)?;
-        let output_counts = call.counts("output_counts", output_counts)?;
-        let input = call.buffer("input", input, sum(input_counts))?;
-        let output = call.buffer("output", output, sum(output_counts))?;
-        Ok(call.comm.ialltoallv(input, input_counts, output, output_counts))
-    })
+    unsafe {
+        start(comm, element, request, |call| {
+            let input_counts = call.counts("input_counts", input_counts)?;
+            let output_counts = call.counts("output_counts", output_counts)?;
+            let input = call.buffer("input", input, sum(input_counts))?;
+            let output = call.buffer("output", output, sum(output_counts))?;
+            Ok(Collective::new(Pattern::Alltoallv { input_counts, output_counts }, input, output))
+        })
+    }
 }
 
 /// Starts a ringway_reduce().
@@ -211,10 +236,12 @@ pub unsafe extern "C" fn ringway_ireduce(
     request: Option<&mut MaybeUninit<*mut ringway_request>>,
 ) -> ringway_code {
     // SAFETY: the caller vouches for the memory.
-    start(comm, element, request, |call| unsafe {
-        let (root, data, op) = (rank("root", root)?, call.buffer("data", data, count)?, operation(op)?);
-        Ok(call.comm.ireduce(root, data, op))
-    })
+    unsafe {
+        start(comm, element, request, |call| {
+            let (root, data, op) = (rank("root", root)?, call.buffer("data", data, count)?, operation(op)?);
+            Ok(call.in_place(Pattern::Reduce { root, op }, data))
+        })
+    }
 }
 
 /// Starts a ringway_allreduce().
@@ -228,10 +255,12 @@ pub unsafe extern "C" fn ringway_iallreduce(
     request: Option<&mut MaybeUninit<*mut ringway_request>>,
 ) -> ringway_code {
     // SAFETY: the caller vouches for the memory.
-    start(comm, element, request, |call| unsafe {
-        let (data, op) = (call.buffer("data", data, count)?, operation(op)?);
-        Ok(call.comm.iallreduce(data, op))
-    })
+    unsafe {
+        start(comm, element, request, |call| {
+            let (data, op) = (call.buffer("data", data, count)?, operation(op)?);
+            Ok(call.in_place(Pattern::Allreduce { op }, data))
+        })
+    }
 }
 
 /// Starts a ringway_reduce_scatter().
@@ -246,9 +275,11 @@ pub unsafe extern "C" fn ringway_ireduce_scatter(
     request: Option<&mut MaybeUninit<*mut ringway_request>>,
 ) -> ringway_code {
     // SAFETY: the caller vouches for the memory.
-    start(comm, element, request, |call| unsafe {
-        let input = call.buffer("input", input, call.for_all(count))?;
-        let (output, op) = (call.buffer("output", output, count)?, operation(op)?);
-        Ok(call.comm.ireduce_scatter(input, output, op))
-    })
+    unsafe {
+        start(comm, element, request, |call| {
+            let input = call.buffer("input", input, call.for_all(count))?;
+            let (output, op) = (call.buffer("output", output, count)?, operation(op)?);
+            Ok(Collective::new(Pattern::ReduceScatter { op }, input, output))
+        })
+    }
 }
