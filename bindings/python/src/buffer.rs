@@ -2,26 +2,29 @@
 //!
 //! A buffer in C order is used in place. Any other is copied, to the engine before the operation and back after it.
 
+use std::future::poll_fn;
 use std::mem::MaybeUninit;
 use std::ptr::slice_from_raw_parts_mut;
 use std::sync::Arc;
+use std::task::Poll;
 
 use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
-use ringway::{ElementType, RecvBuffer, SendBuffer};
+use ringway::ElementType;
 
+use crate::background::BackgroundCall;
 use crate::export::Export;
 
 /// A copy of up to this size is quicker than getting the GIL back from another thread, or than starting one.
-pub(crate) const SHORT_COPY_BYTES: usize = 1 << 20;
+const SHORT_COPY_BYTES: usize = 1 << 20;
 
-/// What the engine reads.
+/// What the engine reads. Its memory is initialised, and stays in place until this is dropped.
 pub(crate) struct Input {
     memory: Contiguous,
     element: ElementType,
 }
 
-/// What the engine writes.
+/// What the engine writes. Its memory has no Python objects in it, and stays in place until this is dropped.
 pub(crate) struct Output(Input);
 
 /// Takes what the engine wrote to a copy back to the buffer that the copy stands for.
@@ -33,6 +36,7 @@ pub(crate) struct WriteBack {
 enum Contiguous {
     InPlace(Export),
     Copy(Arc<Packed>),
+    Owned(Vec<u8>),
 }
 
 /// Room for a buffer's elements in index order. Pages that no message fills are never touched.
@@ -42,7 +46,7 @@ struct Packed {
     _allocation: Vec<MaybeUninit<u8>>,
 }
 
-// SAFETY: it owns the memory, whose users take turns: a write-back runs only once the engine is done.
+// SAFETY: it owns the memory, which has one user at a time: a write-back runs only once the engine is done.
 unsafe impl Send for Packed {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Packed {}
@@ -71,6 +75,18 @@ impl Input {
         Input { element, ..self }
     }
 
+    pub(crate) fn element(&self) -> ElementType {
+        self.element
+    }
+
+    pub(crate) fn memory(&self) -> *const [u8] {
+        match &self.memory {
+            Contiguous::InPlace(buffer) => buffer.memory(),
+            Contiguous::Copy(copy) => copy.memory,
+            Contiguous::Owned(bytes) => bytes.as_slice(),
+        }
+    }
+
     pub(crate) fn len_bytes(&self) -> usize {
         self.memory().len()
     }
@@ -80,7 +96,17 @@ impl Input {
     }
 }
 
+impl From<Vec<u8>> for Input {
+    fn from(bytes: Vec<u8>) -> Input {
+        Input::of(Contiguous::Owned(bytes))
+    }
+}
+
 impl Output {
+    pub(crate) fn empty() -> Output {
+        Output(Vec::new().into())
+    }
+
     /// The buffer must come from [`Export::writable`].
     pub(crate) fn new(buffer: Export) -> PyResult<(Output, Option<WriteBack>)> {
         Output::through(buffer, |buffer| Packed::allocate(buffer.len_bytes()))
@@ -105,11 +131,12 @@ impl Output {
         self.0.len_bytes()
     }
 
-    /// The first bytes of the message of `len_bytes` that it has received, if that has so many.
-    pub(crate) fn first_bytes<const N: usize>(&self, len_bytes: u64) -> Option<[u8; N]> {
-        // SAFETY: they lie within the memory, and the message has initialised them.
-        (len_bytes >= N as u64 && self.len_bytes() >= N)
-            .then(|| unsafe { self.0.memory().cast::<[u8; N]>().read() })
+    pub(crate) fn memory(&self) -> *mut [u8] {
+        self.0.memory().cast_mut()
+    }
+
+    pub(crate) fn as_input(&self) -> &Input {
+        &self.0
     }
 
     fn through(
@@ -126,10 +153,20 @@ impl Output {
 
 impl WriteBack {
     /// For an operation that has succeeded, and so has filled the first `len_bytes`.
-    pub(crate) fn perform(&self, len_bytes: usize) {
-        let len_bytes = len_bytes.min(self.copy.memory.len());
-        // SAFETY: the export keeps the writable buffer alive, and the copy is separate memory of its length.
-        unsafe { self.buffer.layout().unpack(self.copy.memory.cast(), len_bytes) }
+    pub(crate) async fn perform(self, len_bytes: usize) {
+        let this = Arc::new(self);
+        let copy = move || {
+            let packed = this.copy.memory;
+            // SAFETY: the export keeps the writable buffer alive, and the copy is separate memory of its length.
+            unsafe { this.buffer.layout().unpack(packed.cast(), len_bytes.min(packed.len())) }
+        };
+        // A long copy gets a thread of its own: this one may be a progress thread, or have the GIL.
+        match (len_bytes > SHORT_COPY_BYTES).then(|| BackgroundCall::spawn("ringway-copy", copy.clone())) {
+            Some(Ok(call)) => {
+                poll_fn(|it| if call.watch(it.waker()) { Poll::Ready(()) } else { Poll::Pending }).await
+            }
+            _ => copy(),
+        }
     }
 }
 
@@ -149,33 +186,6 @@ impl Packed {
         // SAFETY: the export keeps the buffer alive, and the allocation is new and of its length.
         copying(py, len_bytes, || unsafe { buffer.layout().pack(packed.memory.cast(), len_bytes) });
         Ok(packed)
-    }
-}
-
-// SAFETY: an exporter keeps its memory in place until the view is released, which is after the drop. A copy lies
-// on the heap, and an input's has been filled.
-unsafe impl SendBuffer for Input {
-    fn memory(&self) -> *const [u8] {
-        match &self.memory {
-            Contiguous::InPlace(buffer) => buffer.memory(),
-            Contiguous::Copy(copy) => copy.memory,
-        }
-    }
-
-    fn element_type(&self) -> ElementType {
-        self.element
-    }
-}
-
-// SAFETY: as for `Input`. The memory holds no Python objects, and is writable unless the collective that it is
-// for promises not to write on this rank.
-unsafe impl RecvBuffer for Output {
-    fn memory_mut(&mut self) -> *mut [u8] {
-        self.0.memory().cast_mut()
-    }
-
-    fn element_type(&self) -> ElementType {
-        self.0.element
     }
 }
 

@@ -5,20 +5,20 @@ use std::sync::Arc;
 use pyo3::exceptions::{PyOverflowError, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
-use ringway::{Comm, NULL_RANK, Source, Tag};
+use ringway::raw::{Comm, SendMode};
+use ringway::{Error, NULL_RANK, Source, Tag};
 
 use crate::buffer::{Input, Output, copying};
 use crate::collective;
-use crate::error::{Failure, invalid};
+use crate::error::{exception, invalid};
 use crate::export::{Export, release_finished};
-use crate::flight::Flight;
-use crate::fork::Birthplace;
-use crate::line::{Kind, Lines};
-use crate::message::{Claimed, Message};
-use crate::object::{Comms, MAX_PARTS, Receiving};
-use crate::operation::Single;
-use crate::receive::{Claiming, IntoBuffer, IntoBytes};
-use crate::request::{Request, Status, WhenDropped};
+use crate::line::{Gives, Key, Lines};
+use crate::message::Message;
+use crate::object::{Comms, MAX_PARTS};
+use crate::operation::{Kind, Operation};
+use crate::posted::Posted;
+use crate::request::Request;
+use crate::status::Status;
 
 type Object<'py> = Bound<'py, PyAny>;
 
@@ -26,7 +26,6 @@ type Object<'py> = Bound<'py, PyAny>;
 pub(crate) struct Channel {
     comms: Arc<Comms>,
     lines: Lines,
-    birthplace: Birthplace,
 }
 
 #[pymethods]
@@ -52,9 +51,8 @@ impl Channel {
         synchronous: bool,
     ) -> PyResult<Request> {
         let (py, dest, tag) = (buffer.py(), self.peer("dest", dest)?, whole_number("tag", tag)?);
-        let (comm, input) = (self.comm()?, Input::new(py, Export::new(buffer)?)?);
-        let send = if synchronous { Comm::issend } else { Comm::isend };
-        Ok(copying(py, input.len_bytes(), || Request::new(Single::new(send(comm, dest, tag, input)))))
+        let mode = if synchronous { SendMode::Synchronous } else { SendMode::Standard };
+        self.send(py, Input::new(py, Export::new(buffer)?)?, dest, tag, mode)
     }
 
     fn irecv(&self, buffer: &Object<'_>, source: &Object<'_>, tag: &Object<'_>) -> PyResult<Request> {
@@ -72,19 +70,22 @@ impl Channel {
         source: &Object<'_>,
         recv_tag: &Object<'_>,
     ) -> PyResult<(Request, Request)> {
-        let (py, comm) = (outgoing.py(), self.comm()?);
+        let py = outgoing.py();
         let (dest, tag) = (self.peer("dest", dest)?, whole_number("tag", send_tag)?);
         let (pattern, incoming) = (self.pattern(source, recv_tag)?, Export::writable(incoming)?);
         let input = Input::apart_from(py, Export::new(outgoing)?, &incoming)?;
         let receive = self.receive_into(py, incoming, pattern)?;
-        let send = copying(py, input.len_bytes(), || Request::new(Single::new(comm.isend(dest, tag, input))));
-        Ok((send, receive))
+        Ok((self.send(py, input, dest, tag, SendMode::Standard)?, receive))
     }
 
     fn irecv_bytes(&self, source: &Object<'_>, tag: &Object<'_>, waits: bool) -> PyResult<Request> {
         let (source, tag) = self.pattern(source, tag)?;
-        let flight = Flight::new(IntoBytes::new(&self.comms, self.comm()?.irecv_vec(source, tag)));
-        Ok(self.unseen((Kind::Bytes, source, tag), flight, waits))
+        let posted = Posted::receive_to_fit(self.comm()?, source, tag).map_err(exception)?;
+        Ok(self.line_up(
+            (Gives::Bytes, source, tag),
+            Operation::new(posted, Kind::Bytes(self.comms.clone())),
+            waits,
+        ))
     }
 
     /// Unless the caller `waits` at once, parts that could change meanwhile are copied.
@@ -105,39 +106,41 @@ impl Channel {
         let parts = parts.iter().map(input).collect::<PyResult<Vec<_>>>()?;
         release_finished(py);
         let len_bytes = parts.iter().map(Input::len_bytes).sum();
-        Ok(copying(py, len_bytes, || comms.send_object(dest, tag, inline, parts)))
+        copying(py, len_bytes, || comms.send_object(dest, tag, inline, parts))
+            .map(Request::from)
+            .map_err(exception)
     }
 
-    /// Unless the caller `waits` at once, the parts are received in the background.
     fn irecv_pickle(&self, source: &Object<'_>, tag: &Object<'_>, waits: bool) -> PyResult<Request> {
         let (source, tag) = self.pattern(source, tag)?;
-        let flight = Flight::new(Receiving::start(self.comms()?, source, tag));
-        if !waits {
-            flight.poll();
-        }
-        Ok(self.unseen((Kind::Object, source, tag), flight, waits))
+        let operation = self.comms()?.receive_object(source, tag).map_err(exception)?;
+        Ok(self.line_up((Gives::Object, source, tag), operation, waits))
     }
 
     fn iprobe(&self, source: &Object<'_>, tag: &Object<'_>) -> PyResult<Request> {
         let (source, tag) = self.pattern(source, tag)?;
-        Ok(Request::new(Single::new(self.comm()?.iprobe(source, tag))))
+        Ok(Operation::new(Posted::probe(self.comm()?, source, tag).map_err(exception)?, Kind::Plain).into())
     }
 
     fn try_probe(&self, source: &Object<'_>, tag: &Object<'_>) -> PyResult<Option<Status>> {
         let (source, tag) = self.pattern(source, tag)?;
-        Ok(self.comm()?.try_probe(source, tag).map_err(Failure::from)?.map(Status::from))
+        Ok(self.comm()?.try_probe(source, tag).map_err(exception)?.map(Status::from))
     }
 
     fn iclaim(&self, source: &Object<'_>, tag: &Object<'_>, waits: bool) -> PyResult<Request> {
         let (source, tag) = self.pattern(source, tag)?;
-        let flight = Flight::new(Claiming::new(&self.comms, self.comm()?.iclaim(source, tag)));
-        Ok(self.unseen((Kind::Claim, source, tag), flight, waits))
+        let posted = Posted::claim(self.comm()?, source, tag).map_err(exception)?;
+        Ok(self.line_up(
+            (Gives::Message, source, tag),
+            Operation::new(posted, Kind::Claim(self.comms.clone())),
+            waits,
+        ))
     }
 
     fn try_claim(&self, source: &Object<'_>, tag: &Object<'_>) -> PyResult<Option<Message>> {
         let (py, comm, (source, tag)) = (source.py(), self.comm()?, self.pattern(source, tag)?);
-        let message = py.detach(|| comm.try_claim(source, tag)).map_err(Failure::from)?;
-        Ok(message.map(|message| Message::new(Claimed::new(message, &self.comms))))
+        let message = py.detach(|| comm.try_claim(source, tag)).map_err(exception)?;
+        Ok(message.map(|message| Message::new(message, self.comms.clone())))
     }
 
     #[pyo3(signature = (name, **arguments))]
@@ -152,24 +155,30 @@ impl Channel {
     }
 
     fn dup(&self) -> PyResult<Channel> {
-        Channel::new(self.comm()?.dup().map_err(Failure::from)?)
+        Channel::new(self.comm()?.dup().map_err(exception)?)
+    }
+
+    fn subgroup(&self, ranks: &Object<'_>) -> PyResult<Channel> {
+        // One too many is enough for the engine to find a rank that is listed twice.
+        let ranks = ranks.try_iter()?.take(self.size() + 1).map(|rank| self.member("rank", &rank?));
+        Channel::new(self.comm()?.subgroup(&ranks.collect::<PyResult<Vec<_>>>()?, 0).map_err(exception)?)
     }
 
     fn stats_json(&self) -> PyResult<String> {
-        Ok(self.comm()?.stats().to_json())
+        Ok(ringway::Comm::from(self.comm()?.clone()).stats().to_json())
     }
 }
 
 impl Channel {
     pub(crate) fn new(comm: Comm) -> PyResult<Channel> {
-        Ok(Channel::from(Comms::new(comm).map_err(Failure::from)?))
+        Comms::new(comm).map(Channel::from).map_err(exception)
     }
 
     pub(crate) fn comm(&self) -> PyResult<&Comm> {
         Ok(&self.comms()?.user)
     }
 
-    /// A rank of this communicator. The engine would refuse a wrong one too, but not until the wait.
+    /// A rank of this communicator.
     pub(crate) fn member(&self, name: &str, rank: &Object<'_>) -> PyResult<usize> {
         let last = self.size() - 1;
         bounded(name, rank, last as u64, || format!("this communicator has ranks 0 to {last}"))
@@ -193,17 +202,23 @@ impl Channel {
     }
 
     fn comms(&self) -> PyResult<&Arc<Comms>> {
-        self.birthplace.check()?;
-        Ok(&self.comms)
+        if self.comms.user.requests().is_forked() { Err(exception(Error::Forked)) } else { Ok(&self.comms) }
     }
 
-    /// The request of a receive whose message the caller cannot see. One that `waits` at once replaces no other.
-    fn unseen(&self, key: (Kind, Source, Tag), flight: Arc<Flight>, waits: bool) -> Request {
+    /// The request of a receive that passes its message on if it is dropped. If the caller `waits` at once, it cannot
+    /// be the replacement of another request, and needs no place in a line.
+    fn line_up(&self, key: Key, operation: Operation, waits: bool) -> Request {
         if waits {
-            Request::of(flight, WhenDropped::PassOn)
+            operation.into()
         } else {
-            Request::in_line(self.lines.join(key, flight))
+            Request::in_line(self.comms.user.requests(), self.lines.join(key, operation))
         }
+    }
+
+    fn send(&self, py: Python<'_>, input: Input, dest: usize, tag: u64, mode: SendMode) -> PyResult<Request> {
+        let comm = self.comm()?;
+        let posted = copying(py, input.len_bytes(), || Posted::send(comm, dest, tag, input, mode));
+        Ok(Operation::new(posted.map_err(exception)?, Kind::Plain).into())
     }
 
     fn receive_into(
@@ -212,17 +227,16 @@ impl Channel {
         buffer: Export,
         (source, tag): (Source, Tag),
     ) -> PyResult<Request> {
-        let (comms, (output, write_back)) = (self.comms()?, Output::new(buffer)?);
-        Ok(copying(py, output.len_bytes(), || {
-            let receive = IntoBuffer::new(comms, comms.user.irecv(source, tag, output));
-            Request::filling(receive, write_back, WhenDropped::Cancel)
-        }))
+        let (comms, output) = (self.comms()?, Output::new(buffer)?);
+        let post = |output| Posted::receive(&comms.user, source, tag, output);
+        let operation = copying(py, output.0.len_bytes(), || Operation::receive(comms, output, post));
+        operation.map(Request::from).map_err(exception)
     }
 }
 
 impl From<Arc<Comms>> for Channel {
     fn from(comms: Arc<Comms>) -> Channel {
-        Channel { comms, lines: Lines::default(), birthplace: Birthplace::here() }
+        Channel { comms, lines: Lines::default() }
     }
 }
 

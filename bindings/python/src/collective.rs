@@ -4,16 +4,17 @@ use std::cell::Cell;
 
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use ringway::{Comm, ElementType, Op};
+use ringway::raw::{Comm, Pattern};
+use ringway::{ElementType, Op};
 
 use crate::buffer::{Input, Output, WriteBack, copying};
 use crate::channel::{Channel, whole_number};
 use crate::element::{Scalar, element_type};
-use crate::error::{Failure, invalid};
+use crate::error::{exception, invalid};
 use crate::export::{Export, release_finished};
-use crate::object::Comms;
-use crate::operation::{Single, Yield};
-use crate::request::{Request, WhenDropped};
+use crate::operation::{Kind, Operation};
+use crate::posted::Posted;
+use crate::request::Request;
 
 const OPS: [(&str, Op); 7] = [
     ("sum", Op::Sum),
@@ -30,7 +31,7 @@ struct Call<'a, 'py> {
     comm: &'a Comm,
     name: &'a str,
     arguments: &'a Bound<'py, PyDict>,
-    /// Whether the engine has seen it.
+    /// Whether the engine has given it a place in the order of collectives.
     counted: Cell<bool>,
     /// Set if the output is a copy.
     write_back: Cell<Option<WriteBack>>,
@@ -40,12 +41,12 @@ struct Call<'a, 'py> {
 /// does when the engine refuses it, so that this rank's next one is not taken for it.
 pub(crate) fn start(channel: &Channel, name: &str, arguments: &Bound<'_, PyDict>) -> PyResult<Request> {
     let comm = channel.comm()?;
-    let no_such_root = comm.size();
     let call =
         Call { channel, comm, name, arguments, counted: Cell::new(false), write_back: Cell::new(None) };
     call.start().inspect_err(|_| {
         if !call.counted.get() {
-            drop(comm.ibroadcast(no_such_root, Vec::<u8>::new()));
+            // The engine refuses this one, since there is no such root.
+            let _ = Posted::collective(comm, Pattern::Broadcast { root: comm.size() }, None, None);
         }
         call.write_back.take();
         release_finished(arguments.py());
@@ -54,106 +55,89 @@ pub(crate) fn start(channel: &Channel, name: &str, arguments: &Bound<'_, PyDict>
 
 impl<'py> Call<'_, 'py> {
     fn start(&self) -> PyResult<Request> {
-        let comm = self.comm;
+        let own_rank = self.comm.rank();
         match self.name {
-            "barrier" => Ok(Request::new(Single::new(comm.ibarrier()))),
+            "barrier" => self.post(Pattern::Barrier, None, None),
             "broadcast" => {
                 let root = self.root()?;
-                let data = self.data(root != comm.rank())?;
-                self.post(data.len_bytes(), || comm.ibroadcast(root, data))
+                self.in_place(Pattern::Broadcast { root }, root != own_rank)
             }
             "reduce" => {
                 let root = self.root()?;
-                let (op, data) = (self.op("buffer")?, self.data(root == comm.rank())?);
-                self.post(data.len_bytes(), || comm.ireduce(root, data, op))
+                self.in_place(Pattern::Reduce { root, op: self.op("buffer")? }, root == own_rank)
             }
-            "allreduce" => {
-                let (op, data) = (self.op("buffer")?, self.data(true)?);
-                self.post(data.len_bytes(), || comm.iallreduce(data, op))
-            }
-            "gather" => self.gather(),
-            "scatter" => self.scatter(),
+            "allreduce" => self.in_place(Pattern::Allreduce { op: self.op("buffer")? }, true),
+            "gather" | "scatter" => self.rooted(),
             "allgather" => match self.counts("counts")? {
-                Some(counts) => self.exchange(|input, output| comm.iallgatherv(input, output, &counts)),
-                None => self.exchange(|input, output| comm.iallgather(input, output)),
+                Some(counts) => self.exchange(Pattern::Allgatherv { counts: &counts }),
+                None => self.exchange(Pattern::Allgather),
             },
-            "alltoall" => match (self.counts("input_counts")?, self.counts("output_counts")?) {
-                (Some(sent), Some(received)) => {
-                    self.exchange(|input, output| comm.ialltoallv(input, &sent, output, &received))
+            "alltoall" => match (&self.counts("input_counts")?, &self.counts("output_counts")?) {
+                (Some(input_counts), Some(output_counts)) => {
+                    self.exchange(Pattern::Alltoallv { input_counts, output_counts })
                 }
-                (None, None) => self.exchange(|input, output| comm.ialltoall(input, output)),
+                (None, None) => self.exchange(Pattern::Alltoall),
                 _ => Err(invalid("alltoall: give both input_counts and output_counts, or neither")),
             },
-            "reduce_scatter" => {
-                let op = self.op("input")?;
-                self.exchange(|input, output| comm.ireduce_scatter(input, output, op))
-            }
+            "reduce_scatter" => self.exchange(Pattern::ReduceScatter { op: self.op("input")? }),
             "split" => {
-                let request =
-                    comm.isplit(whole_number("color", &self.get("color")?)?, self.get("key")?.extract()?);
-                Ok(Request::new(Single::yielding(request, |split| {
-                    let comm = split.into_comm().expect("a split that succeeds makes one");
-                    Yield::Comm(Comms::new(comm).expect("the split ended in this process"))
-                })))
+                let (color, key) = (whole_number("color", &self.get("color")?)?, self.get("key")?.extract()?);
+                self.counted.set(true);
+                Ok(Operation::new(Posted::split(self.comm, color, key).map_err(exception)?, Kind::Split)
+                    .into())
             }
             other => Err(invalid(format!("no collective is called {other}"))),
         }
     }
 
-    /// Only the root has an output and counts.
-    fn gather(&self) -> PyResult<Request> {
-        let (comm, root, uneven) = (self.comm, self.root()?, self.get("uneven")?.is_truthy()?);
-        if root != comm.rank() {
-            let (input, nothing) = (self.input("input", None)?, Vec::<u8>::new());
-            return self.post(input.len_bytes(), || match uneven {
-                true => comm.igatherv(root, input, nothing, &[]),
-                false => comm.igather(root, input, nothing),
-            });
+    /// A gather or a scatter. Only the root has counts, and both buffers.
+    fn rooted(&self) -> PyResult<Request> {
+        let (root, is_gather) = (self.root()?, self.name == "gather");
+        let is_root = root == self.comm.rank();
+        let counts = &if is_root { self.counts("counts")? } else { None }.unwrap_or_default();
+        let pattern = match (is_gather, self.get("uneven")?.is_truthy()?) {
+            (true, false) => Pattern::Gather { root },
+            (true, true) => Pattern::Gatherv { root, counts },
+            (false, false) => Pattern::Scatter { root },
+            (false, true) => Pattern::Scatterv { root, counts },
+        };
+        if is_root {
+            self.exchange(pattern)
+        } else if is_gather {
+            self.post(pattern, Some(self.input("input", None)?), None)
+        } else {
+            self.post(pattern, None, Some(self.output(self.writable("output")?)?))
         }
-        let counts = self.counts("counts")?.unwrap_or_default();
-        self.exchange(|input, output| match uneven {
-            true => comm.igatherv(root, input, output, &counts),
-            false => comm.igather(root, input, output),
-        })
     }
 
-    /// Only the root has an input and counts.
-    fn scatter(&self) -> PyResult<Request> {
-        let (comm, root, uneven) = (self.comm, self.root()?, self.get("uneven")?.is_truthy()?);
-        if root != comm.rank() {
-            let (nothing, output) = (Vec::<u8>::new(), self.output(self.writable("output")?)?);
-            return self.post(output.len_bytes(), || match uneven {
-                true => comm.iscatterv(root, nothing, &[], output),
-                false => comm.iscatter(root, nothing, output),
-            });
-        }
-        let counts = self.counts("counts")?.unwrap_or_default();
-        self.exchange(|input, output| match uneven {
-            true => comm.iscatterv(root, input, &counts, output),
-            false => comm.iscatter(root, input, output),
-        })
+    /// A collective with one buffer, which may be read-only on a rank where it is not written.
+    fn in_place(&self, pattern: Pattern<'_>, is_written: bool) -> PyResult<Request> {
+        let output = if is_written {
+            let buffer = self.writable("buffer")?;
+            let element = self.element("buffer", &buffer)?;
+            self.keep_write_back(Output::in_place(self.arguments.py(), buffer)?).holding(element)
+        } else {
+            Output::unwritten(self.input("buffer", None)?)
+        };
+        self.post(pattern, None, Some(output))
     }
 
-    fn exchange<B: Send + 'static>(
-        &self,
-        start: impl FnOnce(Input, Output) -> ringway::Request<B> + Send,
-    ) -> PyResult<Request> {
+    /// A collective with an input and an output.
+    fn exchange(&self, pattern: Pattern<'_>) -> PyResult<Request> {
         let output = self.writable("output")?;
-        let (input, output) = (self.input("input", Some(&output))?, self.output(output)?);
-        self.post(input.len_bytes(), || start(input, output))
+        self.post(pattern, Some(self.input("input", Some(&output))?), Some(self.output(output)?))
     }
 
-    fn post<B: Send + 'static>(
-        &self,
-        len_bytes: usize,
-        start: impl FnOnce() -> ringway::Request<B> + Send,
-    ) -> PyResult<Request> {
-        let request = copying(self.arguments.py(), len_bytes, start);
+    fn post(&self, pattern: Pattern<'_>, input: Option<Input>, output: Option<Output>) -> PyResult<Request> {
+        let (comm, write_back) = (self.comm, self.write_back.take());
+        let len_bytes = input.as_ref().or(output.as_ref().map(Output::as_input)).map_or(0, Input::len_bytes);
         self.counted.set(true);
-        if let Some(error) = request.refusal() {
-            return Err(Failure::from(error.clone()).into());
-        }
-        Ok(Request::filling(Single::new(request), self.write_back.take(), WhenDropped::CarryOn))
+        let operation = copying(self.arguments.py(), len_bytes, || {
+            Operation::filling(comm, write_back, || {
+                Ok(Operation::new(Posted::collective(comm, pattern, input, output)?, Kind::Plain))
+            })
+        });
+        operation.map(Request::from).map_err(exception)
     }
 
     fn get(&self, name: &str) -> PyResult<Bound<'py, PyAny>> {
@@ -177,16 +161,6 @@ impl<'py> Call<'_, 'py> {
     fn output(&self, buffer: Export) -> PyResult<Output> {
         let element = self.element("output", &buffer)?;
         Ok(self.keep_write_back(Output::new(buffer)?).holding(element))
-    }
-
-    /// The buffer of a collective that works in place. It may be read-only on a rank where it is not `written`.
-    fn data(&self, written: bool) -> PyResult<Output> {
-        if !written {
-            return self.input("buffer", None).map(Output::unwritten);
-        }
-        let buffer = self.writable("buffer")?;
-        let element = self.element("buffer", &buffer)?;
-        Ok(self.keep_write_back(Output::in_place(self.arguments.py(), buffer)?).holding(element))
     }
 
     fn keep_write_back(&self, (output, write_back): (Output, Option<WriteBack>)) -> Output {

@@ -2,7 +2,8 @@
 
 use pyo3::prelude::*;
 use pyo3::types::PyMemoryView;
-use ringway::{Dtype, ElementType};
+use ringway::ElementType;
+use ringway::raw::Dtype;
 
 use crate::export::Export;
 

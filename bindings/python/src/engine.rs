@@ -1,19 +1,19 @@
-//! Joining a job and leaving it. Both block in the engine, so both are errands.
+//! Joining a job and leaving it. Both block in the engine, so each runs on a thread of its own.
 
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
+use ringway::raw::ForkGeneration;
 use ringway::{Config, Error};
 
-use crate::bell::Deadline;
+use crate::background::BackgroundCall;
 use crate::channel::Channel;
-use crate::errand::Errand;
-use crate::error::{Failure, invalid};
-use crate::fork::Birthplace;
+use crate::error::{Failure, check_not_forked, invalid};
 use crate::membership::Membership;
 use crate::memory::Memory;
+use crate::wait::Deadline;
 
 /// The settings that the program gave as keywords, by name.
 type Keywords = Vec<(String, Value)>;
@@ -28,8 +28,8 @@ pub(crate) enum Value {
 
 #[pyclass(frozen, module = "ringway._ringway")]
 pub(crate) struct Engine {
-    starting: Errand<ringway::Result<Arc<Membership>>>,
-    birthplace: Birthplace,
+    starting: BackgroundCall<ringway::Result<Arc<Membership>>>,
+    generation: ForkGeneration,
 }
 
 #[pymethods]
@@ -79,7 +79,7 @@ impl Engine {
     fn world(&self, py: Python<'_>) -> PyResult<Channel> {
         let membership = self.started(py)?;
         membership.keep_until_exit(py);
-        Channel::new(membership.world.clone())
+        Channel::new(membership.world.as_raw().clone())
     }
 
     fn has_failed(&self) -> bool {
@@ -112,12 +112,15 @@ pub(crate) fn settings(given: Keywords) -> PyResult<Vec<(&'static str, String, S
 
 impl Engine {
     fn spawn(start: impl FnOnce() -> ringway::Result<ringway::Engine> + Send + 'static) -> PyResult<Engine> {
-        let birthplace = Birthplace::here();
-        Ok(Engine { starting: Errand::spawn("ringway-start", || start().map(Membership::new))?, birthplace })
+        let generation = ForkGeneration::current();
+        Ok(Engine {
+            starting: BackgroundCall::spawn("ringway-start", || start().map(Membership::new))?,
+            generation,
+        })
     }
 
     fn started(&self, py: Python<'_>) -> PyResult<&Arc<Membership>> {
-        self.birthplace.check()?;
+        check_not_forked(self.generation)?;
         Ok(self.starting.wait(py)?.as_ref().map_err(|error| Failure::from(error.clone()))?)
     }
 }

@@ -3,6 +3,7 @@
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use ringway::Error;
+use ringway::raw::ForkGeneration;
 
 /// Why a call failed. Unlike an exception, it can be made and dropped on any thread.
 #[derive(Clone)]
@@ -16,7 +17,16 @@ pub(crate) enum Failure {
 
 /// An `InvalidArgument` exception.
 pub(crate) fn invalid(message: impl Into<String>) -> PyErr {
-    Failure::from(Error::InvalidArgument(message.into())).into()
+    exception(Error::InvalidArgument(message.into()))
+}
+
+pub(crate) fn exception(error: Error) -> PyErr {
+    Failure::from(error).into()
+}
+
+/// Raises `Forked` in a child of the process that `generation` was made in.
+pub(crate) fn check_not_forked(generation: ForkGeneration) -> PyResult<()> {
+    if generation.is_forked() { Err(exception(Error::Forked)) } else { Ok(()) }
 }
 
 impl From<Error> for Failure {
@@ -29,7 +39,7 @@ impl From<Failure> for PyErr {
     fn from(failure: Failure) -> PyErr {
         Python::attach(|py| {
             let made = match &failure {
-                Failure::Engine(error) => exception(py, error),
+                Failure::Engine(error) => instance(py, error),
                 Failure::NotAnObject(ringway::Status { source, tag, bytes, .. }) => {
                     let message = format!(
                         "the message from rank {source} with tag {tag} ({bytes} bytes) was not sent by \
@@ -50,7 +60,7 @@ impl From<Failure> for PyErr {
     }
 }
 
-fn exception<'py>(py: Python<'py>, error: &Error) -> PyResult<Bound<'py, PyAny>> {
+fn instance<'py>(py: Python<'py>, error: &Error) -> PyResult<Bound<'py, PyAny>> {
     let fields = PyDict::new(py);
     let about = |rank: &usize, name| fields.set_item("rank", rank).map(|()| name);
     let mut message = error.to_string();
@@ -81,7 +91,7 @@ fn exception<'py>(py: Python<'py>, error: &Error) -> PyResult<Bound<'py, PyAny>>
                     lost.dest,
                     lost.tag,
                     lost.bytes,
-                    exception(py, &lost.error)?,
+                    instance(py, &lost.error)?,
                 ))
             };
             fields.set_item("count", count)?;

@@ -1,4 +1,4 @@
-//! A hold on one of Python's buffers, which any thread may use and drop.
+//! Access to one of Python's buffers, which any thread may use and drop.
 
 use std::ffi::{CStr, c_int};
 use std::mem::MaybeUninit;
@@ -12,7 +12,7 @@ use pyo3::prelude::*;
 use crate::error::invalid;
 use crate::layout::{Axis, Layout};
 
-/// Views that await the GIL. It is a stack without a lock, so a fork cannot leave it locked.
+/// Views that wait to be released under the GIL. It is a stack without a lock, so a fork cannot leave it locked.
 static FINISHED: AtomicPtr<View> = AtomicPtr::new(ptr::null_mut());
 
 /// A buffer of plain data. Its owner can be neither freed nor resized until this has been dropped, on any thread,

@@ -1,30 +1,34 @@
 //! The extension module under the `ringway` Python package.
 //!
-//! Progress threads never take the GIL. So nothing that the engine owns or wakes holds a Python reference,
-//! except a [`export::Export`], whose release is put off until Python next calls in.
+//! It is a layer on `ringway::raw`. A Python [`request::Request`] owns an [`operation::Operation`], which is one of the
+//! engine's requests. That stays in the engine's table until the application is told its outcome.
+//!
+//! Progress threads never take the GIL. So nothing that the engine owns or wakes has a Python reference,
+//! except an [`export::Export`], whose release is put off until Python next calls in.
 
-mod bell;
+mod background;
 mod buffer;
 mod channel;
 mod collective;
 mod element;
 mod engine;
-mod errand;
 mod error;
 mod export;
-mod flight;
-mod fork;
 mod layout;
 mod line;
-mod mailbox;
 mod membership;
 mod memory;
 mod message;
 mod object;
 mod operation;
-mod receive;
+mod posted;
+mod queue;
 mod request;
-mod write_back;
+mod status;
+mod task;
+mod wait;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 #[pyo3::pymodule(gil_used = true)]
 mod _ringway {
@@ -33,17 +37,19 @@ mod _ringway {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use crate::bell::check_timeout;
-    #[pymodule_export]
     use crate::channel::Channel;
     #[pymodule_export]
     use crate::engine::{Engine, settings};
     #[pymodule_export]
-    use crate::mailbox::Mailbox;
-    #[pymodule_export]
     use crate::message::Message;
     #[pymodule_export]
-    use crate::request::{Request, Status, wait_all, wait_any};
+    use crate::queue::Queue;
+    #[pymodule_export]
+    use crate::request::{Request, wait_all, wait_any};
+    #[pymodule_export]
+    use crate::status::Status;
+    #[pymodule_export]
+    use crate::wait::check_timeout;
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -56,4 +62,9 @@ mod _ringway {
     fn command(py: Python<'_>, words: Vec<OsString>) -> u8 {
         py.detach(|| ringway_cli::main(words))
     }
+}
+
+/// Takes a lock even if a thread has panicked with it.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

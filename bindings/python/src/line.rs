@@ -1,18 +1,19 @@
 //! Keeps messages in order when a receive is replaced by a new one like it.
 //!
 //! In `request = comm.irecv_object()` Python posts the new receive before it drops the old. The new one may by
-//! then have the second message, and the first would reach the application after it. So receives with the same
-//! arguments stand in a line, and none is bound to its operation until it is first used. An operation whose
-//! request is dropped moves up to the next in line, and it is the last one's that goes back to the engine.
+//! then have the second message, and the first would reach the application after it. So requests with the same
+//! arguments stand in a line, and none is bound to an operation until it is first used. When a request is dropped,
+//! each one behind it gets the operation of the one before, and it is the last operation that is abandoned.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex, Weak};
 
 use ringway::{Source, Tag};
 
-use crate::flight::{Flight, lock};
+use crate::lock;
+use crate::operation::Operation;
 
-/// The lines of one communicator.
+/// The lines of one communicator. They are locked only under the GIL.
 #[derive(Clone, Default)]
 pub(crate) struct Lines(Arc<Mutex<HashMap<Key, Weak<Line>>>>);
 
@@ -24,13 +25,13 @@ pub(crate) struct Place {
 
 /// What a receive gives.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Kind {
+pub(crate) enum Gives {
     Bytes,
     Object,
-    Claim,
+    Message,
 }
 
-type Key = (Kind, Source, Tag);
+pub(crate) type Key = (Gives, Source, Tag);
 
 struct Line {
     lines: Lines,
@@ -43,14 +44,15 @@ struct Waiting {
     /// The places that are not bound yet, in the order posted.
     numbers: VecDeque<u64>,
     /// One for each of those, in the order in which they match.
-    flights: VecDeque<Arc<Flight>>,
+    operations: VecDeque<Operation>,
     next_number: u64,
-    /// No message may move past a receive that is in use, and that the engine would give it to.
+    /// The latest place that is bound. The message of an earlier one goes back to the engine, because this request
+    /// may be the next in order for it.
     last_bound: u64,
 }
 
 impl Lines {
-    pub(crate) fn join(&self, key: Key, flight: Arc<Flight>) -> Place {
+    pub(crate) fn join(&self, key: Key, operation: Operation) -> Place {
         let mut lines = lock(&self.0);
         let line = lines.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
             let line = Arc::new(Line { lines: self.clone(), key, waiting: Mutex::default() });
@@ -61,42 +63,40 @@ impl Lines {
         let number = waiting.next_number;
         waiting.next_number += 1;
         waiting.numbers.push_back(number);
-        waiting.flights.push_back(flight);
+        waiting.operations.push_back(operation);
         drop(waiting);
         Place { line, number }
     }
 }
 
 impl Place {
-    /// Takes its flight out of the line, for a request that is being used. It is called once, or else `leave` is.
-    pub(crate) fn bind(&self) -> Arc<Flight> {
+    /// Takes its operation out of the line, for a request that is used for the first time.
+    pub(crate) fn bind(&self) -> Operation {
         let mut waiting = lock(&self.line.waiting);
         waiting.last_bound = waiting.last_bound.max(self.number);
         waiting.remove(self.number)
     }
 
-    /// The same, for a request that is dropped unused.
-    pub(crate) fn leave(&self) -> Arc<Flight> {
-        lock(&self.line.waiting).remove(self.number)
-    }
-
-    /// Offers a flight that was not withdrawn to those behind, and returns the flight that is then left over.
-    pub(crate) fn hand_on(&self, flight: Arc<Flight>) -> Arc<Flight> {
+    /// For a request that is dropped with its outcome unreported. `bound` is what `bind` gave, if it was called.
+    pub(crate) fn leave(self, bound: Option<Operation>) {
         let mut waiting = lock(&self.line.waiting);
-        if waiting.last_bound > self.number {
-            return flight;
+        let mut operation = bound.unwrap_or_else(|| waiting.remove(self.number));
+        operation.cancel();
+        // A failure is handed on as a message is: it may be the only news of a lost rank.
+        if !operation.is_cancelled() && waiting.last_bound <= self.number {
+            let index = waiting.numbers.partition_point(|&number| number < self.number);
+            waiting.operations.insert(index, operation);
+            operation = waiting.operations.pop_back().expect("one was just added");
         }
-        let index = waiting.numbers.partition_point(|&number| number < self.number);
-        waiting.flights.insert(index, flight);
-        waiting.flights.pop_back().expect("one was just added")
+        operation.abandon();
     }
 }
 
 impl Waiting {
-    fn remove(&mut self, number: u64) -> Arc<Flight> {
+    fn remove(&mut self, number: u64) -> Operation {
         let index = self.numbers.binary_search(&number).expect("a place leaves its line once");
         self.numbers.remove(index);
-        self.flights.remove(index).expect("each place has a flight")
+        self.operations.remove(index).expect("each place has an operation")
     }
 }
 

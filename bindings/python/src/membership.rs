@@ -8,13 +8,13 @@ use std::io::Write;
 use std::sync::{Arc, Mutex, Once, OnceLock};
 
 use pyo3::prelude::*;
+use ringway::raw::ForkGeneration;
 use ringway::{Comm, Engine, Error};
 
-use crate::errand::Errand;
-use crate::error::Failure;
+use crate::background::BackgroundCall;
+use crate::error::exception;
 use crate::export::release_finished;
-use crate::flight::lock;
-use crate::fork::Birthplace;
+use crate::lock;
 
 /// The memberships that the exit must end. Before the exit it is locked only under the GIL, so a fork finds it free.
 static CURRENT: Mutex<Vec<Arc<Membership>>> = Mutex::new(Vec::new());
@@ -23,8 +23,8 @@ pub(crate) struct Membership {
     pub(crate) world: Comm,
     /// Taken in order to leave.
     engine: Mutex<Option<Engine>>,
-    leaving: OnceLock<Errand<ringway::Result<()>>>,
-    birthplace: Birthplace,
+    leaving: OnceLock<BackgroundCall<ringway::Result<()>>>,
+    generation: ForkGeneration,
 }
 
 unsafe extern "C" {
@@ -34,8 +34,8 @@ unsafe extern "C" {
 
 impl Membership {
     pub(crate) fn new(engine: Engine) -> Arc<Membership> {
-        let (world, birthplace) = (engine.world(), Birthplace::here());
-        Arc::new(Membership { world, engine: Mutex::new(Some(engine)), leaving: OnceLock::new(), birthplace })
+        let (world, generation) = (engine.world(), ForkGeneration::current());
+        Arc::new(Membership { world, engine: Mutex::new(Some(engine)), leaving: OnceLock::new(), generation })
     }
 
     /// Keeps it until it has left, or the process exits.
@@ -59,12 +59,12 @@ impl Membership {
         py: Python<'_>,
         how: impl FnOnce(Engine) -> ringway::Result<()> + Send + 'static,
     ) -> PyResult<()> {
-        // The GIL is held from taking the engine to storing the errand, so other threads find one or the other.
+        // This takes the engine and stores the call without releasing the GIL, so other threads find one or the other.
         self.begin_leaving(how)?;
         let result = self.leaving.get().map_or(Ok(&Ok(())), |leaving| leaving.wait(py))?;
         lock(&CURRENT).retain(|other| !Arc::ptr_eq(other, self));
         release_finished(py);
-        Ok(result.clone().map_err(Failure::from)?)
+        result.clone().map_err(exception)
     }
 
     /// Leaves as a rank that has failed, unless a close has begun.
@@ -78,21 +78,21 @@ impl Membership {
     ) -> std::io::Result<()> {
         let engine = lock(&self.engine).take();
         if let Some(engine) = engine {
-            let _ = self.leaving.set(Errand::spawn("ringway-close", move || how(engine))?);
+            let _ = self.leaving.set(BackgroundCall::spawn("ringway-close", move || how(engine))?);
         }
         Ok(())
     }
 
     /// The work is done on another thread, since this one has lost its thread-local variables.
     fn leave_at_exit(&self, status: c_int) {
-        if self.birthplace.check().is_err() || (status != 0 && self.leaving.get().is_some()) {
+        if self.generation.is_forked() || (status != 0 && self.leaving.get().is_some()) {
             return;
         }
         let complaint = match self.begin_leaving(if status == 0 { Engine::close } else { abort }) {
             Ok(()) => self
                 .leaving
                 .get()
-                .and_then(Errand::join)
+                .and_then(BackgroundCall::join)
                 .and_then(|left| left.as_ref().err())
                 .map(Error::to_string),
             Err(error) => Some(format!("cannot start a thread to close on: {error}")),

@@ -1,4 +1,4 @@
-//! The engine's memory, lent to Python in place.
+//! Shows the engine's memory to Python, with no copy.
 
 use std::ffi::c_int;
 use std::ops::DerefMut;

@@ -3,48 +3,45 @@
 use std::sync::{Arc, Mutex};
 
 use pyo3::prelude::*;
+use ringway::raw::{self, ForkGeneration};
 
 use crate::buffer::{Output, copying};
-use crate::error::invalid;
+use crate::error::{check_not_forked, exception, invalid};
 use crate::export::Export;
-use crate::flight::lock;
-use crate::fork::Birthplace;
+use crate::lock;
 use crate::object::Comms;
-use crate::receive::IntoBuffer;
-use crate::request::{Request, Status, WhenDropped};
+use crate::operation::Operation;
+use crate::posted::Posted;
+use crate::request::Request;
+use crate::status::Status;
 
 /// A message that `claim` has taken out of matching, so that no other thread can receive it.
 ///
 /// If it is garbage collected the message is discarded, and its send succeeds.
 #[pyclass(frozen, module = "ringway")]
+#[derive(Clone)]
 pub(crate) struct Message {
-    claimed: Arc<Claimed>,
-    birthplace: Birthplace,
+    /// Its source, tag and length.
+    #[pyo3(get)]
+    status: Status,
+    unreceived: Arc<Mutex<Option<Claimed>>>,
+    generation: ForkGeneration,
 }
 
-/// A claim, in a form that any thread may make and drop.
-pub(crate) struct Claimed {
-    status: Status,
-    unreceived: Mutex<Option<(ringway::Message, Arc<Comms>)>>,
-}
+type Claimed = (raw::Message, Arc<Comms>);
 
 #[pymethods]
 impl Message {
-    /// Its source, tag and length.
-    #[getter]
-    fn status(&self) -> Status {
-        self.claimed.status
-    }
-
     /// Starts to receive it into `buffer`.
     fn irecv(&self, buffer: &Bound<'_, PyAny>) -> PyResult<Request> {
-        self.birthplace.check()?;
-        let (output, write_back) = Output::new(Export::writable(buffer)?)?;
-        let unreceived = lock(&self.claimed.unreceived).take();
+        check_not_forked(self.generation)?;
+        let output = Output::new(Export::writable(buffer)?)?;
+        let unreceived = lock(&self.unreceived).take();
         let (message, comms) = unreceived.ok_or_else(|| invalid("the message has been received already"))?;
-        Ok(copying(buffer.py(), output.len_bytes(), || {
-            Request::filling(IntoBuffer::new(&comms, message.irecv(output)), write_back, WhenDropped::CarryOn)
-        }))
+        let post = |output| Posted::receive_claimed(message, output);
+        let operation =
+            copying(buffer.py(), output.0.len_bytes(), || Operation::receive(&comms, output, post));
+        operation.map(Request::from).map_err(exception)
     }
 
     /// Receives it into `buffer`.
@@ -54,14 +51,8 @@ impl Message {
 }
 
 impl Message {
-    pub(crate) fn new(claimed: Arc<Claimed>) -> Message {
-        Message { claimed, birthplace: Birthplace::here() }
-    }
-}
-
-impl Claimed {
-    pub(crate) fn new(message: ringway::Message, comms: &Arc<Comms>) -> Arc<Claimed> {
-        let status = message.status().into();
-        Arc::new(Claimed { status, unreceived: Mutex::new(Some((message, comms.clone()))) })
+    pub(crate) fn new(message: raw::Message, comms: Arc<Comms>) -> Message {
+        let (status, generation) = (message.status().into(), ForkGeneration::current());
+        Message { status, unreceived: Arc::new(Mutex::new(Some((message, comms)))), generation }
     }
 }

@@ -1,128 +1,228 @@
-//! One shape for everything that a Python request can stand for, whatever its buffers and however many of the
-//! engine's requests it takes.
+//! What a Python request stands for until the application is told its outcome: one of the engine's requests, and
+//! what to make of its end.
 
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
-use std::time::Instant;
 
-use ringway::{Completed, Error};
+use ringway::Error;
+use ringway::raw::{Comm, Completion, RequestId, Requests};
 
+use crate::buffer::{Output, WriteBack};
 use crate::error::Failure;
 use crate::memory::Memory;
-use crate::message::Claimed;
-use crate::object::Comms;
-use crate::request::Status;
+use crate::message::Message;
+use crate::object::{Comms, LargeObject, pickle_of, without_header};
+use crate::posted::Posted;
+use crate::status::Status;
+use crate::task::Task;
 
-/// Work in flight. It holds no Python reference, so any thread may advance or drop it.
-pub(crate) trait Operation: Send {
-    /// Gives the ending if it has come. It is not called again after that.
-    fn advance(&mut self, pace: Pace<'_>) -> Option<Ending>;
-
-    fn cancel(&mut self);
-
-    /// The application is being told of the ending. That takes a failure off the engine's books, and makes a
-    /// message the application's: until then, dropping the operation passes the message on.
-    fn acknowledge(&mut self) -> Yield;
+/// It has no Python reference, so any thread may use it. It ends in [`finish`](Self::finish) or
+/// [`abandon`](Self::abandon).
+pub(crate) struct Operation {
+    posted: Posted,
+    kind: Kind,
 }
 
-pub(crate) type Ending = Result<Status, Failure>;
-
-/// What to do about an operation that has not ended.
-#[derive(Clone, Copy)]
-pub(crate) enum Pace<'a> {
-    /// Wait in the engine, where a caller reads its own messages.
-    WaitUntil(Instant),
-    /// Return, and wake this once there is news.
-    Wake(&'a Waker),
+pub(crate) enum Kind {
+    /// A send, a probe or a collective.
+    Plain,
+    /// The send of an object that is one message.
+    SmallObject,
+    /// A receive into the caller's buffer.
+    IntoBuffer(Arc<Comms>),
+    /// A receive into new memory.
+    Bytes(Arc<Comms>),
+    Claim(Arc<Comms>),
+    Split,
+    /// A custom request that stands for several steps, which the task takes. A cancel goes to the `first`.
+    Steps {
+        task: Arc<Task<Ending>>,
+        first: RequestId,
+        when_dropped: WhenDropped,
+    },
 }
+
+/// What becomes of an operation whose request is collected before its outcome is reported.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum WhenDropped {
+    CarryOn,
+    /// It carries on unless a cancel wins.
+    Cancel,
+    /// It is withdrawn, or its message, which the application has not seen, goes to the next receive.
+    PassOn,
+}
+
+/// How an operation of several steps has ended.
+pub(crate) struct Ending {
+    pub(crate) result: Result<Status, Failure>,
+    /// Requests that are done, and that stay in the engine's table until the application is told the result.
+    pub(crate) untaken: Vec<Posted>,
+}
+
+pub(crate) type Outcome = Result<(Status, Value), Failure>;
 
 /// What becomes a request's `value`.
-pub(crate) enum Yield {
+pub(crate) enum Value {
     Nothing,
     Bytes(Memory),
     /// A pickle, and then its out-of-band buffers.
     Pickle(Vec<Memory>),
-    Message(Arc<Claimed>),
+    Message(Message),
     Comm(Arc<Comms>),
 }
 
-/// One of the engine's requests.
-pub(crate) struct Step<B>(Option<ringway::Request<B>>);
-
-/// An operation of one step.
-pub(crate) struct Single<B> {
-    step: Step<B>,
-    finish: fn(B) -> Yield,
-    report: fn(ringway::Status) -> Status,
-    yielded: Yield,
-}
-
-impl<B> Step<B> {
-    pub(crate) fn new(request: ringway::Request<B>) -> Step<B> {
-        Step(Some(request))
+impl Operation {
+    pub(crate) fn new(posted: Posted, kind: Kind) -> Operation {
+        Operation { posted, kind }
     }
 
-    /// A failure stays with the engine until it is acknowledged. So `close` reports a send whose failure nobody
-    /// has seen, and a receive that is dropped passes the news of a loss on.
-    pub(crate) fn advance(&mut self, pace: Pace<'_>) -> Option<Result<Completed<B>, Error>> {
-        let request = self.0.take().expect("a step that has ended is not advanced");
-        let (request, ending) = match pace {
-            Pace::WaitUntil(end) if request.succeeds_by(end) => {
-                return Some(request.wait().map_err(Error::from));
+    /// Starts an operation of several steps. `post` posts the first, and gives its id and a future for the rest.
+    pub(crate) fn in_steps<F: Future<Output = Ending> + Send + 'static>(
+        comm: &Comm,
+        when_dropped: WhenDropped,
+        post: impl FnOnce() -> ringway::Result<(RequestId, F)>,
+    ) -> ringway::Result<Operation> {
+        let posted = Posted::custom(comm)?;
+        let (requests, id) = (comm.requests().clone(), posted.id());
+        let (first, rest) = post()?;
+        let task = Task::spawn(async move {
+            let ending = rest.await;
+            let _ = requests.end_custom(id);
+            ending
+        });
+        Ok(Operation { posted, kind: Kind::Steps { task, first, when_dropped } })
+    }
+
+    /// Starts a receive or a collective with `post`. If its output is a copy, it ends only after the write-back.
+    pub(crate) fn filling(
+        comm: &Comm,
+        write_back: Option<WriteBack>,
+        post: impl FnOnce() -> ringway::Result<Operation>,
+    ) -> ringway::Result<Operation> {
+        let Some(write_back) = write_back else { return post() };
+        // A cancel does nothing to a collective, or to a receive that is matched.
+        Operation::in_steps(comm, WhenDropped::Cancel, || {
+            post().map(|operation| (operation.id(), operation.then_write_back(write_back)))
+        })
+    }
+
+    /// Starts a receive into the caller's buffer.
+    pub(crate) fn receive(
+        comms: &Arc<Comms>,
+        (output, write_back): (Output, Option<WriteBack>),
+        post: impl FnOnce(Output) -> ringway::Result<Posted>,
+    ) -> ringway::Result<Operation> {
+        Operation::filling(&comms.user, write_back, || {
+            Ok(Operation::new(post(output)?, Kind::IntoBuffer(comms.clone())))
+        })
+    }
+
+    pub(crate) fn requests(&self) -> &Requests {
+        self.posted.requests()
+    }
+
+    /// The request to wait for.
+    pub(crate) fn id(&self) -> RequestId {
+        self.posted.id()
+    }
+
+    pub(crate) fn when_dropped(&self) -> WhenDropped {
+        match self.kind {
+            Kind::Plain | Kind::SmallObject | Kind::Split => WhenDropped::CarryOn,
+            Kind::IntoBuffer(_) => WhenDropped::Cancel,
+            Kind::Bytes(_) | Kind::Claim(_) => WhenDropped::PassOn,
+            Kind::Steps { when_dropped, .. } => when_dropped,
+        }
+    }
+
+    pub(crate) fn is_done(&self) -> bool {
+        self.posted.peek().is_some()
+    }
+
+    /// A receive into the caller's buffer counts even if it has met a large object, which it cannot pass on.
+    pub(crate) fn has_succeeded(&self) -> bool {
+        self.posted.peek().is_some_and(|seen| seen.result.is_ok())
+            && match &self.kind {
+                Kind::Bytes(_) => LargeObject::received_by(&self.posted).is_none(),
+                Kind::Steps { task, .. } => task.has_output(|ending| ending.result.is_ok()),
+                _ => true,
             }
-            // The poll that follows every wait finds a failure.
-            Pace::WaitUntil(_) => (request, None),
-            Pace::Wake(waker) => match request.poll_status(&mut Context::from_waker(waker)) {
-                Poll::Ready(Ok(_)) => return Some(request.wait().map_err(Error::from)),
-                Poll::Ready(Err(error)) => (request, Some(Err(error))),
-                Poll::Pending => (request, None),
-            },
-        };
-        self.0 = Some(request);
-        ending
     }
 
+    /// For a receive, [`is_cancelled`](Self::is_cancelled) tells at once whether this has won.
     pub(crate) fn cancel(&self) {
-        self.0.iter().for_each(ringway::Request::cancel);
+        let _ = self.requests().cancel(self.first());
     }
 
-    /// For a step that has ended.
-    pub(crate) fn acknowledge(&mut self) {
-        drop(self.0.take().map(ringway::Request::wait));
+    pub(crate) fn is_cancelled(&self) -> bool {
+        matches!(self.requests().peek(self.first()), Ok(Some(seen)) if seen.result == Err(Error::Cancelled))
+    }
+
+    /// Takes the outcome of an operation that is done. From now on a failure counts as reported, and a message as
+    /// received.
+    pub(crate) fn finish(self) -> Outcome {
+        if let Kind::IntoBuffer(comms) | Kind::Bytes(comms) = &self.kind
+            && let Some(object) = LargeObject::received_by(&self.posted)
+        {
+            self.posted.take();
+            return Err(object.discard(comms));
+        }
+        let mut completion = self.posted.take();
+        let status = completion.result()?;
+        let value = match self.kind {
+            Kind::Plain | Kind::IntoBuffer(_) => Value::Nothing,
+            Kind::SmallObject => return Ok((without_header(status), Value::Nothing)),
+            Kind::Bytes(_) => Value::Bytes(Memory::new(bytes_of(completion), 0)),
+            Kind::Claim(comms) => {
+                Value::Message(Message::new(completion.take_message().expect("a claim has one"), comms))
+            }
+            Kind::Split => Value::Comm(Comms::new(completion.take_comm().expect("a split makes one"))?),
+            Kind::Steps { task, when_dropped, .. } => {
+                let Ending { result, untaken } = task.stop().expect("the task has ended");
+                let messages = untaken.into_iter().map(|posted| bytes_of(posted.take())).collect();
+                // Of these operations, only the receive of an object has a message to pass on.
+                let is_object = when_dropped == WhenDropped::PassOn;
+                return Ok((
+                    result?,
+                    if is_object { Value::Pickle(pickle_of(messages)) } else { Value::Nothing },
+                ));
+            }
+        };
+        Ok((status.into(), value))
+    }
+
+    /// Lets go of an operation whose outcome the application will never be told.
+    pub(crate) fn abandon(self) {
+        if self.when_dropped() == WhenDropped::Cancel {
+            self.cancel();
+        }
+        match self.kind {
+            // If it meets a large object, that object's send must still end.
+            Kind::IntoBuffer(comms) => drop(Task::spawn(async move {
+                let _ = self.posted.done().await;
+                LargeObject::received_by(&self.posted).map(|object| object.discard(&comms))
+            })),
+            Kind::Steps { task, when_dropped: WhenDropped::PassOn, .. } => drop(task.stop()),
+            _ => {}
+        }
+    }
+
+    async fn then_write_back(self, write_back: WriteBack) -> Ending {
+        if let Err(error) = self.posted.done().await {
+            return Ending { result: Err(error.into()), untaken: vec![self.posted] };
+        }
+        let result = self.finish().map(|(status, _)| status);
+        if let Ok(status) = result {
+            write_back.perform(status.bytes as usize).await;
+        }
+        Ending { result, untaken: Vec::new() }
+    }
+
+    fn first(&self) -> RequestId {
+        if let Kind::Steps { first, .. } = self.kind { first } else { self.id() }
     }
 }
 
-impl<B> Single<B> {
-    pub(crate) fn new(request: ringway::Request<B>) -> Single<B> {
-        Single::yielding(request, |_| Yield::Nothing)
-    }
-
-    pub(crate) fn yielding(request: ringway::Request<B>, finish: fn(B) -> Yield) -> Single<B> {
-        Single { step: Step::new(request), finish, report: Status::from, yielded: Yield::Nothing }
-    }
-
-    pub(crate) fn reporting(
-        request: ringway::Request<B>,
-        report: fn(ringway::Status) -> Status,
-    ) -> Single<B> {
-        Single { report, ..Single::new(request) }
-    }
-}
-
-impl<B: Send> Operation for Single<B> {
-    fn advance(&mut self, pace: Pace<'_>) -> Option<Ending> {
-        Some(self.step.advance(pace)?.map_err(Failure::from).map(|done| {
-            self.yielded = (self.finish)(done.buffer);
-            (self.report)(done.status)
-        }))
-    }
-
-    fn cancel(&mut self) {
-        self.step.cancel();
-    }
-
-    fn acknowledge(&mut self) -> Yield {
-        self.step.acknowledge();
-        std::mem::replace(&mut self.yielded, Yield::Nothing)
-    }
+/// The message of a receive into new memory. The null rank's is empty.
+fn bytes_of(mut completion: Completion) -> Vec<u8> {
+    completion.take_array().map(|array| array.into_vec()).unwrap_or_default()
 }

@@ -1,37 +1,27 @@
-//! `Request`, `Status`, and waiting for one request or several.
+//! `Request`, and waiting for one request or several.
 
-use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::cell::Cell;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::task::Waker;
+use std::time::Duration;
 
 use pyo3::exceptions::PyTimeoutError;
 use pyo3::prelude::*;
 use ringway::Error;
+use ringway::raw::{self, RequestId, Requests};
 
-use crate::bell::{Deadline, sleep_until, timed_out, try_sleep_until};
 use crate::channel::Channel;
-use crate::error::{Failure, invalid};
+use crate::error::{exception, invalid};
 use crate::export::release_finished;
-use crate::flight::{Ended, Flight};
-use crate::fork::Birthplace;
 use crate::line::Place;
-use crate::message::Message;
-use crate::operation::{Operation, Yield};
+use crate::lock;
+use crate::operation::{Operation, Outcome, Value, WhenDropped};
+use crate::status::Status;
+use crate::wait::{Deadline, timed_out, wait_for};
 
-/// A wait begins in the engine, which is quickest but deaf to signals. After this long it moves to a sleep that
-/// Ctrl-C interrupts, so it never has to wake up to look for one.
-const IN_ENGINE: Duration = Duration::from_millis(10);
-
-/// Describes a message that was sent, received or probed.
-#[pyclass(frozen, eq, hash, get_all, module = "ringway")]
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Status {
-    /// The sender's rank in the communicator.
-    pub(crate) source: usize,
-    /// The message's tag.
-    pub(crate) tag: u64,
-    /// The message's length, which may be less than the buffer's.
-    pub(crate) bytes: u64,
-}
+/// How many requests have been seen to end.
+static ENDED_COUNT: AtomicU64 = AtomicU64::new(0);
 
 /// An operation in flight. It advances whether or not anyone waits for it, and ends exactly once.
 ///
@@ -40,27 +30,16 @@ pub(crate) struct Status {
 /// A message that is in no buffer of the caller's, and that no wait has reported, goes to the next receive.
 #[pyclass(frozen, weakref, module = "ringway")]
 pub(crate) struct Request {
-    /// A request that has a place takes its flight from there when it is first used.
-    flight: OnceLock<Arc<Flight>>,
+    requests: Requests,
+    /// Empty once there is an outcome. It is also empty while the operation is still in the line of `place`.
+    ///
+    /// It is locked only under the GIL, and no Python code runs meanwhile.
+    operation: Mutex<Option<Operation>>,
     place: Option<Place>,
-    when_dropped: WhenDropped,
-    birthplace: Birthplace,
-    /// Set when the application is first told of the ending, to `None` if the message had been passed on.
-    yielded: OnceLock<Option<Yield>>,
+    /// Its position in the order in which requests were seen to end. The engine forgets that of one that is taken.
+    ended_number: OnceLock<u64>,
+    outcome: OnceLock<Outcome>,
     value: OnceLock<Py<PyAny>>,
-}
-
-/// What becomes of an operation whose request is collected before its ending is reported.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum WhenDropped {
-    /// The engine takes it over.
-    Abandon,
-    /// It has later steps, which the flight takes by itself.
-    CarryOn,
-    /// The same, unless a cancel wins.
-    Cancel,
-    /// It is withdrawn, or the message that it has goes to the next receive.
-    PassOn,
 }
 
 #[pymethods]
@@ -70,23 +49,26 @@ impl Request {
     /// After `timeout` seconds it raises `TimeoutError`. That and `KeyboardInterrupt` leave the request live.
     #[pyo3(signature = (timeout = None))]
     fn wait(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<Status> {
-        await_all(py, &[self], Deadline::after(timeout)?)?;
+        await_all(py, &[self.target()?], Deadline::after(timeout)?)?.ok_or_else(timed_out)?;
         Ok(self.report(py)?.0)
     }
 
     /// Whether it has ended, in success or failure. `wait` then returns at once, and says which.
     fn test(&self, py: Python<'_>) -> PyResult<bool> {
-        let ended = self.flight()?.poll().is_some();
+        let is_done = is_done_within(self.target()?, Duration::ZERO);
+        if is_done {
+            // This frees the buffers. A failure, or a message that could be passed on, is left for a wait.
+            self.finish_if(|it| it.when_dropped() != WhenDropped::PassOn && it.has_succeeded())?;
+        }
         release_finished(py);
-        Ok(ended)
+        Ok(is_done)
     }
 
     /// Tries to end it early. `wait` says who won: it raises `Cancelled`, or returns as usual.
     ///
     /// The cancel wins for an unmatched receive and for a send that has not left, never for a collective.
-    fn cancel(&self, py: Python<'_>) -> PyResult<()> {
-        let flight = self.flight()?;
-        py.detach(|| flight.cancel());
+    fn cancel(&self) -> PyResult<()> {
+        self.operation()?.iter().for_each(Operation::cancel);
         Ok(())
     }
 
@@ -98,17 +80,20 @@ impl Request {
         if let Some(value) = self.value.get() {
             return Ok(value.clone_ref(py));
         }
-        let value = match self.report(py)?.1 {
-            Yield::Nothing => py.None().into_bound(py),
-            Yield::Bytes(memory) => memory.view(py)?.into_any(),
+        if !self.is(Operation::is_done)?.unwrap_or(true) {
+            return Err(invalid("the request is still in flight: wait for it first"));
+        }
+        let value = match &self.report(py)?.1 {
+            Value::Nothing => py.None().into_bound(py),
+            Value::Bytes(memory) => memory.view(py)?.into_any(),
             // It came from the null rank.
-            Yield::Pickle(parts) if parts.is_empty() => py.None().into_bound(py),
-            Yield::Pickle(parts) => {
+            Value::Pickle(parts) if parts.is_empty() => py.None().into_bound(py),
+            Value::Pickle(parts) => {
                 let parts = parts.iter().map(|part| part.view(py)).collect::<PyResult<Vec<_>>>()?;
                 py.import("ringway._pickling")?.call_method1("load", (parts,))?
             }
-            Yield::Message(claimed) => Bound::new(py, Message::new(claimed.clone()))?.into_any(),
-            Yield::Comm(comms) => {
+            Value::Message(message) => Bound::new(py, message.clone())?.into_any(),
+            Value::Comm(comms) => {
                 py.import("ringway._comm")?.call_method1("Comm", (Channel::from(comms.clone()),))?
             }
         };
@@ -122,18 +107,19 @@ impl Request {
     #[pyo3(signature = (timeout = None))]
     fn _finish(this: &Bound<'_, Self>, timeout: Option<f64>) -> PyResult<Status> {
         let (py, request) = (this.py(), this.get());
-        let waited = Deadline::after(timeout).and_then(|deadline| request.await_or_give_up(py, deadline));
-        match waited.and_then(|is_in_time| py.check_signals().map(|()| is_in_time)) {
+        let waited = Deadline::after(timeout).and_then(|deadline| request.await_or_cancel(py, deadline));
+        match waited.and_then(|has_outcome| py.check_signals().map(|()| has_outcome)) {
             Ok(true) => Ok(request.report(py)?.0),
             Ok(false) => {
-                release_finished(py);
+                request.withdraw(py)?;
                 let seconds = timeout.unwrap_or_default();
                 Err(PyTimeoutError::new_err(format!(
                     "no message came within {seconds} s, and none was taken"
                 )))
             }
             Err(interrupt) => {
-                request.give_up(py)?;
+                // The exception may keep the request alive for long, so its message is passed on now.
+                if request.passes_on()? { request.withdraw(py) } else { request.cancel() }?;
                 // An exception that takes no attributes is still the one to raise.
                 let _ = interrupt.value(py).setattr("request", this);
                 Err(interrupt)
@@ -141,11 +127,11 @@ impl Request {
         }
     }
 
-    /// `wait_any` or a queue is giving it to the caller, whose message it then holds. A failure stays unreported.
+    /// `wait_any` or a queue is giving it to the caller, so its message counts as received. A failure does not count
+    /// as reported.
     fn _hand_out(&self, py: Python<'_>) -> PyResult<()> {
-        if self.flight()?.ended().is_some_and(|ended| ended.ending.is_ok()) {
-            drop(self.report(py));
-        }
+        self.finish_if(Operation::has_succeeded)?;
+        release_finished(py);
         Ok(())
     }
 
@@ -154,13 +140,18 @@ impl Request {
     }
 
     fn __repr__(&self) -> &'static str {
-        match self.flight().map(|flight| flight.poll().map(|ended| ended.ending.is_ok())) {
-            Ok(None) => "<ringway.Request in flight>",
-            Ok(Some(true)) => "<ringway.Request done>",
-            Ok(Some(false)) | Err(_) => "<ringway.Request failed>",
+        let Ok(operation) = self.operation() else { return "<ringway.Request failed>" };
+        match (&*operation, self.outcome.get()) {
+            (Some(operation), _) if !operation.is_done() => "<ringway.Request in flight>",
+            (Some(operation), _) if operation.has_succeeded() => "<ringway.Request done>",
+            (_, Some(Ok(_))) => "<ringway.Request done>",
+            _ => "<ringway.Request failed>",
         }
     }
 }
+
+/// What to ask the engine about. The id is stale, and counts as done, once any thread has taken the outcome.
+pub(crate) type Target<'a> = (&'a Requests, RequestId);
 
 /// Waits for every request, and returns their statuses in the same order.
 ///
@@ -169,10 +160,10 @@ impl Request {
 #[pyfunction]
 #[pyo3(signature = (requests, timeout = None))]
 pub(crate) fn wait_all(requests: &Bound<'_, PyAny>, timeout: Option<f64>) -> PyResult<Vec<Status>> {
-    let (py, held) = (requests.py(), collect(requests)?);
-    let requests: Vec<_> = held.iter().map(Bound::get).collect();
-    await_all(py, &requests, Deadline::after(timeout)?)?;
-    let reports: Vec<_> = requests.iter().map(|request| Ok(request.report(py)?.0)).collect();
+    let (py, requests) = (requests.py(), collect(requests)?);
+    let targets = requests.iter().map(|request| request.get().target()).collect::<PyResult<Vec<_>>>()?;
+    await_all(py, &targets, Deadline::after(timeout)?)?.ok_or_else(timed_out)?;
+    let reports: Vec<_> = requests.iter().map(|request| Ok(request.get().report(py)?.0)).collect();
     reports.into_iter().collect()
 }
 
@@ -183,172 +174,159 @@ pub(crate) fn wait_all(requests: &Bound<'_, PyAny>, timeout: Option<f64>) -> PyR
 #[pyfunction]
 #[pyo3(signature = (requests, timeout = None))]
 pub(crate) fn wait_any(requests: &Bound<'_, PyAny>, timeout: Option<f64>) -> PyResult<usize> {
-    let (py, held) = (requests.py(), collect(requests)?);
-    if held.is_empty() {
+    let (py, owners) = (requests.py(), collect(requests)?);
+    if owners.is_empty() {
         return Err(invalid("wait_any was given no requests, so it would never return"));
     }
-    let index = sleep_until(py, Deadline::after(timeout)?, |waker| {
-        let mut ended = Vec::new();
-        for (index, request) in held.iter().enumerate() {
-            ended.extend(request.get().flight()?.watch(waker).map(|ended| (ended.number, index)));
+    let requests: Vec<_> = owners.iter().map(Bound::get).collect();
+    let targets = requests.iter().map(|request| request.target()).collect::<PyResult<Vec<_>>>()?;
+    let poll = |timeout| {
+        // Even if some are known to have ended, the first of the others gets its number, so that it cannot starve.
+        let unseen: Vec<_> = requests.iter().filter(|request| request.ended_number.get().is_none()).collect();
+        let targets = unseen.iter().map(|request| request.target()).collect::<PyResult<Vec<_>>>()?;
+        let timeout = if unseen.len() < requests.len() { Duration::ZERO } else { timeout };
+        // An id is refused if another thread has taken its request meanwhile, and that thread has numbered it.
+        if let Ok(Some(index)) = py.detach(|| raw::wait_any(&targets, Some(timeout))) {
+            unseen[index].note_ended();
         }
-        Ok(ended.into_iter().min().map(|(_, index)| index))
-    })?;
-    held[index].get()._hand_out(py)?;
+        let numbered =
+            requests.iter().zip(0..).filter_map(|(it, index)| Some((it.ended_number.get()?, index)));
+        Ok(numbered.min().map(|(_, index)| index))
+    };
+    let index: usize = wait_for(py, Deadline::after(timeout)?, poll, |waker| watch(&targets, waker))?
+        .ok_or_else(timed_out)?;
+    requests[index]._hand_out(py)?;
     Ok(index)
 }
 
+impl From<Operation> for Request {
+    fn from(operation: Operation) -> Request {
+        Request::new(operation.requests().clone(), Some(operation), None)
+    }
+}
+
 impl Request {
-    pub(crate) fn new(operation: impl Operation + 'static) -> Request {
-        Request::with(operation, WhenDropped::Abandon)
+    /// A receive that gets its operation from this place when it is first used.
+    pub(crate) fn in_line(requests: &Requests, place: Place) -> Request {
+        Request::new(requests.clone(), None, Some(place))
     }
 
-    pub(crate) fn with(operation: impl Operation + 'static, when_dropped: WhenDropped) -> Request {
-        Request::of(Flight::new(operation), when_dropped)
+    pub(crate) fn target(&self) -> PyResult<Target<'_>> {
+        Ok((&self.requests, self.operation()?.as_ref().map_or(RequestId::NONE, Operation::id)))
     }
 
-    pub(crate) fn of(flight: Arc<Flight>, when_dropped: WhenDropped) -> Request {
-        Request::assemble(flight.into(), None, when_dropped)
+    fn new(requests: Requests, operation: Option<Operation>, place: Option<Place>) -> Request {
+        let (ended_number, outcome, value) = Default::default();
+        Request { requests, operation: Mutex::new(operation), place, ended_number, outcome, value }
     }
 
-    pub(crate) fn in_line(place: Place) -> Request {
-        Request::assemble(OnceLock::new(), Some(place), WhenDropped::PassOn)
-    }
-
-    /// Has it take its later steps with no call from the application.
-    pub(crate) fn in_background(self) -> Request {
-        self.bound_flight().poll();
-        self
-    }
-
-    /// The way to the flight, whose locks a forked child must never touch.
-    pub(crate) fn flight(&self) -> PyResult<&Arc<Flight>> {
-        self.birthplace.check()?;
-        Ok(self.bound_flight())
-    }
-
-    fn assemble(flight: OnceLock<Arc<Flight>>, place: Option<Place>, when_dropped: WhenDropped) -> Request {
-        let birthplace = Birthplace::here();
-        Request { flight, place, when_dropped, birthplace, yielded: OnceLock::new(), value: OnceLock::new() }
-    }
-
-    fn bound_flight(&self) -> &Arc<Flight> {
-        self.flight.get_or_init(|| self.place.as_ref().expect("a request has a flight or a place").bind())
-    }
-
-    /// Whether it has ended otherwise than by being given up at the deadline.
-    fn await_or_give_up(&self, py: Python<'_>, deadline: Deadline) -> PyResult<bool> {
-        if await_in_time(py, &[self], deadline)? {
-            return Ok(true);
+    /// The only way to the operation, which a forked child must not touch.
+    fn operation(&self) -> PyResult<MutexGuard<'_, Option<Operation>>> {
+        if self.requests.is_forked() {
+            return Err(exception(Error::Forked));
         }
-        self.cancel(py)?;
-        if self.when_dropped != WhenDropped::PassOn {
-            await_all(py, &[self], Deadline::NEVER)?;
+        let mut operation = lock(&self.operation);
+        if operation.is_none() && self.outcome.get().is_none() {
+            *operation = self.place.as_ref().map(Place::bind);
         }
-        let flight = self.flight()?;
-        let has_outcome = flight.ended().is_some_and(|ended| !ended.is_cancelled());
-        if !has_outcome {
-            py.detach(|| flight.withdraw());
-        }
-        Ok(has_outcome)
+        Ok(operation)
     }
 
-    /// An exception may keep the request alive for long, so its message is passed on here.
-    fn give_up(&self, py: Python<'_>) -> PyResult<()> {
-        if self.when_dropped != WhenDropped::PassOn {
-            return self.cancel(py);
+    /// Asks something of the operation. Gives `None` if its outcome has been taken.
+    fn is(&self, question: impl FnOnce(&Operation) -> bool) -> PyResult<Option<bool>> {
+        Ok(self.operation()?.as_ref().map(question))
+    }
+
+    fn passes_on(&self) -> PyResult<bool> {
+        Ok(self.is(|operation| operation.when_dropped() == WhenDropped::PassOn)? == Some(true))
+    }
+
+    fn note_ended(&self) {
+        self.ended_number.get_or_init(|| ENDED_COUNT.fetch_add(1, Ordering::Relaxed));
+    }
+
+    /// For a request that has ended: takes the outcome from the engine if `is_due` says so.
+    fn finish_if(&self, is_due: impl FnOnce(&Operation) -> bool) -> PyResult<()> {
+        self.note_ended();
+        if let Some(operation) = self.operation()?.take_if(|operation| is_due(operation)) {
+            let _ = self.outcome.set(operation.finish());
         }
-        let flight = self.flight()?;
-        py.detach(|| flight.withdraw());
         Ok(())
     }
 
-    fn report(&self, py: Python<'_>) -> PyResult<(Status, &Yield)> {
-        let flight = self.flight()?;
-        let Some(Ended { ending, .. }) = flight.poll() else {
-            return Err(invalid("the request is still in flight: wait for it first"));
-        };
-        let yielded = self.yielded.get_or_init(|| flight.acknowledge());
+    /// Tells the application the outcome of a request that has ended.
+    fn report(&self, py: Python<'_>) -> PyResult<&(Status, Value)> {
+        self.finish_if(|_| true)?;
         release_finished(py);
-        Ok((ending.clone()?, yielded.as_ref().ok_or(Failure::from(Error::Cancelled))?))
+        Ok(self.outcome.get().expect("it is finished").as_ref().map_err(Clone::clone)?)
+    }
+
+    /// Waits, and cancels at the deadline. Says whether it has ended otherwise than by that cancel.
+    fn await_or_cancel(&self, py: Python<'_>, deadline: Deadline) -> PyResult<bool> {
+        let target = [self.target()?];
+        if await_all(py, &target, deadline)?.is_some() {
+            return Ok(true);
+        }
+        self.cancel()?;
+        if !self.passes_on()? {
+            await_all(py, &target, Deadline::NEVER)?;
+        }
+        Ok(self.is(|operation| operation.is_done() && !operation.is_cancelled())?.unwrap_or(true))
+    }
+
+    /// Abandons the operation while the request lives on, and makes the request end as cancelled.
+    fn withdraw(&self, py: Python<'_>) -> PyResult<()> {
+        let Some(operation) = self.operation()?.take() else { return Ok(()) };
+        let _ = self.outcome.set(Err(Error::Cancelled.into()));
+        self.note_ended();
+        // Passing a message on may copy it.
+        py.detach(|| operation.abandon());
+        release_finished(py);
+        Ok(())
     }
 }
 
 impl Drop for Request {
     fn drop(&mut self) {
-        let (flight, place) = (self.flight.take(), self.place.take());
-        if self.birthplace.check().is_err() {
-            // They are the parent's, and may have been half changed at the fork.
-            return std::mem::forget((flight, place));
+        let (operation, place) = (lock(&self.operation).take(), self.place.take());
+        if self.requests.is_forked() {
+            // A thread of the parent may have had one of their locks at the fork.
+            return std::mem::forget((operation, place));
         }
-        let unreported = flight.or_else(|| place.as_ref().map(Place::leave));
-        let Some(flight) = unreported.filter(|_| self.yielded.get().is_none()) else { return };
-        match (self.when_dropped, place) {
-            (WhenDropped::PassOn, Some(place)) => {
-                flight.cancel();
-                // A failure is handed on too: it may be the only news of a lost rank.
-                let has_outcome = flight.ended().is_none_or(|ended| !ended.is_cancelled());
-                if has_outcome { place.hand_on(flight) } else { flight }.abandon();
-            }
-            (WhenDropped::CarryOn, _) if flight.ended().is_none() => drop(flight.poll()),
-            (WhenDropped::Cancel, _) if flight.ended().is_none() => flight.cancel(),
-            _ => flight.abandon(),
+        match place {
+            Some(place) if self.outcome.get().is_none() => place.leave(operation),
+            _ => operation.into_iter().for_each(Operation::abandon),
         }
     }
 }
 
-#[pymethods]
-impl Status {
-    fn __repr__(&self) -> String {
-        format!("Status(source={}, tag={}, bytes={})", self.source, self.tag, self.bytes)
-    }
-
-    #[new]
-    fn new(source: usize, tag: u64, bytes: u64) -> Status {
-        Status { source, tag, bytes }
-    }
-
-    fn __getnewargs__(&self) -> (usize, u64, u64) {
-        (self.source, self.tag, self.bytes)
-    }
-}
-
-impl From<ringway::Status> for Status {
-    fn from(ringway::Status { source, tag, bytes, .. }: ringway::Status) -> Status {
-        Status { source, tag, bytes }
-    }
-}
-
-fn await_all(py: Python<'_>, requests: &[&Request], deadline: Deadline) -> PyResult<()> {
-    if await_in_time(py, requests, deadline)? { Ok(()) } else { Err(timed_out()) }
-}
-
-/// Waits for every request. An error is a signal handler's, which may be a `TimeoutError` of its own.
-fn await_in_time(py: Python<'_>, requests: &[&Request], deadline: Deadline) -> PyResult<bool> {
-    requests.iter().try_for_each(|request| request.flight().map(drop))?;
-    let mut pending = requests;
-    // The last tends to end last, so going backwards the caller is woken once and not for each.
-    let mut trim = |has_ended: &dyn Fn(&Arc<Flight>) -> bool| {
-        while let [rest @ .., last] = pending
-            && has_ended(last.bound_flight())
-        {
-            pending = rest;
-        }
-        pending.is_empty()
+/// Waits for all of these, and gives `None` at the deadline. An error is a signal handler's.
+fn await_all(py: Python<'_>, targets: &[Target<'_>], deadline: Deadline) -> PyResult<Option<()>> {
+    // The last tends to end last, so by going backwards the caller is woken once and not for each.
+    let last_pending = targets.iter().rposition(|(requests, id)| matches!(requests.peek(*id), Ok(None)));
+    let Some(last) = last_pending.map(Cell::new) else { return Ok(Some(())) };
+    let poll = |timeout| {
+        let (rest, end) = (&targets[..=last.get()], Deadline::within(timeout));
+        let pending = py.detach(|| rest.iter().rposition(|&it| !is_done_within(it, end.left_up_to(timeout))));
+        Ok(pending.map(|index| last.set(index)).is_none().then_some(()))
     };
-    if trim(&|flight| flight.ended().is_some()) {
-        return Ok(true);
+    wait_for(py, deadline, poll, |waker| watch(&[targets[last.get()]], waker))
+}
+
+/// Polls the lanes at least once, unless the request is done already.
+fn is_done_within((requests, id): Target<'_>, timeout: Duration) -> bool {
+    requests.wait_until_done(id, Some(timeout)) != Ok(false)
+}
+
+/// Says whether one of these is done. If none is, `waker` is woken when one is, and the caller may sleep.
+fn watch(targets: &[Target<'_>], waker: &Waker) -> bool {
+    let is_any_done = targets.iter().any(|(requests, id)| requests.add_hook(*id, waker) != Ok(false));
+    if !is_any_done {
+        targets
+            .chunk_by(|one, next| one.0 == next.0)
+            .for_each(|of_one_engine| of_one_engine[0].0.hand_over());
     }
-    let end = Instant::now() + deadline.left_up_to(IN_ENGINE);
-    if py.detach(|| trim(&|flight| flight.wait_until(end).is_some())) {
-        return Ok(true);
-    }
-    let ended = try_sleep_until(py, deadline, |waker| {
-        // A signal handler may have forked.
-        requests[0].birthplace.check()?;
-        Ok(trim(&|flight| flight.watch(waker).is_some()).then_some(()))
-    })?;
-    Ok(ended.is_some())
+    is_any_done
 }
 
 fn collect<'py>(requests: &Bound<'py, PyAny>) -> PyResult<Vec<Bound<'py, Request>>> {

@@ -1,10 +1,12 @@
 """Collectives, against NumPy's answers, and communicators."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 import ringway
-from jobs import ranks
+from jobs import announce, die, expect, ranks
 
 OPS = {"sum": np.add, "product": np.multiply, "min": np.minimum, "max": np.maximum}
 BITWISE = {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
@@ -124,6 +126,63 @@ def test_split_and_dup_make_separate_communicators(world):
         assert request.wait().source == 1 - half.rank
         assert request.value[0] == expected and (request.value[1] == world.rank ^ 2).all()
     ringway.wait_all(sends)
+
+
+@ranks(3)
+def test_a_subgroup_is_made_by_its_members_alone_in_the_order_listed(world):
+    if world.rank == 1:
+        return expect("used")
+    # Rank 0 makes its communicators only when rank 2 has both of its own, and has sent on them.
+    if world.rank == 0:
+        expect("sent")
+    first, second = world.subgroup([2, 0]), world.subgroup(np.array([2, 0]))
+    assert (type(first), first.size, first.rank) == (ringway.Comm, 2, 1 - world.rank // 2)
+    if world.rank == 2:
+        sends = [first.isend(b"first", 1), second.isend(b"second", 1)]
+        announce("sent")
+        ringway.wait_all(sends)
+    else:
+        assert second.recv_bytes(0) == b"second" and first.recv_bytes(0) == b"first"
+    members = np.empty(2, int)
+    first.allgather(np.array([world.rank]), members)
+    assert members.tolist() == [2, 0]
+    announce("used")
+
+
+@ranks(4, dying=1)
+def test_the_survivors_of_a_loss_go_on_in_a_subgroup(world):
+    if world.rank == 1:
+        die()
+    with pytest.raises(ringway.PeerLost) as caught:
+        world.allreduce(np.ones(3))
+    survivors = world.subgroup(rank for rank in range(world.size) if rank != caught.value.rank)
+    total = np.full(100_000, world.rank)
+    survivors.allreduce(total)
+    assert survivors.size == 3 and (total == 5).all()
+    sending = survivors.isend_object(np.full(1 << 18, world.rank), (survivors.rank + 1) % 3)
+    assert (survivors.recv_object() == [3, 0, 2][survivors.rank]).all()
+    sending.wait()
+    survivors.barrier()
+
+
+@ranks(2)
+def test_a_wrong_list_of_ranks_is_refused_and_not_counted(world):
+    own, other = world.rank, 1 - world.rank
+    wrong = [
+        ([], ringway.InvalidArgument, f"leaves out rank {own}"),
+        ([other], ringway.InvalidArgument, f"leaves out rank {own}"),
+        ([own, other, own], ringway.InvalidArgument, f"rank {own} is listed twice"),
+        (itertools.repeat(own), ringway.InvalidArgument, "listed twice"),
+        ([own, 2], ringway.InvalidArgument, "rank = 2: this communicator has ranks 0 to 1"),
+        ([own, -1], ringway.InvalidArgument, "rank = -1"),
+        ([own, ringway.NULL_RANK], ringway.InvalidArgument, "has ranks 0 to 1"),
+        ([0, 1.0], TypeError, "rank must be an integer, not float"),
+        (2, TypeError, "not iterable"),
+    ]
+    for listed, kind, complaint in wrong[:: 1 + own]:
+        with pytest.raises(kind, match=complaint):
+            world.subgroup(listed)
+    world.subgroup([0, 1]).barrier()
 
 
 @ranks(2)

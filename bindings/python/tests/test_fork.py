@@ -37,6 +37,8 @@ def test_a_child_forked_in_mid_transfer_gets_errors_and_harms_nothing(world):
             queue.wait,
             world.barrier,
             world.dup,
+            lambda: world.subgroup([world.rank]),
+            queue.try_pop,
             world.stats,
             world.close,
         ]

@@ -66,6 +66,20 @@ def test_close_gives_up_at_its_timeout(world):
 
 
 @ranks(2)
+def test_a_close_that_gives_up_counts_each_object_once(world):
+    if world.rank == 1:
+        return expect("closed")
+    kept = world.isend_object([np.zeros(LARGE, np.uint8), np.ones(LARGE, np.uint8)], 1)
+    world.isend_object([np.zeros(LARGE, np.uint8), np.ones(LARGE, np.uint8)], 1)
+    with pytest.raises(ringway.Undelivered) as caught:
+        world.close(timeout=0.05)
+    announce("closed")
+    assert [lost.bytes for lost in caught.value.messages] == [LARGE] * 2
+    with pytest.raises(ringway.Closed):
+        kept.wait(0)
+
+
+@ranks(2)
 def test_a_close_that_times_out_names_the_rank_that_may_lack_messages(world):
     if world.rank == 1:
         world.send_object(os.getpid(), 0)

@@ -132,6 +132,31 @@ def test_wait_any_starves_nobody(world):
     assert served == [2, 0, 1] * 3
 
 
+def test_wait_any_starves_nobody_when_another_request_is_always_tested_first(world):
+    requests = [world.irecv(bytearray(), tag=0), world.irecv_bytes(tag=1)]
+    world.send(b"", 0, 1)
+    served = []
+    for _ in range(2):
+        world.send(b"", 0, 0)
+        assert requests[0].test()
+        served.append(index := ringway.wait_any(requests))
+        requests[index] = world.irecv(bytearray(), tag=index)
+    assert sorted(served) == [0, 1]
+
+
+@pytest.mark.parametrize("delay_s", [0, 0.05])
+def test_the_requests_of_two_worlds_are_waited_for_together(world, delay_s):
+    with ringway.init(rank=0, size=1) as other, ThreadPoolExecutor(1) as thread:
+        requests, queue = [world.irecv_bytes(), other.irecv_object()], ringway.CompletionQueue()
+        for index, request in enumerate(requests):
+            queue.push(request, index)
+        thread.submit(lambda: time.sleep(delay_s) or other.send_object("other", 0))
+        assert ringway.wait_any(requests, 60) == queue.wait(60)[0] == 1
+        thread.submit(lambda: time.sleep(delay_s) or world.send(b"own", 0))
+        assert queue.wait(60)[0] == 0 and len(ringway.wait_all(requests, 60)) == 2
+        assert [request.value for request in requests] == [b"own", "other"]
+
+
 def test_a_queue_gives_out_requests_in_the_order_in_which_they_end(world):
     queue = ringway.CompletionQueue()
     requests = [world.irecv_bytes(tag=tag) for tag in range(3)]

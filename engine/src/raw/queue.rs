@@ -188,18 +188,22 @@ impl<T> Queue<T> {
         is_ready
     }
 
+    /// Calls [`Requests::hand_over`] on the engine whose lanes [`pop`](Self::pop) polls.
+    pub fn hand_over(&self) {
+        let polled = self.entries.lock().polled.clone();
+        polled.iter().for_each(Requests::hand_over);
+    }
+
     fn await_key(&self, timeout: Option<Duration>) -> Result<u64, NotPopped> {
         let mut found = self.ready.pop();
         if found != Err(NotPopped::TimedOut) {
             return found;
         }
-        let entries = self.entries.lock();
-        let (polled, any_key) = (entries.polled.clone(), entries.by_key.keys().next().copied());
-        drop(entries);
+        let polled = self.entries.lock().polled.clone();
         let runtime = polled.as_ref().and_then(|requests| requests.runtime().ok());
         let Some(runtime) = runtime.filter(|_| !self.ready.generation.is_forked()) else {
             // This is a forked child, where every request has failed and no hook will be woken.
-            return any_key.ok_or(NotPopped::Empty);
+            return self.entries.lock().by_key.keys().next().copied().ok_or(NotPopped::Empty);
         };
         runtime.lock().poll(timeout, |_, interest: &mut Interest<'_>| {
             loop {

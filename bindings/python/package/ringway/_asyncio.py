@@ -4,32 +4,33 @@ import asyncio
 from itertools import count
 from weakref import WeakKeyDictionary, ref
 
-from ._ringway import Mailbox, Request, Status
+from ._ringway import Queue, Request, Status
 
 
 class _Watch:
     """The requests that the tasks of one loop await."""
 
     def __init__(self) -> None:
-        self._mailbox = Mailbox()
+        self._queue = Queue()
         self._futures: dict[int, asyncio.Future[None]] = {}
         self._keys = count()
 
     async def until_ended(self, loop: asyncio.AbstractEventLoop, request: Request) -> None:
-        key = next(self._keys)
+        key, entry = next(self._keys), None
         try:
             self._futures[key] = ended = loop.create_future()
-            self._mailbox.add(key, request)
+            entry = self._queue.push(request, key)
             await ended
         finally:
             self._futures.pop(key, None)
-            self._mailbox.remove(key)
+            if entry is not None:
+                self._queue.remove(entry)
 
     def attach(self, loop: asyncio.AbstractEventLoop) -> None:
-        loop.add_reader(self._mailbox.fileno(), self._deliver)
+        loop.add_reader(self._queue.fileno(), self._deliver)
 
     def _deliver(self) -> None:
-        while (key := self._mailbox.try_pop()) is not None:
+        while (key := self._queue.try_pop()) is not None:
             ended = self._futures[key]
             if not ended.cancelled():
                 ended.set_result(None)

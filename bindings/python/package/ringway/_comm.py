@@ -11,6 +11,8 @@ from ._collectives import Collectives
 from ._errors import Error
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     from ._ringway import Message, Request, Status
     from ._ringway import _Buffer as Buffer
 
@@ -25,7 +27,7 @@ NULL_RANK: Final = _ringway.NULL_RANK
 
 
 class Comm(Collectives):
-    """A group of ranks, and a space of tags of its own. ``init``, ``dup`` and ``split`` make one.
+    """A group of ranks, and a space of tags of its own. ``init``, ``dup``, ``split`` and ``subgroup`` make one.
 
     Messages from one sender match in the order sent, and receives in the order posted, as in MPI. Tags run
     from 0 to ``2**64 - 1``. A buffer's elements move in index order, and one in C order is used in place.
@@ -179,6 +181,14 @@ class Comm(Collectives):
         It sends nothing and does not wait: every rank's first ``dup`` is one communicator, and so on.
         """
         return Comm(self._channel.dup())
+
+    def subgroup(self, ranks: Iterable[int]) -> Comm:
+        """A communicator of these ranks, in this order. Only they call it, each with the same list.
+
+        It sends nothing and does not wait, so the survivors of a loss can use it to go on with collectives.
+        Every member's first call with a list gives one communicator, its second another, and so on.
+        """
+        return Comm(self._channel.subgroup(ranks))
 
     def isplit(self, color: int, key: int = 0) -> Request:
         """Starts a ``split``. The request's ``value`` is the communicator."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import count
 from typing import Any
 
-from ._ringway import Mailbox, Request
+from ._ringway import Queue, Request
 
 
 class CompletionQueue:
@@ -21,18 +21,18 @@ class CompletionQueue:
     """
 
     def __init__(self) -> None:
-        self._mailbox = Mailbox()
-        self._held: dict[int, tuple[Any, Request]] = {}
+        self._queue = Queue()
+        self._entries: dict[int, tuple[Any, Request]] = {}
         self._keys = count()
 
     def push(self, request: Request, token: Any = None) -> None:
         """Adds a request, which can still be used on its own: cancelled, for instance."""
         key = next(self._keys)
-        self._held[key] = token, request
+        self._entries[key] = token, request
         try:
-            self._mailbox.add(key, request)
+            self._queue.push(request, key)
         except Exception:
-            del self._held[key]
+            del self._entries[key]
             raise
 
     def wait(self, timeout: float | None = None) -> tuple[Any, Request] | None:
@@ -40,15 +40,15 @@ class CompletionQueue:
 
         After ``timeout`` seconds it raises ``TimeoutError``.
         """
-        return self._hand_out(self._mailbox.pop(timeout))
+        return self._hand_out(self._queue.pop(timeout))
 
     def try_pop(self) -> tuple[Any, Request] | None:
         """Returns ``(token, request)`` for a request that has ended, if there is one."""
-        return self._hand_out(self._mailbox.try_pop())
+        return self._hand_out(self._queue.try_pop())
 
     def fileno(self) -> int:
         """A descriptor for ``selectors``, readable while ``try_pop`` has something. Do not read from it."""
-        return self._mailbox.fileno()
+        return self._queue.fileno()
 
     def __iter__(self) -> Iterator[tuple[Any, Request]]:
         """Waits for one request after another until none is left, those pushed meanwhile included."""
@@ -57,11 +57,11 @@ class CompletionQueue:
 
     def __len__(self) -> int:
         """The number of requests that it holds, ended or not."""
-        return len(self._held)
+        return len(self._entries)
 
     def _hand_out(self, key: int | None) -> tuple[Any, Request] | None:
         if key is None:
             return None
-        token, request = self._held.pop(key)
+        token, request = self._entries.pop(key)
         request._hand_out()
         return token, request

@@ -7,29 +7,29 @@ use std::task::Waker;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
-use crate::bell::{Deadline, Wakers, sleep_until};
-use crate::flight::lock;
+use crate::lock;
+use crate::wait::{Deadline, wait_for};
 
 /// The call carries on if a wait is interrupted, and can be waited for again.
-pub(crate) struct Errand<T>(Arc<Shared<T>>);
+pub(crate) struct BackgroundCall<T>(Arc<Shared<T>>);
 
 struct Shared<T> {
-    /// Holds `None` if the call panicked.
+    /// Is set to `None` if the call panicked.
     result: OnceLock<Option<T>>,
-    waiters: Mutex<Wakers>,
+    waiters: Mutex<Vec<Waker>>,
 }
 
-impl<T: Send + Sync + 'static> Errand<T> {
-    pub(crate) fn spawn(name: &str, call: impl FnOnce() -> T + Send + 'static) -> std::io::Result<Errand<T>> {
+impl<T: Send + Sync + 'static> BackgroundCall<T> {
+    pub(crate) fn spawn(name: &str, call: impl FnOnce() -> T + Send + 'static) -> std::io::Result<Self> {
         let shared = Arc::new(Shared { result: OnceLock::new(), waiters: Mutex::default() });
-        let errand = Errand(shared.clone());
+        let handle = BackgroundCall(shared.clone());
         std::thread::Builder::new().name(name.to_owned()).spawn(move || {
             let _ = shared.result.set(catch_unwind(AssertUnwindSafe(call)).ok());
-            // The lock is let go of first, since a waker may look at the errand.
+            // The lock is released first, since a task that is woken calls `watch`.
             let waiters = std::mem::take(&mut *lock(&shared.waiters));
-            waiters.wake();
+            waiters.into_iter().for_each(Waker::wake);
         })?;
-        Ok(errand)
+        Ok(handle)
     }
 
     pub(crate) fn result(&self) -> Option<&T> {
@@ -45,14 +45,14 @@ impl<T: Send + Sync + 'static> Errand<T> {
     pub(crate) fn watch(&self, waker: &Waker) -> bool {
         let mut waiters = lock(&self.0.waiters);
         let has_ended = self.0.result.get().is_some();
-        if !has_ended {
-            waiters.add(waker);
+        if !has_ended && !waiters.iter().any(|known| known.will_wake(waker)) {
+            waiters.push(waker.clone());
         }
         has_ended
     }
 
     pub(crate) fn wait(&self, py: Python<'_>) -> PyResult<&T> {
-        sleep_until(py, Deadline::NEVER, |waker| Ok(self.watch(waker).then_some(())))?;
+        wait_for(py, Deadline::NEVER, |_| Ok(self.0.result.get()), |waker| self.watch(waker))?;
         self.result()
             .ok_or_else(|| PyRuntimeError::new_err("ringway panicked; standard error has the details"))
     }
