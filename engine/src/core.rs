@@ -252,20 +252,6 @@ impl Core {
         self.release_group(key);
     }
 
-    /// Passes on a message that has been received into `payload`.
-    pub(crate) fn put_back(&mut self, message: Arrival, payload: Vec<u8>) {
-        let slot = self.requests.insert(
-            Owner::Unexpected,
-            Role::Null,
-            None,
-            ringway_transport::Region::reading(&payload),
-        );
-        *slot.extras().attachment() = Some(Box::new(payload));
-        let id = slot.id();
-        self.requests.conclude(id, Ok(message));
-        self.pass_on(id);
-    }
-
     pub(crate) fn unclaim(&mut self, claim: ClaimId) {
         self.drive(|endpoint, effects| endpoint.unclaim(claim, effects));
     }

@@ -68,19 +68,6 @@ impl Comm {
         self.start_send(dest, tag, SendMode::Synchronous, buffer)
     }
 
-    /// [`issend`](Self::issend) for a message that others follow. The flag says whether the receiver discarded it
-    /// unread, and so will never ask for those.
-    #[doc(hidden)]
-    pub fn issend_noting_discard(&self, dest: usize, tag: u64, message: Vec<u8>) -> Request<(Vec<u8>, bool)> {
-        let handling = Handling::filled_by(|sent: &mut (Vec<u8>, bool), done| sent.1 = done.was_discarded());
-        // SAFETY: a vector's memory lives as long as it does.
-        unsafe {
-            Request::post(&self.raw, (message, false), handling, |(message, _)| {
-                self.raw.isend(dest, tag, bytes_of(message), SendMode::Synchronous)
-            })
-        }
-    }
-
     /// Starts a receive. It fills the buffer up to its length, never its capacity, and leaves the length as it
     /// was. A longer message fails it with [`Error::Truncated`].
     pub fn irecv<B: RecvBuffer>(

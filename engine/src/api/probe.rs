@@ -6,7 +6,7 @@ use bytemuck::Pod;
 
 use super::buffer::bytes_of_mut;
 use super::request::Handling;
-use crate::{Comm, Completed, RecvBuffer, Request, Result, Source, Status, Tag, raw};
+use crate::{Comm, RecvBuffer, Request, Result, Source, Status, Tag, raw};
 
 /// A message that a matched probe has taken out of matching, so that no other thread can receive it.
 ///
@@ -56,22 +56,6 @@ impl Comm {
         unsafe { Request::post(&self.raw, None, handling, |_| self.raw.iclaim(source.into(), tag.into())) }
     }
 
-    /// Gives the message of an [`irecv_vec`](Self::irecv_vec) on this communicator to the next receive, at its old
-    /// place in the order, as dropping the request would have done.
-    #[doc(hidden)]
-    pub fn put_back(&self, Completed { buffer, status, arrival_number }: Completed<Vec<u8>>) {
-        // The null rank's message has no number.
-        let group = self.raw.group();
-        if let (Ok(runtime), Ok(source), 1..) =
-            (self.raw.requests().runtime(), group.job_rank("source", status.source), arrival_number)
-        {
-            let envelope = ringway_protocol::Envelope::new(group.context(), status.tag, buffer.len() as u64);
-            runtime
-                .lock()
-                .put_back(ringway_protocol::Arrival { source, number: arrival_number, envelope }, buffer);
-        }
-    }
-
     /// Claims a message if one is there. It never waits for a peer's application, but may take a round trip.
     pub fn try_claim(&self, source: impl Into<Source>, tag: impl Into<Tag>) -> Result<Option<Message>> {
         Ok(self.raw.try_claim(source.into(), tag.into())?.map(Message))
@@ -95,12 +79,6 @@ impl Message {
     pub fn recv<T: Pod>(self, data: &mut [T]) -> Result<Status> {
         // SAFETY: the slice is borrowed mutably for the call.
         unsafe { self.0.recv(bytes_of_mut(data)) }
-    }
-
-    /// Gives it to the next receive, at its old place in the order, as dropping its request would have done.
-    #[doc(hidden)]
-    pub fn put_back(self) {
-        self.0.put_back();
     }
 }
 

@@ -7,7 +7,7 @@ use std::fmt;
 use std::mem::MaybeUninit;
 use std::pin::Pin;
 use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 pub use self::canceller::Canceller;
 pub use self::erased::AnyBuffer;
@@ -43,8 +43,6 @@ pub struct Completed<B> {
     pub buffer: B,
     /// The message.
     pub status: Status,
-    /// For [`Comm::put_back`](crate::Comm::put_back), if the request allocated its buffer.
-    pub(super) arrival_number: u64,
 }
 
 /// A request that failed. `?` turns it into its [`Error`].
@@ -133,24 +131,6 @@ impl<B> Request<B> {
         if let State::Refused(error) = &self.state { Some(error) } else { None }
     }
 
-    /// Polls it as its [`Future`] does, but leaves the outcome in place.
-    #[doc(hidden)]
-    pub fn poll_status(&self, context: &mut Context<'_>) -> Poll<Result<Status>> {
-        match (self.refusal(), self.requests.set_hook(self.id(), context.waker())) {
-            (Some(error), _) => Poll::Ready(Err(error.clone())),
-            (_, Ok(false)) => Poll::Pending,
-            _ => Poll::Ready(self.requests.peek(self.id())?.expect("it is done").result),
-        }
-    }
-
-    /// Waits until it ends or the time is up, and leaves the outcome in place as `poll_status` does.
-    #[doc(hidden)]
-    pub fn succeeds_by(&self, deadline: Instant) -> bool {
-        self.requests.wait_until_done(self.id(), Some(deadline.saturating_duration_since(Instant::now())))
-            == Ok(true)
-            && self.requests.peek(self.id()).is_ok_and(|seen| seen.is_some_and(|seen| seen.result.is_ok()))
-    }
-
     /// Waits for it to end.
     #[inline]
     pub fn wait(mut self) -> Outcome<B> {
@@ -197,9 +177,8 @@ impl<B> Request<B> {
         let error = match (taken, state) {
             (Ok(mut completion), _) => match completion.result() {
                 Ok(status) => {
-                    let arrival_number = completion.arrival_number();
                     self.handling.fill.inspect(|fill| fill(&mut buffer, &mut completion));
-                    return Ok(Completed { buffer, status, arrival_number });
+                    return Ok(Completed { buffer, status });
                 }
                 Err(error) => error,
             },

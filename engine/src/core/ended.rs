@@ -21,7 +21,6 @@ pub(crate) struct Remainder {
     pub(crate) failure: Option<Failure>,
     /// The length of the request's memory.
     pub(crate) capacity_bytes: usize,
-    pub(crate) arrival_number: u64,
     pub(crate) product: Product,
     pub(crate) attachment: Option<Attachment>,
     pub(crate) group: Arc<Group>,
@@ -46,15 +45,7 @@ impl Remainder {
         }
         let key = slot.group().filter(|_| matches!(product, Product::Claim(_) | Product::Split(_)));
         let (capacity_bytes, group) = (slot.memory().len(), group.clone());
-        Some(Box::new(Remainder {
-            arrival_number: slot.message().number,
-            failure,
-            capacity_bytes,
-            product,
-            attachment,
-            group,
-            key,
-        }))
+        Some(Box::new(Remainder { failure, capacity_bytes, product, attachment, group, key }))
     }
 }
 

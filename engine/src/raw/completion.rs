@@ -22,7 +22,6 @@ struct Extras {
     message: Option<Message>,
     comm: Option<Comm>,
     was_discarded: bool,
-    arrival_number: u64,
 }
 
 /// A request that is done and has not been taken, as [`Requests::peek`] shows it.
@@ -73,10 +72,6 @@ impl Completion {
         self.extras.as_mut()?.comm.take()
     }
 
-    pub(crate) fn arrival_number(&self) -> u64 {
-        self.extras.as_ref().map_or(0, |extras| extras.arrival_number)
-    }
-
     /// The engine's lock must be free.
     #[inline]
     pub(super) fn new(requests: &Requests, Ended { status, remainder }: Ended) -> Completion {
@@ -87,11 +82,10 @@ impl Completion {
 impl Extras {
     #[inline(never)]
     fn new(requests: &Requests, status: Status, remainder: Remainder) -> Box<Extras> {
-        let Remainder { arrival_number, failure, capacity_bytes, product, attachment, group, key } =
-            remainder;
+        let Remainder { failure, capacity_bytes, product, attachment, group, key } = remainder;
         let error = failure.map(|failure| requests.error(&group, failure, capacity_bytes));
         let comm = key.map(|key| Comm::adopt(requests.clone(), key, group));
-        let mut extras = Box::new(Extras { error, attachment, arrival_number, ..Extras::default() });
+        let mut extras = Box::new(Extras { error, attachment, ..Extras::default() });
         match (product, comm) {
             _ if extras.error.is_some() => {}
             (Product::Array(array), _) => extras.array = Some(array),

@@ -40,13 +40,6 @@ impl Comm {
         self.raw.subgroup(ranks, 0).map(Comm::from)
     }
 
-    /// A duplicate for a language binding's own messages. It leaves the count of [`dup`](Self::dup) alone, so
-    /// ranks in other languages need not know of it. Make at most one for each communicator.
-    #[doc(hidden)]
-    pub fn companion(&self) -> Result<Comm> {
-        self.raw.companion().map(Comm::from)
-    }
-
     /// A communicator of the ranks that give the same `color`, in the order of their keys and then of their
     /// ranks here. It is a collective.
     ///
