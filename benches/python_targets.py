@@ -15,7 +15,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -95,6 +95,28 @@ def idle_cpu_percent(library: Library, scale: float) -> float:
     return 100 * (time.process_time() - cpu_before) / (time.perf_counter() - began)
 
 
+def polling_receives(world: ringway.World) -> dict[str, Transfer]:
+    """Blocking receives that are made of the calls which never wait."""
+    queue = ringway.CompletionQueue()
+
+    def by_test(buffer: Any, peer: int, tag: int) -> None:
+        request = world.irecv(buffer, peer, tag)
+        while not request.test():
+            pass
+
+    def by_try_probe(buffer: Any, peer: int, tag: int) -> None:
+        while not world.try_probe(peer, tag):
+            pass
+        world.recv(buffer, peer, tag)
+
+    def by_try_pop(buffer: Any, peer: int, tag: int) -> None:
+        queue.push(world.irecv(buffer, peer, tag))
+        while not queue.try_pop():
+            pass
+
+    return {"test": by_test, "try_probe": by_try_probe, "try_pop": by_try_pop}
+
+
 def interrupt_ms(world: ringway.World) -> float:
     """The longest from Ctrl-C to KeyboardInterrupt, early and late in a receive."""
     pressed, delays = [], []
@@ -126,7 +148,11 @@ def measure(rounds: int, scale: float) -> list[dict[str, Any]]:
             "mpi4py": Library(comm.rank, comm.Send, comm.Recv, comm.Isend, comm.Irecv, MPI.Request.Waitall),
         }
 
-        def compare(workload: Callable[[Library, float], float], rounds: int) -> dict[str, Any]:
+        def compare(
+            workload: Callable[[Library, float], float],
+            rounds: int,
+            libraries: dict[str, Library] = libraries,
+        ) -> dict[str, Any]:
             samples: dict[str, list[float]] = {name: [] for name in libraries}
             for _ in range(rounds):
                 for name, library in libraries.items():
@@ -136,6 +162,11 @@ def measure(rounds: int, scale: float) -> list[dict[str, Any]]:
             return {"measure": workload.__name__, **medians, "samples": samples}
 
         large, small = compare(bandwidth_mb_per_s, rounds), compare(latency_us, rounds)
+        waiting = libraries["ringway"]
+        polls = {
+            name: compare(latency_us, rounds, {"ringway": replace(waiting, recv=recv), "waiting": waiting})
+            for name, recv in polling_receives(world).items()
+        }
         idle, interrupt = compare(idle_cpu_percent, 1), interrupt_ms(world)
     faster, slower = (row["ringway"] / row["mpi4py"] for row in (large, small))
     rows = [
@@ -144,6 +175,17 @@ def measure(rounds: int, scale: float) -> list[dict[str, Any]]:
         {**idle, "target": "under 0.1", "met": idle["ringway"] < 0.1},
         {"measure": "interrupt_ms", "ringway": interrupt, "target": "under 100", "met": interrupt < 100},
     ]
+    for name, row in polls.items():
+        ratio = row["ringway"] / row["waiting"]
+        rows.append(
+            row
+            | {
+                "measure": f"latency_us with {name}",
+                "target": "at most 1.25x",
+                "ratio": ratio,
+                "met": ratio <= 1.25,
+            }
+        )
     return rows if comm.rank == 0 else []
 
 
@@ -153,7 +195,7 @@ def describe(row: dict[str, Any]) -> str:
         spread = f" ({min(values):.4g} to {max(values):.4g})" if len(values) > 1 else ""
         return f"{name} {row[name]:.4g}{spread}"
 
-    figures = ", ".join(figure(name) for name in ("ringway", "mpi4py", "ratio") if name in row)
+    figures = ", ".join(figure(name) for name in ("ringway", "mpi4py", "waiting", "ratio") if name in row)
     return f"{row['measure']}: {figures}; target {row['target']}: {'met' if row['met'] else 'MISSED'}"
 
 

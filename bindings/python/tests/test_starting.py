@@ -182,4 +182,4 @@ def test_the_benchmark_measures_every_target():
     command = [ROOT / "benches/on-link", "--", sys.executable, script, "--rounds=1", "--scale=0.01", "--json"]
     job = run(*command, **MPIRUN_PERMISSIONS)
     rows = [json.loads(line) for line in job.stdout.splitlines() if line.startswith("{")]
-    assert len(rows) == 4 and all(row["ringway"] > 0 for row in rows), job.stderr
+    assert len(rows) == 7 and all(row["ringway"] > 0 for row in rows), job.stderr
