@@ -25,10 +25,9 @@
 //!
 //! # Compatibility
 //!
-//! What these pages show keeps working in later releases, but for the upgrade steps in the changelog. Hidden items
-//! serve the `ringway` command and the C and Python bindings, which are built against one exact version, and may
-//! change with any release. So may the crates `ringway-protocol` and `ringway-transport`, and the wording of
-//! messages and reports.
+//! What these pages show keeps working in later releases, but for the upgrade steps in the changelog. The crates
+//! `ringway-protocol` and `ringway-transport` may change with any release, and so may the wording of messages and
+//! reports.
 
 mod api;
 mod collective;

@@ -489,6 +489,19 @@ RINGWAY_NODISCARD
 enum ringway_code ringway_comm_dup(struct ringway_comm *comm, struct ringway_comm **duplicate);
 
 /**
+ * A communicator of `count` ranks of `comm`, in which `ranks[i]` has rank i. Only those ranks call this, each
+ * with the same list, which names no rank twice.
+ *
+ * It sends nothing and does not wait, so the survivors of a lost rank can use it to go on with collectives.
+ * Every member's first call with a list gives one communicator, every member's second another, and so on.
+ */
+RINGWAY_NODISCARD
+enum ringway_code ringway_comm_subgroup(struct ringway_comm *comm,
+                                        size_t count,
+                                        const int *ranks,
+                                        struct ringway_comm **subgroup);
+
+/**
  * A communicator of the ranks that give the same `color`, in the order of their keys and then of their
  * ranks. It is a collective.
  */
@@ -509,7 +522,7 @@ enum ringway_code ringway_comm_isplit(struct ringway_comm *comm,
                                       struct ringway_request **request);
 
 /**
- * Releases a duplicate or a part. Its requests carry on. The world is released by ringway_close().
+ * Releases any communicator but the world, which ringway_close() releases. Its requests carry on.
  */
 RINGWAY_NODISCARD
 enum ringway_code ringway_comm_free(struct ringway_comm *comm);
@@ -643,7 +656,8 @@ enum ringway_code ringway_iprobe(struct ringway_comm *comm,
                                  struct ringway_request **request);
 
 /**
- * Probes without waiting. If a message has been sent, repeated calls will find it.
+ * Probes without waiting, and polls the connections once if no such message is known. If one has been sent,
+ * repeated calls will find it.
  */
 RINGWAY_NODISCARD
 enum ringway_code ringway_try_probe(struct ringway_comm *comm,
@@ -725,7 +739,8 @@ enum ringway_code ringway_wait_timeout(struct ringway_request **request,
 
 /**
  * If the request has ended, sets `*done` and does what ringway_wait() does. Otherwise it clears `*done` and
- * succeeds. No request needs this call in order to advance.
+ * succeeds. It polls the connections once, so a loop on it sees a message about as soon as a wait does. No
+ * request needs this call in order to advance.
  */
 RINGWAY_NODISCARD
 enum ringway_code ringway_test(struct ringway_request **request, bool *done, struct ringway_status *status);
@@ -787,7 +802,7 @@ enum ringway_code ringway_queue_push(struct ringway_queue *queue,
 /**
  * Takes out a request that has ended, and returns how it ended. If none comes out, it gives
  * RINGWAY_ERROR_TIMEOUT once the time is up, or RINGWAY_ERROR_EMPTY at once if the queue holds none. A
- * timeout of 0 never waits.
+ * timeout of 0 polls the connections once, and never waits.
  */
 RINGWAY_NODISCARD
 enum ringway_code ringway_queue_wait(struct ringway_queue *queue,

@@ -7,7 +7,6 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use ringway::{Engine, raw};
 
 use crate::arguments::{self, const_array, output, required};
-use crate::collective::check_arguments;
 use crate::error::{Failure, Result, guard, ringway_code};
 use crate::handles::{Kind, Table};
 use crate::memory::give_text;
@@ -106,7 +105,8 @@ pub unsafe extern "C" fn ringway_comm_isplit(
         // SAFETY: the caller vouches for the place.
         let (request, part) = (output("request", request), unsafe { Destination::new("part", part) });
         let comm = COMMS.get(comm)?;
-        let (request, part) = check_arguments(&comm.raw, || Ok((request?, part?)))?;
+        let checked = request.and_then(|request| Ok((request, part?)));
+        let (request, part) = checked.inspect_err(|_| comm.raw.refuse_collective())?;
         // SAFETY: a split uses none of C's memory.
         *request = part.attach(&comm, unsafe { comm.raw.isplit(color, key)? })?;
         Ok(())

@@ -45,8 +45,7 @@ pub(crate) fn start(channel: &Channel, name: &str, arguments: &Bound<'_, PyDict>
         Call { channel, comm, name, arguments, counted: Cell::new(false), write_back: Cell::new(None) };
     call.start().inspect_err(|_| {
         if !call.counted.get() {
-            // The engine refuses this one, since there is no such root.
-            let _ = Posted::collective(comm, Pattern::Broadcast { root: comm.size() }, None, None);
+            comm.refuse_collective();
         }
         call.write_back.take();
         release_finished(arguments.py());

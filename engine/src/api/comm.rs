@@ -128,25 +128,6 @@ impl Comm {
         unsafe { self.raw.recv(source.into(), tag.into(), bytes_of_mut(data)) }
     }
 
-    /// [`send`](Self::send) for memory that cannot be borrowed as a slice, such as another language's.
-    #[doc(hidden)]
-    pub fn send_from(&self, dest: usize, tag: u64, buffer: &impl SendBuffer) -> Result<Status> {
-        // SAFETY: the buffer is borrowed for the call.
-        unsafe { self.raw.send(dest, tag, buffer.memory(), SendMode::Standard) }
-    }
-
-    /// [`recv`](Self::recv) for memory that cannot be borrowed as a slice, such as another language's.
-    #[doc(hidden)]
-    pub fn recv_into(
-        &self,
-        source: impl Into<Source>,
-        tag: impl Into<Tag>,
-        buffer: &mut impl RecvBuffer,
-    ) -> Result<Status> {
-        // SAFETY: the buffer is borrowed mutably for the call.
-        unsafe { self.raw.recv(source.into(), tag.into(), buffer.memory_mut()) }
-    }
-
     /// Waits for a message, and allocates to fit it, as [`irecv_vec`](Self::irecv_vec) does.
     pub fn recv_vec<T: Pod + Send>(
         &self,

@@ -125,12 +125,6 @@ impl<B> Request<B> {
         self.requests.wait_until_done(self.id(), Some(Duration::ZERO)) != Ok(false)
     }
 
-    /// Why it was never posted, if so: a wrong argument, say. Its outcome is that same error.
-    #[doc(hidden)]
-    pub fn refusal(&self) -> Option<&Error> {
-        if let State::Refused(error) = &self.state { Some(error) } else { None }
-    }
-
     /// Waits for it to end.
     #[inline]
     pub fn wait(mut self) -> Outcome<B> {

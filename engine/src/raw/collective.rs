@@ -222,13 +222,21 @@ impl Comm {
         unsafe { self.run_seldom(Posting::Collective(self.plan(collective)?, Product::Nothing)) }
     }
 
+    /// Takes the place of a collective whose arguments the caller has refused itself. The ranks that wait for this one
+    /// then fail, and its next collective is not mistaken for the refused one.
+    pub fn refuse_collective(&self) {
+        if let Ok(runtime) = self.requests().runtime()
+            && !self.group().is_inter()
+        {
+            runtime.lock().refuse_collective(self.group().context().for_collectives());
+        }
+    }
+
     pub(super) fn plan(&self, collective: &Collective<'_>) -> Result<Box<Task>> {
-        let runtime = self.requests().runtime()?;
         if self.group().is_inter() {
             return Err(Error::InvalidArgument("an intercommunicator has no collectives".into()));
         }
-        self.task(collective)
-            .inspect_err(|_| runtime.lock().refuse_collective(self.group().context().for_collectives()))
+        self.task(collective).inspect_err(|_| self.refuse_collective())
     }
 
     fn task(&self, collective: &Collective<'_>) -> Result<Box<Task>> {

@@ -16,18 +16,6 @@ use crate::comm::{COMMS, ringway_comm};
 use crate::error::{Result, guard, ringway_code};
 use crate::request::ringway_request;
 
-/// Runs the checks that come before a collective. If they fail, the call must still count in the communicator's
-/// order of collectives, so that the other ranks fail instead of waiting. The engine counts the calls that it
-/// refuses itself, so it is given one that it is sure to refuse.
-pub(crate) fn check_arguments<T>(comm: &Comm, check: impl FnOnce() -> Result<T>) -> Result<T> {
-    check().inspect_err(|_| {
-        let nothing = Operand::empty(ElementType::U8);
-        let impossible = Collective::new(Pattern::Broadcast { root: comm.size() }, nothing, nothing);
-        // SAFETY: it names no memory.
-        let _ = unsafe { comm.collective(&impossible) };
-    })
-}
-
 /// The communicator and the element type of one collective, by which its counts become lengths.
 struct Call<'a> {
     comm: &'a Comm,
@@ -79,10 +67,9 @@ unsafe fn start<'a>(
 ) -> ringway_code {
     guard(|| {
         let (request, comm) = (output("request", request), COMMS.get(comm)?);
-        let (request, collective) = check_arguments(&comm.raw, || {
-            let element = element_type(element)?;
-            Ok((request?, describe(&Call { comm: &comm.raw, element })?))
-        })?;
+        let checked = element_type(element)
+            .and_then(|element| Ok((request?, describe(&Call { comm: &comm.raw, element })?)));
+        let (request, collective) = checked.inspect_err(|_| comm.raw.refuse_collective())?;
         // SAFETY: the caller vouches for the buffers.
         *request = comm.issuer.handle(unsafe { comm.raw.icollective(&collective)? });
         Ok(())
