@@ -24,7 +24,7 @@ use plan::Plan;
 use report::Report;
 use sweep::Sweep;
 use trial::Team;
-use workloads::{Buffers, Workload};
+use workloads::{Buffers, Polling, Workload};
 
 /// Measure latency, bandwidth, overlap and CPU cost
 ///
@@ -54,6 +54,9 @@ pub(crate) struct Args {
     /// For stream: both ranks send at once, and the figures are their sum
     #[arg(long, requires = "workload")]
     both_ways: bool,
+    /// For latency: poll for each message with this call, and never wait
+    #[arg(long, value_enum, value_name = "CALL", requires = "workload")]
+    polling: Option<Polling>,
     /// Which CPUs each rank gets, when this command starts them
     #[arg(long, value_enum, default_value = "core")]
     bind: Binding,

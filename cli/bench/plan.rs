@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 
 use super::Args;
 use super::sweep::Sweep;
-use super::workloads::{self, Buffers, Parameter, Ranks, Workload};
+use super::workloads::{self, Buffers, Parameter, Polling, Ranks, Workload};
 
 const DEFAULT_DEPTHS: [usize; 4] = [100, 1_000, 10_000, 100_000];
 
@@ -18,6 +18,7 @@ pub(super) struct Case {
     pub(super) depth: usize,
     pub(super) buffers: Buffers,
     pub(super) both_ways: bool,
+    pub(super) polling: Option<Polling>,
 }
 
 /// At least one case. All need the same ranks.
@@ -34,11 +35,13 @@ impl Plan {
         accept("--depth", args.depth.is_some(), Parameter::Depth)?;
         accept("--buffers", args.buffers != Buffers::Reused, Parameter::Buffers)?;
         accept("--both-ways", args.both_ways, Parameter::BothWays)?;
+        accept("--polling", args.polling.is_some(), Parameter::Polling)?;
 
         let base = Case {
             count: args.count,
             buffers: args.buffers,
             both_ways: args.both_ways,
+            polling: args.polling,
             ..Case::new(workload)
         };
         let default_depths = if workload.takes(Parameter::Depth) { &DEFAULT_DEPTHS[..] } else { &[0] };
@@ -83,6 +86,14 @@ impl Plan {
 impl Case {
     fn new(workload: &'static Workload) -> Self {
         let bytes = workload.default_bytes;
-        Self { workload, bytes, count: None, depth: 0, buffers: Buffers::Reused, both_ways: false }
+        Self {
+            workload,
+            bytes,
+            count: None,
+            depth: 0,
+            buffers: Buffers::Reused,
+            both_ways: false,
+            polling: None,
+        }
     }
 }

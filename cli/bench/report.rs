@@ -97,6 +97,7 @@ fn parameters(record: &Record) -> Vec<(&'static str, Value)> {
         Parameter::Buffers if case.buffers == Buffers::Reused => None,
         Parameter::Buffers => Some(("buffers", case.buffers.to_possible_value()?.get_name().into())),
         Parameter::BothWays => case.both_ways.then(|| ("both_ways", true.into())),
+        Parameter::Polling => Some(("polling", case.polling?.to_possible_value()?.get_name().into())),
     };
     ranks.into_iter().chain(case.workload.parameters.iter().filter_map(describe)).chain(idle_peers).collect()
 }

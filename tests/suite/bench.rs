@@ -74,6 +74,14 @@ fn stream_variants_run_and_are_labelled() {
 }
 
 #[test]
+fn latency_can_poll_in_each_way_and_is_labelled() {
+    for call in ["test", "probe", "queue"] {
+        let results = results(&format!("bench latency --bytes 8,1MB --count 5 --polling {call}"));
+        assert!(results.len() == 2 && results.iter().all(|result| result["polling"] == call), "{results:?}");
+    }
+}
+
+#[test]
 fn depth_runs_with_idle_peers() {
     let results = results("bench depth --depth 10,1000 --count 2 --ranks 5");
     let described: Vec<_> =

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use anyhow::Result;
+use ringway::{Comm, CompletionQueue};
 
 use super::{Count, DATA, Figure, Measured, PAIR, Parameter, Workload};
 use crate::bench::meter::quantile;
@@ -13,7 +14,7 @@ pub(in crate::bench) const LATENCY: Workload = Workload {
     name: "latency",
     about: "Half a round trip; --count is the number of rounds",
     ranks: PAIR,
-    parameters: &[Parameter::Bytes],
+    parameters: &[Parameter::Bytes, Parameter::Polling],
     default_bytes: 8,
     default_count: Count::Timed,
     figures: &[
@@ -23,10 +24,22 @@ pub(in crate::bench) const LATENCY: Workload = Workload {
     run,
 };
 
+/// The call that a rank repeats until its message has come.
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub(in crate::bench) enum Polling {
+    /// is_done, on a posted receive
+    Test,
+    /// try_probe, and then a receive
+    Probe,
+    /// try_pop, on a completion queue
+    Queue,
+}
+
 fn run(trial: &Trial) -> Result<Measured> {
     let (world, partner, rounds) = (trial.world, trial.partner(), i64::from(trial.count));
     let is_first = trial.is_first();
     let mut buffer = payload::new(trial.case.bytes, is_first)?;
+    let queue = CompletionQueue::new();
     let mut half_trips_us = Vec::new();
     half_trips_us.try_reserve_exact(trial.count as usize)?;
     for round in -rounds / 10..rounds {
@@ -35,7 +48,7 @@ fn run(trial: &Trial) -> Result<Measured> {
             stamp(&mut buffer, round);
             world.send(partner, DATA, &buffer)?;
         }
-        world.recv(partner, DATA, &mut buffer)?;
+        buffer = receive(world, partner, buffer, trial.case.polling, &queue)?;
         check_stamp(&buffer, if is_first { !round } else { round })?;
         if !is_first {
             stamp(&mut buffer, !round);
@@ -48,4 +61,35 @@ fn run(trial: &Trial) -> Result<Measured> {
     payload::verify(&buffer)?;
     let [median_us, tail_us] = [0.5, 0.99].map(|fraction| quantile(&mut half_trips_us, fraction));
     Ok(Measured { values: vec![median_us, tail_us], timed_s: median_us * 2e-6 * rounds as f64 })
+}
+
+#[inline]
+fn receive(
+    world: &Comm,
+    source: usize,
+    mut buffer: Vec<u8>,
+    polling: Option<Polling>,
+    queue: &CompletionQueue<Vec<u8>>,
+) -> Result<Vec<u8>> {
+    let outcome = match polling {
+        None | Some(Polling::Probe) => {
+            while polling.is_some() && world.try_probe(source, DATA)?.is_none() {}
+            world.recv(source, DATA, &mut buffer)?;
+            return Ok(buffer);
+        }
+        Some(Polling::Test) => {
+            let request = world.irecv(source, DATA, buffer);
+            while !request.is_done() {}
+            request.wait()
+        }
+        Some(Polling::Queue) => {
+            queue.push(world.irecv(source, DATA, buffer));
+            loop {
+                if let Some((_, outcome)) = queue.try_pop() {
+                    break outcome;
+                }
+            }
+        }
+    };
+    Ok(outcome.map_err(ringway::Error::from)?.buffer)
 }

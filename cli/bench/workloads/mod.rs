@@ -14,7 +14,7 @@ use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 
 use super::trial::Trial;
 pub(super) use idle::IDLE;
-pub(super) use latency::LATENCY;
+pub(super) use latency::{LATENCY, Polling};
 pub(super) use overlap::OVERLAP;
 pub(super) use stream::{Buffers, STREAM};
 
@@ -67,6 +67,7 @@ pub(super) enum Parameter {
     Depth,
     Buffers,
     BothWays,
+    Polling,
 }
 
 #[derive(Clone, Copy)]
