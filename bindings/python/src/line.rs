@@ -46,8 +46,8 @@ struct Waiting {
     /// One for each of those, in the order in which they match.
     operations: VecDeque<Operation>,
     next_number: u64,
-    /// The latest place that is bound. The message of an earlier one goes back to the engine, because this request
-    /// may be the next in order for it.
+    /// The latest place that is bound. If an earlier request is dropped, its message cannot move along the line past
+    /// this one, so it goes back to the engine.
     last_bound: u64,
 }
 

@@ -25,7 +25,7 @@ use crate::task::Task;
 const MARK: [u8; 8] = *b"\x89RWPKL1\n";
 
 /// The mark, the tag of the first part, and the count of parts.
-const HEADER_BYTES: usize = 24;
+pub(crate) const HEADER_BYTES: usize = 24;
 
 /// Bounds the receives that one head can cause.
 pub(crate) const MAX_PARTS: usize = 1 << 16;
@@ -160,7 +160,7 @@ async fn finish_sending(status: Status, head: Posted, parts: Vec<Posted>) -> End
         match part.done().await {
             // A part is discarded if the object was received, passed on, and left on a communicator that was dropped.
             Err(error) if heeds_parts && !matches!(error, Error::Cancelled | Error::Discarded { .. }) => {
-                // It replaces the head, because in the report of `close` a part tells the object's size better.
+                // `close` then reports this part and not the head, whose length says nothing of the object's.
                 ending.untaken.pop().map(Posted::take);
                 (ending, heeds_parts) = (Ending { result: Err(error.into()), untaken: vec![part] }, false);
             }

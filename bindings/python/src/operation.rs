@@ -10,7 +10,7 @@ use crate::buffer::{Output, WriteBack};
 use crate::error::Failure;
 use crate::memory::Memory;
 use crate::message::Message;
-use crate::object::{Comms, LargeObject, pickle_of, without_header};
+use crate::object::{Comms, HEADER_BYTES, LargeObject, pickle_of, without_header};
 use crate::posted::Posted;
 use crate::status::Status;
 use crate::task::Task;
@@ -18,7 +18,8 @@ use crate::task::Task;
 /// It has no Python reference, so any thread may use it. It ends in [`finish`](Self::finish) or
 /// [`abandon`](Self::abandon).
 pub(crate) struct Operation {
-    posted: Posted,
+    /// Only the task of [`Kind::IntoBuffer`] shares it.
+    posted: Arc<Posted>,
     kind: Kind,
 }
 
@@ -27,8 +28,9 @@ pub(crate) enum Kind {
     Plain,
     /// The send of an object that is one message.
     SmallObject,
-    /// A receive into the caller's buffer.
-    IntoBuffer(Arc<Comms>),
+    /// A receive into the caller's buffer. If it meets a large object, the task discards that as soon as the receive
+    /// ends, since the caller may first be waiting for something that needs the object's send to end.
+    IntoBuffer(Arc<Comms>, Option<Arc<Task<Option<Failure>>>>),
     /// A receive into new memory.
     Bytes(Arc<Comms>),
     Claim(Arc<Comms>),
@@ -72,7 +74,7 @@ pub(crate) enum Value {
 
 impl Operation {
     pub(crate) fn new(posted: Posted, kind: Kind) -> Operation {
-        Operation { posted, kind }
+        Operation { posted: Arc::new(posted), kind }
     }
 
     /// Starts an operation of several steps. `post` posts the first, and gives its id and a future for the rest.
@@ -89,7 +91,7 @@ impl Operation {
             let _ = requests.end_custom(id);
             ending
         });
-        Ok(Operation { posted, kind: Kind::Steps { task, first, when_dropped } })
+        Ok(Operation::new(posted, Kind::Steps { task, first, when_dropped }))
     }
 
     /// Starts a receive or a collective with `post`. If its output is a copy, it ends only after the write-back.
@@ -111,8 +113,18 @@ impl Operation {
         (output, write_back): (Output, Option<WriteBack>),
         post: impl FnOnce(Output) -> ringway::Result<Posted>,
     ) -> ringway::Result<Operation> {
+        // The engine discards a head that is too long for the buffer, and a write-back has a task of its own.
+        let needs_task = output.len_bytes() >= HEADER_BYTES && write_back.is_none();
         Operation::filling(&comms.user, write_back, || {
-            Ok(Operation::new(post(output)?, Kind::IntoBuffer(comms.clone())))
+            let posted = Arc::new(post(output)?);
+            let task = needs_task.then(|| {
+                let (posted, comms) = (posted.clone(), comms.clone());
+                Task::spawn(async move {
+                    let _ = posted.done_unawaited().await;
+                    discard_large_object(&posted, &comms)
+                })
+            });
+            Ok(Operation { posted, kind: Kind::IntoBuffer(comms.clone(), task) })
         })
     }
 
@@ -128,7 +140,7 @@ impl Operation {
     pub(crate) fn when_dropped(&self) -> WhenDropped {
         match self.kind {
             Kind::Plain | Kind::SmallObject | Kind::Split => WhenDropped::CarryOn,
-            Kind::IntoBuffer(_) => WhenDropped::Cancel,
+            Kind::IntoBuffer(..) => WhenDropped::Cancel,
             Kind::Bytes(_) | Kind::Claim(_) => WhenDropped::PassOn,
             Kind::Steps { when_dropped, .. } => when_dropped,
         }
@@ -138,14 +150,19 @@ impl Operation {
         self.posted.peek().is_some()
     }
 
-    /// A receive into the caller's buffer counts even if it has met a large object, which it cannot pass on.
+    /// This is true of a receive into the caller's buffer even if it has met a large object, since it cannot pass that on.
     pub(crate) fn has_succeeded(&self) -> bool {
         self.posted.peek().is_some_and(|seen| seen.result.is_ok())
             && match &self.kind {
-                Kind::Bytes(_) => LargeObject::received_by(&self.posted).is_none(),
+                Kind::Bytes(_) => !self.keeps_large_object(),
                 Kind::Steps { task, .. } => task.has_output(|ending| ending.result.is_ok()),
                 _ => true,
             }
+    }
+
+    /// Whether it has met a large object whose send cannot end until this is finished or abandoned.
+    pub(crate) fn keeps_large_object(&self) -> bool {
+        matches!(self.kind, Kind::Bytes(_)) && LargeObject::received_by(&self.posted).is_some()
     }
 
     /// For a receive, [`is_cancelled`](Self::is_cancelled) tells at once whether this has won.
@@ -160,16 +177,18 @@ impl Operation {
     /// Takes the outcome of an operation that is done. From now on a failure counts as reported, and a message as
     /// received.
     pub(crate) fn finish(self) -> Outcome {
-        if let Kind::IntoBuffer(comms) | Kind::Bytes(comms) = &self.kind
-            && let Some(object) = LargeObject::received_by(&self.posted)
-        {
-            self.posted.take();
-            return Err(object.discard(comms));
-        }
-        let mut completion = self.posted.take();
+        let large_object = match &self.kind {
+            Kind::IntoBuffer(comms, Some(task)) => {
+                task.stop().unwrap_or_else(|| discard_large_object(&self.posted, comms))
+            }
+            Kind::IntoBuffer(comms, None) | Kind::Bytes(comms) => discard_large_object(&self.posted, comms),
+            _ => None,
+        };
+        let mut completion = Arc::into_inner(self.posted).expect("no task has it any more").take();
+        large_object.map_or(Ok(()), Err)?;
         let status = completion.result()?;
         let value = match self.kind {
-            Kind::Plain | Kind::IntoBuffer(_) => Value::Nothing,
+            Kind::Plain | Kind::IntoBuffer(..) => Value::Nothing,
             Kind::SmallObject => return Ok((without_header(status), Value::Nothing)),
             Kind::Bytes(_) => Value::Bytes(Memory::new(bytes_of(completion), 0)),
             Kind::Claim(comms) => {
@@ -195,20 +214,15 @@ impl Operation {
         if self.when_dropped() == WhenDropped::Cancel {
             self.cancel();
         }
-        match self.kind {
-            // If it meets a large object, that object's send must still end.
-            Kind::IntoBuffer(comms) => drop(Task::spawn(async move {
-                let _ = self.posted.done().await;
-                LargeObject::received_by(&self.posted).map(|object| object.discard(&comms))
-            })),
-            Kind::Steps { task, when_dropped: WhenDropped::PassOn, .. } => drop(task.stop()),
-            _ => {}
+        if let Kind::Steps { task, when_dropped: WhenDropped::PassOn, .. } = self.kind {
+            task.stop();
         }
     }
 
     async fn then_write_back(self, write_back: WriteBack) -> Ending {
         if let Err(error) = self.posted.done().await {
-            return Ending { result: Err(error.into()), untaken: vec![self.posted] };
+            let posted = Arc::into_inner(self.posted).expect("with a write-back, no task shares it");
+            return Ending { result: Err(error.into()), untaken: vec![posted] };
         }
         let result = self.finish().map(|(status, _)| status);
         if let Ok(status) = result {
@@ -220,6 +234,11 @@ impl Operation {
     fn first(&self) -> RequestId {
         if let Kind::Steps { first, .. } = self.kind { first } else { self.id() }
     }
+}
+
+/// If this receive has met a large object: lets that object's send end, and gives the receive's failure.
+fn discard_large_object(receive: &Posted, comms: &Comms) -> Option<Failure> {
+    LargeObject::received_by(receive).map(|object| object.discard(comms))
 }
 
 /// The message of a receive into new memory. The null rank's is empty.

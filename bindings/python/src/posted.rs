@@ -3,10 +3,11 @@
 use std::alloc::Layout;
 use std::any::Any;
 use std::future::poll_fn;
-use std::task::Poll;
+use std::task::{Poll, Waker};
 
 use ringway::raw::{
-    Collective, Comm, Completion, Message, Operand, Pattern, Preview, RequestId, Requests, SendMode, Unread,
+    Collective, Comm, Completion, IdError, Message, Operand, Pattern, Preview, RequestId, Requests, SendMode,
+    Unread,
 };
 use ringway::{ElementType, Result, Source, Tag};
 
@@ -126,7 +127,19 @@ impl Posted {
 
     /// For a [task](crate::task): waits until it is done, and leaves it in the engine's table.
     pub(crate) async fn done(&self) -> Result<ringway::Status> {
-        poll_fn(|context| match self.requests.add_hook(self.id, context.waker())? {
+        self.done_by(Requests::add_hook).await
+    }
+
+    /// The same for a task that the application does not wait for, so that traces show no wait.
+    pub(crate) async fn done_unawaited(&self) -> Result<ringway::Status> {
+        self.done_by(Requests::add_observer).await
+    }
+
+    async fn done_by(
+        &self,
+        add: fn(&Requests, RequestId, &Waker) -> Result<bool, IdError>,
+    ) -> Result<ringway::Status> {
+        poll_fn(|context| match add(&self.requests, self.id, context.waker())? {
             true => Poll::Ready(self.peek().expect("the request is done").result),
             false => Poll::Pending,
         })

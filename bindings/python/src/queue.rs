@@ -34,7 +34,10 @@ impl Queue {
     fn push(&self, request: &Request, key: u64) -> PyResult<u64> {
         let (requests, id) = request.target()?;
         let entry = self.keys()?.push(requests, id, key);
-        self.hand_over_if_selected();
+        // A caller that has asked for the descriptor is probably about to sleep on it.
+        if self.has_descriptor.load(Ordering::Relaxed) {
+            self.keys.hand_over();
+        }
         Ok(entry)
     }
 
@@ -44,11 +47,7 @@ impl Queue {
     }
 
     fn try_pop(&self) -> PyResult<Option<u64>> {
-        let popped = self.keys()?.pop(Some(Duration::ZERO));
-        if popped == Err(NotPopped::TimedOut) {
-            self.hand_over_if_selected();
-        }
-        Ok(popped.ok().map(|(_, key)| key))
+        Ok(self.keys()?.pop(Some(Duration::ZERO)).ok().map(|(_, key)| key))
     }
 
     /// Gives `None` if the queue is empty.
@@ -75,12 +74,5 @@ impl Queue {
 impl Queue {
     fn keys(&self) -> PyResult<&raw::Queue<u64>> {
         check_not_forked(self.generation).map(|()| &self.keys)
-    }
-
-    /// A caller that has asked for the descriptor is probably about to sleep on it.
-    fn hand_over_if_selected(&self) {
-        if self.has_descriptor.load(Ordering::Relaxed) {
-            self.keys.hand_over();
-        }
     }
 }

@@ -20,6 +20,9 @@ use crate::operation::{Operation, Outcome, Value, WhenDropped};
 use crate::status::Status;
 use crate::wait::{Deadline, timed_out, wait_for};
 
+/// How long `wait_all` waits before it looks at all its requests. Each later pause is twice as long.
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+
 /// How many requests have been seen to end.
 static ENDED_COUNT: AtomicU64 = AtomicU64::new(0);
 
@@ -36,7 +39,8 @@ pub(crate) struct Request {
     /// It is locked only under the GIL, and no Python code runs meanwhile.
     operation: Mutex<Option<Operation>>,
     place: Option<Place>,
-    /// Its position in the order in which requests were seen to end. The engine forgets that of one that is taken.
+    /// Its position in the order in which requests were seen to end. The engine's own order covers only the
+    /// requests that have not been taken.
     ended_number: OnceLock<u64>,
     outcome: OnceLock<Outcome>,
     value: OnceLock<Py<PyAny>>,
@@ -162,7 +166,15 @@ pub(crate) type Target<'a> = (&'a Requests, RequestId);
 pub(crate) fn wait_all(requests: &Bound<'_, PyAny>, timeout: Option<f64>) -> PyResult<Vec<Status>> {
     let (py, requests) = (requests.py(), collect(requests)?);
     let targets = requests.iter().map(|request| request.get().target()).collect::<PyResult<Vec<_>>>()?;
-    await_all(py, &targets, Deadline::after(timeout)?)?.ok_or_else(timed_out)?;
+    let (deadline, mut pause) = (Deadline::after(timeout)?, FIRST_PAUSE);
+    while await_all(py, &targets, Deadline::within(deadline.left_up_to(pause)))?.is_none() {
+        if deadline.left_up_to(pause).is_zero() {
+            return Err(timed_out());
+        }
+        // The others may be waiting for the send of a large object that one of these has met.
+        requests.iter().try_for_each(|request| request.get().fail_on_large_object())?;
+        pause = pause.saturating_mul(2);
+    }
     let reports: Vec<_> = requests.iter().map(|request| Ok(request.get().report(py)?.0)).collect();
     reports.into_iter().collect()
 }
@@ -181,7 +193,8 @@ pub(crate) fn wait_any(requests: &Bound<'_, PyAny>, timeout: Option<f64>) -> PyR
     let requests: Vec<_> = owners.iter().map(Bound::get).collect();
     let targets = requests.iter().map(|request| request.target()).collect::<PyResult<Vec<_>>>()?;
     let poll = |timeout| {
-        // Even if some are known to have ended, the first of the others gets its number, so that it cannot starve.
+        // Even if some are known to have ended, look for one more among the others. It is numbered now, and so comes out
+        // before any request that ends later.
         let unseen: Vec<_> = requests.iter().filter(|request| request.ended_number.get().is_none()).collect();
         let targets = unseen.iter().map(|request| request.target()).collect::<PyResult<Vec<_>>>()?;
         let timeout = if unseen.len() < requests.len() { Duration::ZERO } else { timeout };
@@ -252,6 +265,10 @@ impl Request {
             let _ = self.outcome.set(operation.finish());
         }
         Ok(())
+    }
+
+    fn fail_on_large_object(&self) -> PyResult<()> {
+        if self.is(Operation::keeps_large_object)? == Some(true) { self.finish_if(|_| true) } else { Ok(()) }
     }
 
     /// Tells the application the outcome of a request that has ended.

@@ -204,3 +204,16 @@ def test_another_receive_fails_on_a_large_object_and_its_send_ends(world):
                     receive()
             world.barrier()
     assert not unreceived(world)
+
+
+@ranks(2)
+def test_a_receive_that_meets_a_large_object_lets_its_send_end_before_anyone_sees_the_error(world):
+    peer, value = 1 - world.rank, np.ones(1 << 20)
+    receive = world.irecv(bytearray(1 << 20), peer)
+    world.isend_object(value, peer).wait(PATIENCE_S / 4)
+    with pytest.raises(ringway.Error, match="large object"):
+        receive.wait()
+    world.barrier()
+    with pytest.raises(ringway.Error, match="large object"):
+        ringway.wait_all([world.isend_object(value, peer), world.irecv_bytes(peer)], PATIENCE_S / 4)
+    world.barrier()
