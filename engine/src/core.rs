@@ -100,8 +100,8 @@ impl Core {
         self.drive(|endpoint, effects| endpoint.try_probe(pattern, effects))
     }
 
-    /// A request's place in the order of completion. If it has none yet, the caller is woken when it does. One that is
-    /// gone counts as the first.
+    /// A request's place in the order of completion. If it has none yet, the caller is woken when it does. A request that
+    /// another thread has taken or detached gets place 0.
     #[inline(always)]
     pub(crate) fn watch(&mut self, id: RequestId, interest: &mut Interest<'_>) -> Option<u64> {
         if self.requests.check(id).is_err() {
@@ -190,15 +190,17 @@ impl Core {
         self.requests.slot(id).extras().attachment().replace(attachment)
     }
 
-    /// Returns true, and adds nothing, if the request is done.
-    pub(crate) fn add_hook(&mut self, id: RequestId, hook: Waker) -> bool {
+    /// Returns true, and adds nothing, if the request is done. `is_wait` says whether traces show a wait from now on.
+    pub(crate) fn add_hook(&mut self, id: RequestId, hook: Waker, is_wait: bool) -> bool {
         let slot = self.requests.slot(id);
         let is_done = slot.is_done();
         if is_done || slot.extras().hooks().iter().any(|own| own.will_wake(&hook)) {
             // Even dropping a waker may run the application's code.
             self.work.push(Chore::Forget(hook));
         } else {
-            self.meter.handle_awaited(slot);
+            if is_wait {
+                self.meter.handle_awaited(slot);
+            }
             slot.extras().hooks().push(hook);
         }
         is_done
@@ -319,7 +321,8 @@ impl Core {
         self.abort();
         self.follow_up();
         while let Some(step) = self.waiters.take_step() {
-            self.work.push(Chore::Compute(step));
+            // Its collective has failed, so the caller's reducer need not run.
+            self.handle_local_step_done(step);
         }
         self.work.order_all(|| Order::Stop);
     }
@@ -502,7 +505,8 @@ impl Core {
     fn pass_on(&mut self, id: RequestId) {
         let slot = self.requests.slot(id);
         let message = *slot.message();
-        // One that still waits for a copy steps aside. Otherwise a pool of receives would each copy the message in turn.
+        // If it has yet to copy its message from an earlier detached receive, that one goes on keeping the message.
+        // Otherwise dropping many receives would copy the message once for each.
         let keeper = slot.existing_extras().and_then(|extras| extras.predecessor().take()).unwrap_or(id);
         if keeper != id {
             self.requests.fail(id, Failure::Cancelled);

@@ -67,7 +67,7 @@ impl Requests {
     ) -> &mut Slot {
         self.posted_count += 1;
         let index = self.vacant.pop().unwrap_or_else(|| self.grow());
-        // It is never 0, and never all ones.
+        // It is never 0, so that no id's bits are, and never all ones, which is the id that is always stale.
         let serial = self.posted_count % ((1 << SERIAL_BITS) - 2) + 1;
         let slot = &mut self.slots[index as usize];
         slot.occupy(RequestId(serial << 32 | u64::from(index)), owner, role, peer, memory);
@@ -132,7 +132,7 @@ impl Requests {
         self.change(id, Slot::conclude);
     }
 
-    /// The same, together with the end of this use of its memory.
+    /// Gives a pin back, and lets its request succeed.
     #[inline(always)]
     pub(crate) fn succeed_pinned(&mut self, pin: Pin) {
         self.change(pin.id, |slot| {

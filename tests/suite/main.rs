@@ -27,6 +27,8 @@ mod null_rank;
 mod observe;
 mod ownership;
 mod placement;
+mod polling;
+mod raw;
 mod requests;
 mod run;
 mod sending_ways;

@@ -8,8 +8,8 @@
 //! | 1 | whether the request makes something for C, such as memory |
 //! | 58 | the id, scrambled by an exclusive or with a number that differs for every engine that the process starts |
 //!
-//! Prefixes are used again. Thanks to the scrambling, the handle of an earlier engine is as stale to a later one as a
-//! random number would be. So engines can even share a prefix, which they do when there are more than 31.
+//! Prefixes are used again. The scrambling turns an earlier engine's handle into a random id in a later engine,
+//! which is then almost surely stale. So engines can even share a prefix, which they do when there are more than 31.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
@@ -122,7 +122,8 @@ impl Listed {
         unsafe { RequestId::from_bits(bits ^ self.mask) }
     }
 
-    /// An engine of the parent process always is, so that its handles go on saying so.
+    /// Whether a handle may still name it. In a forked child the parent's engines stay, so that their handles give
+    /// `RINGWAY_ERROR_FORKED`.
     fn is_needed(&self) -> bool {
         self.issuer.strong_count() > 0 || self.requests.is_empty() != Ok(true)
     }

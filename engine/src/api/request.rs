@@ -228,7 +228,8 @@ impl<B> Drop for Request<B> {
 
 impl<B> fmt::Debug for Request<B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Request").field("done", &self.is_done()).finish_non_exhaustive()
+        let is_done = !matches!(self.requests.peek(self.id()), Ok(None));
+        f.debug_struct("Request").field("done", &is_done).finish_non_exhaustive()
     }
 }
 

@@ -12,7 +12,8 @@ pub(crate) const AUDIT_PERIOD: Duration = Duration::from_millis(500);
 /// that waits sends a few kilobytes a second, however many collectives it waits for.
 pub(super) const AUDIT_EFFORT: usize = 128;
 
-/// Where one collective was found to have failed, others may have. So each such answer pays for more questions.
+/// Where one collective was found to have failed, others may have. So each such answer lets this rank look at
+/// this many more collectives and peers at once.
 pub(super) const EFFORT_PER_FINDING: usize = 8;
 
 #[derive(Default)]

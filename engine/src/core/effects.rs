@@ -73,7 +73,7 @@ impl Effects<'_> {
     #[inline(always)]
     fn transmit(&mut self, peer: Rank, frame: &Frame, send: Option<Pin>) {
         let id = send.as_ref().map(Pin::id);
-        // The copy keeps the frame itself in registers while there is no trace.
+        // The trace gets a copy. If it took the frame's address, the frame could not stay in registers.
         let copy = *frame;
         self.meter.trace(move |trace| trace.frame_sent(peer, &{ copy }, id));
         let lane = self.peers.lane_mut(peer).expect("the endpoint only transmits on open lanes");

@@ -16,7 +16,7 @@ pub(crate) struct Ended {
     pub(crate) remainder: Option<Box<Remainder>>,
 }
 
-/// It must be dropped with the lock free.
+/// What a request leaves besides its status: a failure, a product or an attachment. It must be dropped with the lock free.
 pub(crate) struct Remainder {
     pub(crate) failure: Option<Failure>,
     /// The length of the request's memory.

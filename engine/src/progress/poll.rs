@@ -7,6 +7,7 @@ use super::{Interest, Poller, Round};
 use crate::core::Core;
 use crate::lane::Receiving;
 use crate::runtime::{Locked, is_in_callback};
+use crate::sync::NoUnwind;
 
 /// A spinning caller reads the clock once in so many polls.
 const POLLS_PER_CLOCK: u32 = 8;
@@ -55,14 +56,21 @@ impl Locked<'_> {
         timeout: Option<Duration>,
         is_over: &mut Check<'_>,
     ) -> Summary {
+        // Unwinding would free the buffers of the requests that the caller waits for.
+        let _guard = NoUnwind::new();
         let (runtime, is_caller) = (self.runtime(), purpose != Purpose::Progress);
         let (mut started, mut is_time_up, mut had_news) = (None, false, false);
         let is_over = loop {
             if self.has_work() {
+                // A leader that is busy with something else would keep every other thread from reading the lanes.
+                if self.work().may_take_long() {
+                    self.end_polling(&mut poller);
+                }
                 self.do_work();
             } else if let Some(step) =
                 matches!(purpose, Purpose::Wait | Purpose::Test).then(|| self.take_step()).flatten()
             {
+                self.end_polling(&mut poller);
                 self.unlock();
                 runtime.perform(step);
             } else if is_time_up {

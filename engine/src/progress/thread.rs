@@ -149,7 +149,8 @@ impl ProgressThread {
     }
 }
 
-/// It counts from now and not from the last, so a rank that was suspended has missed only one.
+/// The next tick is a period from now, not from the last one. So a rank that was suspended does not catch up on ticks,
+/// which would make its peers look silent.
 fn next_tick(runtime: &Runtime) -> Option<Instant> {
     let tuning = runtime.tuning();
     runtime.network().now().checked_add(tuning.tick().filter(|_| tuning.size > 1)?)

@@ -95,7 +95,7 @@ pub(crate) enum Round {
 /// A caller's look at whether its wait is over. What it looks at signs it up to be woken.
 #[derive(Default)]
 pub(crate) struct Interest<'a> {
-    /// Nobody is woken after a look that no sleep or spin follows.
+    /// Whom to wake. It is `None` unless the caller is about to spin or sleep.
     waiter: Option<(WaiterSet, &'a Arc<Signal>)>,
     is_about_to_sleep: bool,
     awaits_chunks: Option<bool>,
@@ -316,7 +316,7 @@ impl Interest<'_> {
         self.is_about_to_sleep
     }
 
-    /// One of the requests that the caller waits for is with a peer that chunks are moving to or from, or is not.
+    /// Notes, for one request that the caller waits for, whether chunks are moving to or from its peer.
     #[inline]
     pub(crate) fn note_chunks(&mut self, has_chunks: bool) {
         self.awaits_chunks = Some(has_chunks || self.awaits_chunks == Some(true));

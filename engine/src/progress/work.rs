@@ -72,6 +72,13 @@ impl Work {
         !self.chores.is_empty()
     }
 
+    /// Whether a chore runs the application's code, or is a copy of any length.
+    pub(super) fn may_take_long(&self) -> bool {
+        let is_short =
+            |chore: &Chore| matches!(chore, Chore::WakeCaller(_) | Chore::WakeThread(_) | Chore::Compute(_));
+        !self.chores.iter().all(is_short)
+    }
+
     #[inline]
     pub(crate) fn take_chores(&mut self) -> Option<Chores> {
         self.has_chores().then(|| std::mem::take(&mut self.chores))

@@ -77,7 +77,7 @@ impl<'a> Collective<'a> {
     }
 
     /// Says where each rank's block begins in the input of a `Scatterv`, an `Alltoallv` or a `ReduceScatterv`, in
-    /// elements.
+    /// elements. The last two take none when they work [in place](Self::in_place).
     ///
     /// Blocks may lie in any order, and may overlap. The gaps between them are never touched. A block that ends beyond
     /// the buffer is refused, but an empty one may have any displacement.
@@ -118,7 +118,8 @@ impl<'a> Collective<'a> {
     /// one with the same element size, and agree on whether it commutes.
     ///
     /// The collective can combine only while one of the application's threads waits or tests on this engine, for any
-    /// request. A [hook](super::Requests::add_hook) alone does not drive it.
+    /// request. A [hook](super::Requests::add_hook) alone does not drive it, and a wait for requests of several engines
+    /// drives only one of those at a time.
     ///
     /// ```
     /// use ringway::raw::{Collective, Operand, Pattern, Reducer};

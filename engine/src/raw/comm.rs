@@ -178,7 +178,7 @@ impl Comm {
         &self.0.group
     }
 
-    /// [`start`](Self::start) in one copy, for the kinds of request that are not worth their own.
+    /// [`start`](Self::start), but not inlined. It is for the kinds of request whose speed matters less.
     ///
     /// # Safety
     /// The posting's memory must stay valid until the request is done.
@@ -188,7 +188,7 @@ impl Comm {
         unsafe { self.start(posting) }
     }
 
-    /// [`run`](Self::run) in one copy, likewise.
+    /// [`run`](Self::run), but not inlined.
     ///
     /// # Safety
     /// The posting's memory must be valid during the call.
@@ -218,7 +218,7 @@ impl Comm {
     }
 
     #[inline(always)]
-    fn lock_with_room(&self) -> Result<Locked<'_>> {
+    pub(super) fn lock_with_room(&self) -> Result<Locked<'_>> {
         let core = self.0.requests.runtime()?.lock();
         core.requests().check_room()?;
         Ok(core)

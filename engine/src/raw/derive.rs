@@ -71,7 +71,7 @@ impl Comm {
     /// The communicator that results from this one's split, which was its collective of this `number`.
     pub(super) fn conclude_split(&self, table: &SplitTable, number: u64) -> Result<Comm> {
         let [color, _] = table[self.size()];
-        // This rank's own entry never left it, so it is among the members.
+        // The table has this rank's own color too, so it is among the members.
         let mut ranks: Vec<usize> = (0..self.size()).filter(|&rank| table[rank][0] == color).collect();
         ranks.sort_by_key(|&rank| table[rank][1] as i64);
         let [members] = self.job_ranks_of([&ranks])?;

@@ -1,8 +1,9 @@
-//! Taking several requests that may belong to different engines.
+//! Waiting for several requests that may belong to different engines.
 
+use std::cell::Cell;
 use std::time::Duration;
 
-use super::{Completion, IdError, RequestId, Requests, wait_any};
+use super::{Completion, IdError, Queue, RequestId, Requests};
 
 type Item<'a> = (&'a Requests, RequestId);
 
@@ -15,8 +16,27 @@ pub fn wait_all(items: &[(&Requests, RequestId)]) -> Result<Vec<Completion>, IdE
     items.iter().map(|&(requests, id)| requests.wait_reserved(id)).collect()
 }
 
-/// [`Requests::take_any`], for requests of whichever engines. Of those that are done before the call and belong to
-/// different engines, it takes the first in the list.
+/// Waits until one of these requests is done, of whichever engines, and takes none. Gives its index, or `None` if the time
+/// is up or there are none.
+///
+/// Within one engine it chooses the request that ended first. Several engines have no common order, so it then starts
+/// looking at another place on each call, and no request is starved.
+pub fn wait_any(
+    items: &[(&Requests, RequestId)],
+    timeout: Option<Duration>,
+) -> Result<Option<usize>, IdError> {
+    thread_local!(static CALLS: Cell<usize> = const { Cell::new(0) });
+    if let Some((requests, ids)) = of_one_engine(items) {
+        return Ok(requests.wait_some(&ids, timeout)?.first().copied());
+    }
+    let (queue, start) = (Queue::new(), CALLS.replace(CALLS.get().wrapping_add(1)) % items.len().max(1));
+    for index in (start..items.len()).chain(0..start) {
+        queue.push(items[index].0, items[index].1, index);
+    }
+    Ok(queue.pop(timeout).ok().map(|(_, index)| index))
+}
+
+/// [`Requests::take_any`], for requests of whichever engines. It chooses as [`wait_any`] does.
 pub fn take_any(
     items: &[(&Requests, RequestId)],
     timeout: Option<Duration>,
@@ -36,7 +56,7 @@ pub fn take_any(
 }
 
 /// The engine and the ids, if there are any and they all have the same engine.
-pub(super) fn of_one_engine<'a>(items: &[Item<'a>]) -> Option<(&'a Requests, Vec<RequestId>)> {
+fn of_one_engine<'a>(items: &[Item<'a>]) -> Option<(&'a Requests, Vec<RequestId>)> {
     let &(first, _) = items.first()?;
     let is_one = items.iter().all(|&(requests, _)| requests == first);
     is_one.then(|| (first, items.iter().map(|&(_, id)| id).collect()))

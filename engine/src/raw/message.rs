@@ -9,8 +9,8 @@ use super::{Comm, RequestId, region};
 use crate::core::Posting;
 use crate::{Error, Result, Source, Status, Tag};
 
-/// How long `try_claim` waits for a sender to hand over a message that it is known to hold.
-const HANDOVER: Duration = Duration::from_millis(100);
+/// How long `try_claim` waits for a sender to offer a message that it is known to hold.
+const FETCH_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// A claimed message, which no other receive can get. Dropping it discards the message, and its send succeeds.
 pub struct Message {
@@ -26,7 +26,7 @@ impl Comm {
         let Some(status) = self.try_probe(source, tag)? else { return Ok(None) };
         // SAFETY: the id stays here.
         let (requests, id) = (self.requests(), unsafe { self.iclaim(status.source.into(), tag)? });
-        if !requests.wait_until_done(id, Some(HANDOVER))? {
+        if !requests.wait_until_done(id, Some(FETCH_TIMEOUT))? {
             requests.cancel(id)?;
         }
         let mut completion = requests.wait(id)?;
@@ -54,7 +54,7 @@ impl Message {
     /// # Safety
     /// See [the module](super#safety).
     pub unsafe fn irecv(mut self, memory: *mut [u8]) -> Result<RequestId> {
-        let posting = self.posting(memory);
+        let posting = self.posting(memory)?;
         // SAFETY: the caller vouches for the memory.
         unsafe { self.comm.start_seldom(posting) }
     }
@@ -64,7 +64,7 @@ impl Message {
     /// # Safety
     /// As for [`Comm::recv`].
     pub unsafe fn recv(mut self, memory: *mut [u8]) -> Result<Status> {
-        let posting = self.posting(memory);
+        let posting = self.posting(memory)?;
         // SAFETY: the caller vouches for the memory.
         unsafe { self.comm.run_seldom(posting) }
     }
@@ -80,8 +80,10 @@ impl Message {
         Message { comm, status, claim }
     }
 
-    fn posting(&mut self, memory: *mut [u8]) -> Posting {
-        self.claim.take().map_or(Posting::Null, |claim| Posting::ReceiveClaimed(claim, region(memory)))
+    /// If the engine would refuse a request, the claim stays here, and is discarded with this message.
+    fn posting(&mut self, memory: *mut [u8]) -> Result<Posting> {
+        drop(self.comm.lock_with_room()?);
+        Ok(self.claim.take().map_or(Posting::Null, |claim| Posting::ReceiveClaimed(claim, region(memory))))
     }
 }
 

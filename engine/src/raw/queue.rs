@@ -11,8 +11,7 @@ use std::time::Duration;
 use ringway_protocol::Map;
 use ringway_transport::{Doorbell, EventDoorbell, ForkGeneration, ForkSafeMutex};
 
-use super::many::of_one_engine;
-use super::{IdError, RequestId, Requests};
+use super::{RequestId, Requests};
 use crate::progress::Interest;
 use crate::{Error, Result};
 
@@ -59,9 +58,9 @@ struct Ready {
 
 #[derive(Default)]
 struct Ended {
-    /// The first is never one that is out.
+    /// Those of the requests that have ended. Some may have been removed since, but never the first.
     hooks: VecDeque<Arc<Hook>>,
-    /// How many entries are not out.
+    /// How many entries have been neither popped nor removed.
     count: usize,
     waiters: Vec<Waker>,
 }
@@ -71,20 +70,6 @@ struct Hook {
     key: u64,
     /// Its entry has been popped or removed. It changes only under the lock of `Ready`.
     is_out: AtomicBool,
-}
-
-/// Waits until one of these requests is done, of whichever engines, and takes none. Gives the index of the one that
-/// ended first, or `None` if the time is up or there are none.
-pub fn wait_any(
-    items: &[(&Requests, RequestId)],
-    timeout: Option<Duration>,
-) -> Result<Option<usize>, IdError> {
-    if let Some((requests, ids)) = of_one_engine(items) {
-        return Ok(requests.wait_some(&ids, timeout)?.first().copied());
-    }
-    let queue = Queue::new();
-    items.iter().for_each(|&(requests, id)| _ = queue.push(requests, id, ()));
-    Ok(queue.pop(timeout).ok().map(|(key, ())| key as usize))
 }
 
 impl<T> Queue<T> {
@@ -108,8 +93,8 @@ impl<T> Queue<T> {
         entries.next_key += 1;
         let hook = Arc::new(Hook { ready: Arc::downgrade(&self.ready), key, is_out: AtomicBool::new(false) });
         entries.by_key.insert(key, Entry { value, requests: requests.clone(), id, hook: hook.clone() });
-        let replaced =
-            (entries.polled.as_ref() != Some(requests)).then(|| entries.polled.replace(requests.clone()));
+        let is_new_engine = entries.polled.as_ref() != Some(requests) && !requests.is_forked();
+        let replaced = is_new_engine.then(|| entries.polled.replace(requests.clone()));
         self.ready.lock().into_iter().for_each(|mut ended| ended.count += 1);
         drop((entries, replaced));
         let hook = Waker::from(hook);
@@ -205,7 +190,8 @@ impl<T> Queue<T> {
             // This is a forked child, where every request has failed and no hook will be woken.
             return self.entries.lock().by_key.keys().next().copied().ok_or(NotPopped::Empty);
         };
-        runtime.lock().poll(timeout, |_, interest: &mut Interest<'_>| {
+        let mut core = runtime.lock();
+        core.poll(timeout, |_, interest: &mut Interest<'_>| {
             loop {
                 found = self.ready.pop();
                 let is_found = found != Err(NotPopped::TimedOut);
@@ -214,6 +200,10 @@ impl<T> Queue<T> {
                 }
             }
         });
+        // A caller that has asked for the descriptor is probably about to sleep on it.
+        if found == Err(NotPopped::TimedOut) && self.ready.doorbell.get().is_some() {
+            core.hand_over();
+        }
         found
     }
 
@@ -254,7 +244,7 @@ impl Ready {
                 doorbell.silence();
             }
         }
-        // Only a removal finds any: they were all woken when the last request ended.
+        // A wait on a queue that has been emptied by removals must end.
         if ended.count == 0 {
             wake_all(ended);
         }

@@ -14,7 +14,7 @@ use crate::groups::Group;
 use crate::requests::{INDEX_BITS, SERIAL_BITS};
 use crate::runtime::{Locked, Runtime};
 
-/// A call on many requests gives up the lock after so many, which is some microseconds.
+/// Reserving or taking many requests gives up the lock after so many, which is some microseconds.
 const REQUESTS_PER_LOCK: usize = 1024;
 
 /// Names a request to its engine. A stale id is recognised as such, except that it names a new request by chance
@@ -217,10 +217,13 @@ impl Requests {
     /// A hook runs on whichever thread finishes the request, with the engine's lock free. It may post, test, take and
     /// detach requests, but must not wait for one that is pending. Its panic is caught.
     pub fn add_hook(&self, RequestId(id): RequestId, hook: &Waker) -> Result<bool, IdError> {
-        let hook = hook.clone();
-        let mut core = self.lock()?;
-        core.requests().check(id)?;
-        Ok(core.add_hook(id, hook))
+        self.hook(id, hook, true)
+    }
+
+    /// The same, for a hook that nobody waits on. Traces count a request as waited for from its first
+    /// [`add_hook`](Self::add_hook), but not from this.
+    pub fn add_observer(&self, RequestId(id): RequestId, hook: &Waker) -> Result<bool, IdError> {
+        self.hook(id, hook, false)
     }
 
     /// Undoes [`add_hook`](Self::add_hook). A hook that another thread is about to wake is still woken.
@@ -234,7 +237,7 @@ impl Requests {
         let own = hook.clone();
         let mut core = self.lock()?;
         core.remove_hooks(id, |other| !other.will_wake(hook))?;
-        let is_done = core.add_hook(id, own);
+        let is_done = core.add_hook(id, own, true);
         if !is_done {
             core.hand_over();
         }
@@ -291,6 +294,13 @@ impl Requests {
             _ => {}
         }
         group.error(failure, capacity_bytes)
+    }
+
+    fn hook(&self, id: ringway_protocol::RequestId, hook: &Waker, is_wait: bool) -> Result<bool, IdError> {
+        let hook = hook.clone();
+        let mut core = self.lock()?;
+        core.requests().check(id)?;
+        Ok(core.add_hook(id, hook, is_wait))
     }
 
     #[inline(always)]

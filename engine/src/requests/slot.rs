@@ -71,7 +71,7 @@ pub(crate) enum Owner {
     Nobody,
     /// It is a detached receive whose message is back among the unexpected ones. It keeps the payload meanwhile.
     Unexpected,
-    /// The same, once this receive has matched the message again, or nothing will.
+    /// It is such a receive, whose message has now been matched by the receive given here. With `None`, none ever will.
     Successor(Option<RequestId>),
 }
 

@@ -17,7 +17,7 @@ pub enum CallError {
     EmptyElement,
     #[error("{len} {list} were given for {size} ranks")]
     ListLength { list: &'static str, len: usize, size: usize },
-    #[error("displacements were given for the {buffer}, but this call has no counts for it")]
+    #[error("displacements were given for the {buffer}, but this call takes none there")]
     NeedlessDisplacements { buffer: &'static str },
     #[error("the {buffer} holds {len_bytes} bytes, which is not a multiple of {parts} x {element}")]
     Indivisible { buffer: &'static str, len_bytes: usize, parts: usize, element: ElementType },

@@ -27,7 +27,7 @@ pub(super) fn alltoall(schedule: &mut Schedule, place: Place, input: &Blocks, ou
 }
 
 /// The same messages as [`alltoall`], so the two can meet. Each block is sent from a copy, which frees its place for
-/// the one that arrives. The copies go round `scratch_bytes` of memory, or the longest block's length if that is more.
+/// the one that arrives. The copies reuse `scratch_bytes` of memory, or the longest block's length if that is more.
 pub(super) fn alltoall_in_place(
     schedule: &mut Schedule,
     place: Place,

@@ -82,8 +82,8 @@ pub(super) fn alltoall(schedule: &mut Schedule, place: Place, input: &Blocks, ou
     let nth = |span: Span, index: usize| span.slice(index * block_bytes..(index + 1) * block_bytes);
     let outgoing = schedule.scratch(place.size / 2 * block_bytes);
     let incoming = schedule.scratch(outgoing.len);
-    // A rank has one block at a time whose whole way is `offset` ranks long. Between hops, it is kept in the part of the
-    // output where the last such block belongs.
+    // A block's `offset` is the distance from its sender to its receiver, and a rank has one block of each offset at any
+    // time. Between hops, that is kept in the part of the output where this rank's own block of that offset belongs.
     let kept = |offset: usize| output.of(place.behind(offset));
     schedule.copy(input.of(place.rank), kept(0));
     for distance in place.doubling_distances() {

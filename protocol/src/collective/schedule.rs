@@ -130,7 +130,7 @@ impl Schedule {
     }
 
     fn push_local(&mut self, source: Span, target: Span, step: impl Fn(Span, Span) -> Step) {
-        assert!(source.len == target.len && target.buffer != Buffer::Input);
+        assert!(source.len == target.len && (target.len == 0 || target.buffer != Buffer::Input));
         let piece_bytes = (LOCAL_STEP_BYTES / self.unit_bytes).max(1) * self.unit_bytes;
         self.steps.extend((0..source.len).step_by(piece_bytes).map(|start| {
             let piece = start..source.len.min(start + piece_bytes);

@@ -11,7 +11,7 @@ use ringway::raw::{Collective, Operand, Pattern, Reducer};
 use ringway::{Comm, ElementType, Error, Op, Result};
 
 use super::{LARGE, block, total};
-use crate::harness::{Job, PATIENCE, announce, wait_for};
+use crate::harness::{self, Job, PATIENCE, announce, wait_for};
 
 const SUM: Op = Op::Sum;
 const GAP: u32 = 0xdead;
@@ -164,6 +164,13 @@ fn one_buffer_can_serve_as_input_and_output() {
             let mut data = block(rank, 3 * len);
             in_place(Pattern::ReduceScatterv { op: SUM, counts }, nothing(), writing(&mut data));
             assert!(data[..counts[rank]] == totals[start..][..counts[rank]]);
+
+            // Rank 0's own block is empty, so its two buffers do not overlap.
+            let (counts, start) = (&[0, 3 * len - 1, 1], [0, 0, 3 * len - 1][rank]);
+            let mut data = block(rank, 3 * len);
+            let [whole, part] = whole_and_part(&mut data, start, counts[rank]);
+            in_place(Pattern::ReduceScatterv { op: SUM, counts }, whole, part);
+            assert!(data[start..][..counts[rank]] == totals[start..][..counts[rank]]);
         }
     });
 }
@@ -254,6 +261,31 @@ fn a_reducer_runs_and_is_dropped_with_the_lock_free_while_its_request_is_polled(
         completion.result().unwrap();
         assert_eq!(data[odd], 2);
         dropped.recv_timeout(PATIENCE).unwrap();
+    });
+}
+
+#[test]
+fn messages_still_arrive_while_a_reducer_runs() {
+    Job::new(2).run(|world| {
+        let (rank, comm) = (world.rank(), world.clone());
+        let reducer = Reducer::new(1, true, move |left, right| {
+            harness::meet("in the reducer", rank, 2);
+            drop(comm.isend(1 - rank, 0, vec![0u8]));
+            // The statistics read no lane, so another thread must.
+            harness::eventually("the message arrives", || {
+                comm.stats().peers.iter().any(|peer| peer.unexpected_messages > 0)
+            });
+            right[0] += left[0];
+        });
+        let mut data = [1u8];
+        run(
+            world,
+            Collective::new(Pattern::Allreduce { op: SUM }, nothing(), writing(&mut data))
+                .with_reducer(&reducer),
+        )
+        .unwrap();
+        assert_eq!(data, [2]);
+        harness::meet("seen", rank, 2);
     });
 }
 

@@ -25,7 +25,7 @@ const MAX_DOUBLINGS: u32 = 5;
 
 #[derive(Default)]
 pub(super) struct Lease {
-    tenant: Tenant,
+    watcher: Watcher,
     alarm: Option<Instant>,
     /// The alarm was set `ALARM` ahead, doubled so many times.
     doublings: u32,
@@ -34,7 +34,7 @@ pub(super) struct Lease {
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Tenant {
+enum Watcher {
     #[default]
     ProgressThread,
     Caller,
@@ -46,7 +46,7 @@ impl Lease {
     /// Takes or keeps the lease for the leader, while no write is deferred.
     #[inline]
     pub(super) fn take(&mut self, now: Instant, outlook: Outlook, poller: &dyn Poller) {
-        if std::mem::replace(&mut self.tenant, Tenant::Caller) == Tenant::ProgressThread {
+        if std::mem::replace(&mut self.watcher, Watcher::Caller) == Watcher::ProgressThread {
             poller.set_gate(false);
         }
         if outlook.is_brief {
@@ -60,7 +60,7 @@ impl Lease {
     /// Ends the leader's wait, and lets the lease linger if it is expected back soon.
     #[inline]
     pub(super) fn leave(&mut self, outlook: Outlook, network: &dyn Network) {
-        self.tenant = Tenant::Lingering;
+        self.watcher = Watcher::Lingering;
         if !outlook.is_brief {
             return self.end_lingering(network.poller());
         }
@@ -83,19 +83,19 @@ impl Lease {
 
     /// Gives a lingering lease back to the progress thread.
     pub(super) fn end_lingering(&mut self, poller: &dyn Poller) {
-        if self.tenant == Tenant::Lingering {
-            self.tenant = Tenant::ProgressThread;
+        if self.watcher == Watcher::Lingering {
+            self.watcher = Watcher::ProgressThread;
             poller.set_gate(true);
         }
     }
 
     pub(super) fn is_with_thread(&self) -> bool {
-        self.tenant == Tenant::ProgressThread
+        self.watcher == Watcher::ProgressThread
     }
 
     #[inline]
     pub(super) fn is_with_caller(&self) -> bool {
-        self.tenant == Tenant::Caller
+        self.watcher == Watcher::Caller
     }
 
     /// Sees to it that the alarm goes off within `ALARM`.

@@ -156,7 +156,7 @@ impl Receiving for Receivers {
         self.poll_with(core, |ready| {
             wrap(&mut || {
                 self.network.poller().poll(timeout, ready);
-                // An interrupt can come late, even for an earlier sleep, so this goes by the symptom.
+                // A wake-up with nothing ready may be an interrupt, even a late one for an earlier sleep.
                 if ready.is_empty() {
                     self.network.poller().clear_interrupt();
                 }

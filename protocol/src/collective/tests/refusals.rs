@@ -46,7 +46,7 @@ fn a_block_out_of_range_or_on_top_of_another_is_refused() {
     assert_eq!(complaint(placed(&[0, 2])), "2 displacements were given for 3 ranks");
     assert_eq!(
         complaint(Call { input_displacements: Some(&[0; 3]), ..allgatherv }),
-        "displacements were given for the input, but this call has no counts for it"
+        "displacements were given for the input, but this call takes none there"
     );
     let scatterv = call(Pattern::Scatterv { root: 0, counts: &[2, 2] }, 0, 2, 2, 2);
     assert!(Call { input_displacements: Some(&[0, 0]), ..scatterv }.plan(&MINIATURE).is_ok());
