@@ -30,7 +30,7 @@ pub(super) struct Rank {
     pub(super) has_closed: bool,
 }
 
-/// Which frames of the control lane to one peer are in the file, so that nothing waits for one that is not.
+/// Which frames of the lane to one peer are in the file, so that nothing waits for one that is not.
 #[derive(Default)]
 pub(super) struct Lane {
     opened: Option<i64>,

@@ -87,7 +87,7 @@ impl fmt::Debug for Credentials {
 /// What a connection is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
-    /// A control lane.
+    /// A control connection.
     Control = 1,
     /// A bulk lane.
     Bulk = 2,

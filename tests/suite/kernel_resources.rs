@@ -10,7 +10,7 @@ use rustix::process::{Rlimit, getrlimit, setrlimit};
 use crate::doctor::deny;
 use crate::harness::{self, Job, Resource, assert_pattern, eventually, pattern, process, recv_pattern};
 
-/// Too long for the control lane, even when the receiver is waiting.
+/// Too long for the control connection, even when the receiver is waiting.
 const LEN: usize = 4 << 20;
 
 /// Sends until the bytes that `counter` reads have grown. Rank 1 must be in `receive_until_told`.

@@ -13,7 +13,7 @@ use crate::harness::{
 use crate::startup::hosts::{become_host, cluster, ipv4};
 use crate::startup::{shell, sockets};
 
-/// Too long for a waiting caller to write on the control lane.
+/// Too long for a waiting caller to write on the control connection.
 const LARGE: usize = 4 << 20;
 
 /// What these tests try does not depend on the backend.
@@ -146,7 +146,7 @@ fn an_outage_of_a_bulk_lanes_own_network_is_survived() {
         become_host(rank, "", &ipv4(rank, 2), "");
         let engine = harness::start();
         exchange(&engine.world(), 1 - rank, LARGE);
-        // The control lane is on the other network, and never falls silent.
+        // The control connection is on the other network, and never falls silent.
         meanwhile(&engine.world(), "outage", || outage("iifname eth1", Duration::from_secs(4)));
         exchange(&engine.world(), 1 - rank, 4 * LARGE);
         engine.close().unwrap();
@@ -179,7 +179,7 @@ fn dials_that_fail_while_a_link_is_down_are_tried_again() {
             shell("ip link set eth0 up");
             send.wait().map_err(|failed| failed.error).unwrap();
         });
-        // The control lane must work for a bulk lane to be dialled, so only new connections fail.
+        // The control connection must work for a bulk lane to be dialled, so only new connections fail.
         meanwhile(&world, "bulk", || filter("tcp flags == syn reject with icmp type host-unreachable"));
         match rank {
             0 => {
@@ -237,7 +237,7 @@ fn large_messages_take_the_control_lane_where_no_bulk_lane_gets_through() {
 
 #[test]
 fn a_firewall_that_forgets_idle_connections_forgets_no_lane() {
-    // With the timeout off there are no heartbeats, so the control lane is idle too.
+    // With the timeout off there are no heartbeats, so the control connection is idle too.
     job(2, "off", "").run_processes(|rank| {
         if rank == 0 {
             filter("ct state invalid drop");

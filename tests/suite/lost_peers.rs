@@ -115,7 +115,7 @@ fn assert_explained(dropped: &str, words: [&str; 2], body: impl Fn(&Comm) -> Err
 
 #[test]
 fn a_loss_through_a_wrong_mtu_names_the_host_and_the_cause() {
-    // The first goes over the control lane, and the second over a bulk lane.
+    // The first goes over the control connection, and the second over a bulk lane.
     for len in [10_000, 8 << 20] {
         assert_explained("meta length gt 1000", ["MTU of 1500", "its connection"], |world| {
             let _send = (world.rank() == 0).then(|| world.isend(1, 0, vec![0u8; len]));

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use ringway::{Comm, CompletionQueue, Config, Engine, Error, Op, RecvBuffer, Request, wait_all};
 
-/// Copied beside its frame, eager, on the control lane, and in several chunks.
+/// Copied beside its frame, eager, on the control connection, and in several chunks.
 const SIZES: [usize; 4] = [8, 20_000, 300_000, 2_500_000];
 const SENT: u8 = 7;
 const RETURNED: u8 = 9;

@@ -37,7 +37,7 @@ fn the_setting_picks_the_way_and_the_counters_show_it() {
 
 #[test]
 fn sizes_on_each_side_of_every_threshold_arrive_exactly() {
-    // A frame's copy, the control lane's payloads, the two kinds of zero-copy, the eager limit, a wake-up,
+    // A frame's copy, the control connection's payloads, the two kinds of zero-copy, the eager limit, a wake-up,
     // and one chunk and two.
     let thresholds = [1, 512, 16 << 10, 32 << 10, 64 << 10, 128 << 10, 256 << 10, MIB, 2 * MIB];
     let sizes = thresholds.map(|len| [len - 1, len, len + 1]).concat();

@@ -45,7 +45,10 @@ fn check_connections(job: Job, check: impl Fn(&Socket)) {
         let (large, peer) = (vec![7u8; 4 << 20], 1 - rank);
         engine.world().sendrecv(peer, 0, &large, peer, 0, &mut large.clone()).unwrap();
         let sockets = connections();
-        assert!(sockets.len() >= 3, "expected a control lane and a bulk lane each way, found {sockets:?}");
+        assert!(
+            sockets.len() >= 3,
+            "expected a control connection and a bulk lane each way, found {sockets:?}"
+        );
         sockets.into_iter().for_each(|socket| check(&socket));
         harness::announce(&format!("{rank} has looked"));
         harness::wait_for(&format!("{peer} has looked"));

@@ -49,7 +49,7 @@ fn send(mut caller: Caller, cluster: &Rc<Cluster>, mut rng: Rng) {
         // The last message is the one that the sender closes behind.
         cluster.tempt_fate(if tag == MESSAGES - 1 { 100 } else { 0 });
         let mut live = Some(caller.start_send(0, letter));
-        // A caller that waited would send the payload itself, on the control lane.
+        // A caller that waited would send the payload itself, on the control connection.
         for _ in 0..100 {
             threads::sleep(cluster.setup.conditions.latency / 4);
             live = live.and_then(|live| caller.wait(live, Patience::None));

@@ -119,7 +119,7 @@ pub struct PeerStats {
     pub credit_stall_us: u64,
     /// TCP segments that this rank has had to send to it again.
     pub retransmits: u64,
-    /// TCP's smoothed round-trip time on the control lane, or zero if there is none.
+    /// TCP's smoothed round-trip time on the control connection, or zero if there is none.
     pub rtt_us: u64,
 }
 

@@ -55,7 +55,7 @@ numbered! {
         Awaited = 6,
         /// A request is done: request, [`Outcome`].
         Done = 7,
-        /// The control lane to a peer opens: peer.
+        /// The lane to a peer opens: peer.
         LinkOpened = 8,
         /// A control frame that both ends time is sent: peer, number.
         BeaconSent = 9,

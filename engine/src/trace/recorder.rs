@@ -1,6 +1,6 @@
 //! Turning what happens to requests and frames into records.
 //!
-//! Nothing is added to the wire. Both ends of a control lane count the envelopes on it, and that number is what
+//! Nothing is added to the wire. Both ends of a lane count the envelopes on it, and that number is what
 //! joins a send in one file to its receive in another.
 
 use std::sync::Arc;
@@ -29,7 +29,7 @@ pub(crate) struct Recorder {
     kept: Vec<(Rank, u64)>,
 }
 
-/// The frames so far on one control lane.
+/// The frames so far on one lane.
 #[derive(Clone, Copy, Default)]
 struct Counts {
     envelopes_sent: u64,

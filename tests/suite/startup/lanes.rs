@@ -51,7 +51,7 @@ fn one_message_is_striped_over_several_lanes() {
         Job::new(2).on_link("").set("bulk_lanes", 3).set("zero_copy", zero_copy).run_processes(|_| {
             let engine = Engine::start(config()).unwrap();
             exchange(&engine.world(), 2_000_001);
-            // Both ends of a control lane, and of three bulk lanes each way.
+            // Both ends of a control connection, and of three bulk lanes each way.
             harness::eventually("every lane is open", || sockets("established").len() == 14);
             exchange(&engine.world(), 1);
             engine.close().unwrap();

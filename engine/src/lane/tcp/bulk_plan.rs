@@ -96,7 +96,9 @@ impl BulkPlan {
             && !std::mem::replace(&mut self.is_blocked, true)
         {
             let (peer, reason) = (self.peer, reason.clone());
-            work.log(move || tracing::info!(peer, "large messages take the control lane, since {reason}"));
+            work.log(move || {
+                tracing::info!(peer, "large messages take the control connection, since {reason}")
+            });
         }
         false
     }
