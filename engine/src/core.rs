@@ -78,15 +78,18 @@ impl Core {
         core
     }
 
-    /// # Safety
-    /// The posting's memory must stay valid, and writable for a receive, until the request is done.
+    /// Has `post` make a request on this communicator.
     #[inline(always)]
-    pub(crate) unsafe fn post(&mut self, group: GroupKey, posting: Posting, manner: Manner) -> RequestId {
+    pub(crate) fn post(
+        &mut self,
+        group: GroupKey,
+        manner: Manner,
+        post: impl FnOnce(&mut Posting<'_>) -> RequestId,
+    ) -> RequestId {
         self.groups.add_user(group);
         let urgency = if manner == Manner::Waits { Urgency::Now } else { Urgency::Burst };
-        let (collectives, mut poster) = self.poster(urgency);
-        // SAFETY: the caller vouches for the memory.
-        let id = unsafe { poster.post(Owner::Caller(group), posting, collectives) };
+        let (collectives, poster) = self.poster(urgency);
+        let id = post(&mut Posting::new(poster, collectives, group));
         self.follow_up();
         let slot = self.requests.slot(id);
         if manner == Manner::Leaves && !slot.is_done() {

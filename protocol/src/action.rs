@@ -10,6 +10,13 @@ pub trait Sink {
     /// Carries out an action, at once and in order. It cannot call the endpoint.
     fn push(&mut self, action: Action);
 
+    /// Carries out an [`Action::TransmitLast`]. Every message causes one, and a sink that has this method of its own
+    /// is spared the copies of the frame into the action and out of it.
+    #[inline]
+    fn transmit_last(&mut self, peer: Rank, frame: &Frame, send: RequestId) {
+        self.push(Action::TransmitLast(peer, *frame, send));
+    }
+
     /// What the lane to this peer allows just now. It is also asked for this rank itself, and while the lane is
     /// being opened.
     fn limits(&self, peer: Rank) -> LaneLimits;

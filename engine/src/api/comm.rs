@@ -59,6 +59,7 @@ impl Comm {
     /// # engine.close()?;
     /// # Ok::<(), ringway::Error>(())
     /// ```
+    #[inline]
     pub fn isend<B: SendBuffer>(&self, dest: usize, tag: u64, buffer: B) -> Request<B> {
         self.start_send(dest, tag, SendMode::Standard, buffer)
     }
@@ -70,6 +71,7 @@ impl Comm {
 
     /// Starts a receive. It fills the buffer up to its length, never its capacity, and leaves the length as it
     /// was. A longer message fails it with [`Error::Truncated`].
+    #[inline]
     pub fn irecv<B: RecvBuffer>(
         &self,
         source: impl Into<Source>,
@@ -166,6 +168,7 @@ impl Comm {
         })?
     }
 
+    #[inline(always)]
     fn start_send<B: SendBuffer>(&self, dest: usize, tag: u64, mode: SendMode, buffer: B) -> Request<B> {
         // SAFETY: a `SendBuffer`'s memory lives as long as it does.
         unsafe {

@@ -6,16 +6,14 @@ use crate::{Outcome, Request, raw};
 
 /// Waits for every request, and gives their outcomes in the same order. One failure does not affect the rest.
 pub fn wait_all<B>(requests: impl IntoIterator<Item = Request<B>>) -> Vec<Outcome<B>> {
-    let requests: Vec<_> = requests.into_iter().collect();
+    let mut requests: Vec<_> = requests.into_iter().collect();
     let Some(engine) = requests.first().map(Request::requests) else { return Vec::new() };
     let id_there =
         |request: &Request<B>| if request.requests() == engine { request.id() } else { raw::RequestId::NONE };
     match engine.wait_all(&requests.iter().map(id_there).collect::<Vec<_>>()) {
-        Ok(completions) => requests
-            .into_iter()
-            .zip(completions)
-            .map(|(mut request, done)| request.conclude(Ok(done)))
-            .collect(),
+        Ok(mut completions) => {
+            requests.iter_mut().zip(&mut completions).map(|(request, done)| request.complete(done)).collect()
+        }
         // Some were never posted, or belong to another engine or process.
         Err(_) => requests.into_iter().map(Request::wait).collect(),
     }

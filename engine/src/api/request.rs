@@ -162,25 +162,43 @@ impl<B> Request<B> {
 
     /// Spends it, given what came of taking its id. The engine then has no more use for the buffer: the request is done,
     /// or was never posted, or belongs to another process.
-    #[inline(always)]
-    pub(super) fn conclude(&mut self, taken: Result<Completion, IdError>) -> Outcome<B> {
-        let state = std::mem::replace(&mut self.state, State::Spent);
-        assert!(!matches!(state, State::Spent), "a request was polled after it gave its outcome");
-        // SAFETY: it was not spent, and now is.
-        let mut buffer = unsafe { self.buffer.assume_init_read() };
-        let error = match (taken, state) {
-            (Ok(mut completion), _) => match completion.result() {
-                Ok(status) => {
-                    self.handling.fill.inspect(|fill| fill(&mut buffer, &mut completion));
-                    return Ok(Completed { buffer, status });
-                }
-                Err(error) => error,
-            },
-            (Err(IdError::Forked), State::Posted(_)) => Error::Forked,
-            (Err(_), State::Refused(error)) => *error,
-            (Err(error), _) => unreachable!("only this handle has the request, but {error}"),
+    #[inline]
+    fn conclude(&mut self, taken: Result<Completion, IdError>) -> Outcome<B> {
+        match (taken, &self.state) {
+            (Ok(mut completion), _) => self.complete(&mut completion),
+            (Err(_), State::Refused(error)) => self.fail(Error::clone(error)),
+            (Err(error @ (IdError::Stale | IdError::Reserved)), State::Posted(_)) => {
+                unreachable!("only this handle has the request, but {error}")
+            }
+            (Err(error), _) => self.fail(error.into()),
+        }
+    }
+
+    /// Spends it, once its request has been taken.
+    #[inline(never)]
+    pub(super) fn complete(&mut self, completion: &mut Completion) -> Outcome<B> {
+        let status = match completion.result() {
+            Ok(status) => status,
+            Err(error) => return self.fail(error),
         };
-        Err(Failed { buffer, error })
+        if let (Some(fill), State::Posted(_)) = (self.handling.fill, &self.state) {
+            // SAFETY: it is not spent, and the engine has finished with the buffer.
+            fill(unsafe { self.buffer.assume_init_mut() }, completion);
+        }
+        Ok(Completed { buffer: self.spend(), status })
+    }
+
+    #[cold]
+    fn fail(&mut self, error: Error) -> Outcome<B> {
+        Err(Failed { buffer: self.spend(), error })
+    }
+
+    #[inline(always)]
+    fn spend(&mut self) -> B {
+        assert!(!matches!(self.state, State::Spent), "a request was polled after it gave its outcome");
+        self.state = State::Spent;
+        // SAFETY: it was not spent, and now is.
+        unsafe { self.buffer.assume_init_read() }
     }
 
     /// # Safety

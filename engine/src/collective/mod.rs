@@ -57,6 +57,11 @@ impl Collectives {
         }
     }
 
+    #[inline]
+    pub(crate) fn is_idle(&self) -> bool {
+        self.running.is_empty()
+    }
+
     /// Counts a call whose arguments were refused. This rank stays in step, and those that wait for it are told.
     pub(crate) fn refuse(&mut self, context: Context, host: &mut impl Host) {
         let call = self.begin_call(context, host);

@@ -43,17 +43,22 @@ impl Sink for Effects<'_> {
         #[cfg(test)]
         crate::simulation::narrate(format_args!("{action:?}"));
         match action {
-            Action::TransmitLast(peer, frame, send) => {
-                let pin = self.requests.pin(send);
-                self.transmit(peer, &frame, Some(pin));
-            }
+            Action::TransmitLast(peer, frame, send) => self.transmit_last(peer, &frame, send),
             Action::Transmit(peer, frame) => self.transmit_bare(peer, &frame),
-            Action::Matching(step) => self.meter.trace(|trace| trace.matching(step)),
+            Action::Matching(ref step) => self.meter.trace(|trace| trace.matching(*step)),
             Action::Deliver(receive, message, payload) => {
                 LocalCopy::start(CopySource::Buffered(payload), receive, message, self.requests, self.work)
             }
             action => self.apply_rare(action),
         }
+    }
+
+    #[inline(always)]
+    fn transmit_last(&mut self, peer: Rank, frame: &Frame, send: RequestId) {
+        #[cfg(test)]
+        crate::simulation::narrate(format_args!("{send:?} leaves for {peer} with {frame:?}"));
+        let pin = self.requests.pin(send);
+        self.transmit(peer, frame, Some(pin));
     }
 
     #[inline(always)]
@@ -74,8 +79,7 @@ impl Effects<'_> {
     fn transmit(&mut self, peer: Rank, frame: &Frame, send: Option<Pin>) {
         let id = send.as_ref().map(Pin::id);
         // The trace gets a copy. If it took the frame's address, the frame could not stay in registers.
-        let copy = *frame;
-        self.meter.trace(move |trace| trace.frame_sent(peer, &{ copy }, id));
+        self.meter.trace(|trace| trace.frame_sent(peer, &{ *frame }, id));
         let lane = self.peers.lane_mut(peer).expect("the endpoint only transmits on open lanes");
         self.senders.transmit(lane, frame, send, self.urgency);
     }

@@ -94,10 +94,13 @@ impl<'a> Port<'a> {
         endpoint.handle_frame(peer, frame, &mut effects)
     }
 
-    /// Follows each frame and its payload, so that a collective has posted its next receive before the next frame.
+    /// Follows each frame and its payload, so that a collective has posted its next receive before the next frame. Other
+    /// requests that have finished are made done together, when the lock is given up.
     #[inline(always)]
     pub(crate) fn end_frame(&mut self) {
-        self.0.follow_up();
+        if !self.0.collectives.is_idle() || !self.0.events.is_empty() {
+            self.0.follow_up();
+        }
     }
 
     /// Follows the frames of one read.

@@ -10,29 +10,16 @@ use ringway_transport::Region;
 
 use super::effects::{Effects, Event};
 use crate::collective::{Collectives, Host, LocalStep, Performer, Task};
+use crate::groups::GroupKey;
 use crate::lane::Urgency;
 use crate::progress::{Chore, FIRST_THREAD, Order};
 use crate::requests::{Owner, Product, Role};
 
-/// A request to be posted.
-pub(crate) enum Posting {
-    Send {
-        peer: Rank,
-        envelope: Envelope,
-        synchronous: bool,
-        memory: Region,
-    },
-    Receive(Pattern, Region),
-    /// Allocates an array of this element, which is not of size zero.
-    ReceiveToFit(Pattern, Layout),
-    ReceiveClaimed(ClaimId, Region),
-    /// With no pattern, it claims the null rank's message.
-    Claim(Option<Pattern>),
-    Probe(Pattern),
-    Collective(Box<Task>, Product),
-    /// Anything else with the null rank.
-    Null,
-    Custom,
+/// Posts one request of the application's. Each method gives the request's id.
+pub(crate) struct Posting<'a> {
+    poster: Poster<'a>,
+    collectives: &'a mut Collectives,
+    group: GroupKey,
 }
 
 pub(super) struct Poster<'a> {
@@ -40,63 +27,92 @@ pub(super) struct Poster<'a> {
     effects: Effects<'a>,
 }
 
+impl<'a> Posting<'a> {
+    #[inline(always)]
+    pub(super) fn new(poster: Poster<'a>, collectives: &'a mut Collectives, group: GroupKey) -> Posting<'a> {
+        Posting { poster, collectives, group }
+    }
+
+    /// # Safety
+    /// The memory must be readable until the request is done.
+    #[inline(always)]
+    pub(crate) unsafe fn send(
+        &mut self,
+        peer: Rank,
+        envelope: Envelope,
+        synchronous: bool,
+        memory: Region,
+    ) -> RequestId {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { self.poster.post_send(Owner::Caller(self.group), peer, envelope, synchronous, memory) }
+    }
+
+    /// # Safety
+    /// The memory must be writable until the request is done.
+    #[inline(always)]
+    pub(crate) unsafe fn receive(&mut self, pattern: Pattern, memory: Region) -> RequestId {
+        self.poster.post_receive(Owner::Caller(self.group), pattern, memory)
+    }
+
+    /// # Safety
+    /// As for [`receive`](Self::receive).
+    pub(crate) unsafe fn receive_claimed(&mut self, claim: ClaimId, memory: Region) -> RequestId {
+        let id = self.insert(Role::Receive, None, memory, Product::Nothing);
+        self.poster.endpoint.receive_claimed(
+            claim,
+            Some((id, memory.len() as u64)),
+            &mut self.poster.effects,
+        );
+        id
+    }
+
+    /// A receive that allocates an array of this element, which is not of size zero.
+    pub(crate) fn receive_to_fit(&mut self, pattern: Pattern, element: Layout) -> RequestId {
+        let id = self.insert(Role::Receive, pattern.source, Region::EMPTY, Product::ArrayOf(element));
+        self.poster.post_pattern(id, pattern, Intent::Claim, false)
+    }
+
+    /// A probe, or with [`Intent::Claim`] a matched one.
+    pub(crate) fn probe(&mut self, pattern: Pattern, intent: Intent) -> RequestId {
+        let id = self.insert(Role::Probe, pattern.source, Region::EMPTY, Product::Nothing);
+        self.poster.post_pattern(id, pattern, intent, true)
+    }
+
+    /// # Safety
+    /// The task's buffers must be valid until the request is done.
+    pub(crate) unsafe fn collective(&mut self, task: Box<Task>, product: Product) -> RequestId {
+        let id = self.insert(Role::Collective, None, task.longest_buffer(), product);
+        // Steps on other ranks wait for its sends.
+        self.poster.effects.urgency = Urgency::Now;
+        self.collectives.start(id, task, &mut self.poster);
+        id
+    }
+
+    /// A request with the null rank, which succeeds at once.
+    #[cold]
+    pub(crate) fn null(&mut self, product: Product) -> RequestId {
+        let id = self.insert(Role::Null, None, Region::EMPTY, product);
+        self.poster.effects.requests.succeed(id);
+        id
+    }
+
+    pub(crate) fn custom(&mut self) -> RequestId {
+        self.insert(Role::Custom, None, Region::EMPTY, Product::Nothing)
+    }
+
+    fn insert(&mut self, role: Role, peer: Option<Rank>, memory: Region, product: Product) -> RequestId {
+        let slot = self.poster.effects.requests.insert(Owner::Caller(self.group), role, peer, memory);
+        if !matches!(product, Product::Nothing) {
+            *slot.extras().product() = product;
+        }
+        slot.id()
+    }
+}
+
 impl<'a> Poster<'a> {
     #[inline(always)]
     pub(super) fn new(endpoint: &'a mut Endpoint, effects: Effects<'a>) -> Poster<'a> {
         Poster { endpoint, effects }
-    }
-
-    /// # Safety
-    /// The posting's memory must stay valid, and writable for a receive, until the request is done.
-    #[inline(always)]
-    pub(super) unsafe fn post(
-        &mut self,
-        owner: Owner,
-        posting: Posting,
-        collectives: &mut Collectives,
-    ) -> RequestId {
-        match posting {
-            // SAFETY: the caller vouches for the memory.
-            Posting::Send { peer, envelope, synchronous, memory } => unsafe {
-                self.post_send(owner, peer, envelope, synchronous, memory)
-            },
-            Posting::Receive(pattern, memory) => self.post_receive(owner, pattern, memory),
-            Posting::ReceiveToFit(pattern, element) => {
-                let id = self.insert(
-                    owner,
-                    Role::Receive,
-                    pattern.source,
-                    Region::EMPTY,
-                    Product::ArrayOf(element),
-                );
-                self.post_pattern(id, pattern, Intent::Claim, false)
-            }
-            Posting::Claim(Some(pattern)) | Posting::Probe(pattern) => {
-                let intent = if let Posting::Probe(_) = posting { Intent::Probe } else { Intent::Claim };
-                let id = self.insert(owner, Role::Probe, pattern.source, Region::EMPTY, Product::Nothing);
-                self.post_pattern(id, pattern, intent, true)
-            }
-            Posting::ReceiveClaimed(claim, memory) => {
-                let id = self.insert(owner, Role::Receive, None, memory, Product::Nothing);
-                self.endpoint.receive_claimed(claim, Some((id, memory.len() as u64)), &mut self.effects);
-                id
-            }
-            Posting::Collective(task, product) => {
-                let id = self.insert(owner, Role::Collective, None, task.longest_buffer(), product);
-                // Steps on other ranks wait for its sends.
-                self.effects.urgency = Urgency::Now;
-                collectives.start(id, task, self);
-                id
-            }
-            Posting::Claim(None) | Posting::Null => {
-                let product =
-                    if let Posting::Null = posting { Product::Nothing } else { Product::Claim(None) };
-                let id = self.insert(owner, Role::Null, None, Region::EMPTY, product);
-                self.effects.requests.succeed(id);
-                id
-            }
-            Posting::Custom => self.insert(owner, Role::Custom, None, Region::EMPTY, Product::Nothing),
-        }
     }
 
     pub(super) fn cancel_request(&mut self, id: RequestId) {
@@ -150,21 +166,6 @@ impl<'a> Poster<'a> {
         let ticket = self.endpoint.receive(id, pattern, intent, &mut self.effects);
         self.effects.requests.slot(id).set_ticket(ticket);
         id
-    }
-
-    fn insert(
-        &mut self,
-        owner: Owner,
-        role: Role,
-        peer: Option<Rank>,
-        memory: Region,
-        product: Product,
-    ) -> RequestId {
-        let slot = self.effects.requests.insert(owner, role, peer, memory);
-        if !matches!(product, Product::Nothing) {
-            *slot.extras().product() = product;
-        }
-        slot.id()
     }
 
     fn note_credit(&mut self, peer: Rank) {

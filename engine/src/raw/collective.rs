@@ -6,7 +6,6 @@ use ringway_transport::Region;
 use super::{Comm, Reducer, RequestId, region};
 use crate::api::is_untyped;
 use crate::collective::{Binding, PlanError, Task, input_offset};
-use crate::core::Posting;
 use crate::requests::Product;
 use crate::{Error, Result, Status};
 
@@ -210,8 +209,9 @@ impl Comm {
     /// - With displacements, these promises cover only the blocks. The caller may use the gaps meanwhile.
     /// - If the operands overlap, each one's pointer is valid for the memory of both.
     pub unsafe fn icollective(&self, collective: &Collective<'_>) -> Result<RequestId> {
+        let task = self.plan(collective)?;
         // SAFETY: the caller vouches for the memory.
-        unsafe { self.start_seldom(Posting::Collective(self.plan(collective)?, Product::Nothing)) }
+        self.start(|posting| unsafe { posting.collective(task, Product::Nothing) })
     }
 
     /// Starts a collective, and waits for it.
@@ -219,8 +219,9 @@ impl Comm {
     /// # Safety
     /// As for [`icollective`](Self::icollective), during the call.
     pub unsafe fn collective(&self, collective: &Collective<'_>) -> Result<Status> {
-        // SAFETY: the caller vouches for the memory.
-        unsafe { self.run_seldom(Posting::Collective(self.plan(collective)?, Product::Nothing)) }
+        let task = self.plan(collective)?;
+        // SAFETY: the caller vouches for the memory, and the request is done before this returns.
+        self.run(|posting| unsafe { posting.collective(task, Product::Nothing) })
     }
 
     /// Takes the place of a collective whose arguments the caller has refused itself. The ranks that wait for this one

@@ -5,12 +5,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringway_protocol::{Envelope, Pattern};
+use ringway_protocol::{Envelope, Intent, Pattern, Rank};
 
 use super::{Completion, RequestId, Requests, region};
 use crate::core::{Manner, Posting};
 use crate::groups::{Group, GroupKey};
-use crate::runtime::Locked;
+use crate::requests::Product;
 use crate::sync::NoUnwind;
 use crate::{Error, NULL_RANK, Result, Source, Status, Tag};
 
@@ -72,9 +72,9 @@ impl Comm {
         memory: *const [u8],
         mode: SendMode,
     ) -> Result<RequestId> {
-        let posting = self.send_posting(dest, tag, memory, mode)?;
+        let peer = self.destination(dest)?;
         // SAFETY: the caller vouches for the memory.
-        unsafe { self.start(posting) }
+        self.start(|posting| unsafe { self.post_send(posting, peer, tag, memory, mode) })
     }
 
     /// Starts a receive.
@@ -82,9 +82,9 @@ impl Comm {
     /// # Safety
     /// See [the module](super#safety).
     pub unsafe fn irecv(&self, source: Source, tag: Tag, memory: *mut [u8]) -> Result<RequestId> {
-        let posting = self.matching(source, tag, |pattern| Posting::Receive(pattern, region(memory)))?;
+        let pattern = self.0.group.pattern(source, tag)?;
         // SAFETY: the caller vouches for the memory.
-        unsafe { self.start(posting) }
+        self.start(|posting| unsafe { post_receive(posting, pattern, memory) })
     }
 
     /// Starts a receive that allocates the fewest of these elements that hold its message, for
@@ -96,9 +96,9 @@ impl Comm {
         if element.size() == 0 {
             return Err(Error::InvalidArgument("elements of size zero cannot hold a message".into()));
         }
-        // SAFETY: the posting names no memory.
-        unsafe {
-            self.start_seldom(self.matching(source, tag, |pattern| Posting::ReceiveToFit(pattern, element))?)
+        match self.0.group.pattern(source, tag)? {
+            Some(pattern) => self.start(|posting| posting.receive_to_fit(pattern, element)),
+            None => self.start(|posting| posting.null(Product::Nothing)),
         }
     }
 
@@ -107,8 +107,10 @@ impl Comm {
     /// # Safety
     /// See [the module](super#safety).
     pub unsafe fn iprobe(&self, source: Source, tag: Tag) -> Result<RequestId> {
-        // SAFETY: the posting names no memory.
-        unsafe { self.start_seldom(self.matching(source, tag, Posting::Probe)?) }
+        match self.0.group.pattern(source, tag)? {
+            Some(pattern) => self.start(|posting| posting.probe(pattern, Intent::Probe)),
+            None => self.start(|posting| posting.null(Product::Nothing)),
+        }
     }
 
     /// Starts a matched probe, for [`Completion::take_message`].
@@ -116,8 +118,10 @@ impl Comm {
     /// # Safety
     /// See [the module](super#safety).
     pub unsafe fn iclaim(&self, source: Source, tag: Tag) -> Result<RequestId> {
-        // SAFETY: the posting names no memory.
-        unsafe { self.start_seldom(Posting::Claim(self.0.group.pattern(source, tag)?)) }
+        match self.0.group.pattern(source, tag)? {
+            Some(pattern) => self.start(|posting| posting.probe(pattern, Intent::Claim)),
+            None => self.start(|posting| posting.null(Product::Claim(None))),
+        }
     }
 
     /// Starts a request that does nothing, and is done when [`Requests::end_custom`] says so. It stands for work of
@@ -126,8 +130,7 @@ impl Comm {
     /// # Safety
     /// See [the module](super#safety).
     pub unsafe fn begin_custom(&self) -> Result<RequestId> {
-        // SAFETY: the posting names no memory.
-        unsafe { self.start_seldom(Posting::Custom) }
+        self.start(|posting| posting.custom())
     }
 
     /// Sends, and waits. This is cheaper than [`isend`](Self::isend) and a wait.
@@ -135,9 +138,9 @@ impl Comm {
     /// # Safety
     /// The memory must be initialised, and nothing may write to it during the call.
     pub unsafe fn send(&self, dest: usize, tag: u64, memory: *const [u8], mode: SendMode) -> Result<Status> {
-        let posting = self.send_posting(dest, tag, memory, mode)?;
-        // SAFETY: the caller vouches for the memory.
-        unsafe { self.run(posting) }
+        let peer = self.destination(dest)?;
+        // SAFETY: the caller vouches for the memory, and the request is done before this returns.
+        self.run(|posting| unsafe { self.post_send(posting, peer, tag, memory, mode) })
     }
 
     /// Receives, and waits. This is cheaper than [`irecv`](Self::irecv) and a wait.
@@ -145,9 +148,9 @@ impl Comm {
     /// # Safety
     /// The memory must be writable, and no Rust reference to it may be used during the call.
     pub unsafe fn recv(&self, source: Source, tag: Tag, memory: *mut [u8]) -> Result<Status> {
-        let posting = self.matching(source, tag, |pattern| Posting::Receive(pattern, region(memory)))?;
-        // SAFETY: the caller vouches for the memory.
-        unsafe { self.run(posting) }
+        let pattern = self.0.group.pattern(source, tag)?;
+        // SAFETY: the caller vouches for the memory, and the request is done before this returns.
+        self.run(|posting| unsafe { post_receive(posting, pattern, memory) })
     }
 
     /// Probes without waiting. If no such message is known, it polls the lanes once.
@@ -178,74 +181,70 @@ impl Comm {
         &self.0.group
     }
 
-    /// [`start`](Self::start), but not inlined. It is for the kinds of request whose speed matters less.
-    ///
-    /// # Safety
-    /// The posting's memory must stay valid until the request is done.
-    #[inline(never)]
-    pub(super) unsafe fn start_seldom(&self, posting: Posting) -> Result<RequestId> {
-        // SAFETY: the caller vouches for the memory.
-        unsafe { self.start(posting) }
-    }
-
-    /// [`run`](Self::run), but not inlined.
-    ///
-    /// # Safety
-    /// The posting's memory must be valid during the call.
-    #[inline(never)]
-    pub(super) unsafe fn run_seldom(&self, posting: Posting) -> Result<Status> {
-        // SAFETY: the caller vouches for the memory.
-        unsafe { self.run(posting) }
-    }
-
+    /// Has `post` make a request, unless the engine refuses one.
     #[inline(always)]
-    unsafe fn start(&self, posting: Posting) -> Result<RequestId> {
-        let mut core = self.lock_with_room()?;
-        // SAFETY: the caller vouches for the memory.
-        Ok(RequestId(unsafe { core.post(self.0.key, posting, Manner::Leaves) }))
+    pub(super) fn start(
+        &self,
+        post: impl FnOnce(&mut Posting<'_>) -> ringway_protocol::RequestId,
+    ) -> Result<RequestId> {
+        let mut core = self.0.requests.runtime()?.lock();
+        core.requests().check_room()?;
+        let id = core.post(self.0.key, Manner::Leaves, post);
+        core.unlock();
+        Ok(RequestId(id))
     }
 
+    /// The same, and waits for it. It never returns or unwinds while the request is pending.
     #[inline(always)]
-    unsafe fn run(&self, posting: Posting) -> Result<Status> {
+    pub(super) fn run(
+        &self,
+        post: impl FnOnce(&mut Posting<'_>) -> ringway_protocol::RequestId,
+    ) -> Result<Status> {
         let _guard = NoUnwind::new();
-        let mut core = self.lock_with_room()?;
-        // SAFETY: the request is done before this returns, and this does not unwind.
-        let id = unsafe { core.post(self.0.key, posting, Manner::Waits) };
+        let mut core = self.0.requests.runtime()?.lock();
+        core.requests().check_room()?;
+        let id = core.post(self.0.key, Manner::Waits, post);
         core.poll(None, |core, interest| core.watch(id, interest).is_some());
         let ended = core.take(id);
-        drop(core);
+        core.unlock();
         Completion::new(&self.0.requests, ended).result()
     }
 
+    /// The rank in the job, or `None` for the null rank.
     #[inline(always)]
-    pub(super) fn lock_with_room(&self) -> Result<Locked<'_>> {
-        let core = self.0.requests.runtime()?.lock();
-        core.requests().check_room()?;
-        Ok(core)
+    fn destination(&self, dest: usize) -> Result<Option<Rank>> {
+        (dest != NULL_RANK).then(|| self.0.group.job_rank("dest", dest)).transpose()
     }
 
+    /// # Safety
+    /// The memory must be readable until the request is done.
     #[inline(always)]
-    fn send_posting(&self, dest: usize, tag: u64, memory: *const [u8], mode: SendMode) -> Result<Posting> {
-        if dest == NULL_RANK {
-            return Ok(Posting::Null);
-        }
-        Ok(Posting::Send {
-            peer: self.0.group.job_rank("dest", dest)?,
-            envelope: Envelope::new(self.0.group.context(), tag, memory.len() as u64),
-            synchronous: mode == SendMode::Synchronous,
-            memory: region(memory),
-        })
-    }
-
-    #[inline(always)]
-    fn matching(
+    unsafe fn post_send(
         &self,
-        source: Source,
-        tag: Tag,
-        posting: impl FnOnce(Pattern) -> Posting,
-    ) -> Result<Posting> {
-        Ok(self.0.group.pattern(source, tag)?.map_or(Posting::Null, posting))
+        posting: &mut Posting<'_>,
+        peer: Option<Rank>,
+        tag: u64,
+        memory: *const [u8],
+        mode: SendMode,
+    ) -> ringway_protocol::RequestId {
+        let Some(peer) = peer else { return posting.null(Product::Nothing) };
+        let envelope = Envelope::new(self.0.group.context(), tag, memory.len() as u64);
+        // SAFETY: the caller vouches for the memory.
+        unsafe { posting.send(peer, envelope, mode == SendMode::Synchronous, region(memory)) }
     }
+}
+
+/// # Safety
+/// The memory must be writable until the request is done.
+#[inline(always)]
+unsafe fn post_receive(
+    posting: &mut Posting<'_>,
+    pattern: Option<Pattern>,
+    memory: *mut [u8],
+) -> ringway_protocol::RequestId {
+    let Some(pattern) = pattern else { return posting.null(Product::Nothing) };
+    // SAFETY: the caller vouches for the memory.
+    unsafe { posting.receive(pattern, region(memory)) }
 }
 
 impl Drop for Handle {

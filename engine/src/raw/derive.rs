@@ -7,7 +7,6 @@ use bytemuck::cast_slice_mut;
 use ringway_protocol::{Descent, Map, Rank, digest};
 
 use super::{Collective, Comm, Operand, Pattern, RequestId};
-use crate::core::Posting;
 use crate::groups::Group;
 use crate::requests::Product;
 use crate::{ElementType, Error, Result};
@@ -65,7 +64,7 @@ impl Comm {
         let [input, output] = [own, all].map(|part| Operand::new(from_mut(cast_slice_mut(part)), element));
         let task = self.plan(&Collective::new(Pattern::Split, input, output))?;
         // SAFETY: the request owns the table, whose elements do not move with it.
-        unsafe { self.start_seldom(Posting::Collective(task, Product::Split(table))) }
+        self.start(|posting| unsafe { posting.collective(task, Product::Split(table)) })
     }
 
     /// The communicator that results from this one's split, which was its collective of this `number`.

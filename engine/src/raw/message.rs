@@ -7,6 +7,7 @@ use ringway_protocol::ClaimId;
 
 use super::{Comm, RequestId, region};
 use crate::core::Posting;
+use crate::requests::Product;
 use crate::{Error, Result, Source, Status, Tag};
 
 /// How long `try_claim` waits for a sender to offer a message that it is known to hold.
@@ -54,9 +55,8 @@ impl Message {
     /// # Safety
     /// See [the module](super#safety).
     pub unsafe fn irecv(mut self, memory: *mut [u8]) -> Result<RequestId> {
-        let posting = self.posting(memory)?;
         // SAFETY: the caller vouches for the memory.
-        unsafe { self.comm.start_seldom(posting) }
+        self.comm.start(|posting| unsafe { post_receive(posting, self.claim.take(), memory) })
     }
 
     /// Receives it, and waits.
@@ -64,9 +64,8 @@ impl Message {
     /// # Safety
     /// As for [`Comm::recv`].
     pub unsafe fn recv(mut self, memory: *mut [u8]) -> Result<Status> {
-        let posting = self.posting(memory)?;
-        // SAFETY: the caller vouches for the memory.
-        unsafe { self.comm.run_seldom(posting) }
+        // SAFETY: the caller vouches for the memory, and the request is done before this returns.
+        self.comm.run(|posting| unsafe { post_receive(posting, self.claim.take(), memory) })
     }
 
     /// Gives it to the next receive that it fits, at its old place in the order, as if it had never been claimed.
@@ -79,12 +78,18 @@ impl Message {
     pub(super) fn new(comm: Comm, status: Status, claim: Option<ClaimId>) -> Message {
         Message { comm, status, claim }
     }
+}
 
-    /// If the engine would refuse a request, the claim stays here, and is discarded with this message.
-    fn posting(&mut self, memory: *mut [u8]) -> Result<Posting> {
-        drop(self.comm.lock_with_room()?);
-        Ok(self.claim.take().map_or(Posting::Null, |claim| Posting::ReceiveClaimed(claim, region(memory))))
-    }
+/// # Safety
+/// The memory must be writable until the request is done.
+unsafe fn post_receive(
+    posting: &mut Posting<'_>,
+    claim: Option<ClaimId>,
+    memory: *mut [u8],
+) -> ringway_protocol::RequestId {
+    let Some(claim) = claim else { return posting.null(Product::Nothing) };
+    // SAFETY: the caller vouches for the memory.
+    unsafe { posting.receive_claimed(claim, region(memory)) }
 }
 
 impl Drop for Message {

@@ -73,21 +73,25 @@ impl Requests {
         RequestId(id): RequestId,
         timeout: Option<Duration>,
     ) -> Result<Option<Completion>, IdError> {
-        self.take_within(self.lock()?, id, timeout)
+        self.take_within(&mut self.runtime()?.lock(), id, timeout)
     }
 
     /// Waits for a request that the caller has [reserved](Self::reserve), and takes it. Unlike a
     /// [`release`](Self::release) and a wait, this gives no other thread the chance to take it first.
     pub fn wait_reserved(&self, RequestId(id): RequestId) -> Result<Completion, IdError> {
-        let mut core = self.lock()?;
+        let mut core = self.runtime()?.lock();
         core.set_reserved(id, false)?;
-        Ok(self.take_within(core, id, None)?.expect("a wait with no timeout ends its request"))
+        Ok(self.take_within(&mut core, id, None)?.expect("a wait with no timeout ends its request"))
     }
 
     /// Waits for all these requests, and takes them. If an id is stale, reserved or given twice, it does neither.
     pub fn wait_all(&self, ids: &[RequestId]) -> Result<Vec<Completion>, IdError> {
+        let mut core = self.runtime()?.lock();
+        // The sends that were being gathered leave first, so that the peer does not wait for the bookkeeping below.
+        core.end_burst();
+        core.do_work();
+        core.relock();
         let mut all_ended = Vec::with_capacity(ids.len());
-        let mut core = self.lock()?;
         reserve_all(&mut core, ids)?;
         // Later ones tend to end later, so by waiting backwards the caller is woken once and not for each.
         for mut pending in ids.chunks(REQUESTS_PER_LOCK).rev() {
@@ -104,7 +108,7 @@ impl Requests {
             all_ended.push(core.take(id.0));
             pause_if_due(&mut core, count);
         }
-        drop(core);
+        core.unlock();
         Ok(all_ended.into_iter().map(|ended| Completion::new(self, ended)).collect())
     }
 
@@ -115,7 +119,7 @@ impl Requests {
         ids: &[RequestId],
         timeout: Option<Duration>,
     ) -> Result<Option<(usize, Completion)>, IdError> {
-        let mut core = self.lock()?;
+        let mut core = self.runtime()?.lock();
         reserve_all(&mut core, ids)?;
         let mut first = None;
         core.poll(timeout, |core, interest| {
@@ -125,7 +129,7 @@ impl Requests {
         });
         ids.iter().for_each(|id| core.release(id.0));
         let taken = first.map(|(_, index)| (index, core.take(ids[index].0)));
-        drop(core);
+        core.unlock();
         Ok(taken.map(|(index, ended)| (index, Completion::new(self, ended))))
     }
 
@@ -134,7 +138,7 @@ impl Requests {
     ///
     /// Its cost grows with the number of requests: for hundreds, use a [`Queue`](super::Queue).
     pub fn wait_some(&self, ids: &[RequestId], timeout: Option<Duration>) -> Result<Vec<usize>, IdError> {
-        let mut core = self.lock()?;
+        let mut core = self.runtime()?.lock();
         ids.iter().try_for_each(|id| core.requests().check_unreserved(id.0))?;
         let mut done = Vec::new();
         core.poll(timeout, |core, interest| {
@@ -142,7 +146,7 @@ impl Requests {
             done.extend(places.filter_map(|(index, id)| Some((core.watch(id.0, interest)?, index))));
             !done.is_empty() || ids.is_empty()
         });
-        drop(core);
+        core.unlock();
         done.sort_unstable();
         Ok(done.into_iter().map(|(_, index)| index).collect())
     }
@@ -154,14 +158,14 @@ impl Requests {
         RequestId(id): RequestId,
         timeout: Option<Duration>,
     ) -> Result<bool, IdError> {
-        let mut core = self.lock()?;
+        let mut core = self.runtime()?.lock();
         core.requests().check(id)?;
         Ok(core.poll(timeout, |core, interest| core.watch(id, interest).is_some()))
     }
 
     /// Shows how a request has ended, if it is done. It neither polls nor takes it.
     pub fn peek(&self, RequestId(id): RequestId) -> Result<Option<Preview>, IdError> {
-        let Some(seen) = self.lock()?.peek(id)? else { return Ok(None) };
+        let Some(seen) = self.runtime()?.lock().peek(id)? else { return Ok(None) };
         let result = seen.outcome.map_err(|(failure, group)| self.error(&group, failure, seen.memory.len()));
         let memory = slice_from_raw_parts(seen.memory.address().cast_const(), seen.memory.len());
         Ok(Some(Preview { result, was_discarded: seen.was_discarded, memory }))
@@ -180,7 +184,7 @@ impl Requests {
 
     /// Tries to end a request early, as [`Request::cancel`](crate::Request::cancel) does. It is still to be taken.
     pub fn cancel(&self, RequestId(id): RequestId) -> Result<(), IdError> {
-        self.lock()?.cancel(id)
+        self.runtime()?.lock().cancel(id)
     }
 
     /// Has a request own something, such as the staging memory that it was posted with. That comes back with its
@@ -191,7 +195,7 @@ impl Requests {
         RequestId(id): RequestId,
         attachment: Attachment,
     ) -> Result<Option<Attachment>, IdError> {
-        let mut core = self.lock()?;
+        let mut core = self.runtime()?.lock();
         core.requests().check(id)?;
         Ok(core.attach(id, attachment))
     }
@@ -205,7 +209,7 @@ impl Requests {
         unread: Unread,
         keep: Option<Attachment>,
     ) -> Result<(), IdError> {
-        let mut core = self.lock()?;
+        let mut core = self.runtime()?.lock();
         core.requests().check_unreserved(id)?;
         core.detach(id, unread, keep);
         Ok(())
@@ -228,14 +232,14 @@ impl Requests {
 
     /// Undoes [`add_hook`](Self::add_hook). A hook that another thread is about to wake is still woken.
     pub fn remove_hook(&self, RequestId(id): RequestId, hook: &Waker) -> Result<(), IdError> {
-        self.lock()?.remove_hooks(id, |own| own.will_wake(hook))
+        self.runtime()?.lock().remove_hooks(id, |own| own.will_wake(hook))
     }
 
     /// What polling a future does: makes `hook` the request's only one, as [`add_hook`](Self::add_hook) would add it,
     /// and [hands over](Self::hand_over) if the request is pending.
     pub fn set_hook(&self, RequestId(id): RequestId, hook: &Waker) -> Result<bool, IdError> {
         let own = hook.clone();
-        let mut core = self.lock()?;
+        let mut core = self.runtime()?.lock();
         core.remove_hooks(id, |other| !other.will_wake(hook))?;
         let is_done = core.add_hook(id, own, true);
         if !is_done {
@@ -247,23 +251,23 @@ impl Requests {
     /// For a caller that is about to wait elsewhere, for a hook: writes the sends that were being gathered, and has the
     /// progress thread poll the lanes. Without this call, both happen within 0.4 ms.
     pub fn hand_over(&self) {
-        self.lock().into_iter().for_each(|mut core| core.hand_over());
+        self.runtime().into_iter().for_each(|runtime| runtime.lock().hand_over());
     }
 
     /// Until [`release`](Self::release), calls that would take or detach this request give [`IdError::Reserved`], and so
     /// does [`wait_some`](Self::wait_some). A binding can so refuse a wait for a request that is in a queue.
     pub fn reserve(&self, RequestId(id): RequestId) -> Result<(), IdError> {
-        self.lock()?.set_reserved(id, true)
+        self.runtime()?.lock().set_reserved(id, true)
     }
 
     /// Undoes [`reserve`](Self::reserve).
     pub fn release(&self, RequestId(id): RequestId) -> Result<(), IdError> {
-        self.lock()?.set_reserved(id, false)
+        self.runtime()?.lock().set_reserved(id, false)
     }
 
     /// Makes a [custom](super::Comm::begin_custom) request done. It does nothing to any other, or a second time.
     pub fn end_custom(&self, RequestId(id): RequestId) -> Result<(), IdError> {
-        self.lock()?.end_custom(id)
+        self.runtime()?.lock().end_custom(id)
     }
 
     /// Whether the caller is in a child that was forked after the engine started.
@@ -298,7 +302,7 @@ impl Requests {
 
     fn hook(&self, id: ringway_protocol::RequestId, hook: &Waker, is_wait: bool) -> Result<bool, IdError> {
         let hook = hook.clone();
-        let mut core = self.lock()?;
+        let mut core = self.runtime()?.lock();
         core.requests().check(id)?;
         Ok(core.add_hook(id, hook, is_wait))
     }
@@ -306,7 +310,7 @@ impl Requests {
     #[inline(always)]
     fn take_within(
         &self,
-        mut core: Locked<'_>,
+        core: &mut Locked<'_>,
         id: ringway_protocol::RequestId,
         timeout: Option<Duration>,
     ) -> Result<Option<Completion>, IdError> {
@@ -316,13 +320,8 @@ impl Requests {
             return Ok(None);
         }
         let ended = core.take(id);
-        drop(core);
+        core.unlock();
         Ok(Some(Completion::new(self, ended)))
-    }
-
-    #[inline]
-    fn lock(&self) -> Result<Locked<'_>, IdError> {
-        Ok(self.runtime()?.lock())
     }
 }
 
@@ -356,9 +355,13 @@ fn reserve_all(core: &mut Locked<'_>, ids: &[RequestId]) -> Result<(), IdError> 
 
 #[inline]
 fn pause_if_due(core: &mut Locked<'_>, count: usize) {
-    if count % REQUESTS_PER_LOCK == REQUESTS_PER_LOCK - 1 {
+    #[cold]
+    fn pause(core: &mut Locked<'_>) {
         core.unlock();
         core.relock();
+    }
+    if count % REQUESTS_PER_LOCK == REQUESTS_PER_LOCK - 1 {
+        pause(core);
     }
 }
 

@@ -7,7 +7,7 @@ use super::outgoing::Outgoing;
 use crate::action::SinkExt;
 use crate::budget::Piggyback;
 use crate::class::PerClass;
-use crate::{Action, Class, Envelope, Failure, Frame, Rank, RequestId, SendProgress, Sink, Violation};
+use crate::{Class, Envelope, Failure, Frame, Rank, RequestId, SendProgress, Sink, Violation};
 
 /// A send that has not departed.
 #[derive(Clone, Copy)]
@@ -232,7 +232,7 @@ impl Sender {
         match departure {
             Departure::Eager => {
                 grants.grant_if_due(self.peer, class, sink);
-                sink.push(Action::TransmitLast(self.peer, Frame::Eager { envelope }, request));
+                sink.transmit_last(self.peer, &Frame::Eager { envelope }, request);
             }
             Departure::Announce => {
                 self.outgoing.insert(request, envelope.len_bytes);
