@@ -93,7 +93,7 @@ impl Core {
         self.follow_up();
         let slot = self.requests.slot(id);
         if manner == Manner::Leaves && !slot.is_done() {
-            self.meter.start_age(slot);
+            self.meter.start_age_in_burst(slot, self.senders.gathering_burst());
             self.senders.handle_left_pending(slot.memory().len());
         }
         id

@@ -89,6 +89,8 @@ pub(crate) trait Sending {
     fn begin_write(&mut self, peers: &mut Peers) -> Option<Write>;
     /// Takes it back, once it has been performed.
     fn end_write(port: &mut Port<'_>, write: Write);
+    /// A number that stands for the current burst, if frames are waiting for the rest of one.
+    fn gathering_burst(&self) -> Option<u64>;
     /// Frames that were waiting for the rest of their burst must leave.
     fn end_burst(&mut self, peers: &mut Peers);
 

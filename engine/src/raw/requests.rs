@@ -104,9 +104,10 @@ impl Requests {
                 pending.is_empty()
             });
         }
-        for (count, id) in ids.iter().enumerate() {
-            all_ended.push(core.take(id.0));
-            pause_if_due(&mut core, count);
+        for some in ids.chunks(REQUESTS_PER_LOCK) {
+            core.relock();
+            all_ended.extend(some.iter().map(|id| core.take(id.0)));
+            core.unlock();
         }
         core.unlock();
         Ok(all_ended.into_iter().map(|ended| Completion::new(self, ended)).collect())

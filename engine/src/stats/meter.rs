@@ -19,6 +19,8 @@ pub(crate) struct Meter {
     network: Arc<dyn Network>,
     job_name: [u8; 4],
     started_ns: u64,
+    /// The burst of sends for which the clock was last read, and that reading.
+    burst_clock: (Option<u64>, u64),
     threads: Vec<ThreadReport>,
     counters: Counters,
     recorder: Option<Box<Recorder>>,
@@ -58,6 +60,7 @@ impl Meter {
         Meter {
             job_name: [0; 4],
             started_ns: network.rough_time_ns(),
+            burst_clock: (None, 0),
             threads: Vec::new(),
             counters: Counters::default(),
             recorder: None,
@@ -106,6 +109,16 @@ impl Meter {
     #[inline]
     pub(crate) fn start_age(&self, slot: &mut Slot) {
         slot.note_mut().since_ns.get_or_insert_with(|| self.network.rough_time_ns());
+    }
+
+    /// The same for a request that has just been posted. A burst is over within a millisecond, so its requests share
+    /// one reading of the clock.
+    #[inline]
+    pub(crate) fn start_age_in_burst(&mut self, slot: &mut Slot, burst: Option<u64>) {
+        if burst.is_none() || burst != self.burst_clock.0 {
+            self.burst_clock = (burst, self.network.rough_time_ns());
+        }
+        slot.note_mut().since_ns = Some(self.burst_clock.1);
     }
 
     /// The program waits for this pending request, or tests it.

@@ -177,6 +177,11 @@ impl Sending for Senders {
     }
 
     #[inline]
+    fn gathering_burst(&self) -> Option<u64> {
+        self.writes.gathering_burst()
+    }
+
+    #[inline]
     fn end_burst(&mut self, peers: &mut Peers) {
         self.writes.end_burst(peers);
     }

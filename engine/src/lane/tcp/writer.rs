@@ -80,6 +80,11 @@ impl WriteQueue {
         std::iter::from_fn(|| self.due.pop()).find_map(|peer| peers.lane_mut(peer)?.writer().begin_write())
     }
 
+    #[inline]
+    pub(super) fn gathering_burst(&self) -> Option<u64> {
+        (!self.deferred.is_empty()).then_some(self.waits)
+    }
+
     /// Makes all deferred frames due.
     #[inline]
     pub(super) fn end_burst(&mut self, peers: &mut Peers) {
