@@ -68,16 +68,19 @@ impl Rig {
 
     fn receive(&self, source: Rank, tag: u64) -> RequestId {
         let subject = Subject { context: Context::WORLD, tag: Some(tag) };
-        self.post(Posting::Receive(Pattern { source: Some(source), subject }, Region::EMPTY))
+        // SAFETY: it names no memory.
+        self.post(|posting| unsafe {
+            posting.receive(Pattern { source: Some(source), subject }, Region::EMPTY)
+        })
     }
 
     fn send(&self, peer: Rank, tag: u64) -> RequestId {
-        self.post(Posting::Send { peer, envelope: envelope(tag), synchronous: false, memory: Region::EMPTY })
+        // SAFETY: it names no memory.
+        self.post(|posting| unsafe { posting.send(peer, envelope(tag), false, Region::EMPTY) })
     }
 
-    fn post(&self, posting: Posting) -> RequestId {
-        // SAFETY: no model's posting names any memory.
-        unsafe { self.runtime.lock().post(GroupKey::WORLD, posting, Manner::Leaves) }
+    fn post(&self, post: impl FnOnce(&mut Posting<'_>) -> RequestId) -> RequestId {
+        self.runtime.lock().post(GroupKey::WORLD, Manner::Leaves, post)
     }
 
     fn wait(&self, id: RequestId) {
@@ -108,7 +111,7 @@ impl Rig {
     /// Says when a request is done, without telling the engine that anybody cares.
     fn observe(&self, id: RequestId) -> Arc<Observer> {
         let observer = Arc::new(Observer::default());
-        assert!(!self.runtime.lock().add_hook(id, observer.clone().into()));
+        assert!(!self.runtime.lock().add_hook(id, observer.clone().into(), true));
         observer
     }
 
