@@ -112,7 +112,7 @@ impl Schedule {
     }
 
     pub(super) fn receive(&mut self, from: usize, span: Span) {
-        assert_ne!(span.buffer, Buffer::Input);
+        assert!(span.len == 0 || span.buffer != Buffer::Input);
         self.steps.push(Step::Receive { from, span });
     }
 
