@@ -27,7 +27,7 @@ NULL_RANK: Final = _ringway.NULL_RANK
 
 
 class Comm(Collectives):
-    """A group of ranks, and a space of tags of its own. ``init``, ``dup``, ``split`` and ``subgroup`` make one.
+    """A group of ranks, with its own space of tags. ``init``, ``dup``, ``split`` and ``subgroup`` make one.
 
     Messages from one sender match in the order sent, and receives in the order posted, as in MPI. Tags run
     from 0 to ``2**64 - 1``. A buffer's elements move in index order, and one in C order is used in place.
