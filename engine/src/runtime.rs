@@ -165,12 +165,24 @@ impl<'a> Locked<'a> {
     /// Writes the lanes that are due, and then does the chores. It ends with the lock held only if there were none.
     #[inline(never)]
     pub(crate) fn do_work(&mut self) {
+        self.do_writes();
+        self.do_chores();
+    }
+
+    /// The first half of that, which ends with the lock held. It may add chores.
+    #[inline]
+    pub(crate) fn do_writes(&mut self) {
         while let Some(mut write) = self.begin_write() {
             self.core = None;
             write.perform();
             self.relock();
             self.end_write(write);
         }
+    }
+
+    /// The second half.
+    #[inline]
+    pub(crate) fn do_chores(&mut self) {
         if let Some(chores) = self.take_chores() {
             self.core = None;
             chores.into_iter().for_each(|chore| self.runtime.do_chore(chore));

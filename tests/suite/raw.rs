@@ -197,13 +197,13 @@ fn a_wait_for_any_request_of_two_engines_starves_none() {
     alone(|first, _| {
         alone(|second, _| {
             let mut requests = vec![first.isend(0, 0, vec![0u8]), second.isend(0, 0, vec![1u8])];
-            let mut seen = Vec::new();
-            for _ in 0..2 {
+            let mut seen = [false; 2];
+            for _ in 0..100 {
                 let (index, outcome) = ringway::wait_any(&mut requests).unwrap();
                 requests.insert(index, [first, second][index].isend(0, 0, outcome.unwrap().buffer));
-                seen.push(index);
+                seen[index] = true;
             }
-            assert_ne!(seen[0], seen[1]);
+            assert_eq!(seen, [true; 2]);
         });
     });
 }

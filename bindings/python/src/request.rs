@@ -20,8 +20,8 @@ use crate::operation::{Operation, Outcome, Value, WhenDropped};
 use crate::status::Status;
 use crate::wait::{Deadline, timed_out, wait_for};
 
-/// How long `wait_all` waits before it looks at all its requests. Each later pause is twice as long.
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
+/// How often a `wait_all` that goes on looks at all its requests.
+const REVIEW_PERIOD: Duration = Duration::from_secs(1);
 
 /// How many requests have been seen to end.
 static ENDED_COUNT: AtomicU64 = AtomicU64::new(0);
@@ -166,14 +166,13 @@ pub(crate) type Target<'a> = (&'a Requests, RequestId);
 pub(crate) fn wait_all(requests: &Bound<'_, PyAny>, timeout: Option<f64>) -> PyResult<Vec<Status>> {
     let (py, requests) = (requests.py(), collect(requests)?);
     let targets = requests.iter().map(|request| request.get().target()).collect::<PyResult<Vec<_>>>()?;
-    let (deadline, mut pause) = (Deadline::after(timeout)?, FIRST_PAUSE);
-    while await_all(py, &targets, Deadline::within(deadline.left_up_to(pause)))?.is_none() {
-        if deadline.left_up_to(pause).is_zero() {
+    let deadline = Deadline::after(timeout)?;
+    while await_all(py, &targets, Deadline::within(deadline.left_up_to(REVIEW_PERIOD)))?.is_none() {
+        if deadline.left_up_to(REVIEW_PERIOD).is_zero() {
             return Err(timed_out());
         }
         // The others may be waiting for the send of a large object that one of these has met.
         requests.iter().try_for_each(|request| request.get().fail_on_large_object())?;
-        pause = pause.saturating_mul(2);
     }
     let reports: Vec<_> = requests.iter().map(|request| Ok(request.get().report(py)?.0)).collect();
     reports.into_iter().collect()

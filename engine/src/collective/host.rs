@@ -42,8 +42,8 @@ pub(crate) trait Host {
         unsent: Option<(Rank, Envelope)>,
     );
 
-    /// Has `step.perform()` called with the lock free, and then `handle_local_step_done`. That must happen even if the
-    /// engine stops.
+    /// Has `step.perform()` called with the lock free, and then `handle_local_step_done`. The latter must happen even if the
+    /// engine stops, though the step of a collective that has been aborted need not be performed.
     fn perform_unlocked(&mut self, step: Box<LocalStep>, by: Performer);
 
     fn drop_unlocked(&mut self, value: Box<dyn Send>);

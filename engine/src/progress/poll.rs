@@ -62,11 +62,12 @@ impl Locked<'_> {
         let (mut started, mut is_time_up, mut had_news) = (None, false, false);
         let is_over = loop {
             if self.has_work() {
+                self.do_writes();
                 // A leader that is busy with something else would keep every other thread from reading the lanes.
                 if self.work().may_take_long() {
                     self.end_polling(&mut poller);
                 }
-                self.do_work();
+                self.do_chores();
             } else if let Some(step) =
                 matches!(purpose, Purpose::Wait | Purpose::Test).then(|| self.take_step()).flatten()
             {

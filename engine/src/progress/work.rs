@@ -72,10 +72,9 @@ impl Work {
         !self.chores.is_empty()
     }
 
-    /// Whether a chore runs the application's code, or is a copy of any length.
+    /// Whether any chore is more than a wake-up. The others run the application's code, or may lead to that.
     pub(super) fn may_take_long(&self) -> bool {
-        let is_short =
-            |chore: &Chore| matches!(chore, Chore::WakeCaller(_) | Chore::WakeThread(_) | Chore::Compute(_));
+        let is_short = |chore: &Chore| matches!(chore, Chore::WakeCaller(_) | Chore::WakeThread(_));
         !self.chores.iter().all(is_short)
     }
 

@@ -1,6 +1,6 @@
 //! Waiting for several requests that may belong to different engines.
 
-use std::cell::Cell;
+use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use super::{Completion, IdError, Queue, RequestId, Requests};
@@ -20,16 +20,15 @@ pub fn wait_all(items: &[(&Requests, RequestId)]) -> Result<Vec<Completion>, IdE
 /// is up or there are none.
 ///
 /// Within one engine it chooses the request that ended first. Several engines have no common order, so it then starts
-/// looking at another place on each call, and no request is starved.
+/// looking at a place that is drawn anew for each call, and no request is starved.
 pub fn wait_any(
     items: &[(&Requests, RequestId)],
     timeout: Option<Duration>,
 ) -> Result<Option<usize>, IdError> {
-    thread_local!(static CALLS: Cell<usize> = const { Cell::new(0) });
     if let Some((requests, ids)) = of_one_engine(items) {
         return Ok(requests.wait_some(&ids, timeout)?.first().copied());
     }
-    let (queue, start) = (Queue::new(), CALLS.replace(CALLS.get().wrapping_add(1)) % items.len().max(1));
+    let (queue, start) = (Queue::new(), RandomState::new().hash_one(()) as usize % items.len().max(1));
     for index in (start..items.len()).chain(0..start) {
         queue.push(items[index].0, items[index].1, index);
     }
