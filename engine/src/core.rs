@@ -29,8 +29,7 @@ use crate::lane::{Senders, Sending, Urgency, Write};
 use crate::peers::Peers;
 use crate::progress::{Chore, Chores, Interest, Order, Poller, Round, Signal, Waiters, Work};
 use crate::requests::{
-    Attachment, CopySource, IdError, LocalCopy, Owner, Product, Requests, Reservation, Role, Undelivered,
-    Unread,
+    Attachment, IdError, LocalCopy, Owner, Product, Requests, Reservation, Role, Undelivered, Unread,
 };
 use crate::stats::Meter;
 use crate::tuning::Tuning;
@@ -257,10 +256,6 @@ impl Core {
         self.release_group(key);
     }
 
-    pub(crate) fn unclaim(&mut self, claim: ClaimId) {
-        self.drive(|endpoint, effects| endpoint.unclaim(claim, effects));
-    }
-
     pub(crate) fn discard_claimed(&mut self, claim: ClaimId) {
         self.drive(|endpoint, effects| endpoint.receive_claimed(claim, None, effects));
     }
@@ -472,7 +467,9 @@ impl Core {
             }
             Owner::Nobody => self.bury(id),
             Owner::Unexpected => {}
-            Owner::Successor(successor) => self.copy_to_successor(id, successor),
+            Owner::Successor(successor) => {
+                LocalCopy::start_from_detached(id, successor, &mut self.requests, &mut self.work)
+            }
         }
     }
 
@@ -518,28 +515,15 @@ impl Core {
         self.drive(|endpoint, effects| endpoint.pass_on(keeper, message, effects));
     }
 
-    /// A detached receive that has kept a message is done, and another has matched that message or none will.
-    fn copy_to_successor(&mut self, id: RequestId, successor: Option<RequestId>) {
-        let (slot, mut extras) = self.requests.remove(id);
-        let (memory, message) = (slot.memory(), *slot.message());
-        if let Some(successor) = successor {
-            *self.requests.slot(successor).extras().predecessor() = None;
-            let Some(failure) = extras.as_mut().and_then(|extras| extras.take_failure()) else {
-                let from = CopySource::Detached(memory.first(message.envelope.len_bytes as usize), extras);
-                return LocalCopy::start(from, successor, message, &mut self.requests, &mut self.work);
-            };
-            self.requests.fail(successor, failure);
-        }
-        extras.into_iter().for_each(|extras| self.work.push(Chore::Drop(extras)));
-    }
-
     /// Gives the endpoint back a claim, or the news of a loss, that a detached request had got.
     fn give_back_product(&mut self, id: RequestId) {
         let slot = self.requests.slot(id);
         let failure = slot.failure().cloned();
         match (slot.existing_extras().map(|extras| extras.product()), failure) {
             (Some(Product::Claim(claim)), _) => {
-                claim.take().into_iter().for_each(|claim| self.unclaim(claim))
+                if let Some(claim) = claim.take() {
+                    self.drive(|endpoint, effects| endpoint.unclaim(claim, effects));
+                }
             }
             (Some(&mut Product::Notice(context)), Some(failure)) => {
                 self.drive(|endpoint, effects| endpoint.notify_group(context, failure, effects))

@@ -2,8 +2,7 @@
 
 use pyo3::prelude::*;
 use pyo3::types::PyMemoryView;
-use ringway::ElementType;
-use ringway::raw::Dtype;
+use ringway::{Dtype, ElementType};
 
 use crate::export::Export;
 

@@ -71,25 +71,25 @@ fn receive(
     polling: Option<Polling>,
     queue: &CompletionQueue<Vec<u8>>,
 ) -> Result<Vec<u8>> {
-    let outcome = match polling {
-        None | Some(Polling::Probe) => {
-            while polling.is_some() && world.try_probe(source, DATA)?.is_none() {}
+    match polling {
+        None => _ = world.recv(source, DATA, &mut buffer)?,
+        Some(Polling::Probe) => {
+            while world.try_probe(source, DATA)?.is_none() {}
             world.recv(source, DATA, &mut buffer)?;
-            return Ok(buffer);
         }
         Some(Polling::Test) => {
             let request = world.irecv(source, DATA, buffer);
             while !request.is_done() {}
-            request.wait()
+            buffer = request.wait()?.buffer;
         }
         Some(Polling::Queue) => {
             queue.push(world.irecv(source, DATA, buffer));
-            loop {
+            buffer = loop {
                 if let Some((_, outcome)) = queue.try_pop() {
-                    break outcome;
+                    break outcome?.buffer;
                 }
-            }
+            };
         }
-    };
-    Ok(outcome.map_err(ringway::Error::from)?.buffer)
+    }
+    Ok(buffer)
 }

@@ -15,7 +15,8 @@ use crate::lane::Urgency;
 use crate::progress::{Chore, FIRST_THREAD, Order};
 use crate::requests::{Owner, Product, Role};
 
-/// Posts one request of the application's. Each method gives the request's id.
+/// Posts one request of the application's. Each method gives the request's id. A peer, a pattern or a claim of `None`
+/// stands for the null rank, with which a request succeeds at once.
 pub(crate) struct Posting<'a> {
     poster: Poster<'a>,
     collectives: &'a mut Collectives,
@@ -38,11 +39,12 @@ impl<'a> Posting<'a> {
     #[inline(always)]
     pub(crate) unsafe fn send(
         &mut self,
-        peer: Rank,
+        peer: Option<Rank>,
         envelope: Envelope,
         synchronous: bool,
         memory: Region,
     ) -> RequestId {
+        let Some(peer) = peer else { return self.null(Product::Nothing) };
         // SAFETY: the caller vouches for the memory.
         unsafe { self.poster.post_send(Owner::Caller(self.group), peer, envelope, synchronous, memory) }
     }
@@ -50,13 +52,15 @@ impl<'a> Posting<'a> {
     /// # Safety
     /// The memory must be writable until the request is done.
     #[inline(always)]
-    pub(crate) unsafe fn receive(&mut self, pattern: Pattern, memory: Region) -> RequestId {
+    pub(crate) unsafe fn receive(&mut self, pattern: Option<Pattern>, memory: Region) -> RequestId {
+        let Some(pattern) = pattern else { return self.null(Product::Nothing) };
         self.poster.post_receive(Owner::Caller(self.group), pattern, memory)
     }
 
     /// # Safety
     /// As for [`receive`](Self::receive).
-    pub(crate) unsafe fn receive_claimed(&mut self, claim: ClaimId, memory: Region) -> RequestId {
+    pub(crate) unsafe fn receive_claimed(&mut self, claim: Option<ClaimId>, memory: Region) -> RequestId {
+        let Some(claim) = claim else { return self.null(Product::Nothing) };
         let id = self.insert(Role::Receive, None, memory, Product::Nothing);
         self.poster.endpoint.receive_claimed(
             claim,
@@ -67,13 +71,17 @@ impl<'a> Posting<'a> {
     }
 
     /// A receive that allocates an array of this element, which is not of size zero.
-    pub(crate) fn receive_to_fit(&mut self, pattern: Pattern, element: Layout) -> RequestId {
+    pub(crate) fn receive_to_fit(&mut self, pattern: Option<Pattern>, element: Layout) -> RequestId {
+        let Some(pattern) = pattern else { return self.null(Product::Nothing) };
         let id = self.insert(Role::Receive, pattern.source, Region::EMPTY, Product::ArrayOf(element));
         self.poster.post_pattern(id, pattern, Intent::Claim, false)
     }
 
     /// A probe, or with [`Intent::Claim`] a matched one.
-    pub(crate) fn probe(&mut self, pattern: Pattern, intent: Intent) -> RequestId {
+    pub(crate) fn probe(&mut self, pattern: Option<Pattern>, intent: Intent) -> RequestId {
+        let Some(pattern) = pattern else {
+            return self.null(if intent == Intent::Claim { Product::Claim(None) } else { Product::Nothing });
+        };
         let id = self.insert(Role::Probe, pattern.source, Region::EMPTY, Product::Nothing);
         self.poster.post_pattern(id, pattern, intent, true)
     }
@@ -88,9 +96,8 @@ impl<'a> Posting<'a> {
         id
     }
 
-    /// A request with the null rank, which succeeds at once.
     #[cold]
-    pub(crate) fn null(&mut self, product: Product) -> RequestId {
+    fn null(&mut self, product: Product) -> RequestId {
         let id = self.insert(Role::Null, None, Region::EMPTY, product);
         self.poster.effects.requests.succeed(id);
         id

@@ -5,12 +5,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringway_protocol::{Envelope, Intent, Pattern, Rank};
+use ringway_protocol::{Envelope, Intent, Rank};
 
 use super::{Completion, RequestId, Requests, region};
 use crate::core::{Manner, Posting};
 use crate::groups::{Group, GroupKey};
-use crate::requests::Product;
 use crate::sync::NoUnwind;
 use crate::{Error, NULL_RANK, Result, Source, Status, Tag};
 
@@ -72,9 +71,11 @@ impl Comm {
         memory: *const [u8],
         mode: SendMode,
     ) -> Result<RequestId> {
-        let peer = self.destination(dest)?;
+        let (peer, envelope) = self.address(dest, tag, memory.len())?;
         // SAFETY: the caller vouches for the memory.
-        self.start(|posting| unsafe { self.post_send(posting, peer, tag, memory, mode) })
+        self.start(|posting| unsafe {
+            posting.send(peer, envelope, mode == SendMode::Synchronous, region(memory))
+        })
     }
 
     /// Starts a receive.
@@ -84,7 +85,7 @@ impl Comm {
     pub unsafe fn irecv(&self, source: Source, tag: Tag, memory: *mut [u8]) -> Result<RequestId> {
         let pattern = self.0.group.pattern(source, tag)?;
         // SAFETY: the caller vouches for the memory.
-        self.start(|posting| unsafe { post_receive(posting, pattern, memory) })
+        self.start(|posting| unsafe { posting.receive(pattern, region(memory)) })
     }
 
     /// Starts a receive that allocates the fewest of these elements that hold its message, for
@@ -96,10 +97,8 @@ impl Comm {
         if element.size() == 0 {
             return Err(Error::InvalidArgument("elements of size zero cannot hold a message".into()));
         }
-        match self.0.group.pattern(source, tag)? {
-            Some(pattern) => self.start(|posting| posting.receive_to_fit(pattern, element)),
-            None => self.start(|posting| posting.null(Product::Nothing)),
-        }
+        let pattern = self.0.group.pattern(source, tag)?;
+        self.start(|posting| posting.receive_to_fit(pattern, element))
     }
 
     /// Starts a probe.
@@ -107,10 +106,8 @@ impl Comm {
     /// # Safety
     /// See [the module](super#safety).
     pub unsafe fn iprobe(&self, source: Source, tag: Tag) -> Result<RequestId> {
-        match self.0.group.pattern(source, tag)? {
-            Some(pattern) => self.start(|posting| posting.probe(pattern, Intent::Probe)),
-            None => self.start(|posting| posting.null(Product::Nothing)),
-        }
+        let pattern = self.0.group.pattern(source, tag)?;
+        self.start(|posting| posting.probe(pattern, Intent::Probe))
     }
 
     /// Starts a matched probe, for [`Completion::take_message`].
@@ -118,10 +115,8 @@ impl Comm {
     /// # Safety
     /// See [the module](super#safety).
     pub unsafe fn iclaim(&self, source: Source, tag: Tag) -> Result<RequestId> {
-        match self.0.group.pattern(source, tag)? {
-            Some(pattern) => self.start(|posting| posting.probe(pattern, Intent::Claim)),
-            None => self.start(|posting| posting.null(Product::Claim(None))),
-        }
+        let pattern = self.0.group.pattern(source, tag)?;
+        self.start(|posting| posting.probe(pattern, Intent::Claim))
     }
 
     /// Starts a request that does nothing, and is done when [`Requests::end_custom`] says so. It stands for work of
@@ -138,9 +133,11 @@ impl Comm {
     /// # Safety
     /// The memory must be initialised, and nothing may write to it during the call.
     pub unsafe fn send(&self, dest: usize, tag: u64, memory: *const [u8], mode: SendMode) -> Result<Status> {
-        let peer = self.destination(dest)?;
+        let (peer, envelope) = self.address(dest, tag, memory.len())?;
         // SAFETY: the caller vouches for the memory, and the request is done before this returns.
-        self.run(|posting| unsafe { self.post_send(posting, peer, tag, memory, mode) })
+        self.run(|posting| unsafe {
+            posting.send(peer, envelope, mode == SendMode::Synchronous, region(memory))
+        })
     }
 
     /// Receives, and waits. This is cheaper than [`irecv`](Self::irecv) and a wait.
@@ -150,7 +147,7 @@ impl Comm {
     pub unsafe fn recv(&self, source: Source, tag: Tag, memory: *mut [u8]) -> Result<Status> {
         let pattern = self.0.group.pattern(source, tag)?;
         // SAFETY: the caller vouches for the memory, and the request is done before this returns.
-        self.run(|posting| unsafe { post_receive(posting, pattern, memory) })
+        self.run(|posting| unsafe { posting.receive(pattern, region(memory)) })
     }
 
     /// Probes without waiting. If no such message is known, it polls the lanes once.
@@ -210,41 +207,12 @@ impl Comm {
         Completion::new(&self.0.requests, ended).result()
     }
 
-    /// The rank in the job, or `None` for the null rank.
+    /// A send's peer in the job, which is `None` for the null rank, and its envelope.
     #[inline(always)]
-    fn destination(&self, dest: usize) -> Result<Option<Rank>> {
-        (dest != NULL_RANK).then(|| self.0.group.job_rank("dest", dest)).transpose()
+    fn address(&self, dest: usize, tag: u64, len_bytes: usize) -> Result<(Option<Rank>, Envelope)> {
+        let peer = (dest != NULL_RANK).then(|| self.0.group.job_rank("dest", dest)).transpose()?;
+        Ok((peer, Envelope::new(self.0.group.context(), tag, len_bytes as u64)))
     }
-
-    /// # Safety
-    /// The memory must be readable until the request is done.
-    #[inline(always)]
-    unsafe fn post_send(
-        &self,
-        posting: &mut Posting<'_>,
-        peer: Option<Rank>,
-        tag: u64,
-        memory: *const [u8],
-        mode: SendMode,
-    ) -> ringway_protocol::RequestId {
-        let Some(peer) = peer else { return posting.null(Product::Nothing) };
-        let envelope = Envelope::new(self.0.group.context(), tag, memory.len() as u64);
-        // SAFETY: the caller vouches for the memory.
-        unsafe { posting.send(peer, envelope, mode == SendMode::Synchronous, region(memory)) }
-    }
-}
-
-/// # Safety
-/// The memory must be writable until the request is done.
-#[inline(always)]
-unsafe fn post_receive(
-    posting: &mut Posting<'_>,
-    pattern: Option<Pattern>,
-    memory: *mut [u8],
-) -> ringway_protocol::RequestId {
-    let Some(pattern) = pattern else { return posting.null(Product::Nothing) };
-    // SAFETY: the caller vouches for the memory.
-    unsafe { posting.receive(pattern, region(memory)) }
 }
 
 impl Drop for Handle {

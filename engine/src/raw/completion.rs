@@ -21,7 +21,6 @@ struct Extras {
     array: Option<Array>,
     message: Option<Message>,
     comm: Option<Comm>,
-    was_discarded: bool,
 }
 
 /// A request that is done and has not been taken, as [`Requests::peek`] shows it.
@@ -30,7 +29,7 @@ struct Extras {
 pub struct Preview {
     /// As [`Completion::result`].
     pub result: Result<Status>,
-    /// As [`Completion::was_discarded`].
+    /// Whether it is a send that has succeeded, but whose receiver is known to have thrown the message away unread.
     pub was_discarded: bool,
     /// The memory that it was posted with, or that it allocated. The latter lives until it is taken or detached.
     pub memory: *const [u8],
@@ -44,11 +43,6 @@ impl Completion {
             Some(error) => Err(error.clone()),
             None => Ok(self.status),
         }
-    }
-
-    /// Whether it is a send that has succeeded, but whose receiver is known to have thrown the message away unread.
-    pub fn was_discarded(&self) -> bool {
-        self.extras.as_ref().is_some_and(|extras| extras.was_discarded)
     }
 
     /// What was [attached](Requests::attach) to it, however it ended.
@@ -89,7 +83,6 @@ impl Extras {
         match (product, comm) {
             _ if extras.error.is_some() => {}
             (Product::Array(array), _) => extras.array = Some(array),
-            (Product::Discarded, _) => extras.was_discarded = true,
             (Product::Claim(claim), Some(comm)) => extras.message = Some(Message::new(comm, status, claim)),
             (Product::Split(table), Some(parent)) => match parent.conclude_split(&table, status.tag) {
                 Ok(comm) => extras.comm = Some(comm),

@@ -6,8 +6,6 @@ use std::time::Duration;
 use ringway_protocol::ClaimId;
 
 use super::{Comm, RequestId, region};
-use crate::core::Posting;
-use crate::requests::Product;
 use crate::{Error, Result, Source, Status, Tag};
 
 /// How long `try_claim` waits for a sender to offer a message that it is known to hold.
@@ -56,7 +54,7 @@ impl Message {
     /// See [the module](super#safety).
     pub unsafe fn irecv(mut self, memory: *mut [u8]) -> Result<RequestId> {
         // SAFETY: the caller vouches for the memory.
-        self.comm.start(|posting| unsafe { post_receive(posting, self.claim.take(), memory) })
+        self.comm.start(|posting| unsafe { posting.receive_claimed(self.claim.take(), region(memory)) })
     }
 
     /// Receives it, and waits.
@@ -65,31 +63,12 @@ impl Message {
     /// As for [`Comm::recv`].
     pub unsafe fn recv(mut self, memory: *mut [u8]) -> Result<Status> {
         // SAFETY: the caller vouches for the memory, and the request is done before this returns.
-        self.comm.run(|posting| unsafe { post_receive(posting, self.claim.take(), memory) })
-    }
-
-    /// Gives it to the next receive that it fits, at its old place in the order, as if it had never been claimed.
-    pub fn put_back(mut self) {
-        if let (Some(claim), Ok(runtime)) = (self.claim.take(), self.comm.requests().runtime()) {
-            runtime.lock().unclaim(claim);
-        }
+        self.comm.run(|posting| unsafe { posting.receive_claimed(self.claim.take(), region(memory)) })
     }
 
     pub(super) fn new(comm: Comm, status: Status, claim: Option<ClaimId>) -> Message {
         Message { comm, status, claim }
     }
-}
-
-/// # Safety
-/// The memory must be writable until the request is done.
-unsafe fn post_receive(
-    posting: &mut Posting<'_>,
-    claim: Option<ClaimId>,
-    memory: *mut [u8],
-) -> ringway_protocol::RequestId {
-    let Some(claim) = claim else { return posting.null(Product::Nothing) };
-    // SAFETY: the caller vouches for the memory.
-    unsafe { posting.receive_claimed(claim, region(memory)) }
 }
 
 impl Drop for Message {

@@ -61,7 +61,7 @@ mod queue;
 mod requests;
 
 #[doc(inline)]
-pub use ringway_protocol::collective::{Dtype, Pattern};
+pub use ringway_protocol::collective::Pattern;
 #[doc(inline)]
 pub use ringway_transport::{ForkGeneration, ForkSafeGuard, ForkSafeMutex};
 

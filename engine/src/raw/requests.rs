@@ -109,7 +109,6 @@ impl Requests {
             all_ended.extend(some.iter().map(|id| core.take(id.0)));
             core.unlock();
         }
-        core.unlock();
         Ok(all_ended.into_iter().map(|ended| Completion::new(self, ended)).collect())
     }
 
@@ -122,12 +121,7 @@ impl Requests {
     ) -> Result<Option<(usize, Completion)>, IdError> {
         let mut core = self.runtime()?.lock();
         reserve_all(&mut core, ids)?;
-        let mut first = None;
-        core.poll(timeout, |core, interest| {
-            let places = ids.iter().enumerate();
-            first = places.filter_map(|(index, id)| Some((core.watch(id.0, interest)?, index))).min();
-            first.is_some() || ids.is_empty()
-        });
+        let first = await_some(&mut core, ids, timeout).into_iter().min();
         ids.iter().for_each(|id| core.release(id.0));
         let taken = first.map(|(_, index)| (index, core.take(ids[index].0)));
         core.unlock();
@@ -141,12 +135,7 @@ impl Requests {
     pub fn wait_some(&self, ids: &[RequestId], timeout: Option<Duration>) -> Result<Vec<usize>, IdError> {
         let mut core = self.runtime()?.lock();
         ids.iter().try_for_each(|id| core.requests().check_unreserved(id.0))?;
-        let mut done = Vec::new();
-        core.poll(timeout, |core, interest| {
-            let places = ids.iter().enumerate();
-            done.extend(places.filter_map(|(index, id)| Some((core.watch(id.0, interest)?, index))));
-            !done.is_empty() || ids.is_empty()
-        });
+        let mut done = await_some(&mut core, ids, timeout);
         core.unlock();
         done.sort_unstable();
         Ok(done.into_iter().map(|(_, index)| index).collect())
@@ -349,21 +338,24 @@ fn reserve_all(core: &mut Locked<'_>, ids: &[RequestId]) -> Result<(), IdError> 
             ids[..count].iter().for_each(|id| core.release(id.0));
             return Err(error);
         }
-        pause_if_due(core, count);
+        if count % REQUESTS_PER_LOCK == REQUESTS_PER_LOCK - 1 {
+            core.unlock();
+            core.relock();
+        }
     }
     Ok(())
 }
 
-#[inline]
-fn pause_if_due(core: &mut Locked<'_>, count: usize) {
-    #[cold]
-    fn pause(core: &mut Locked<'_>) {
-        core.unlock();
-        core.relock();
-    }
-    if count % REQUESTS_PER_LOCK == REQUESTS_PER_LOCK - 1 {
-        pause(core);
-    }
+/// Waits until at least one of these requests is done. Gives each that is as its place in the order of completion, and
+/// its index.
+fn await_some(core: &mut Locked<'_>, ids: &[RequestId], timeout: Option<Duration>) -> Vec<(u64, usize)> {
+    let mut done = Vec::new();
+    core.poll(timeout, |core, interest| {
+        let places = ids.iter().enumerate();
+        done.extend(places.filter_map(|(index, id)| Some((core.watch(id.0, interest)?, index))));
+        !done.is_empty() || ids.is_empty()
+    });
+    done
 }
 
 const fn low_bits(count: u32) -> u64 {

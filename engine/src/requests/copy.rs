@@ -41,6 +41,26 @@ impl LocalCopy {
         }
     }
 
+    /// A detached receive that has kept a message is done, and `successor` has matched that message or none will.
+    pub(crate) fn start_from_detached(
+        id: RequestId,
+        successor: Option<RequestId>,
+        requests: &mut Requests,
+        work: &mut Work,
+    ) {
+        let (slot, mut extras) = requests.remove(id);
+        let (memory, message) = (slot.memory(), *slot.message());
+        if let Some(successor) = successor {
+            *requests.slot(successor).extras().predecessor() = None;
+            let Some(failure) = extras.as_mut().and_then(|extras| extras.take_failure()) else {
+                let from = CopySource::Detached(memory.first(message.envelope.len_bytes as usize), extras);
+                return LocalCopy::start(from, successor, message, requests, work);
+            };
+            requests.fail(successor, failure);
+        }
+        extras.into_iter().for_each(|extras| work.push(Chore::Drop(extras)));
+    }
+
     pub(crate) fn perform(&mut self) {
         let to = self.to.memory();
         // SAFETY: pins or the source itself keep both buffers, and `to` belongs to a receive.

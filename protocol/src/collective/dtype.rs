@@ -34,8 +34,9 @@ impl Dtype {
     /// The width of [`code`](Self::code).
     pub(super) const CODE_BITS: u32 = DETAIL_BITS + 5;
 
-    /// `kind` is the array interface's letter, such as `b'c'` for complex numbers. `detail` is the unit of a date or a duration, such as `10ms`, or a
-    /// text that tells a record's fields. A kind or a unit that is not known makes a record.
+    /// `kind` is the array interface's letter, such as `b'c'` for complex numbers. `detail` is the unit of a date
+    /// or a duration, such as `10ms`, or a text that tells a record's fields. A kind or a unit that is not known
+    /// makes a record.
     pub fn new(kind: u8, big_endian: bool, size_bytes: usize, detail: &str) -> Dtype {
         let known = match kind {
             b'm' | b'M' => encode_unit(detail),

@@ -70,13 +70,13 @@ impl Rig {
         let subject = Subject { context: Context::WORLD, tag: Some(tag) };
         // SAFETY: it names no memory.
         self.post(|posting| unsafe {
-            posting.receive(Pattern { source: Some(source), subject }, Region::EMPTY)
+            posting.receive(Some(Pattern { source: Some(source), subject }), Region::EMPTY)
         })
     }
 
     fn send(&self, peer: Rank, tag: u64) -> RequestId {
         // SAFETY: it names no memory.
-        self.post(|posting| unsafe { posting.send(peer, envelope(tag), false, Region::EMPTY) })
+        self.post(|posting| unsafe { posting.send(Some(peer), envelope(tag), false, Region::EMPTY) })
     }
 
     fn post(&self, post: impl FnOnce(&mut Posting<'_>) -> RequestId) -> RequestId {
