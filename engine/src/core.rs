@@ -394,6 +394,15 @@ impl Core {
         self.waiters.take_step()
     }
 
+    /// The same, but if there is none, `watcher` is woken at the next.
+    pub(crate) fn take_step_or_watch(&mut self, watcher: &Waker) -> Option<Box<LocalStep>> {
+        self.waiters.take_step_or_watch(watcher)
+    }
+
+    pub(crate) fn unwatch_steps(&mut self, watcher: &Waker) {
+        self.waiters.unwatch_steps(watcher);
+    }
+
     /// Whether anything is to be done with the lock free.
     #[inline(always)]
     pub(crate) fn has_work(&self) -> bool {

@@ -15,7 +15,10 @@ pub fn wait_all<B>(requests: impl IntoIterator<Item = Request<B>>) -> Vec<Outcom
             requests.iter_mut().zip(&mut completions).map(|(request, done)| request.complete(done)).collect()
         }
         // Some were never posted, or belong to another engine or process.
-        Err(_) => requests.into_iter().map(Request::wait).collect(),
+        Err(_) => {
+            raw::await_all(requests.iter().map(|request| (request.requests(), request.id())));
+            requests.into_iter().map(Request::wait).collect()
+        }
     }
 }
 

@@ -34,6 +34,8 @@ pub(crate) struct Waiters {
     watching_lanes: WaiterSet,
     /// Steps of collectives that only a thread of the application's may perform.
     steps: VecDeque<Box<LocalStep>>,
+    /// For callers that would perform a step, but wait in another engine.
+    step_watchers: Vec<Waker>,
     may_spin: bool,
     /// Spins in a row that ended in sleep, whether the peer was slow or needed our core.
     failed_spins: u32,
@@ -109,6 +111,7 @@ impl Waiters {
             followers: Slab::new(),
             watching_lanes: WaiterSet::default(),
             steps: VecDeque::new(),
+            step_watchers: Vec::new(),
             may_spin: !tuning.spin.is_zero(),
             failed_spins: 0,
             spins_to_skip: 0,
@@ -203,11 +206,23 @@ impl Waiters {
     pub(crate) fn push_step(&mut self, step: Box<LocalStep>, work: &mut Work) {
         self.steps.push_back(step);
         self.wake(WaiterSet(u64::MAX), work);
+        self.step_watchers.drain(..).for_each(|watcher| work.push(Chore::Hook(watcher)));
     }
 
     #[inline]
     pub(crate) fn take_step(&mut self) -> Option<Box<LocalStep>> {
         self.steps.pop_front()
+    }
+
+    pub(crate) fn take_step_or_watch(&mut self, watcher: &Waker) -> Option<Box<LocalStep>> {
+        if self.steps.is_empty() {
+            self.step_watchers.push(watcher.clone());
+        }
+        self.take_step()
+    }
+
+    pub(crate) fn unwatch_steps(&mut self, watcher: &Waker) {
+        self.step_watchers.retain(|known| !known.will_wake(watcher));
     }
 
     fn wake_some(&mut self, set: WaiterSet, work: &mut Work) {

@@ -117,8 +117,7 @@ impl<'a> Collective<'a> {
     /// one with the same element size, and agree on whether it commutes.
     ///
     /// The collective can combine only while one of the application's threads waits or tests on this engine, for any
-    /// request. A [hook](super::Requests::add_hook) alone does not drive it, and a wait for requests of several engines
-    /// drives only one of those at a time.
+    /// request. A [hook](super::Requests::add_hook) alone does not drive it.
     ///
     /// ```
     /// use ringway::raw::{Collective, Operand, Pattern, Reducer};

@@ -13,6 +13,7 @@ pub fn wait_all(items: &[(&Requests, RequestId)]) -> Result<Vec<Completion>, IdE
         return requests.wait_all(&ids);
     }
     reserve(items)?;
+    await_all(items.iter().copied());
     items.iter().map(|&(requests, id)| requests.wait_reserved(id)).collect()
 }
 
@@ -52,6 +53,14 @@ pub fn take_any(
     release(&items[index + 1..]);
     let (requests, id) = items[index];
     Ok(Some((index, requests.wait_reserved(id)?)))
+}
+
+/// Waits until all of these are done, and takes none. Waiting for each in turn would leave the reducers of the other engines
+/// standing.
+pub(crate) fn await_all<'a>(items: impl Iterator<Item = Item<'a>>) {
+    let queue = Queue::new();
+    items.for_each(|(requests, id)| _ = queue.push(requests, id, ()));
+    while queue.pop(None).is_ok() {}
 }
 
 /// The engine and the ids, if there are any and they all have the same engine.

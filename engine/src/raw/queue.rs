@@ -3,16 +3,18 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::task::{Wake, Waker};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ringway_protocol::Map;
 use ringway_transport::{Doorbell, EventDoorbell, ForkGeneration, ForkSafeMutex};
 
+use super::engines::{Engines, StepWatch};
 use super::{RequestId, Requests};
 use crate::progress::Interest;
+use crate::runtime::Runtime;
 use crate::{Error, Result};
 
 /// Holds a value for each of any number of requests, and gives the values out in the order in which their requests
@@ -36,8 +38,7 @@ pub enum NotPopped {
 struct Entries<T> {
     by_key: Map<u64, Entry<T>>,
     next_key: u64,
-    /// The engine of the latest request, whose lanes a waiting caller polls.
-    polled: Option<Requests>,
+    engines: Engines,
 }
 
 struct Entry<T> {
@@ -53,6 +54,8 @@ struct Ready {
     ended: Mutex<Ended>,
     /// Rung while `ended` has hooks.
     doorbell: OnceLock<EventDoorbell>,
+    /// How often waiting callers have been told to look at the engines again.
+    nudges: AtomicU64,
     generation: ForkGeneration,
 }
 
@@ -72,15 +75,19 @@ struct Hook {
     is_out: AtomicBool,
 }
 
+/// Each wait has its own, so that it can stop watching while others go on.
+struct Nudge(Arc<Ready>);
+
 impl<T> Queue<T> {
     /// An empty queue.
     pub fn new() -> Queue<T> {
         let ready = Ready {
             ended: Mutex::default(),
             doorbell: OnceLock::new(),
+            nudges: AtomicU64::new(0),
             generation: ForkGeneration::current(),
         };
-        let entries = Entries { by_key: Map::default(), next_key: 0, polled: None };
+        let entries = Entries { by_key: Map::default(), next_key: 0, engines: Engines::default() };
         Queue { entries: ForkSafeMutex::new(entries), ready: Arc::new(ready) }
     }
 
@@ -93,10 +100,12 @@ impl<T> Queue<T> {
         entries.next_key += 1;
         let hook = Arc::new(Hook { ready: Arc::downgrade(&self.ready), key, is_out: AtomicBool::new(false) });
         entries.by_key.insert(key, Entry { value, requests: requests.clone(), id, hook: hook.clone() });
-        let is_new_engine = entries.polled.as_ref() != Some(requests) && !requests.is_forked();
-        let replaced = is_new_engine.then(|| entries.polled.replace(requests.clone()));
+        let replaced = entries.engines.add(requests);
         self.ready.lock().into_iter().for_each(|mut ended| ended.count += 1);
-        drop((entries, replaced));
+        drop(entries);
+        if replaced.is_some() {
+            self.ready.nudge();
+        }
         let hook = Waker::from(hook);
         if requests.add_hook(id, &hook) != Ok(false) {
             hook.wake();
@@ -109,7 +118,7 @@ impl<T> Queue<T> {
         loop {
             let key = self.await_key(timeout)?;
             // Another thread may have removed it since.
-            let entry = self.entries.lock().by_key.remove(&key);
+            let entry = self.entries.lock().remove(key);
             if let Some(entry) = entry {
                 return Ok((key, entry.value));
             }
@@ -118,13 +127,13 @@ impl<T> Queue<T> {
 
     /// Takes a value out, whether its request has ended or not.
     pub fn remove(&self, key: u64) -> Option<T> {
-        let entry = self.entries.lock().by_key.remove(&key)?;
+        let entry = self.entries.lock().remove(key)?;
         Some(self.forget(entry))
     }
 
     /// Takes all values out, in no particular order.
     pub fn drain(&self) -> Vec<T> {
-        let entries = std::mem::take(&mut self.entries.lock().by_key);
+        let entries = self.entries.lock().remove_all();
         entries.into_values().map(|entry| self.forget(entry)).collect()
     }
 
@@ -162,7 +171,8 @@ impl<T> Queue<T> {
     }
 
     /// Has `waker` woken once [`pop`](Self::pop) would not time out, for a caller that sleeps elsewhere. If that is so
-    /// already, this returns true and wakes nothing.
+    /// already, this returns true and wakes nothing. It may be woken sooner, and a caller that goes on waiting must
+    /// then call this again.
     pub fn wake_when_ready(&self, waker: &Waker) -> bool {
         let waker = waker.clone();
         let Some(mut ended) = self.ready.lock() else { return true };
@@ -175,28 +185,52 @@ impl<T> Queue<T> {
 
     /// Calls [`Requests::hand_over`] on the engine whose lanes [`pop`](Self::pop) polls.
     pub fn hand_over(&self) {
-        let polled = self.entries.lock().polled.clone();
+        let polled = self.entries.lock().engines.polled().cloned();
         polled.iter().for_each(Requests::hand_over);
     }
 
     fn await_key(&self, timeout: Option<Duration>) -> Result<u64, NotPopped> {
-        let mut found = self.ready.pop();
+        let found = self.ready.pop();
         if found != Err(NotPopped::TimedOut) {
             return found;
         }
-        let polled = self.entries.lock().polled.clone();
-        let runtime = polled.as_ref().and_then(|requests| requests.runtime().ok());
-        let Some(runtime) = runtime.filter(|_| !self.ready.generation.is_forked()) else {
-            // This is a forked child, where every request has failed and no hook will be woken.
-            return self.entries.lock().by_key.keys().next().copied().ok_or(NotPopped::Empty);
-        };
-        let mut core = runtime.lock();
+        // A test reads no clock.
+        let deadline = timeout.filter(|it| !it.is_zero()).and_then(|it| Instant::now().checked_add(it));
+        loop {
+            let nudges = self.ready.nudges();
+            let entries = self.entries.lock();
+            let polled = entries.engines.polled().cloned();
+            let runtime = polled.as_ref().and_then(|requests| requests.runtime().ok());
+            let Some(runtime) = runtime.filter(|_| !self.ready.generation.is_forked()) else {
+                // This is a forked child, where every request has failed and no hook will be woken.
+                return entries.by_key.keys().next().copied().ok_or(NotPopped::Empty);
+            };
+            let others = entries.engines.others();
+            drop(entries);
+            let _watch =
+                others.map(|others| StepWatch::begin(others, Arc::new(Nudge(self.ready.clone())).into()));
+            let left =
+                deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())).or(timeout);
+            let found = self.poll(runtime, left, nudges);
+            if found != Err(NotPopped::TimedOut)
+                || left == Some(Duration::ZERO)
+                || self.ready.nudges() == nudges
+            {
+                return found;
+            }
+        }
+    }
+
+    /// Polls one engine's lanes. It times out early if the count of `nudges` changes.
+    fn poll(&self, runtime: &Runtime, timeout: Option<Duration>, nudges: u64) -> Result<u64, NotPopped> {
+        let (mut core, mut found) = (runtime.lock(), Err(NotPopped::TimedOut));
         core.poll(timeout, |_, interest: &mut Interest<'_>| {
             loop {
                 found = self.ready.pop();
                 let is_found = found != Err(NotPopped::TimedOut);
                 if is_found || !interest.waker().is_some_and(|waker| self.wake_when_ready(&waker)) {
-                    return is_found;
+                    // Any nudge that this does not see comes after the waker was left, and wakes it.
+                    return is_found || self.ready.nudges() != nudges;
                 }
             }
         });
@@ -216,9 +250,29 @@ impl<T> Queue<T> {
     }
 }
 
+impl<T> Entries<T> {
+    fn remove(&mut self, key: u64) -> Option<Entry<T>> {
+        self.by_key.remove(&key).inspect(|entry| self.engines.remove(&entry.requests))
+    }
+
+    fn remove_all(&mut self) -> Map<u64, Entry<T>> {
+        self.by_key.values().for_each(|entry| self.engines.remove(&entry.requests));
+        std::mem::take(&mut self.by_key)
+    }
+}
+
 impl Ready {
     fn lock(&self) -> Option<MutexGuard<'_, Ended>> {
         (!self.generation.is_forked()).then(|| self.ended.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    fn nudges(&self) -> u64 {
+        self.nudges.load(Ordering::Acquire)
+    }
+
+    fn nudge(&self) {
+        self.nudges.fetch_add(1, Ordering::Release);
+        self.lock().into_iter().for_each(wake_all);
     }
 
     fn pop(&self) -> Result<u64, NotPopped> {
@@ -260,6 +314,12 @@ impl Wake for Hook {
         }
         ended.hooks.push_back(self);
         wake_all(ended);
+    }
+}
+
+impl Wake for Nudge {
+    fn wake(self: Arc<Self>) {
+        self.0.nudge();
     }
 }
 

@@ -2,13 +2,14 @@
 
 use std::ptr::{from_mut, from_ref};
 use std::sync::{Arc, mpsc};
+use std::task::{Wake, Waker};
 use std::thread;
 use std::time::Duration;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use half::{bf16, f16};
-use ringway::raw::{Collective, Operand, Pattern, Reducer};
-use ringway::{Comm, ElementType, Error, Op, Result};
+use ringway::raw::{self, Collective, Operand, Pattern, Queue, Reducer, RequestId, Requests};
+use ringway::{Comm, Config, ElementType, Engine, Error, Op, Result};
 
 use super::{LARGE, block, total};
 use crate::harness::{self, Job, PATIENCE, announce, wait_for};
@@ -261,6 +262,92 @@ fn a_reducer_runs_and_is_dropped_with_the_lock_free_while_its_request_is_polled(
         completion.result().unwrap();
         assert_eq!(data[odd], 2);
         dropped.recv_timeout(PATIENCE).unwrap();
+    });
+}
+
+#[test]
+fn a_wait_across_engines_runs_the_reducers_of_them_all() {
+    type Item<'a> = (&'a Requests, RequestId);
+    // Each waits for the collective. The other request ends only after that, and its engine is the one that is polled.
+    let waits: [fn(Item<'_>, Item<'_>); 4] = [
+        |collective, other| {
+            let queue = Queue::new();
+            let keys = [collective, other].map(|(requests, id)| queue.push(requests, id, ()));
+            assert_eq!(queue.pop(Some(PATIENCE)), Ok((keys[0], ())));
+        },
+        |collective, other| {
+            let queue = Queue::new();
+            let keys = [collective, other].map(|(requests, id)| queue.push(requests, id, ()));
+            harness::eventually("it ends", || queue.pop(Some(Duration::ZERO)) == Ok((keys[0], ())));
+        },
+        |collective, other| {
+            let queue = Queue::new();
+            queue.push(other.0, other.1, "other");
+            thread::scope(|scope| {
+                // Either order must work. The pause makes it likely that the wait has begun.
+                scope.spawn(|| {
+                    thread::sleep(Duration::from_millis(50));
+                    queue.push(collective.0, collective.1, "collective")
+                });
+                assert_eq!(queue.pop(Some(PATIENCE)), Ok((1, "collective")));
+            });
+        },
+        |collective, other| assert_eq!(raw::wait_all(&[other, collective]).unwrap().len(), 2),
+    ];
+
+    struct EndsOther(Requests, RequestId);
+
+    impl Wake for EndsOther {
+        fn wake(self: Arc<Self>) {
+            self.0.end_custom(self.1).unwrap();
+        }
+    }
+
+    Job::new(2).run(|world| {
+        let lone = Engine::start(Config::default().rank(0).size(1)).unwrap();
+        let (lone_world, reducer, requests) = (lone.world(), multiplier(), world.as_raw().requests());
+        let others = lone_world.as_raw().requests();
+        for (number, wait) in waits.into_iter().enumerate() {
+            let mut data = matrices(world.rank(), 100_000);
+            let allreduce = Collective::new(Pattern::Allreduce { op: SUM }, nothing(), writing(&mut data));
+            // SAFETY: `data` is left alone until the request is done.
+            let id = unsafe { world.as_raw().icollective(&allreduce.with_reducer(&reducer)) }.unwrap();
+            // SAFETY: it uses no memory.
+            let other = unsafe { lone_world.as_raw().begin_custom() }.unwrap();
+            let hook = Waker::from(Arc::new(EndsOther(others.clone(), other)));
+            if number == waits.len() - 1 && requests.add_hook(id, &hook).unwrap() {
+                hook.wake();
+            }
+            wait((requests, id), (others, other));
+            assert!(data == products(2, 100_000), "wait {number}");
+        }
+    });
+}
+
+#[test]
+fn a_typed_wait_across_engines_runs_the_reducers_of_them_all() {
+    struct Sends(Comm);
+
+    impl Wake for Sends {
+        fn wake(self: Arc<Self>) {
+            drop(self.0.isend(0, 0, vec![7u8]));
+        }
+    }
+
+    Job::new(2).run(|world| {
+        let lone = Engine::start(Config::default().rank(0).size(1)).unwrap();
+        let (mut data, reducer) = (matrices(world.rank(), 100_000), multiplier());
+        let allreduce = Collective::new(Pattern::Allreduce { op: SUM }, nothing(), writing(&mut data));
+        // SAFETY: `data` is left alone until the request is done.
+        let id = unsafe { world.as_raw().icollective(&allreduce.with_reducer(&reducer)) }.unwrap();
+        // The first request ends only after the collective.
+        let hook = Waker::from(Arc::new(Sends(lone.world())));
+        if world.as_raw().requests().add_hook(id, &hook).unwrap() {
+            hook.wake();
+        }
+        let requests = [lone.world().irecv_vec::<u8>(0, 0).erase(), world.ibarrier().erase()];
+        assert!(ringway::wait_all(requests).iter().all(Result::is_ok));
+        assert!(data == products(2, 100_000));
     });
 }
 
