@@ -83,7 +83,7 @@ impl Channel {
         let posted = Posted::receive_to_fit(self.comm()?, source, tag).map_err(exception)?;
         Ok(self.line_up(
             (Gives::Bytes, source, tag),
-            Operation::new(posted, Kind::Bytes(self.comms.clone())),
+            Operation::receiving_bytes(&self.comms, posted, waits),
             waits,
         ))
     }

@@ -97,14 +97,17 @@ impl Comms {
             NULL_RANK => 0..0,
             _ => part_tags(&receives[0]).ok_or(Failure::NotAnObject(head))?.1,
         };
-        let receive = |tag: u64| Posted::receive_to_fit(&self.companion, head.source.into(), tag.into());
-        receives.extend(tags.map(receive).collect::<Result<Vec<_>>>()?);
+        receives.extend(self.post_part_receives(head.source, tags)?);
         let mut result = Ok(without_header(head));
         for receive in &receives[1..] {
             let part = receive.done().await;
             result = result.and_then(|so_far| Ok(Status { bytes: so_far.bytes + part?.bytes, ..so_far }));
         }
         result
+    }
+
+    fn post_part_receives(&self, source: usize, tags: Range<u64>) -> Result<Vec<Posted>> {
+        tags.map(|tag| Posted::receive_to_fit(&self.companion, source.into(), tag.into())).collect()
     }
 }
 
@@ -113,6 +116,12 @@ impl LargeObject {
     pub(crate) fn received_by(receive: &Posted) -> Option<LargeObject> {
         let (head, part_tags) = part_tags(receive)?;
         (!part_tags.is_empty() || head.bytes >= LARGE_BYTES).then_some(LargeObject { head, part_tags })
+    }
+
+    /// Lets its send end, and gives the receives of its parts, which pass those on when they are dropped. If they cannot
+    /// be posted, the parts stay where they are.
+    pub(crate) fn hold(self, comms: &Comms) -> Vec<Posted> {
+        comms.post_part_receives(self.head.source, self.part_tags).unwrap_or_default()
     }
 
     /// Lets its send end, and gives the failure of the receive that met it.

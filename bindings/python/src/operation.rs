@@ -18,7 +18,7 @@ use crate::task::Task;
 /// It has no Python reference, so any thread may use it. It ends in [`finish`](Self::finish) or
 /// [`abandon`](Self::abandon).
 pub(crate) struct Operation {
-    /// Only the task of [`Kind::IntoBuffer`] shares it.
+    /// Only the task of [`Kind::IntoBuffer`] or [`Kind::Bytes`] shares it.
     posted: Arc<Posted>,
     kind: Kind,
 }
@@ -31,8 +31,9 @@ pub(crate) enum Kind {
     /// A receive into the caller's buffer. If it meets a large object, the task discards that as soon as the receive
     /// ends, since the caller may first be waiting for something that needs the object's send to end.
     IntoBuffer(Arc<Comms>, Option<Arc<Task<Option<Failure>>>>),
-    /// A receive into new memory.
-    Bytes(Arc<Comms>),
+    /// A receive into new memory. If it meets a large object, the task receives the parts for the same reason. It does not
+    /// discard them, since the object goes to the next receive if this one is abandoned.
+    Bytes(Arc<Comms>, Option<Arc<Task<Vec<Posted>>>>),
     Claim(Arc<Comms>),
     Split,
     /// A custom request that stands for several steps, which the task takes. A cancel goes to the `first`.
@@ -128,6 +129,19 @@ impl Operation {
         })
     }
 
+    /// A receive into new memory. One whose caller `waits` at once needs no task.
+    pub(crate) fn receiving_bytes(comms: &Arc<Comms>, posted: Posted, waits: bool) -> Operation {
+        let posted = Arc::new(posted);
+        let task = (!waits).then(|| {
+            let (posted, comms) = (posted.clone(), comms.clone());
+            Task::spawn(async move {
+                let _ = posted.done_unawaited().await;
+                LargeObject::received_by(&posted).map(|object| object.hold(&comms)).unwrap_or_default()
+            })
+        });
+        Operation { posted, kind: Kind::Bytes(comms.clone(), task) }
+    }
+
     pub(crate) fn requests(&self) -> &Requests {
         self.posted.requests()
     }
@@ -141,7 +155,7 @@ impl Operation {
         match self.kind {
             Kind::Plain | Kind::SmallObject | Kind::Split => WhenDropped::CarryOn,
             Kind::IntoBuffer(..) => WhenDropped::Cancel,
-            Kind::Bytes(_) | Kind::Claim(_) => WhenDropped::PassOn,
+            Kind::Bytes(..) | Kind::Claim(_) => WhenDropped::PassOn,
             Kind::Steps { when_dropped, .. } => when_dropped,
         }
     }
@@ -154,15 +168,10 @@ impl Operation {
     pub(crate) fn has_succeeded(&self) -> bool {
         self.posted.peek().is_some_and(|seen| seen.result.is_ok())
             && match &self.kind {
-                Kind::Bytes(_) => !self.keeps_large_object(),
+                Kind::Bytes(..) => LargeObject::received_by(&self.posted).is_none(),
                 Kind::Steps { task, .. } => task.has_output(|ending| ending.result.is_ok()),
                 _ => true,
             }
-    }
-
-    /// Whether it has met a large object whose send cannot end until this is finished or abandoned.
-    pub(crate) fn keeps_large_object(&self) -> bool {
-        matches!(self.kind, Kind::Bytes(_)) && LargeObject::received_by(&self.posted).is_some()
     }
 
     /// For a receive, [`is_cancelled`](Self::is_cancelled) tells at once whether this has won.
@@ -181,7 +190,12 @@ impl Operation {
             Kind::IntoBuffer(comms, Some(task)) => {
                 task.stop().unwrap_or_else(|| discard_large_object(&self.posted, comms))
             }
-            Kind::IntoBuffer(comms, None) | Kind::Bytes(comms) => discard_large_object(&self.posted, comms),
+            Kind::IntoBuffer(comms, None) => discard_large_object(&self.posted, comms),
+            Kind::Bytes(comms, task) => {
+                // The parts that it holds are passed on, to the receives that discard them.
+                task.iter().for_each(|task| drop(task.stop()));
+                discard_large_object(&self.posted, comms)
+            }
             _ => None,
         };
         let mut completion = Arc::into_inner(self.posted).expect("no task has it any more").take();
@@ -190,7 +204,7 @@ impl Operation {
         let value = match self.kind {
             Kind::Plain | Kind::IntoBuffer(..) => Value::Nothing,
             Kind::SmallObject => return Ok((without_header(status), Value::Nothing)),
-            Kind::Bytes(_) => Value::Bytes(Memory::new(bytes_of(completion), 0)),
+            Kind::Bytes(..) => Value::Bytes(Memory::new(bytes_of(completion), 0)),
             Kind::Claim(comms) => {
                 Value::Message(Message::new(completion.take_message().expect("a claim has one"), comms))
             }
@@ -214,8 +228,10 @@ impl Operation {
         if self.when_dropped() == WhenDropped::Cancel {
             self.cancel();
         }
-        if let Kind::Steps { task, when_dropped: WhenDropped::PassOn, .. } = self.kind {
-            task.stop();
+        match self.kind {
+            Kind::Steps { task, when_dropped: WhenDropped::PassOn, .. } => drop(task.stop()),
+            Kind::Bytes(_, Some(task)) => drop(task.stop()),
+            _ => {}
         }
     }
 

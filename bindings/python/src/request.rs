@@ -20,9 +20,6 @@ use crate::operation::{Operation, Outcome, Value, WhenDropped};
 use crate::status::Status;
 use crate::wait::{Deadline, timed_out, wait_for};
 
-/// How often a `wait_all` that goes on looks at all its requests.
-const REVIEW_PERIOD: Duration = Duration::from_secs(1);
-
 /// How many requests have been seen to end.
 static ENDED_COUNT: AtomicU64 = AtomicU64::new(0);
 
@@ -166,14 +163,7 @@ pub(crate) type Target<'a> = (&'a Requests, RequestId);
 pub(crate) fn wait_all(requests: &Bound<'_, PyAny>, timeout: Option<f64>) -> PyResult<Vec<Status>> {
     let (py, requests) = (requests.py(), collect(requests)?);
     let targets = requests.iter().map(|request| request.get().target()).collect::<PyResult<Vec<_>>>()?;
-    let deadline = Deadline::after(timeout)?;
-    while await_all(py, &targets, Deadline::within(deadline.left_up_to(REVIEW_PERIOD)))?.is_none() {
-        if deadline.left_up_to(REVIEW_PERIOD).is_zero() {
-            return Err(timed_out());
-        }
-        // The others may be waiting for the send of a large object that one of these has met.
-        requests.iter().try_for_each(|request| request.get().fail_on_large_object())?;
-    }
+    await_all(py, &targets, Deadline::after(timeout)?)?.ok_or_else(timed_out)?;
     let reports: Vec<_> = requests.iter().map(|request| Ok(request.get().report(py)?.0)).collect();
     reports.into_iter().collect()
 }
@@ -264,10 +254,6 @@ impl Request {
             let _ = self.outcome.set(operation.finish());
         }
         Ok(())
-    }
-
-    fn fail_on_large_object(&self) -> PyResult<()> {
-        if self.is(Operation::keeps_large_object)? == Some(true) { self.finish_if(|_| true) } else { Ok(()) }
     }
 
     /// Tells the application the outcome of a request that has ended.

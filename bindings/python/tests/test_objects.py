@@ -209,11 +209,24 @@ def test_another_receive_fails_on_a_large_object_and_its_send_ends(world):
 @ranks(2)
 def test_a_receive_that_meets_a_large_object_lets_its_send_end_before_anyone_sees_the_error(world):
     peer, value = 1 - world.rank, np.ones(1 << 20)
-    receive = world.irecv(bytearray(1 << 20), peer)
-    world.isend_object(value, peer).wait(PATIENCE_S / 4)
-    with pytest.raises(ringway.Error, match="large object"):
-        receive.wait()
-    world.barrier()
+    for post in lambda: world.irecv(bytearray(1 << 20), peer), lambda: world.irecv_bytes(peer):
+        receive = post()
+        world.isend_object(value, peer).wait(PATIENCE_S / 4)
+        with pytest.raises(ringway.Error, match="large object"):
+            receive.wait()
+        world.barrier()
     with pytest.raises(ringway.Error, match="large object"):
         ringway.wait_all([world.isend_object(value, peer), world.irecv_bytes(peer)], PATIENCE_S / 4)
     world.barrier()
+    assert not unreceived(world)
+
+
+@ranks(2)
+def test_a_large_object_that_a_dropped_irecv_bytes_has_met_goes_whole_to_the_next_receive(world):
+    peer, value = 1 - world.rank, [np.arange(1 << 20), np.ones(20_000)]
+    receive = world.irecv_bytes(peer)
+    world.isend_object(value, peer).wait(PATIENCE_S / 4)
+    world.barrier()
+    del receive
+    assert all(np.array_equal(*pair) for pair in zip(world.recv_object(peer), value, strict=True))
+    assert not unreceived(world)
