@@ -256,6 +256,11 @@ impl Core {
         self.release_group(key);
     }
 
+    pub(crate) fn detach_with_discard_hook(&mut self, id: RequestId, hook: Waker) {
+        *self.requests.slot(id).extras().discard_hook() = Some(hook);
+        self.detach(id, Unread::PassesOn, None);
+    }
+
     pub(crate) fn discard_claimed(&mut self, claim: ClaimId) {
         self.drive(|endpoint, effects| endpoint.receive_claimed(claim, None, effects));
     }

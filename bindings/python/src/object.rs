@@ -8,8 +8,9 @@
 //! cancel can take everything back.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+use std::task::Wake;
 
 use ringway::raw::{Comm, SendMode};
 use ringway::{Error, NULL_RANK, Result, Source, Tag};
@@ -47,6 +48,10 @@ pub(crate) struct LargeObject {
     head: ringway::Status,
     part_tags: Range<u64>,
 }
+
+/// Discards the parts of an object whose head was passed on and then thrown away unread. Their sends may have ended by then,
+/// so the sender cannot take them back.
+struct PartsDiscarder(Weak<Comms>, LargeObject);
 
 impl Comms {
     pub(crate) fn new(user: Comm) -> Result<Arc<Comms>> {
@@ -91,23 +96,20 @@ impl Comms {
 
     /// `receives` has the receive of the head, and gets those of the parts. None of them is taken, so if the operation
     /// is dropped, they all pass their messages on to the next receive.
-    async fn receive_parts(&self, receives: &mut Vec<Posted>) -> Result<Status, Failure> {
+    async fn receive_parts(self: &Arc<Self>, receives: &mut Vec<Posted>) -> Result<Status, Failure> {
         let head = receives[0].done().await?;
         let tags = match head.source {
             NULL_RANK => 0..0,
             _ => part_tags(&receives[0]).ok_or(Failure::NotAnObject(head))?.1,
         };
-        receives.extend(self.post_part_receives(head.source, tags)?);
+        let parts = LargeObject { head, part_tags: tags }.hold(&receives[0], self)?;
+        receives.extend(parts);
         let mut result = Ok(without_header(head));
         for receive in &receives[1..] {
             let part = receive.done().await;
             result = result.and_then(|so_far| Ok(Status { bytes: so_far.bytes + part?.bytes, ..so_far }));
         }
         result
-    }
-
-    fn post_part_receives(&self, source: usize, tags: Range<u64>) -> Result<Vec<Posted>> {
-        tags.map(|tag| Posted::receive_to_fit(&self.companion, source.into(), tag.into())).collect()
     }
 }
 
@@ -118,21 +120,33 @@ impl LargeObject {
         (!part_tags.is_empty() || head.bytes >= LARGE_BYTES).then_some(LargeObject { head, part_tags })
     }
 
-    /// Lets its send end, and gives the receives of its parts, which pass those on when they are dropped. If they cannot
-    /// be posted, the parts stay where they are.
-    pub(crate) fn hold(self, comms: &Comms) -> Vec<Posted> {
-        comms.post_part_receives(self.head.source, self.part_tags).unwrap_or_default()
+    /// Posts the receives of its parts, which lets its send end. If they are dropped with that of the `head`, the object goes
+    /// to the next receive.
+    pub(crate) fn hold(self, head: &Posted, comms: &Arc<Comms>) -> Result<Vec<Posted>> {
+        let (source, tags) = (self.head.source.into(), self.part_tags.clone());
+        if !tags.is_empty() {
+            head.wake_if_discarded(Arc::new(PartsDiscarder(Arc::downgrade(comms), self)).into());
+        }
+        tags.map(|tag| Posted::receive_to_fit(&comms.companion, source, tag.into())).collect()
     }
 
     /// Lets its send end, and gives the failure of the receive that met it.
-    pub(crate) fn discard(self, comms: &Comms) -> Failure {
-        for tag in self.part_tags {
+    pub(crate) fn discard(&self, comms: &Comms) -> Failure {
+        for tag in self.part_tags.clone() {
             // A receive with no room discards its message, and none of the payload travels.
             let receive =
                 Posted::receive(&comms.companion, self.head.source.into(), tag.into(), Output::empty());
             Task::spawn(async move { receive?.done().await });
         }
         Failure::LargeObject(self.head)
+    }
+}
+
+impl Wake for PartsDiscarder {
+    fn wake(self: Arc<Self>) {
+        if let Some(comms) = self.0.upgrade() {
+            self.1.discard(&comms);
+        }
     }
 }
 

@@ -136,7 +136,10 @@ impl Operation {
             let (posted, comms) = (posted.clone(), comms.clone());
             Task::spawn(async move {
                 let _ = posted.done_unawaited().await;
-                LargeObject::received_by(&posted).map(|object| object.hold(&comms)).unwrap_or_default()
+                // Parts whose receives cannot be posted stay where they are.
+                LargeObject::received_by(&posted)
+                    .and_then(|object| object.hold(&posted, &comms).ok())
+                    .unwrap_or_default()
             })
         });
         Operation { posted, kind: Kind::Bytes(comms.clone(), task) }

@@ -3,6 +3,7 @@
 use std::alloc::Layout;
 use std::any::Any;
 use std::future::poll_fn;
+use std::sync::OnceLock;
 use std::task::{Poll, Waker};
 
 use ringway::raw::{
@@ -23,6 +24,7 @@ pub(crate) struct Posted {
     /// `RequestId::NONE` once it is taken.
     id: RequestId,
     unread: Unread,
+    if_discarded: OnceLock<Waker>,
     buffers: Option<Box<dyn Any + Send + Sync>>,
 }
 
@@ -114,6 +116,12 @@ impl Posted {
         Some((status, is_long_enough.then(|| unsafe { memory.cast::<[u8; N]>().read() })))
     }
 
+    /// For a receive into new memory that has succeeded: has `hook` woken if this is dropped, and the message that it passes
+    /// on is then thrown away unread.
+    pub(crate) fn wake_if_discarded(&self, hook: Waker) {
+        let _ = self.if_discarded.set(hook);
+    }
+
     pub(crate) fn cancel(&self) {
         let _ = self.requests.cancel(self.id);
     }
@@ -147,7 +155,13 @@ impl Posted {
     }
 
     fn new(comm: &Comm, id: RequestId) -> Posted {
-        Posted { requests: comm.requests().clone(), id, unread: Unread::Stays, buffers: None }
+        Posted {
+            requests: comm.requests().clone(),
+            id,
+            unread: Unread::Stays,
+            if_discarded: OnceLock::new(),
+            buffers: None,
+        }
     }
 
     fn owning(mut self, buffers: impl Any + Send + Sync) -> Posted {
@@ -160,7 +174,10 @@ impl Drop for Posted {
     fn drop(&mut self) {
         if self.id != RequestId::NONE {
             // This fails only in a forked child, where no engine uses the buffers.
-            let _ = self.requests.detach(self.id, self.unread, self.buffers.take().map(|it| it as _));
+            let _ = match self.if_discarded.take() {
+                Some(hook) => self.requests.pass_on(self.id, hook),
+                None => self.requests.detach(self.id, self.unread, self.buffers.take().map(|it| it as _)),
+            };
         }
     }
 }

@@ -230,3 +230,22 @@ def test_a_large_object_that_a_dropped_irecv_bytes_has_met_goes_whole_to_the_nex
     del receive
     assert all(np.array_equal(*pair) for pair in zip(world.recv_object(peer), value, strict=True))
     assert not unreceived(world)
+
+
+@ranks(2)
+def test_a_large_object_that_is_passed_on_and_then_discarded_leaves_nothing_behind(world):
+    def receive_too_short():
+        with pytest.raises(ringway.Error, match="the buffer has 8"):
+            world.recv(bytearray(8), peer)
+
+    peer = 1 - world.rank
+    for post in world.irecv_bytes, world.irecv_object:
+        for discard in receive_too_short, lambda: world.claim(peer):
+            receive = post(peer)
+            world.isend_object([np.ones(1 << 20), np.ones(1 << 17)], peer).wait(PATIENCE_S / 4)
+            world.barrier()
+            del receive
+            assert unreceived(world)
+            discard()
+            assert not unreceived(world)
+            world.barrier()

@@ -205,6 +205,15 @@ impl Requests {
         Ok(())
     }
 
+    /// [Detaches](Self::detach) a receive that has succeeded, and [passes its message on](Unread::PassesOn). If that is then
+    /// thrown away unread, as by a receive that is too short for it, `if_discarded` is woken as a [hook](Self::add_hook) is.
+    pub fn pass_on(&self, RequestId(id): RequestId, if_discarded: Waker) -> Result<(), IdError> {
+        let mut core = self.runtime()?.lock();
+        core.requests().check_unreserved(id)?;
+        core.detach_with_discard_hook(id, if_discarded);
+        Ok(())
+    }
+
     /// Has `hook` woken once a request is done, and returns false. If it is done already, this returns true and wakes
     /// nothing. A hook that the request has already is not added twice.
     ///

@@ -57,6 +57,8 @@ impl LocalCopy {
                 return LocalCopy::start(from, successor, message, requests, work);
             };
             requests.fail(successor, failure);
+        } else if let Some(hook) = extras.as_mut().and_then(|extras| extras.discard_hook().take()) {
+            work.push(Chore::Hook(hook));
         }
         extras.into_iter().for_each(|extras| work.push(Chore::Drop(extras)));
     }

@@ -93,6 +93,8 @@ pub(crate) struct Extras {
     hooks: SmallVec<[Waker; 1]>,
     /// The detached receive that it waits to copy its message from.
     predecessor: Option<RequestId>,
+    /// For a detached receive: woken if the message that it has passed on is thrown away unread.
+    discard_hook: Option<Waker>,
 }
 
 /// What a request makes, besides its outcome.
@@ -347,6 +349,10 @@ impl Extras {
 
     pub(crate) fn predecessor(&mut self) -> &mut Option<RequestId> {
         &mut self.predecessor
+    }
+
+    pub(crate) fn discard_hook(&mut self) -> &mut Option<Waker> {
+        &mut self.discard_hook
     }
 
     pub(crate) fn take_failure(&mut self) -> Option<Failure> {
