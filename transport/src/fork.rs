@@ -55,16 +55,18 @@ pub struct Unshared<T: AsRawFd> {
 impl<T: AsRawFd> Unshared<T> {
     /// Opens a descriptor with no fork in between. `open` must not open or drop another `Unshared`.
     pub fn open<E: Into<io::Error>>(open: impl FnOnce() -> Result<T, E>) -> io::Result<Unshared<T>> {
-        let generation = ForkGeneration::current();
-        let mut registry = registry();
-        let owner = open().map_err(Into::into)?;
-        registry.insert(owner.as_raw_fd());
-        Ok(Unshared { owner: ManuallyDrop::new(owner), generation })
+        Unshared::open_several(|| open().map(|owner| [owner])).map(|[owner]| owner)
     }
 
-    /// Takes over a descriptor that is already open.
-    pub fn adopt(owner: T) -> Unshared<T> {
-        Unshared::open(|| io::Result::Ok(owner)).expect("nothing is opened")
+    /// The same for a call that opens several at once.
+    pub fn open_several<E: Into<io::Error>, const COUNT: usize>(
+        open: impl FnOnce() -> Result<[T; COUNT], E>,
+    ) -> io::Result<[Unshared<T>; COUNT]> {
+        let generation = ForkGeneration::current();
+        let mut registry = registry();
+        let owners = open().map_err(Into::into)?;
+        registry.extend(owners.iter().map(T::as_raw_fd));
+        Ok(owners.map(|owner| Unshared { owner: ManuallyDrop::new(owner), generation }))
     }
 }
 

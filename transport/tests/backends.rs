@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use ringway_transport::placement::Affinity;
 use ringway_transport::{
     Backend, BulkReceiver, BulkSender, Completion, Epoll, Event, Network, Operation, Pool, Region,
-    RingFeatures, Route, SystemNetwork, TcpOptions, Token, Uring, Way, WayPolicy,
+    RingFeatures, Route, SystemNetwork, TcpOptions, Token, Unshared, Uring, Way, WayPolicy,
 };
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -58,7 +58,10 @@ fn lane(backend: &mut dyn Backend, policy: WayPolicy) -> (BulkSender<u8, 1>, Bul
     let network = SystemNetwork::new(TcpOptions::default()).unwrap();
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
     let route = Route { local: None, remote: listener.local_addr().unwrap(), same_host: true };
-    let (listener, near) = (network.adopt(listener).unwrap(), network.connect(&route).unwrap());
+    let (listener, near) = (
+        network.adopt(Unshared::open(|| io::Result::Ok(listener.into())).unwrap()).unwrap(),
+        network.connect(&route).unwrap(),
+    );
     // SAFETY: the listener outlives the wait.
     unsafe { backend.submit(Token { owner: RECEIVER, detail: 0 }, Operation::Readable(listener.handle())) };
     wait(backend);

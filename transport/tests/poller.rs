@@ -1,12 +1,12 @@
 //! The poller over real sockets.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::time::Duration;
 
 use ringway_transport::{
-    Backend, Epoll, Network, Operation, Poller, Socket, SystemNetwork, TcpOptions, Token,
+    Backend, Epoll, Network, Operation, Poller, Socket, SystemNetwork, TcpOptions, Token, Unshared,
 };
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -17,7 +17,10 @@ fn with_one_aside(body: impl FnOnce(&dyn Poller, [Arc<dyn Socket>; 2])) {
     let network = SystemNetwork::new(TcpOptions::default()).unwrap();
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
     let address = listener.local_addr().unwrap();
-    let (listener, poller) = (network.adopt(listener).unwrap(), network.poller());
+    let (listener, poller) = (
+        network.adopt(Unshared::open(|| io::Result::Ok(listener.into())).unwrap()).unwrap(),
+        network.poller(),
+    );
     let [(mut writer, first), (_silent, second)] = [0, 1].map(|key| {
         let far = TcpStream::connect(address).unwrap();
         await_readable(listener.handle());

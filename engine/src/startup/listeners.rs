@@ -3,9 +3,9 @@
 //! They listen before the addresses are exchanged, so a peer that knows an address can always connect.
 
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use ringway_transport::{TcpOptions, shielded};
+use ringway_transport::{TcpOptions, Unshared, shielded};
 use rustix::io::Errno;
 use socket2::{Domain, Socket, Type};
 
@@ -22,7 +22,7 @@ const AUTOMATIC_PORT_TRIES: usize = 64;
 /// One listener for each address, all on one port.
 #[derive(Default)]
 pub(super) struct Listeners {
-    bound: Vec<(TcpListener, Address)>,
+    bound: Vec<(Unshared<Socket>, Address)>,
     /// Addresses that may be offered, but that are aliases, found no room in the rank's info or were not ready.
     spare: Vec<Address>,
     port: u16,
@@ -89,7 +89,7 @@ impl Listeners {
     }
 
     /// Closes all but loopback if the job is on `one_host`, and gives the rest.
-    pub(super) fn finish(self, one_host: bool) -> Vec<TcpListener> {
+    pub(super) fn finish(self, one_host: bool) -> Vec<Unshared<Socket>> {
         let needed = self.bound.into_iter().filter(|(_, address)| !one_host || address.ip.is_loopback());
         needed.map(|(listener, _)| listener).collect()
     }
@@ -125,7 +125,7 @@ impl Listeners {
         }
         match listen(SocketAddr::new(address.ip, self.port), &self.tcp) {
             Ok(listener) => {
-                self.port = listener.local_addr()?.port();
+                self.port = listener.local_addr()?.as_socket().expect("it has an IP address").port();
                 self.bound.push((listener, address));
                 Ok(true)
             }
@@ -136,8 +136,9 @@ impl Listeners {
 }
 
 /// Opens a non-blocking listener. The unspecified IPv6 address takes IPv4 connections too.
-pub(super) fn listen(address: SocketAddr, tcp: &TcpOptions) -> io::Result<TcpListener> {
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+pub(super) fn listen(address: SocketAddr, tcp: &TcpOptions) -> io::Result<Unshared<Socket>> {
+    let socket =
+        Unshared::open(|| Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None))?;
     // A fixed port may have an earlier run's closed connections on it, or a launcher's reservation.
     socket.set_reuse_address(address.port() != 0)?;
     if address.is_ipv6() && address.ip().is_unspecified() {
@@ -146,7 +147,7 @@ pub(super) fn listen(address: SocketAddr, tcp: &TcpOptions) -> io::Result<TcpLis
     tcp.apply(&socket)?;
     socket.bind(&address.into())?;
     socket.listen(BACKLOG)?;
-    Ok(socket.into())
+    Ok(socket)
 }
 
 /// Whether [`listen`] failed because this host lacks the address or its IP version.

@@ -23,12 +23,10 @@ mod store;
 mod supervisor;
 pub(crate) mod survey;
 
-use std::net::TcpListener;
-
 use ringway_protocol::Rank;
 use ringway_protocol::handshake::Credentials;
 use ringway_supervision::Report;
-use ringway_transport::shielded;
+use ringway_transport::{Unshared, shielded};
 use rustix::rand::{GetRandomFlags, getrandom};
 
 pub(crate) use self::allgather::Allgather;
@@ -55,7 +53,7 @@ pub(crate) struct Job {
     /// Good for this run alone: another run's differ, even under the same secret.
     pub(crate) credentials: Credentials,
     /// Non-blocking. There are none when the rank is alone.
-    pub(crate) listeners: Vec<TcpListener>,
+    pub(crate) listeners: Vec<Unshared<socket2::Socket>>,
     pub(crate) directory: Directory,
     /// The connections that the rendezvous turned away.
     pub(crate) refused_connections: u64,

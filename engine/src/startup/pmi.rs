@@ -45,10 +45,9 @@ impl Pmi {
         let socket = unsafe { OwnedFd::from_raw_fd(fd) };
         // The launcher learns of a failure by the socket's closing. So it stays open until the process has
         // printed its error and exited, and no child keeps a copy.
-        let socket = Box::leak(Box::new(Unshared::adopt(socket)));
-        fcntl_setfd(&**socket, FdFlags::CLOEXEC)
+        let socket = Unshared::open(|| fcntl_setfd(&socket, FdFlags::CLOEXEC).map(|()| socket))
             .map_err(|error| StartupError::system("take PMI_FD", error))?;
-        Self::greet(socket, rank, deadline)
+        Self::greet(Box::leak(Box::new(socket)), rank, deadline)
     }
 
     /// Call it after an exchange that has succeeded.

@@ -46,7 +46,7 @@ impl TraceFile {
     /// Leaves no file if it fails.
     fn write_header(&self) -> io::Result<Unshared<File>> {
         self.path.parent().map(fs::create_dir_all).transpose()?;
-        let file = Unshared::adopt(File::create_new(&self.path)?);
+        let file = Unshared::open(|| File::create_new(&self.path))?;
         file.write_all_at(self.header.as_bytes(), 0).inspect_err(|_| _ = fs::remove_file(&self.path))?;
         Ok(file)
     }

@@ -89,10 +89,11 @@ impl Pipes {
         if let Some(pipe) = self.0.lock().unwrap_or_else(PoisonError::into_inner).pop() {
             return Ok(pipe);
         }
-        let (output, input) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
+        let [output, input] =
+            Unshared::open_several(|| pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).map(Into::into))?;
         let [large, small] = PIPE_SIZES_BYTES;
-        fcntl_setpipe_size(&input, large).or_else(|_| fcntl_setpipe_size(&input, small))?;
-        Ok(Pipe { output: Unshared::adopt(output), input: Unshared::adopt(input) })
+        fcntl_setpipe_size(&*input, large).or_else(|_| fcntl_setpipe_size(&*input, small))?;
+        Ok(Pipe { output, input })
     }
 
     fn put(&self, pipe: Pipe) {

@@ -50,9 +50,9 @@ impl SystemNetwork {
     }
 
     /// Takes over a listening socket.
-    pub fn adopt(&self, listener: std::net::TcpListener) -> io::Result<Box<dyn Listener>> {
-        listener.set_nonblocking(true)?;
-        Ok(Box::new(TcpListener { socket: Unshared::adopt(listener.into()), host: self.host.clone() }))
+    pub fn adopt(&self, socket: Unshared<socket2::Socket>) -> io::Result<Box<dyn Listener>> {
+        socket.set_nonblocking(true)?;
+        Ok(Box::new(TcpListener { socket, host: self.host.clone() }))
     }
 }
 

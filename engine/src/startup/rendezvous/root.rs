@@ -2,12 +2,12 @@
 
 use std::fmt;
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::ops::RangeInclusive;
 
 use bytes::Buf;
 use ringway_protocol::Rank;
-use ringway_transport::TcpOptions;
+use ringway_transport::{TcpOptions, Unshared};
 
 use crate::startup::StartupError;
 use crate::startup::listeners::{is_unavailable, listen};
@@ -133,7 +133,7 @@ impl Root {
     }
 
     /// Gives `None` if the port is taken.
-    pub(super) fn listen(&self, port: u16) -> Result<Option<TcpListener>, StartupError> {
+    pub(super) fn listen(&self, port: u16) -> Result<Option<Unshared<socket2::Socket>>, StartupError> {
         // An address that is not ours may be translated to one that is.
         let everywhere: &[IpAddr] = if self.is_loopback() {
             &[]

@@ -4,13 +4,13 @@
 //! instead, so a job may have more ranks than the server has descriptors.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use ringway_protocol::Rank;
 use ringway_protocol::handshake::{Answerer, Refusal};
-use ringway_transport::shielded;
+use ringway_transport::{Unshared, shielded};
 use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::io::Errno;
@@ -48,7 +48,7 @@ type ConnectionId = u64;
 pub(super) fn serve(
     rendezvous: &Rendezvous<'_>,
     listeners: &mut Listeners,
-    listener: TcpListener,
+    listener: Unshared<socket2::Socket>,
 ) -> Result<(Roster, u64), StartupError> {
     let root = rendezvous.root;
     let mut server = Server::new(rendezvous, listeners, listener)?;
@@ -81,7 +81,7 @@ struct Server<'a> {
     id: HostId,
     /// It is dropped before the connections. So when the server of a later attempt sees its connection to this one
     /// end, the port is already free.
-    listener: TcpListener,
+    listener: Unshared<socket2::Socket>,
     poller: OwnedFd,
     /// No later than the earliest of all registered ranks' deadlines.
     deadline: Deadline,
@@ -106,10 +106,10 @@ impl<'a> Server<'a> {
     fn new(
         rendezvous: &'a Rendezvous<'a>,
         listeners: &'a mut Listeners,
-        listener: TcpListener,
+        listener: Unshared<socket2::Socket>,
     ) -> Result<Self, StartupError> {
         let poller = epoll::create(epoll::CreateFlags::CLOEXEC).map_err(failed)?;
-        epoll::add(&poller, &listener, EventData::new_u64(LISTENER), EventFlags::IN | EventFlags::ET)
+        epoll::add(&poller, &*listener, EventData::new_u64(LISTENER), EventFlags::IN | EventFlags::ET)
             .map_err(failed)?;
         if let Some(supervisor) = rendezvous.supervisor {
             // It shares the listener's key, since its events only have to end the wait.
@@ -183,7 +183,7 @@ impl<'a> Server<'a> {
     /// Accepts connections while there is room, and gives whether that was all of them.
     fn accept(&mut self) -> Result<bool, StartupError> {
         while !self.is_full() {
-            let socket = match accept_with(&self.listener, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK) {
+            let socket = match accept_with(&*self.listener, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK) {
                 Ok(socket) => socket,
                 Err(Errno::AGAIN) => return Ok(true),
                 // These belong to the one connection, which is gone.

@@ -39,7 +39,7 @@ fn every_rank_learns_where_the_others_listen() {
     for (rank, job) in jobs.iter().enumerate() {
         assert_eq!((job.rank, job.size, job.local_rank, job.local_size), (rank as u32, 20, rank, 20));
         let [listener] = &job.listeners[..] else { panic!("{:?}", job.listeners) };
-        let address = listener.local_addr().unwrap();
+        let address = listener.local_addr().unwrap().as_socket().unwrap();
         assert!(address.ip().is_loopback());
         assert!(jobs.iter().all(|other| other.directory.routes(job.rank, 0)[0].remote == address));
     }
