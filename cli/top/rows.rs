@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use anyhow::Result;
-use ringway::{PeerStats, PendingRequest, Stats, WaitingFor};
+use ringway::{LaneKind, PeerState, PeerStats, PendingRequest, Stats, WaitingFor};
 
 use crate::stats::Listener;
 
@@ -29,6 +29,8 @@ pub(super) struct Row {
 pub(super) struct Figures {
     pub(super) job: String,
     pub(super) rank: usize,
+    /// Its open lanes: shared memory, then TCP.
+    pub(super) lanes: [u64; 2],
     pub(super) sent_messages: f64,
     pub(super) sent_bytes: f64,
     pub(super) received_messages: f64,
@@ -77,6 +79,12 @@ impl Figures {
         Figures {
             job: now.job.clone(),
             rank: now.rank,
+            lanes: [LaneKind::SharedMemory, LaneKind::Tcp].map(|kind| {
+                now.peers
+                    .iter()
+                    .filter(|peer| peer.lane == Some(kind) && peer.state == PeerState::Connected)
+                    .count() as u64
+            }),
             sent_messages: rate(|peer| peer.sent_messages + peer.collective_sent_messages),
             sent_bytes: rate(|peer| peer.sent_bytes + peer.collective_sent_bytes),
             received_messages: rate(|peer| peer.received_messages + peer.collective_received_messages),

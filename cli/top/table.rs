@@ -17,9 +17,11 @@ struct Column {
     cell: fn(&Figures) -> String,
 }
 
-const COLUMNS: [Column; 9] = [
+const COLUMNS: [Column; 11] = [
     Column { heading: "JOB", expendable: 4, cell: |figures| figures.job.clone() },
     Column { heading: "RANK", expendable: 0, cell: |figures| figures.rank.to_string() },
+    Column { heading: "SHARED", expendable: 5, cell: |figures| figures.lanes[0].to_string() },
+    Column { heading: "TCP", expendable: 5, cell: |figures| figures.lanes[1].to_string() },
     Column { heading: "SENT/s", expendable: 1, cell: |figures| brief(figures.sent_messages) },
     Column { heading: "OUT B/s", expendable: 3, cell: |figures| brief(figures.sent_bytes) },
     Column { heading: "RECV/s", expendable: 1, cell: |figures| brief(figures.received_messages) },
@@ -54,7 +56,7 @@ pub(super) fn lines(rows: &[Row], size: Option<(usize, usize)>) -> Vec<String> {
         let cells = shown.iter().map(|row| row.figures.as_ref().map_or("-".to_owned(), cell));
         columns.push((expendable, aligned([heading.to_owned()].into_iter().chain(cells).collect())));
     }
-    for level in (1..=4).rev() {
+    for level in (1..=5).rev() {
         if columns.iter().map(|(_, cells)| cells[0].len()).sum::<usize>() + REMARK_WIDTH > width {
             columns.retain(|&(expendable, _)| expendable != level);
         }

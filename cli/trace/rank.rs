@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BinaryHeap};
 use std::iter;
 
 use anyhow::Result;
+use ringway::LaneKind;
 
 use super::clocks::Retiming;
 use super::file::{Header, TraceFile};
@@ -34,6 +35,8 @@ pub(super) struct Rank {
 #[derive(Default)]
 pub(super) struct Lane {
     opened: Option<i64>,
+    /// Unknown if the record of its opening was dropped.
+    pub(super) kind: Option<LaneKind>,
     /// Only those whose send is in the file too.
     pub(super) departed: Numbers,
     pub(super) arrived: Numbers,
@@ -113,7 +116,10 @@ impl Rank {
                     lane.matched_after_gap.insert(number);
                 }
             }
-            Record::LinkOpened { peer } => self.open_lane(peer).opened = Some(time),
+            Record::LinkOpened { peer, kind } => {
+                let lane = self.open_lane(peer);
+                (lane.opened, lane.kind) = (Some(time), Some(kind));
+            }
             Record::BeaconSent { peer, number } => self.open_lane(peer).beacons_sent.insert(number),
             Record::BeaconHeard { peer, number } => self.open_lane(peer).beacons_heard.insert(number),
             Record::Closed => self.has_closed = true,

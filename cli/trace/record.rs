@@ -1,5 +1,6 @@
 //! The records of a trace, with their fields named.
 
+use ringway::LaneKind;
 use ringway::trace_format::{self, ANY_SOURCE, ANY_TAG, Kind, Manner, PROBE};
 
 use super::message::{Outcome, Subject};
@@ -45,6 +46,7 @@ pub(super) enum Record {
     },
     LinkOpened {
         peer: u32,
+        kind: LaneKind,
     },
     BeaconSent {
         peer: u32,
@@ -107,7 +109,10 @@ impl Record {
                 };
                 Record::Done { id, outcome }
             }
-            (Kind::LinkOpened, [peer, ..]) => Record::LinkOpened { peer: peer as u32 },
+            (Kind::LinkOpened, [peer, is_shared, ..]) => {
+                let kind = if is_shared == 1 { LaneKind::SharedMemory } else { LaneKind::Tcp };
+                Record::LinkOpened { peer: peer as u32, kind }
+            }
             (Kind::BeaconSent, [peer, number, ..]) => Record::BeaconSent { peer: peer as u32, number },
             (Kind::BeaconHeard, [peer, number, ..]) => Record::BeaconHeard { peer: peer as u32, number },
             (Kind::Retransmits, [peer, segments, ..]) => Record::Retransmits { peer: peer as u32, segments },

@@ -6,6 +6,7 @@ use std::fmt::{self, Display, Formatter};
 use std::time::Duration;
 
 use indicatif::{BinaryBytes, HumanCount};
+use ringway::LaneKind;
 use serde::Serialize;
 
 use super::clocks::Alignment;
@@ -26,6 +27,7 @@ pub(super) struct Report<'a> {
     #[serde(flatten)]
     counts: Counts,
     dropped_records: u64,
+    lanes: Vec<Lanes>,
     waiting_s: BTreeMap<Cause, f64>,
     waits: Vec<Wait>,
     retransmits: Vec<Retransmits>,
@@ -54,6 +56,14 @@ struct Counts {
     /// Those of them that a receive took.
     received_messages: u64,
     collective_messages: u64,
+}
+
+/// The peers that one rank had a lane to, by its kind.
+#[derive(Serialize)]
+struct Lanes {
+    rank: u32,
+    shared_memory: Vec<u32>,
+    tcp: Vec<u32>,
 }
 
 #[derive(Serialize)]
@@ -118,7 +128,14 @@ impl<'a> Tally<'a> {
         retransmits.sort_by_key(|entry| Reverse(entry.segments));
         let unmatched =
             |((rank, kind, source, subject), count)| Unmatched { rank, kind, source, subject, count };
+        let lanes = job.ranks.iter().map(|(&rank, file)| {
+            let [shared_memory, tcp] = [LaneKind::SharedMemory, LaneKind::Tcp].map(|kind| {
+                file.lanes.iter().filter(|(_, lane)| lane.kind == Some(kind)).map(|(&peer, _)| peer).collect()
+            });
+            Lanes { rank, shared_memory, tcp }
+        });
         Report {
+            lanes: lanes.collect(),
             job: &job.name,
             ranks: job.size,
             from_s: seconds(self.window.from),
@@ -190,6 +207,9 @@ impl Display for Report<'_> {
             "{sent} messages sent ({bytes}), {received} received, and {collective} more in collectives"
         )?;
         self.write_waits(f)?;
+        section(f, "Lanes", &self.lanes, |Lanes { rank, shared_memory, tcp }| {
+            format!("rank {rank}: shared memory to {}, TCP to {}", list(shared_memory), list(tcp))
+        })?;
         section(f, "Retransmitted segments", &self.retransmits, |Retransmits { rank, peer, segments }| {
             format!("{segments:>9}  from rank {rank} to rank {peer}")
         })?;
@@ -215,6 +235,15 @@ fn section<T>(f: &mut Formatter<'_>, title: &str, entries: &[T], line: impl Fn(&
         0 => Ok(()),
         more => writeln!(f, "  and {more} more, which --json lists"),
     }
+}
+
+/// Ranks in order, with runs shortened, as in `0-3,7`.
+fn list(ranks: &[u32]) -> String {
+    let runs = ranks.chunk_by(|before, after| before + 1 == *after).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    if ranks.is_empty() { "none".to_owned() } else { runs.collect::<Vec<_>>().join(",") }
 }
 
 fn name(rank: Option<u32>) -> String {

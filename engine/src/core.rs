@@ -25,7 +25,7 @@ pub(crate) use self::poster::Posting;
 use crate::Stats;
 use crate::collective::{Collectives, LocalStep};
 use crate::groups::{Group, GroupKey, Groups};
-use crate::lane::{Senders, Sending, Urgency, Write};
+use crate::lane::{Neighbourhood, Senders, Urgency, Write};
 use crate::peers::Peers;
 use crate::progress::{Chore, Chores, Interest, Order, Poller, Round, Signal, Waiters, Work};
 use crate::requests::{
@@ -59,13 +59,18 @@ pub(crate) enum Manner {
 }
 
 impl Core {
-    pub(crate) fn new(tuning: &Tuning, network: Arc<dyn Network>, leader_signal: Arc<Signal>) -> Core {
+    pub(crate) fn new(
+        tuning: &Tuning,
+        network: Arc<dyn Network>,
+        neighbourhood: Option<Arc<Neighbourhood>>,
+        leader_signal: Arc<Signal>,
+    ) -> Core {
         let mut core = Core {
             endpoint: Endpoint::new(tuning.rank, tuning.size, tuning.memory_budget_bytes),
             requests: Requests::default(),
             groups: Groups::new(Group::world(tuning.rank, tuning.size)),
             peers: Peers::new(tuning.size),
-            senders: Senders::new(tuning, network.clone()),
+            senders: Senders::new(tuning, network.clone(), neighbourhood),
             collectives: Collectives::default(),
             waiters: Waiters::new(tuning, leader_signal),
             meter: Meter::new(network),
@@ -204,6 +209,7 @@ impl Core {
                 self.meter.handle_awaited(slot);
             }
             slot.extras().hooks().push(hook);
+            self.waiters.count_hooks(1);
         }
         is_done
     }
@@ -217,6 +223,7 @@ impl Core {
         if let Some(extras) = self.requests.slot(id).existing_extras() {
             for hook in std::mem::take(extras.hooks()) {
                 if is_unwanted(&hook) {
+                    self.waiters.count_hooks(-1);
                     self.work.push(Chore::Forget(hook))
                 } else {
                     extras.hooks().push(hook)
@@ -384,7 +391,29 @@ impl Core {
     #[inline]
     pub(crate) fn begin_round(&mut self, poller: &mut Poller, now: Instant) -> Round {
         let awaits_chunks = poller.awaits_chunks().unwrap_or_else(|| self.peers.has_chunked_transfer(None));
-        self.waiters.begin_round(poller, now, awaits_chunks, self.requests.pending_count(), &mut self.senders)
+        let round = self.waiters.begin_round(
+            poller,
+            now,
+            awaits_chunks,
+            self.requests.pending_count(),
+            &mut self.senders,
+        );
+        if self.senders.has_transfers() && matches!(round, Round::PollAll | Round::PollLikeliest) {
+            Senders::advance_transfers(&mut self.port());
+        }
+        round
+    }
+
+    /// Whether an eager message must be delivered even while no caller polls.
+    #[inline(always)]
+    pub(crate) fn awaits_eager(&self) -> bool {
+        awaits_eager(&self.waiters, &self.collectives)
+    }
+
+    /// Comes before the lock is given up for more than a moment.
+    #[inline(always)]
+    pub(crate) fn ensure_attention(&mut self) {
+        self.senders.ensure_attention(|| awaits_eager(&self.waiters, &self.collectives), &mut self.work);
     }
 
     #[inline]
@@ -469,6 +498,7 @@ impl Core {
         let slot = self.requests.slot(id);
         match slot.owner() {
             Owner::Caller(_) => {
+                self.waiters.count_hooks(-(slot.extras().hooks().len() as isize));
                 slot.extras().hooks().drain(..).for_each(|hook| self.work.push(Chore::Hook(hook)))
             }
             Owner::Collective(call) => {
@@ -587,4 +617,9 @@ impl Core {
             Effects { requests, peers, senders, meter, undelivered, events, work, urgency },
         )
     }
+}
+
+#[inline(always)]
+fn awaits_eager(waiters: &Waiters, collectives: &Collectives) -> bool {
+    waiters.has_absentees() || !collectives.is_idle()
 }

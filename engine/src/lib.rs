@@ -60,13 +60,15 @@ pub use api::{
     AnyBuffer, Canceller, Comm, Completed, CompletionQueue, Engine, Failed, Message, Outcome, PoolBuffer,
     RecvBuffer, Request, Scope, SendBuffer, Split, wait_all, wait_any, wait_any_timeout,
 };
-pub use config::{Backend, Config, ConfigError, Origin, Setting, ZeroCopy};
+pub use config::{Backend, Config, ConfigError, Origin, Setting, SharedMemory, ZeroCopy};
 pub use envelope::{NULL_RANK, Source, Status, Tag};
 pub use error::{Error, Result, UndeliveredMessage};
 // These three are defined in an internal crate, but are as stable as the rest, with their methods and traits.
 #[doc(inline)]
 pub use ringway_protocol::collective::{Dtype, ElementType, Op};
 pub use startup::StartupError;
-pub use stats::{PeerState, PeerStats, PendingRequest, RequestKind, Stats, UnexpectedMessages, WaitingFor};
+pub use stats::{
+    LaneKind, PeerState, PeerStats, PendingRequest, RequestKind, Stats, UnexpectedMessages, WaitingFor,
+};
 #[doc(inline)]
 pub use trace::format as trace_format;

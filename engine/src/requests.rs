@@ -108,6 +108,12 @@ impl Requests {
         self.posted_count - self.done_count
     }
 
+    /// Whether any has yet to get its outcome, or to lose a pin.
+    #[inline]
+    pub(crate) fn has_running(&self) -> bool {
+        self.pending_count() > self.finished.len() as u64
+    }
+
     #[inline(always)]
     pub(crate) fn pin(&mut self, id: RequestId) -> Pin {
         Pin { id, memory: self.slot(id).pin() }

@@ -11,7 +11,7 @@ use ringway_transport::{Doorbell, ForkGeneration, Network, is_shielded, shielded
 
 use crate::collective::{LocalStep, TaskCache};
 use crate::core::Core;
-use crate::lane::{Receivers, Receiving};
+use crate::lane::{Neighbourhood, Receivers};
 use crate::progress::{Chore, Signal};
 use crate::startup::Membership;
 use crate::sync::{Guard, Lock};
@@ -22,6 +22,7 @@ pub(crate) struct Runtime {
     generation: ForkGeneration,
     membership: Membership,
     network: Arc<dyn Network>,
+    neighbourhood: Option<Arc<Neighbourhood>>,
     core: Lock<Core>,
     receivers: Receivers,
     task_cache: TaskCache,
@@ -41,19 +42,27 @@ impl Runtime {
     pub(crate) fn new(
         tuning: Tuning,
         network: Arc<dyn Network>,
+        neighbourhood: Option<Neighbourhood>,
         membership: Membership,
     ) -> io::Result<Runtime> {
-        let receivers = Receivers::new(&tuning, network.clone());
+        let neighbourhood = neighbourhood.map(Arc::new);
+        let receivers = Receivers::new(&tuning, network.clone(), neighbourhood.clone());
         let leader_signal = Arc::new(Signal::for_leader(receivers.interrupter()));
         Ok(Runtime {
             generation: ForkGeneration::current(),
-            core: Lock::new(Core::new(&tuning, network.clone(), leader_signal.clone())),
+            core: Lock::new(Core::new(
+                &tuning,
+                network.clone(),
+                neighbourhood.clone(),
+                leader_signal.clone(),
+            )),
             doorbells: (0..tuning.progress_threads).map(|_| network.doorbell()).collect::<Result<_, _>>()?,
             membership,
             receivers,
             task_cache: TaskCache::default(),
             leader_signal,
             network,
+            neighbourhood,
             tuning,
         })
     }
@@ -95,6 +104,11 @@ impl Runtime {
     #[inline]
     pub(crate) fn network(&self) -> &Arc<dyn Network> {
         &self.network
+    }
+
+    /// The ranks that this one may share memory with, if there are any.
+    pub(crate) fn neighbourhood(&self) -> Option<&Neighbourhood> {
+        self.neighbourhood.as_deref()
     }
 
     #[inline]
@@ -139,6 +153,7 @@ impl<'a> Locked<'a> {
     pub(crate) fn unlock(&mut self) {
         if let Some(core) = &mut self.core {
             core.follow_up();
+            core.ensure_attention();
             if core.has_work() {
                 self.do_work();
             }
@@ -166,6 +181,7 @@ impl<'a> Locked<'a> {
     #[inline(never)]
     pub(crate) fn do_work(&mut self) {
         self.do_writes();
+        self.ensure_attention();
         self.do_chores();
     }
 

@@ -37,6 +37,7 @@ impl Sink for Vec<Action> {
             lone_inline_bytes: 16 << 10,
             paced_send_bytes: u64::MAX,
             paced_receive_bytes: u64::MAX,
+            confirms_loans: false,
         }
     }
 }
@@ -55,6 +56,8 @@ pub struct LaneLimits {
     /// A `Want`, or the rest of a transfer, at least this long waits for the lane to give it a turn. `u64::MAX`
     /// means never.
     pub paced_receive_bytes: u64,
+    /// The lane itself shows a receiver that lent pages were read before their send ended, so no `Confirm` is sent.
+    pub confirms_loans: bool,
 }
 
 /// What a paced lane lets a peer send next.

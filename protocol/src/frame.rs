@@ -29,10 +29,10 @@ macro_rules! frames {
         impl Frame {
             /// Appends the frame, without its payload.
             #[inline(always)]
-            pub fn encode(&self, out: &mut Vec<u8>) {
+            pub fn encode(&self, out: &mut impl BufMut) {
                 match self {
                     $(Frame::$name $({ $($field),* })? => {
-                        out.push($kind);
+                        out.put_u8($kind);
                         $($($field.put(out);)*)?
                     })*
                 }
@@ -126,6 +126,8 @@ frames! {
     37 Discarded,
     /// The announced message was thrown away unmatched, since its communicator is dropped.
     38 Discard { id: RequestId },
+    /// The receiver will not read this rest of a lent chunk, and wants it copied.
+    39 Resend { id: RequestId, offset_bytes: u64, len_bytes: u32 },
 }
 
 impl Frame {
@@ -170,7 +172,7 @@ pub struct Chunk {
     pub offset_bytes: u64,
     /// How many bytes follow.
     pub len_bytes: u32,
-    /// The sender's pages are lent to the kernel, which may read them until the receiver has these bytes.
+    /// The sender's pages are lent, to the kernel or the receiver, and may be read until the receiver has these bytes.
     pub lent: bool,
 }
 

@@ -25,7 +25,7 @@ pub use self::exchange::{Answer, Answerer, Dialer, Reply};
 use crate::Rank;
 
 /// The wire protocol's version. Only equal versions talk to each other.
-pub const VERSION: u16 = 2;
+pub const VERSION: u16 = 3;
 /// The size of the dialer's first message.
 pub const HELLO_BYTES: usize = 64;
 /// The size of the answerer's first message.
@@ -95,6 +95,8 @@ pub enum Purpose {
     Rendezvous = 3,
     /// Nothing but the handshake, which shows that the rank runs and can be reached.
     Probe = 4,
+    /// A lane through shared memory.
+    Shared = 5,
 }
 
 /// Who dials, and why.
@@ -337,7 +339,7 @@ fn read_hello(
     hello: &[u8; HELLO_BYTES],
 ) -> Result<Caller, Refusal> {
     check_protocol(hello)?;
-    let purpose = [Purpose::Control, Purpose::Bulk, Purpose::Rendezvous, Purpose::Probe]
+    let purpose = [Purpose::Control, Purpose::Bulk, Purpose::Rendezvous, Purpose::Probe, Purpose::Shared]
         .into_iter()
         .find(|&purpose| purpose as u8 == hello[CODE_AT])
         .ok_or(Refusal::NotRingway)?;

@@ -84,7 +84,7 @@ fn a_subscriber_may_use_the_engine_and_panic_when_a_peer_is_lost() {
 
 #[test]
 fn a_subscriber_may_panic_at_a_fallback_a_stranger_and_the_close() {
-    Job::new(2).run_processes(|rank| {
+    Job::new(2).over_tcp().run_processes(|rank| {
         deny(libc::SYS_vmsplice);
         let engine = start();
         let world = engine.world();

@@ -4,14 +4,19 @@ use std::fs::File;
 use std::thread;
 use std::time::Duration;
 
-use ringway::{Comm, Error, Source, Tag};
+use ringway::{Comm, Error, LaneKind, Source, Tag};
 use rustix::process::{Rlimit, getrlimit, setrlimit};
 
 use crate::harness::{self, Job, PATIENCE, Resource, process};
 
+/// A rank that has neighbours maps the two pages of its board, and for each lane the segment and another board.
+fn shared_mappings(lanes: usize) -> usize {
+    2 * lanes.min(1) + 3 * lanes
+}
+
 #[test]
 fn simultaneous_first_messages_make_one_link_per_pair() {
-    // A hundred times on each backend.
+    // A hundred times in each kind of job.
     let printed = Job::new(8).set("log", "warn").deadline(3 * PATIENCE).run_processes(|rank| {
         let peers = || (0..8).filter(move |&peer| peer != rank);
         for _ in 0..100 {
@@ -22,8 +27,10 @@ fn simultaneous_first_messages_make_one_link_per_pair() {
                 let done = world.recv_vec::<usize>(peer, Tag::Any).unwrap();
                 assert_eq!((done.status.tag, done.buffer), (tag, vec![peer]));
             }
+            let over_tcp = world.stats().peers.iter().filter(|peer| peer.lane == Some(LaneKind::Tcp)).count();
             harness::eventually("there is a listener and a link to each peer", || {
-                process::sockets().len() == 8
+                process::sockets().len() == 1 + over_tcp
+                    && process::mappings("ringway-lane") == shared_mappings(7 - over_tcp)
             });
             assert_eq!(world.stats().refused_connections, 0);
             peers().for_each(|peer| _ = world.send::<u8>(peer, 3, &[]).unwrap());
@@ -42,7 +49,9 @@ fn a_hundred_peers_against_64_descriptors_get_an_error_that_names_the_limit_and_
     let explains = |error: &Error| {
         matches!(error, Error::NoConnection { .. }) && error.to_string().contains("needs up to 3")
     };
-    Job::new(SIZE).deadline(3 * PATIENCE).run(|world| {
+    // A rank that lacks descriptors for shared memory goes on to TCP.
+    let job = |shared_memory| Job::new(SIZE).set("shared_memory", shared_memory).deadline(3 * PATIENCE);
+    let body = |world: &Comm| {
         let (rank, next) = (world.rank(), (world.rank() + 1) % SIZE);
         // It goes round the ring, on links that exist from the start.
         let pass_token = || {
@@ -76,7 +85,9 @@ fn a_hundred_peers_against_64_descriptors_get_an_error_that_names_the_limit_and_
             }
         }
         assert!(refusals > 0);
-    });
+    };
+    job("off").run(body);
+    job("auto").set("backend", "auto").run(body);
 }
 
 /// Leaves rank 0 of two with no descriptor to spare, while the files live.

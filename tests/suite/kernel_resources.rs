@@ -49,7 +49,7 @@ fn memory_that_cannot_be_pinned_is_copied_and_other_memory_is_not() {
         return harness::skip(&format!("it needs memfd_secret: {error}"));
     }
     for zero_copy in ["auto", "always"] {
-        Job::new(2).set("zero_copy", zero_copy).run(|world| {
+        Job::new(2).over_tcp().set("zero_copy", zero_copy).run(|world| {
             if world.rank() == 1 {
                 return (0..2).for_each(|tag| _ = recv_pattern(world, 0, tag, LEN));
             }
@@ -71,7 +71,7 @@ fn memory_that_cannot_be_pinned_is_copied_and_other_memory_is_not() {
 
 #[test]
 fn pages_that_a_socket_will_not_take_from_a_pipe_are_copied() {
-    Job::new(2).run_processes(|rank| {
+    Job::new(2).over_tcp().run_processes(|rank| {
         deny(libc::SYS_splice);
         let engine = harness::start();
         if rank == 0 {
@@ -86,7 +86,7 @@ fn pages_that_a_socket_will_not_take_from_a_pipe_are_copied() {
 
 #[test]
 fn lending_resumes_after_a_passing_lack_of_pipes() {
-    Job::new(2).run(|world| {
+    Job::new(2).over_tcp().run(|world| {
         if world.rank() == 1 {
             return receive_until_told(world);
         }
@@ -104,7 +104,7 @@ fn lending_resumes_after_a_passing_lack_of_pipes() {
 
 #[test]
 fn a_pool_buffer_is_sent_as_it_is_whatever_was_done_to_its_pages() {
-    Job::new(2).set("backend", "uring").set("zero_copy", "always").run_processes(|rank| {
+    Job::new(2).over_tcp().set("backend", "uring").set("zero_copy", "always").run_processes(|rank| {
         let engine = harness::start();
         let world = engine.world();
         if rank == 1 {
@@ -150,7 +150,8 @@ fn an_idle_rank_holds_no_pipe_and_no_locked_buffer() {
     let held = || (pipe_count(), ["VmPin", "VmLck"].map(|name| process::field("/proc/self/status", name)));
     for zero_copy in ["auto", "always"] {
         // Without heartbeats, nothing else would wake the progress threads.
-        let job = Job::new(2).set("peer_timeout", "off").set("bulk_lanes", 2).set("progress_threads", 2);
+        let job =
+            Job::new(2).over_tcp().set("peer_timeout", "off").set("bulk_lanes", 2).set("progress_threads", 2);
         job.set("backend", "uring").set("zero_copy", zero_copy).run_processes(|rank| {
             let engine = harness::start();
             let world = engine.world();

@@ -22,7 +22,7 @@ fn transfer(world: &Comm, len: usize, count: u64) -> Option<Stats> {
 #[test]
 fn the_setting_picks_the_way_and_the_counters_show_it() {
     for zero_copy in ["auto", "always", "never"] {
-        Job::new(2).set("zero_copy", zero_copy).run(|world| {
+        Job::new(2).over_tcp().set("zero_copy", zero_copy).run(|world| {
             let Some(stats) = transfer(world, 4 * MIB, 2) else { return };
             let counted = match (zero_copy, &*stats.backend) {
                 ("always", "uring") => stats.zero_copy_bytes,
@@ -66,14 +66,15 @@ fn messages_beyond_32_bit_lengths_arrive_exactly_with_no_second_copy() {
     const SIZES: [usize; 3] = [(1 << 31) - 1, 1 << 31, (1 << 32) + 1];
     /// The sender writes only a stamp this often, so most of its buffer takes no memory.
     const STRIDE_BYTES: usize = 1_000_003;
-    if process::field("/proc/meminfo", "MemTotal").parse::<usize>().unwrap() < 7 << 20 {
-        return harness::skip("it needs 7 GiB of memory");
+    if process::field("/proc/meminfo", "MemTotal").parse::<usize>().unwrap() < 11 << 20 {
+        return harness::skip("it needs 11 GiB of memory");
     }
-    Job::new(2).deadline(5 * harness::PATIENCE).run_processes(|_| {
+    let job = Job::new(2).deadline(5 * harness::PATIENCE);
+    let body = |_| {
         let engine = harness::start();
         let world = engine.world();
         rustix::thread::disable_transparent_huge_pages(world.rank() == 0).unwrap();
-        // Pool buffers are in huge pages, which spare the receiver a million faults.
+        // Over TCP, pool buffers are in huge pages, which spare the receiver a million faults.
         let (mut buffer, zeroes) = (engine.buffer(SIZES[2]).unwrap(), vec![0u8; STRIDE_BYTES]);
         let growth_bytes = heap::peak_growth_bytes(|| {
             for len in SIZES {
@@ -99,12 +100,14 @@ fn messages_beyond_32_bit_lengths_arrive_exactly_with_no_second_copy() {
         let resident_bytes = process::field("/proc/self/status", "VmHWM").parse::<usize>().unwrap() << 10;
         assert!(growth_bytes < MIB && resident_bytes < world.rank() * SIZES[2] + 256 * MIB);
         engine.close().unwrap();
-    });
+    };
+    job.clone().over_tcp().run_processes(body);
+    job.set("backend", "auto").set("shared_memory", "on").run_processes(body);
 }
 
 #[test]
 fn an_unprivileged_user_sends_64_mib_by_zero_copy_under_8_mib_of_locked_memory() {
-    let job = Job::new(2).unprivileged().limit(Resource::Memlock, 8 << 20);
+    let job = Job::new(2).over_tcp().unprivileged().limit(Resource::Memlock, 8 << 20);
     job.set("backend", "uring").set("zero_copy", "always").run(|world| {
         let Some(stats) = transfer(world, 64 * MIB, 3) else { return };
         assert_eq!(stats.zero_copy_bytes, 3 * 64 * MIB as u64, "{stats:?}");
@@ -114,7 +117,7 @@ fn an_unprivileged_user_sends_64_mib_by_zero_copy_under_8_mib_of_locked_memory()
 #[test]
 fn with_64_kib_of_locked_memory_64_mib_still_arrives() {
     for zero_copy in ["auto", "always"] {
-        let job = Job::new(2).unprivileged().limit(Resource::Memlock, 64 << 10);
+        let job = Job::new(2).over_tcp().unprivileged().limit(Resource::Memlock, 64 << 10);
         job.set("backend", "auto").set("zero_copy", zero_copy).run(|world| {
             let Some(stats) = transfer(world, 64 * MIB, 1) else { return };
             assert_eq!(stats.zero_copy_bytes, 0, "{stats:?}");
@@ -126,7 +129,7 @@ fn with_64_kib_of_locked_memory_64_mib_still_arrives() {
 #[test]
 fn where_seccomp_denies_the_ring_or_lending_64_mib_still_arrives() {
     for lending in [true, false] {
-        Job::new(2).set("backend", "auto").run_processes(|_| {
+        Job::new(2).over_tcp().set("backend", "auto").run_processes(|_| {
             deny(libc::SYS_io_uring_setup);
             if !lending {
                 deny(libc::SYS_vmsplice);
@@ -153,7 +156,8 @@ fn asking_for_a_ring_that_is_denied_is_an_error() {
 
 #[test]
 fn pool_buffers_are_sent_registered_while_locked_memory_lasts_and_outlive_the_engine() {
-    let job = Job::new(2).unprivileged().limit(Resource::Memlock, 8 << 20).set("zero_copy", "always");
+    let job =
+        Job::new(2).over_tcp().unprivileged().limit(Resource::Memlock, 8 << 20).set("zero_copy", "always");
     job.run_processes(|rank| {
         let engine = harness::start();
         let world = engine.world();
@@ -180,7 +184,11 @@ fn pool_buffers_are_sent_registered_while_locked_memory_lasts_and_outlive_the_en
 #[test]
 fn several_lanes_and_threads_carry_transfers_between_all_ranks() {
     for zero_copy in ["auto", "always"] {
-        let job = Job::new(3).set("bulk_lanes", 3).set("progress_threads", 2).set("zero_copy", zero_copy);
+        let job = Job::new(3)
+            .over_tcp()
+            .set("bulk_lanes", 3)
+            .set("progress_threads", 2)
+            .set("zero_copy", zero_copy);
         job.run(|world| {
             let len = |tag: u64| 5 * MIB + tag as usize;
             let pairs = || (0..3).flat_map(|peer| (0..3).map(move |tag| (peer, tag)));

@@ -64,7 +64,7 @@ fn strangers_are_dropped_and_counted_and_a_crowd_of_them_keeps_no_peer_out() {
 
 #[test]
 fn a_stranger_that_falls_silent_is_dropped_by_a_deadline() {
-    Job::new(2).set("backend", "auto").run(|world| {
+    Job::new(2).over_tcp().set("backend", "auto").run(|world| {
         if world.rank() == 0 {
             let [mute, mut halting] = [(); 2].map(|()| connect(process::listeners()[0]));
             halting.write_all(&hello_of_another_job().1[..20]).unwrap();

@@ -58,7 +58,7 @@ fn check_connections(job: Job, check: impl Fn(&Socket)) {
 
 #[test]
 fn by_default_nagle_is_off_and_the_timers_are_low() {
-    check_connections(Job::new(2), |socket| {
+    check_connections(Job::new(2).over_tcp(), |socket| {
         assert!(socket.tcp_nodelay().unwrap());
         // Two ticks of the slowest clock that a kernel can have.
         let low = |option| timer(socket, option).is_none_or(|timer| timer <= Duration::from_millis(20));
@@ -68,7 +68,7 @@ fn by_default_nagle_is_off_and_the_timers_are_low() {
 
 #[test]
 fn chosen_settings_are_on_every_connection() {
-    let job = Job::new(2).set("nagle", "on").set("congestion", "reno").set("rto_min", "120ms");
+    let job = Job::new(2).over_tcp().set("nagle", "on").set("congestion", "reno").set("rto_min", "120ms");
     let job = job.set("send_buffer", "96KiB").set("receive_buffer", "160KiB");
     check_connections(job, |socket| {
         assert!(!socket.tcp_nodelay().unwrap());
@@ -82,7 +82,7 @@ fn chosen_settings_are_on_every_connection() {
 
 #[test]
 fn the_kernels_floor_can_be_kept() {
-    check_connections(Job::new(2).set("rto_min", "kernel"), |socket| {
+    check_connections(Job::new(2).over_tcp().set("rto_min", "kernel"), |socket| {
         let untouched = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
         assert_eq!(timer(socket, TCP_RTO_MIN_US), timer(&untouched, TCP_RTO_MIN_US));
     });

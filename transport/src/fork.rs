@@ -55,18 +55,18 @@ pub struct Unshared<T: AsRawFd> {
 impl<T: AsRawFd> Unshared<T> {
     /// Opens a descriptor with no fork in between. `open` must not open or drop another `Unshared`.
     pub fn open<E: Into<io::Error>>(open: impl FnOnce() -> Result<T, E>) -> io::Result<Unshared<T>> {
-        Unshared::open_several(|| open().map(|owner| [owner])).map(|[owner]| owner)
+        Ok(Unshared::open_several(|| open().map(|owner| vec![owner]))?.remove(0))
     }
 
     /// The same for a call that opens several at once.
-    pub fn open_several<E: Into<io::Error>, const COUNT: usize>(
-        open: impl FnOnce() -> Result<[T; COUNT], E>,
-    ) -> io::Result<[Unshared<T>; COUNT]> {
+    pub fn open_several<E: Into<io::Error>>(
+        open: impl FnOnce() -> Result<Vec<T>, E>,
+    ) -> io::Result<Vec<Unshared<T>>> {
         let generation = ForkGeneration::current();
         let mut registry = registry();
         let owners = open().map_err(Into::into)?;
         registry.extend(owners.iter().map(T::as_raw_fd));
-        Ok(owners.map(|owner| Unshared { owner: ManuallyDrop::new(owner), generation }))
+        Ok(owners.into_iter().map(|owner| Unshared { owner: ManuallyDrop::new(owner), generation }).collect())
     }
 }
 
@@ -131,6 +131,14 @@ impl<T> DerefMut for ForkSafeGuard<'_, T> {
     fn deref_mut(&mut self) -> &mut T {
         &mut self.contents
     }
+}
+
+/// Keeps other threads from forking during `step`, which must not take a [`ForkSafeMutex`].
+pub(crate) fn without_fork<T>(step: impl FnOnce() -> T) -> T {
+    // This installs the handlers.
+    ForkGeneration::current();
+    let _gate = GATE.read().unwrap_or_else(PoisonError::into_inner);
+    step()
 }
 
 fn registry() -> Registry {

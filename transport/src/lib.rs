@@ -6,11 +6,13 @@ mod backend;
 mod bulk;
 mod callback;
 mod fork;
+mod memory_file;
 mod network;
 pub mod placement;
 mod pool;
 mod region;
 mod route;
+mod sharing;
 #[cfg(feature = "simulation")]
 pub mod sim;
 mod sys;
@@ -26,5 +28,8 @@ pub use network::{Doorbell, Handle, Health, Listener, Network, Poller, Ready, So
 pub use pool::{Pool, PoolBuffer};
 pub use region::Region;
 pub use route::Route;
-pub use system::{EventDoorbell, SystemNetwork, is_out_of_descriptors, probe_lending};
+pub use sharing::{Access, Cookie, Descriptor, Mapping, PoolPlace, Process, Sharing};
+pub use system::{
+    EventDoorbell, SystemNetwork, SystemSharing, is_out_of_descriptors, listen_locally, probe_lending,
+};
 pub use tcp::TcpOptions;

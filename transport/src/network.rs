@@ -44,7 +44,8 @@ pub trait Listener: Send {
     fn accept(&self) -> io::Result<Arc<dyn Socket>>;
 }
 
-/// A connected byte stream. No call blocks; one that would gives `WouldBlock`.
+/// A connected byte stream. No call blocks; one that would gives `WouldBlock`. The calls that have defaults mean
+/// something only to TCP.
 pub trait Socket: Send + Sync {
     /// For a backend or the poller. It is valid while the socket lives.
     fn handle(&self) -> Handle;
@@ -72,23 +73,29 @@ pub trait Socket: Send + Sync {
     ///
     /// # Safety
     /// The region must be readable during the call.
-    unsafe fn lend(&self, region: Region) -> io::Result<usize>;
+    unsafe fn lend(&self, _region: Region) -> io::Result<usize> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
 
     /// Makes it count as readable only when this many bytes wait. Ask only for bytes that are sure to come.
-    fn set_wake_threshold(&self, bytes: usize);
+    fn set_wake_threshold(&self, _bytes: usize) {}
     /// Acknowledges what has arrived without the usual delay.
-    fn acknowledge(&self);
+    fn acknowledge(&self) {}
     /// Has the kernel probe the connection while it is idle, so that no firewall forgets it and a lost reset is
     /// repeated. The kernel must not give up on a peer that is out of reach before `timeout` has long passed.
-    fn keep_alive(&self, timeout: Option<Duration>);
+    fn keep_alive(&self, _timeout: Option<Duration>) {}
     /// Ends one or both directions. What has already arrived can still be read.
     fn shutdown(&self, how: Shutdown);
     /// Breaks the connection now, drops what is queued, and so ends every operation on it.
-    fn reset(&self);
+    fn reset(&self) {
+        self.shutdown(Shutdown::Both);
+    }
     /// The address of the other end.
     fn remote(&self) -> IpAddr;
     /// What the kernel has measured of the connection.
-    fn health(&self) -> Health;
+    fn health(&self) -> Health {
+        Health::default()
+    }
 }
 
 impl dyn Socket {
@@ -163,6 +170,8 @@ pub trait Poller: Send + Sync {
     }
     /// Keeps `poll` from waiting, and counts as a ready socket for `handle`, until it is cleared.
     fn interrupt(&self);
+    /// What another process needs to do the same, through [`Sharing`](crate::Sharing).
+    fn interrupt_handle(&self) -> Handle;
     /// Undoes `interrupt`.
     fn clear_interrupt(&self);
     /// Readable while the gate is open and a socket is ready, or once the alarm has gone off.

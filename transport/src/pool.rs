@@ -1,17 +1,18 @@
 //! Buffers that are cheap to send from: whole mappings, in huge pages where the kernel offers them, which a
-//! ring registers instead of pinning them for every send.
+//! ring registers instead of pinning them for every send, and which other ranks of the host can read.
 
+mod block;
+mod file;
 mod lock;
 
 use std::collections::BTreeMap;
 use std::io;
 use std::ops::{Deref, DerefMut};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
-
+pub(crate) use self::block::Block;
+use self::file::PoolFile;
 pub(crate) use self::lock::BlockLock;
-use self::lock::LockCount;
 use crate::placement::Affinity;
 use crate::{ForkGeneration, Region};
 
@@ -28,6 +29,8 @@ struct Shared {
     affinity: Affinity,
     generation: ForkGeneration,
     blocks: Mutex<Blocks>,
+    /// Made for the first buffer. Without it, blocks are private.
+    file: OnceLock<Option<PoolFile>>,
 }
 
 #[derive(Default)]
@@ -39,12 +42,6 @@ struct Blocks {
     spare_bytes: usize,
 }
 
-/// One anonymous mapping.
-pub(crate) struct Block {
-    memory: Region,
-    lock_count: LockCount,
-}
-
 /// Bytes from a [`Pool`], aligned to a page. They return to it when dropped.
 pub struct PoolBuffer {
     block: Arc<Block>,
@@ -53,24 +50,26 @@ pub struct PoolBuffer {
 }
 
 impl Pool {
-    /// A pool whose memory is on the NUMA node of this affinity.
+    /// A pool of private memory, on the NUMA node of this affinity.
     pub fn new(affinity: Affinity) -> Pool {
-        Pool(Arc::new(Shared { affinity, generation: ForkGeneration::current(), blocks: Mutex::default() }))
+        Pool::with_file(affinity, OnceLock::from(None))
+    }
+
+    /// The same, of memory that [`Sharing`](crate::Sharing) can offer to other processes. Most hosts give that no huge pages.
+    pub fn shareable(affinity: Affinity) -> Pool {
+        Pool::with_file(affinity, OnceLock::new())
     }
 
     /// A buffer of `len` bytes: zeroes, or whatever an earlier buffer of this pool held.
     pub fn take(&self, len: usize) -> io::Result<PoolBuffer> {
         let unit = if len >= HUGE_PAGE_BYTES { HUGE_PAGE_BYTES } else { rustix::param::page_size() };
         let block_bytes = len.max(1).checked_next_multiple_of(unit).ok_or(io::ErrorKind::OutOfMemory)?;
-        let mut blocks = self.blocks();
-        let block = match blocks.spare.get_mut(&block_bytes).and_then(Vec::pop) {
-            Some(block) => {
-                blocks.spare_bytes -= block_bytes;
-                block
-            }
-            None => Arc::new(Block::map(block_bytes, &self.0.affinity)?),
-        };
-        blocks.in_use.insert(block.memory.address().addr(), block.clone());
+        let spare = self.blocks().take_spare(block_bytes);
+        let file = || self.0.file.get_or_init(|| PoolFile::new().ok()).as_ref();
+        let block =
+            spare.map_or_else(|| Block::map(block_bytes, &self.0.affinity, file()).map(Arc::new), Ok)?;
+        block.set_in_use(true);
+        self.blocks().in_use.insert(block.region().address().addr(), block.clone());
         Ok(PoolBuffer { block, len, pool: self.clone() })
     }
 
@@ -79,7 +78,16 @@ impl Pool {
         let start = region.address().addr();
         let blocks = self.blocks();
         let (&base, block) = blocks.in_use.range(..=start).next_back()?;
-        (start + region.len() <= base + block.memory.len()).then(|| block.clone())
+        (start + region.len() <= base + block.region().len()).then(|| block.clone())
+    }
+
+    fn with_file(affinity: Affinity, file: OnceLock<Option<PoolFile>>) -> Pool {
+        Pool(Arc::new(Shared {
+            affinity,
+            generation: ForkGeneration::current(),
+            blocks: Mutex::default(),
+            file,
+        }))
     }
 
     fn blocks(&self) -> MutexGuard<'_, Blocks> {
@@ -87,28 +95,9 @@ impl Pool {
     }
 }
 
-impl Block {
-    fn map(len: usize, affinity: &Affinity) -> io::Result<Block> {
-        let access = ProtFlags::READ | ProtFlags::WRITE;
-        // SAFETY: a new mapping disturbs nothing, and the advice, which is only a hint, is for that mapping.
-        let address = unsafe {
-            let address = mmap_anonymous(std::ptr::null_mut(), len, access, MapFlags::PRIVATE)?;
-            let _ = madvise(address, len, Advice::LinuxHugepage);
-            address.cast()
-        };
-        affinity.bind_memory(address, len);
-        Ok(Block { memory: Region::new(address, len), lock_count: LockCount::default() })
-    }
-
-    pub(crate) fn region(&self) -> Region {
-        self.memory
-    }
-}
-
-impl Drop for Block {
-    fn drop(&mut self) {
-        // SAFETY: the mapping is this block's alone, and every buffer holds its block.
-        let _ = unsafe { munmap(self.memory.address().cast(), self.memory.len()) };
+impl Blocks {
+    fn take_spare(&mut self, block_bytes: usize) -> Option<Arc<Block>> {
+        self.spare.get_mut(&block_bytes)?.pop().inspect(|_| self.spare_bytes -= block_bytes)
     }
 }
 
@@ -116,14 +105,14 @@ impl Deref for PoolBuffer {
     type Target = [u8];
     fn deref(&self) -> &[u8] {
         // SAFETY: the block is mapped, initialised, at least `len` long, and used by this buffer alone.
-        unsafe { std::slice::from_raw_parts(self.block.memory.address(), self.len) }
+        unsafe { std::slice::from_raw_parts(self.block.region().address(), self.len) }
     }
 }
 
 impl DerefMut for PoolBuffer {
     fn deref_mut(&mut self) -> &mut [u8] {
         // SAFETY: as for `deref`.
-        unsafe { std::slice::from_raw_parts_mut(self.block.memory.address(), self.len) }
+        unsafe { std::slice::from_raw_parts_mut(self.block.region().address(), self.len) }
     }
 }
 
@@ -133,9 +122,10 @@ impl Drop for PoolBuffer {
         if self.pool.0.generation.is_forked() {
             return;
         }
+        self.block.set_in_use(false);
         let mut blocks = self.pool.blocks();
-        blocks.in_use.remove(&self.block.memory.address().addr());
-        let block_bytes = self.block.memory.len();
+        blocks.in_use.remove(&self.block.region().address().addr());
+        let block_bytes = self.block.region().len();
         if blocks.spare_bytes + block_bytes <= MAX_SPARE_BYTES {
             blocks.spare_bytes += block_bytes;
             blocks.spare.entry(block_bytes).or_default().push(self.block.clone());

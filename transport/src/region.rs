@@ -26,6 +26,12 @@ impl Region {
         if len == 0 { Region::EMPTY } else { Region { address, len } }
     }
 
+    /// The same, but it keeps the address even if it has no bytes.
+    #[inline]
+    pub fn at(address: *mut u8, len: usize) -> Region {
+        Region { address, len }
+    }
+
     /// Bytes that will only be read.
     #[inline]
     pub fn reading(bytes: &[u8]) -> Region {
@@ -77,6 +83,38 @@ impl Region {
     pub unsafe fn copy_from(self, source: Region) {
         // SAFETY: the caller vouches for both, and `first` checks the length.
         unsafe { std::ptr::copy(source.address, self.first(source.len).address, source.len) }
+    }
+
+    /// Copies `source` to the start of this region, and keeps the bytes out of the cache where the processor allows it.
+    /// That spares reading the memory that is overwritten, and is faster for more bytes than the cache holds.
+    ///
+    /// # Safety
+    /// This region must be writable, `source` readable, and the two apart.
+    pub unsafe fn copy_past_cache(self, source: Region) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: the caller vouches for both, `first` checks the length, and the wide stores are aligned.
+        unsafe {
+            use std::arch::x86_64::{__m128i, _mm_sfence, _mm_stream_si128};
+            const LINE_BYTES: usize = 64;
+            let (len, target) = (source.len, self.first(source.len));
+            let start = target.address.align_offset(LINE_BYTES).min(len);
+            let end = len - (len - start) % LINE_BYTES;
+            target.copy_from(source.first(start));
+            for at in (start..end).step_by(LINE_BYTES) {
+                let line = source.address.add(at).cast::<[__m128i; 4]>().read_unaligned();
+                for (index, quarter) in line.into_iter().enumerate() {
+                    _mm_stream_si128(target.address.add(at).cast::<__m128i>().add(index), quarter);
+                }
+            }
+            // Unlike others, these stores may be overtaken by the one that says that they are done.
+            _mm_sfence();
+            target.after(end).copy_from(source.after(end));
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        // SAFETY: the caller vouches for both.
+        unsafe {
+            self.copy_from(source)
+        }
     }
 
     /// Appends this region's bytes.

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 /// Where to connect, and from where.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Route {
     /// The address to bind before connecting, or `None` to let the kernel choose.
     pub local: Option<IpAddr>,
@@ -11,4 +11,6 @@ pub struct Route {
     pub remote: SocketAddr,
     /// Whether both ends share one kernel and one network namespace.
     pub same_host: bool,
+    /// It leads to the Unix socket that goes with that port, over which memory can be shared.
+    pub is_shared: bool,
 }

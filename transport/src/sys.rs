@@ -1,4 +1,4 @@
-//! The socket calls that no safe wrapper offers: transfers by address, and some socket options.
+//! The system calls that no safe wrapper offers: transfers by address, and some socket options.
 
 use std::ffi::{c_int, c_long};
 use std::io;
@@ -42,6 +42,34 @@ unsafe fn transfer(
         }
     };
     usize::try_from(result).map_err(|_| io::Error::last_os_error())
+}
+
+/// Copies from regions of another process, and gives the bytes copied before the first fault.
+///
+/// # Safety
+/// The regions of `into` must be writable during the call.
+pub(crate) unsafe fn read_process(id: i32, from: [Region; 2], into: [Region; 2]) -> io::Result<usize> {
+    // SAFETY: the caller vouches for our memory, and the kernel checks the other process's.
+    let result = unsafe { libc::process_vm_readv(id, into.as_ptr().cast(), 2, from.as_ptr().cast(), 2, 0) };
+    usize::try_from(result).map_err(|_| io::Error::last_os_error())
+}
+
+/// The process at the other end of a Unix socket. The kernel gives 0 for one that this PID namespace cannot see, which
+/// rustix's type cannot hold.
+pub(crate) fn peer_process(socket: Handle) -> Option<i32> {
+    let mut credentials = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let mut len = size_of_val(&credentials) as libc::socklen_t;
+    // SAFETY: the pointer and length describe `credentials`, which a failure leaves alone.
+    unsafe {
+        libc::getsockopt(
+            socket.0,
+            libc::SOL_SOCKET,
+            libc::SO_PEERCRED,
+            (&raw mut credentials).cast(),
+            &mut len,
+        )
+    };
+    (credentials.pid > 0).then_some(credentials.pid)
 }
 
 /// A message header that points at `regions`.

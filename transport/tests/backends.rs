@@ -57,7 +57,8 @@ fn wait(backend: &mut dyn Backend) -> Vec<Completion> {
 fn lane(backend: &mut dyn Backend, policy: WayPolicy) -> (BulkSender<u8, 1>, BulkReceiver<u8, 1>) {
     let network = SystemNetwork::new(TcpOptions::default()).unwrap();
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
-    let route = Route { local: None, remote: listener.local_addr().unwrap(), same_host: true };
+    let route =
+        Route { local: None, remote: listener.local_addr().unwrap(), same_host: true, is_shared: false };
     let (listener, near) = (
         network.adopt(Unshared::open(|| io::Result::Ok(listener.into())).unwrap()).unwrap(),
         network.connect(&route).unwrap(),
@@ -186,7 +187,8 @@ impl Backend for Refusing {
 #[test]
 fn a_lane_to_another_host_copies_a_refused_chunk_and_goes_back_to_zero_copy() {
     let (listener, payload) = (TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap(), vec![0; CHUNK_BYTES]);
-    let route = Route { local: None, remote: listener.local_addr().unwrap(), same_host: false };
+    let route =
+        Route { local: None, remote: listener.local_addr().unwrap(), same_host: false, is_shared: false };
     let socket = SystemNetwork::new(TcpOptions::default()).unwrap().connect(&route).unwrap();
     let mut sender = BulkSender::<(), 0>::new(socket, SENDER, WayPolicy::Auto, Way::ZeroCopy);
     let mut now = Instant::now();
@@ -218,7 +220,8 @@ fn a_lane_to_another_host_copies_a_refused_chunk_and_goes_back_to_zero_copy() {
 #[test]
 fn a_lane_that_cannot_wait_for_room_while_it_lends_breaks() {
     let (listener, payload) = (TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap(), vec![0; 64 << 20]);
-    let route = Route { local: None, remote: listener.local_addr().unwrap(), same_host: true };
+    let route =
+        Route { local: None, remote: listener.local_addr().unwrap(), same_host: true, is_shared: false };
     let socket = SystemNetwork::new(TcpOptions::default()).unwrap().connect(&route).unwrap();
     let mut sender = BulkSender::<(), 0>::new(socket, SENDER, WayPolicy::Always, Way::Lent);
     let mut backend = Refusing { errno: None, completions: Vec::new() };

@@ -127,7 +127,7 @@ impl Engine {
     /// An engine whose progress threads the simulator runs.
     #[cfg(test)]
     pub(crate) fn simulated(runtime: std::sync::Arc<Runtime>) -> Engine {
-        Engine::introduce(Launched::new(runtime, Default::default()), Duration::MAX)
+        Engine::introduce(Launched::new(runtime, Pool::new(Default::default())), Duration::MAX)
             .expect("it is not forked")
     }
 

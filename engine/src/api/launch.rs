@@ -4,13 +4,14 @@ use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
 use ringway_transport::placement::{Affinity, Machine};
-use ringway_transport::{Epoll, Pool, RingFeatures, SystemNetwork, Uring, shielded, thread};
+use ringway_transport::{Epoll, Pool, RingFeatures, SystemNetwork, SystemSharing, Uring, shielded, thread};
 
 use crate::config::Settings;
-use crate::lane::ConnectorSetup;
+use crate::lane::{ConnectorSetup, Neighbourhood, Sizes};
 use crate::progress::ProgressThread;
 use crate::runtime::Runtime;
 use crate::startup::Job;
+use crate::startup::neighbours::{Neighbours, required};
 use crate::stats::{Server, ThreadReport};
 use crate::trace::Writer;
 use crate::tuning::Tuning;
@@ -29,7 +30,9 @@ pub(super) fn launch(settings: &Settings, job: Job) -> Result<Launched> {
     let cannot_open = |error| Error::system("open the engine's descriptors", error);
     let network = SystemNetwork::new(settings.tcp()).map_err(cannot_open)?;
     let job_name = job.credentials.job_name();
-    let listeners = job.listeners.into_iter().map(|listener| network.adopt(listener));
+    let (neighbourhood, pool, refusal) = meet_neighbours(job.neighbours, &affinities[0])?;
+    let listeners = job.listeners.into_iter().chain(job.local_listener.filter(|_| neighbourhood.is_some()));
+    let listeners = listeners.map(|listener| network.adopt(listener));
     let directory = Arc::new(job.directory);
     let for_losses = directory.clone();
     let mut setup = Some(ConnectorSetup {
@@ -39,15 +42,17 @@ pub(super) fn launch(settings: &Settings, job: Job) -> Result<Launched> {
     });
     let crowded = Machine::detect().is_ok_and(|machine| job.local_size > machine.limit.len());
     let tuning = Tuning::new(settings, job.rank, job.size, crowded);
-    let runtime = Arc::new(Runtime::new(tuning, Arc::new(network), job.membership).map_err(cannot_open)?);
+    let runtime = Arc::new(
+        Runtime::new(tuning, Arc::new(network), neighbourhood, job.membership).map_err(cannot_open)?,
+    );
     runtime.inspect(|core| {
         core.set_whereabouts(move |peer| for_losses.whereabouts(peer));
         core.meter().count_refused_connections(job.refused_connections);
         core.meter().name_job(job_name);
+        core.meter().note_shared_memory_refusal(refusal);
     });
     let writer = settings.trace.as_ref().and_then(|folder| Writer::start(folder, job_name, &runtime));
-    let mut launched =
-        Launched { observers: (None, writer), ..Launched::new(runtime, affinities[0].clone()) };
+    let mut launched = Launched { observers: (None, writer), ..Launched::new(runtime, pool) };
     for affinity in affinities {
         if let Err(error) = launched.spawn(settings, affinity, setup.take()) {
             launched.stop();
@@ -62,9 +67,9 @@ pub(super) fn launch(settings: &Settings, job: Job) -> Result<Launched> {
 }
 
 impl Launched {
-    /// With no threads yet, and a pool on the NUMA node of this affinity.
-    pub(super) fn new(runtime: Arc<Runtime>, affinity: Affinity) -> Launched {
-        Launched { runtime, pool: Pool::new(affinity), threads: Vec::new(), observers: (None, None) }
+    /// With no threads yet.
+    pub(super) fn new(runtime: Arc<Runtime>, pool: Pool) -> Launched {
+        Launched { runtime, pool, threads: Vec::new(), observers: (None, None) }
     }
 
     /// Drops every link that is left, and waits until the kernel is done with every buffer.
@@ -98,6 +103,27 @@ impl Launched {
         self.threads.push(thread.map_err(|error| Error::system("start a progress thread", error))?);
         told.recv().expect("the thread reports before it ends")
     }
+}
+
+/// Gives what the shared lanes need, or why there will be none, and a pool on the NUMA node of this affinity.
+fn meet_neighbours(
+    Neighbours { ranks, is_required, mut refusal }: Neighbours,
+    affinity: &Affinity,
+) -> Result<(Option<Neighbourhood>, Pool, Option<String>)> {
+    if !ranks.is_empty() {
+        let pool = Pool::shareable(affinity.clone());
+        let neighbourhood = SystemSharing::new(Some(pool.clone()))
+            .and_then(|sharing| Neighbourhood::new(Arc::new(sharing), ranks, is_required, Sizes::default()));
+        match neighbourhood.map_err(|error| format!("no memory file can be made: {error}")) {
+            Ok(neighbourhood) => return Ok((Some(neighbourhood), pool, None)),
+            Err(reason) if is_required => return Err(required(&reason).into()),
+            Err(reason) => refusal = Some(reason),
+        }
+    }
+    if let Some(reason) = &refusal {
+        shielded(|| tracing::info!("using TCP instead of shared memory, since {reason}"));
+    }
+    Ok((None, Pool::new(affinity.clone()), refusal))
 }
 
 /// Pins the calling thread, and opens its backend.

@@ -25,7 +25,7 @@ use error::{escaped, quoted};
 use table::{Entry, TABLE};
 pub(crate) use table::{MAX_RANKS, Settings};
 use values::Parsed;
-pub use values::{Backend, ZeroCopy};
+pub use values::{Backend, SharedMemory, ZeroCopy};
 
 pub(crate) use crate::units::{format_duration, format_size};
 

@@ -110,6 +110,10 @@ settings! {
     /// zero-copy send even where the kernel copies. `never` copies.
     zero_copy: ZeroCopy = "auto", keyword(ZERO_COPY), |when: ZeroCopy| spelling(ZERO_COPY, when);
 
+    /// Whether the ranks of one host reach each other through shared memory. `auto` uses TCP where that
+    /// cannot be had, `on` makes that an error, and `off` always uses TCP.
+    shared_memory: SharedMemory = "auto", keyword(SHARED_MEMORY), |when: SharedMemory| spelling(SHARED_MEMORY, when);
+
     /// The longest that a waiting caller spins before it sleeps, up to `1s`. `0` never spins.
     spin: Duration = "50us", duration(SPINS), |longest: Duration| format_duration(longest), is_duration: true;
 

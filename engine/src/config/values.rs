@@ -38,6 +38,19 @@ pub enum ZeroCopy {
     Never,
 }
 
+/// Whether the ranks of one host reach each other through shared memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum SharedMemory {
+    /// Where they can, and otherwise over TCP.
+    #[default]
+    Auto,
+    /// They must.
+    On,
+    /// They use TCP.
+    Off,
+}
+
 /// The job's secret, which `Debug` does not show.
 #[derive(Clone)]
 pub(crate) struct Secret(String);
@@ -71,6 +84,8 @@ pub(super) const ZERO_COPY: Keywords<ZeroCopy> = &[
     (ZeroCopy::Always, &["always"]),
     (ZeroCopy::Never, &["never", "off", "false", "no", "0"]),
 ];
+pub(super) const SHARED_MEMORY: Keywords<SharedMemory> =
+    &[(SharedMemory::Auto, &["auto"]), (SharedMemory::On, SWITCH[0].1), (SharedMemory::Off, SWITCH[1].1)];
 pub(super) const LEVELS: Keywords<Level> = &[
     (Level::ERROR, &["error"]),
     (Level::WARN, &["warn", "warning"]),

@@ -9,7 +9,7 @@ use ringway_protocol::collective::{CallId, Notice};
 use ringway_protocol::{Action, Arrival, ClaimId, Failure, Frame, LaneLimits, Rank, RequestId, Sink};
 
 use crate::collective::LocalStep;
-use crate::lane::{Senders, Sending, SendingHalf, Urgency};
+use crate::lane::{Senders, Urgency};
 use crate::peers::Peers;
 use crate::progress::Work;
 use crate::requests::{Array, CopySource, LocalCopy, Pin, Product, Requests, Role, Undelivered};
@@ -81,7 +81,7 @@ impl Effects<'_> {
         // The trace gets a copy. If it took the frame's address, the frame could not stay in registers.
         self.meter.trace(|trace| trace.frame_sent(peer, &{ *frame }, id));
         let lane = self.peers.lane_mut(peer).expect("the endpoint only transmits on open lanes");
-        self.senders.transmit(lane, frame, send, self.urgency);
+        self.senders.transmit(lane, frame, send, self.urgency, self.requests);
     }
 
     #[inline(never)]
@@ -94,9 +94,10 @@ impl Effects<'_> {
         match action {
             Action::Connect(peer) => self.senders.connect(peer, self.work),
             Action::Stream(peer, send) => {
-                self.mark_chunked(send, peer);
                 let lane = self.peers.lane_mut(peer).expect("chunks are cleared on an open lane");
-                self.senders.send_chunks(lane, self.work);
+                if self.senders.send_chunks(lane, self.work) {
+                    self.mark_chunked(send, peer);
+                }
             }
             Action::AwaitTurn(turn, len_bytes) => self.senders.await_turn(turn, len_bytes, self.work),
             Action::TurnEnded(turn) => self.senders.end_turn(turn),
@@ -162,7 +163,7 @@ impl Effects<'_> {
             self.undelivered.note_lane_ended(peer, failure, || lane.has_unacked_messages());
         }
         self.meter.handle_lane_ended(peer, failure, lane.as_ref(), traffic, self.work);
-        self.senders.disconnect(peer, lane, |pin| self.requests.fail_pinned(pin, failure.clone()), self.work);
+        self.senders.disconnect(peer, lane, failure, self.requests, self.work);
         self.events.push_back(Event::LaneChanged);
     }
 }

@@ -42,15 +42,10 @@ impl<'a> Port<'a> {
         &self.0.endpoint
     }
 
-    #[inline]
-    pub(crate) fn lane(&mut self, peer: Rank) -> Option<&mut Lane> {
-        self.0.peers.lane_mut(peer)
-    }
-
     /// The lane to a peer is open: either admitted, or dialled while the endpoint was dialling.
     pub(crate) fn handle_connected(&mut self, peer: Rank, lane: Lane) {
+        self.0.meter.handle_lane_opened(peer, lane.kind(), self.0.peers.traffic_mut(peer), &mut self.0.work);
         self.0.peers.replace_lane(peer, Some(lane));
-        self.0.meter.handle_lane_opened(peer, &mut self.0.work);
         self.0.drive(|endpoint, effects| endpoint.handle_connected(peer, effects));
         self.0.events.push_back(Event::LaneChanged);
     }
@@ -151,8 +146,17 @@ impl<'a> Port<'a> {
     /// Checks the header of a chunk that is coming, and pins its receive.
     pub(crate) fn handle_chunk_header(&mut self, peer: Rank, chunk: &Chunk) -> Result<Pin, Violation> {
         let receive = self.0.endpoint.handle_chunk_header(peer, chunk)?;
-        self.0.drive(|_, effects| effects.mark_chunked(receive, peer));
         Ok(self.0.requests.pin(receive))
+    }
+
+    /// Only progress threads can move this receive's chunks.
+    pub(crate) fn mark_chunked(&mut self, receive: &Pin, peer: Rank) {
+        self.0.drive(|_, effects| effects.mark_chunked(receive.id(), peer));
+    }
+
+    /// Asks the peer to copy this rest of a lent chunk.
+    pub(crate) fn hand_back(&mut self, peer: Rank, rest: &Chunk) {
+        self.0.drive(|endpoint, effects| endpoint.hand_back(peer, rest, effects));
     }
 
     pub(crate) fn handle_chunk_received(&mut self, peer: Rank, chunk: &Chunk) {

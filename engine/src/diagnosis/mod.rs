@@ -4,6 +4,7 @@ mod backend;
 mod job;
 mod limits;
 mod network;
+mod shared_memory;
 
 use std::fmt;
 
@@ -109,6 +110,7 @@ impl Diagnosis {
         let settings = self.usable_part(&mut config);
         self.settings = config.settings();
         self.examine_backend(&settings);
+        self.examine_shared_memory(&settings);
         let launch = self.examine_launcher(&settings);
         self.examine_limits(&settings, launch.as_ref().map_or(1, |launch| launch.size));
         self.examine_network(&settings);

@@ -45,6 +45,10 @@ impl Payload {
         self.rest
     }
 
+    pub(crate) fn left_bytes(&self) -> u64 {
+        self.left_bytes
+    }
+
     /// # Safety
     /// So many bytes of [`rest`](Self::rest) must have been written.
     #[inline]

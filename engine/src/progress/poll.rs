@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 use super::waiters::Purpose;
 use super::{Interest, Poller, Round};
 use crate::core::Core;
-use crate::lane::Receiving;
 use crate::runtime::{Locked, is_in_callback};
 use crate::sync::NoUnwind;
 
@@ -66,6 +65,7 @@ impl Locked<'_> {
                 // A leader that is busy with something else would keep every other thread from reading the lanes.
                 if self.work().may_take_long() {
                     self.end_polling(&mut poller);
+                    self.ensure_attention();
                 }
                 self.do_chores();
             } else if let Some(step) =
@@ -124,7 +124,7 @@ impl Locked<'_> {
         self.unlock();
         let has_news = match round {
             Round::PollAll => receivers.poll_all(self),
-            Round::PollLikeliest => receivers.poll_likeliest(self),
+            Round::PollLikeliest => receivers.poll_likeliest(self, false),
             Round::Spin => self.spin(start + left.unwrap_or(Duration::MAX).min(runtime.tuning().spin)),
             Round::Sleep => receivers.sleep(self, left, |sleep| {
                 signal.unless_raised(sleep);
@@ -144,7 +144,7 @@ impl Locked<'_> {
         let is_crowded = runtime.tuning().crowded;
         loop {
             for _ in 0..if is_crowded { POLLS_PER_YIELD } else { POLLS_PER_CLOCK } {
-                if runtime.receivers().poll_likeliest(self) || runtime.leader_signal().is_raised() {
+                if runtime.receivers().poll_likeliest(self, true) || runtime.leader_signal().is_raised() {
                     return true;
                 }
             }

@@ -8,7 +8,7 @@ use ringway_transport::{Backend, Completion, Operation, Token};
 
 use super::{FIRST_THREAD, Order};
 use crate::collective::AUDIT_PERIOD;
-use crate::lane::{ConnectorSetup, Driver, Driving};
+use crate::lane::{ConnectorSetup, Driver};
 use crate::runtime::Runtime;
 use crate::sync::NoUnwind;
 
@@ -129,7 +129,10 @@ impl ProgressThread {
         self.next_tick.or(self.next_audit)?;
         let (runtime, now) = (&*self.runtime, self.runtime.network().now());
         if self.next_tick.is_some_and(|tick| tick <= now) {
-            let stalls = runtime.lock().port().handle_tick();
+            let mut core = runtime.lock();
+            runtime.receivers().catch_up(&mut core);
+            let stalls = core.port().handle_tick();
+            drop(core);
             for (peer, stall) in stalls {
                 self.driver.handle_stall(peer, stall, runtime, &mut *self.backend);
             }

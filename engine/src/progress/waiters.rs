@@ -13,7 +13,7 @@ use slab::Slab;
 
 use super::{Chore, Signal, Work};
 use crate::collective::LocalStep;
-use crate::lane::{Outlook, Senders, Sending};
+use crate::lane::{Outlook, Senders};
 use crate::tuning::Tuning;
 
 /// After spins that failed, at most this many waits sleep at once.
@@ -30,6 +30,8 @@ pub(crate) struct Waiters {
     leader_signal: Arc<Signal>,
     has_leader: bool,
     followers: Slab<Arc<Signal>>,
+    /// The hooks of all pending requests.
+    hook_count: usize,
     /// Those that wait for a lane to open or end.
     watching_lanes: WaiterSet,
     /// Steps of collectives that only a thread of the application's may perform.
@@ -109,6 +111,7 @@ impl Waiters {
             leader_signal,
             has_leader: false,
             followers: Slab::new(),
+            hook_count: 0,
             watching_lanes: WaiterSet::default(),
             steps: VecDeque::new(),
             step_watchers: Vec::new(),
@@ -152,15 +155,25 @@ impl Waiters {
             (self.has_leader, poller.part) = (true, Part::Leader);
         }
         self.slept_long &= poller.purpose == Purpose::Wait;
-        senders.lead(
-            now,
-            Outlook { is_brief: !self.slept_long, pending_count: pending_count.saturating_sub(1) },
-        );
-        match poller.purpose {
+        let round = match poller.purpose {
+            Purpose::Wait if senders.has_transfers() => Round::PollLikeliest,
             Purpose::Wait if !has_spun_in_vain && self.may_spin() => Round::Spin,
             Purpose::Wait => Round::Sleep,
             _ => Round::PollLikeliest,
-        }
+        };
+        let outlook = Outlook { is_brief: !self.slept_long, pending_count: pending_count.saturating_sub(1) };
+        senders.lead(now, outlook, round == Round::Sleep);
+        round
+    }
+
+    pub(crate) fn count_hooks(&mut self, change: isize) {
+        self.hook_count = self.hook_count.checked_add_signed(change).expect("each hook is counted once");
+    }
+
+    /// Whether anybody waits for a request without polling for it.
+    #[inline(always)]
+    pub(crate) fn has_absentees(&self) -> bool {
+        self.hook_count > 0 || !self.followers.is_empty()
     }
 
     /// Ends a thread's part. While there are chunks to move, the progress thread needs the lanes back at once.

@@ -16,7 +16,7 @@ use super::setup::{Fault, PEER_TIMEOUT, Setup};
 use super::threads::{self, Channel, Joiner};
 use super::{chance, is_replay, narrate};
 use crate::Engine;
-use crate::lane::ConnectorSetup;
+use crate::lane::{ConnectorSetup, Neighbourhood};
 use crate::progress::ProgressThread;
 use crate::runtime::Runtime;
 use crate::tuning::Tuning;
@@ -172,16 +172,23 @@ impl Cluster {
     fn start(&self, rank: usize) -> Engine {
         let Setup { ref tuning, same_host, has_dead_route, has_zero_copy, .. } = self.setup;
         let nowhere = has_dead_route.then(|| World::route(self.setup.size(), same_host));
+        let hosts = self.setup.hosts.clone();
+        // If that fails, its neighbours' dials are turned away.
+        let neighbourhood = (self.setup.neighbours(rank)).and_then(|ranks| {
+            Neighbourhood::new(self.world.sharing(rank), ranks, false, self.setup.shared_sizes).ok()
+        });
         let mut connector = Some(ConnectorSetup {
             credentials: self.credentials.clone(),
             listeners: self.listeners.borrow_mut()[rank].take().into_iter().collect(),
             routes: Box::new(move |peer, _| {
+                let nowhere = nowhere.filter(|_| hosts[peer as usize] != hosts[rank]);
                 nowhere.into_iter().chain([World::route(peer as usize, same_host)]).collect()
             }),
         });
         let runtime = Runtime::new(
             Tuning { rank: rank as u32, ..tuning.clone() },
             self.world.network(rank),
+            neighbourhood,
             Default::default(),
         );
         let runtime = Arc::new(runtime.expect("a simulated host has room"));

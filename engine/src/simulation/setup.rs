@@ -7,6 +7,7 @@ use ringway_transport::WayPolicy;
 use ringway_transport::sim::{Conditions, FaultSign};
 
 use super::{chance, pick};
+use crate::lane::Sizes;
 use crate::tuning::Tuning;
 
 /// The first four have room for 0, 0, 1 and 3 of a peer's messages at most.
@@ -21,6 +22,9 @@ pub(super) struct Setup {
     pub(super) conditions: Conditions,
     pub(super) has_zero_copy: bool,
     pub(super) same_host: bool,
+    /// By rank: those with the same number share memory.
+    pub(super) hosts: Vec<usize>,
+    pub(super) shared_sizes: Sizes,
     /// Each rank's first route leads nowhere.
     pub(super) has_dead_route: bool,
     /// They strike from last to first, when the script [tempts fate](super::cluster::Cluster::tempt_fate).
@@ -81,6 +85,12 @@ impl Setup {
             conditions,
             has_zero_copy: chance(rng, 70),
             same_host: rng.bool(),
+            hosts: draw_hosts(rng, size),
+            shared_sizes: Sizes {
+                shortest_ring_bytes: 1 << 10,
+                longest_ring_bytes: pick(rng, &[1 << 10, 4160, 48 << 10, 128 << 10]),
+                chunk_bytes: pick(rng, &[1500, 9000, 40_000]),
+            },
             has_dead_route: chance(rng, 10),
             faults,
         }
@@ -103,6 +113,14 @@ impl Setup {
         self.tuning.size as usize
     }
 
+    /// The ranks that share memory with this one, itself included, unless it is alone.
+    pub(super) fn neighbours(&self, rank: usize) -> Option<Vec<u32>> {
+        let ranks = Vec::from_iter(
+            (0..).zip(&self.hosts).filter(|&(_, &host)| host == self.hosts[rank]).map(|(rank, _)| rank),
+        );
+        (ranks.len() > 1).then_some(ranks)
+    }
+
     /// A message's length. Most are short, and many lie next to a limit.
     pub(super) fn draw_len(&self, rng: &mut Rng) -> usize {
         let near = |limit: usize, rng: &mut Rng| (limit + rng.usize(..3)).saturating_sub(1);
@@ -121,5 +139,15 @@ impl Setup {
     /// Longer messages would only take more trips through the same code.
     pub(super) fn longest_bytes(&self) -> usize {
         (18 * self.conditions.window_bytes.min(self.tuning.chunk_bytes as usize)).min(200_000)
+    }
+}
+
+/// A third of the jobs have a host for each rank, a third have one host, and the rest are mixed.
+fn draw_hosts(rng: &mut Rng, size: usize) -> Vec<usize> {
+    match rng.u8(..6) {
+        0..2 => (0..size).collect(),
+        2..4 => vec![0; size],
+        4 => (0..size).map(|rank| rank / 2).collect(),
+        _ => (0..size).map(|_| rng.usize(..3)).collect(),
     }
 }

@@ -36,13 +36,13 @@ struct Player {
 
 #[test]
 fn random_calls_end_as_an_unbounded_matcher_allows() {
-    let mut reached = [false; 3];
+    let mut reached = [false; 4];
     for_each_seed(900, |rng| {
         let tally = simulate(rng, false).tally;
-        let counts = [tally.lent_bytes, tally.zero_copy_bytes, tally.memory_refusals];
+        let counts = [tally.lent_bytes, tally.zero_copy_bytes, tally.memory_refusals, tally.pulled_bytes];
         reached = std::array::from_fn(|way| reached[way] || counts[way] > 0);
     });
-    assert!(super::chosen_seeds().is_some() || reached == [true; 3], "some way to send was never tried");
+    assert!(super::chosen_seeds().is_some() || reached == [true; 4], "some way to send was never tried");
 }
 
 #[test]

@@ -17,8 +17,17 @@ const LONGEST_BYTES: usize = 140_000;
 
 #[test]
 fn a_broken_transfer_ends_and_never_delivers_later_bytes() {
+    break_transfers([0, 1]);
+}
+
+#[test]
+fn a_broken_transfer_through_shared_memory_ends_and_never_delivers_later_bytes() {
+    break_transfers([0, 0]);
+}
+
+fn break_transfers(hosts: [usize; 2]) {
     for_each_seed(150, |rng| {
-        let mut setup = Setup::draw(rng, 2);
+        let mut setup = Setup { hosts: hosts.into(), ..Setup::draw(rng, 2) };
         setup.tuning.way_policy = pick(rng, &[WayPolicy::Auto, WayPolicy::Auto, WayPolicy::Never]);
         (setup.tuning.chunk_bytes, setup.conditions.window_bytes) = (pick(rng, &[1 << 16, 1 << 20]), 1 << 20);
         (setup.tuning.peer_timeout, setup.same_host) = (Some(PEER_TIMEOUT), true);
@@ -45,7 +54,8 @@ fn a_broken_transfer_ends_and_never_delivers_later_bytes() {
 fn send(mut caller: Caller, cluster: &Rc<Cluster>, mut rng: Rng) {
     for tag in 0..MESSAGES {
         let letter = Letter { dest: 1, tag, len_bytes: rng.usize(70_001..LONGEST_BYTES), synchronous: false };
-        let lent_bytes = cluster.tally().lent_bytes;
+        let lent_bytes = || cluster.tally().lent_bytes + cluster.tally().pulled_bytes;
+        let earlier_bytes = lent_bytes();
         // The last message is the one that the sender closes behind.
         cluster.tempt_fate(if tag == MESSAGES - 1 { 100 } else { 0 });
         let mut live = Some(caller.start_send(0, letter));
@@ -53,7 +63,7 @@ fn send(mut caller: Caller, cluster: &Rc<Cluster>, mut rng: Rng) {
         for _ in 0..100 {
             threads::sleep(cluster.setup.conditions.latency / 4);
             live = live.and_then(|live| caller.wait(live, Patience::None));
-            if live.is_none() || cluster.tally().lent_bytes > lent_bytes {
+            if live.is_none() || lent_bytes() > earlier_bytes {
                 break;
             }
         }

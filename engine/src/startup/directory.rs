@@ -37,6 +37,7 @@ impl Directory {
             local: if same_host { None } else { self.source_for(address) },
             remote: SocketAddr::new(address.ip, port),
             same_host,
+            is_shared: false,
         };
         addresses.into_iter().map(route).collect()
     }

@@ -8,11 +8,13 @@ use ringway_protocol::handshake::Credentials;
 use super::deadline::Deadline;
 use super::interfaces::Interfaces;
 use super::listeners::Listeners;
+use super::neighbours::{Neighbours, probe_shared_memory, required};
 use super::rank_info::RankInfo;
 use super::rendezvous::{Identity, Rendezvous, Root};
 use super::roster::Roster;
 use super::supervisor::Supervisor;
 use super::{Directory, Job, StartupError, key_file};
+use crate::SharedMemory;
 use crate::config::Settings;
 
 pub(super) struct JoiningRank {
@@ -21,6 +23,8 @@ pub(super) struct JoiningRank {
     local_size: Option<usize>,
     interfaces: Interfaces,
     listeners: Listeners,
+    /// Why it can share no memory.
+    refusal: Option<String>,
 }
 
 impl JoiningRank {
@@ -40,13 +44,21 @@ impl JoiningRank {
         if stays_here {
             interfaces = Interfaces { owned: interfaces.owned, ..Interfaces::default() };
         }
+        let (shared_memory, refusal) = match (settings.shared_memory, size) {
+            (SharedMemory::Off, _) | (SharedMemory::Auto, 1) => (SharedMemory::Off, None),
+            (SharedMemory::Auto, _) => probe_shared_memory()
+                .map_or_else(|reason| (SharedMemory::Off, Some(reason)), |()| (SharedMemory::Auto, None)),
+            (SharedMemory::On, _) => {
+                (probe_shared_memory().map(|()| SharedMemory::On).map_err(|reason| required(&reason))?, None)
+            }
+        };
         let listeners = match size {
             1 => Listeners::default(),
-            _ => Listeners::open(settings, &interfaces, root.map(Root::first_port))?,
+            _ => Listeners::open(settings, &interfaces, root.map(Root::first_port), shared_memory)?,
         };
         let local_rank = settings.local_rank.or(local.map(|(rank, _)| rank));
         let local_size = settings.local_size.or(local.map(|(_, size)| size));
-        Ok(Self { rank, local_rank, local_size, interfaces, listeners })
+        Ok(Self { rank, local_rank, local_size, interfaces, listeners, refusal })
     }
 
     pub(super) fn info(&self) -> RankInfo {
@@ -82,14 +94,15 @@ impl JoiningRank {
     /// Completes the start-up. Without a `secret`, the roster's seed serves as one: the launcher has carried it by
     /// a channel that only the job can read.
     pub(super) fn finish(self, roster: Roster, secret: Option<&[u8]>) -> Result<Job, StartupError> {
-        let Self { rank, interfaces, listeners, .. } = self;
+        let Self { rank, interfaces, listeners, refusal, .. } = self;
         let credentials = Credentials::new(secret.unwrap_or(&roster.seed), &roster.seed);
         let size = roster.size();
+        let neighbours = Neighbours::find(&roster, rank, refusal)?;
         let directory = Directory::new(roster, rank, interfaces)?;
         let (counted_rank, counted_size) = directory.local_place(rank);
         let local_rank = self.local_rank.unwrap_or(counted_rank);
         let local_size = self.local_size.unwrap_or(counted_size).max(local_rank + 1);
-        let listeners = listeners.finish(directory.is_one_host());
+        let (listeners, local_listener) = listeners.finish(directory.is_one_host());
         Ok(Job {
             rank,
             size,
@@ -97,6 +110,8 @@ impl JoiningRank {
             local_size,
             credentials,
             listeners,
+            local_listener,
+            neighbours,
             directory,
             refused_connections: 0,
             membership: Default::default(),

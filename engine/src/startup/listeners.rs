@@ -5,13 +5,14 @@
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use ringway_transport::{TcpOptions, Unshared, shielded};
+use ringway_transport::{TcpOptions, Unshared, listen_locally, shielded};
 use rustix::io::Errno;
 use socket2::{Domain, Socket, Type};
 
 use super::StartupError;
 use super::interfaces::{Interfaces, Link};
 use super::rank_info::{Address, Host, RankInfo, fit_in_info};
+use crate::SharedMemory;
 use crate::config::Settings;
 
 /// The kernel lowers this to `net.core.somaxconn`.
@@ -25,6 +26,8 @@ pub(super) struct Listeners {
     bound: Vec<(Unshared<Socket>, Address)>,
     /// Addresses that may be offered, but that are aliases, found no room in the rank's info or were not ready.
     spare: Vec<Address>,
+    /// For shared lanes, with the setting that asks for them. The port is part of its name.
+    local: Option<(Unshared<Socket>, SharedMemory)>,
     port: u16,
     tcp: TcpOptions,
 }
@@ -35,6 +38,7 @@ impl Listeners {
         settings: &Settings,
         interfaces: &Interfaces,
         root_port: Option<u16>,
+        shared_memory: SharedMemory,
     ) -> Result<Self, StartupError> {
         // The rendezvous takes its port from the bottom of the range.
         let ports: Vec<_> = match settings.ports.clone() {
@@ -43,7 +47,7 @@ impl Listeners {
         };
         let tcp = settings.tcp();
         for port in ports.into_iter().filter(|&port| Some(port) != root_port) {
-            match Self::open_on(port, interfaces, &tcp) {
+            match Self::open_on(port, interfaces, &tcp, shared_memory) {
                 Ok(listeners) if Some(listeners.port) == root_port => {}
                 Ok(listeners) => return Ok(listeners),
                 Err(error) if error.kind() == ErrorKind::AddrInUse => {}
@@ -63,7 +67,11 @@ impl Listeners {
     }
 
     pub(super) fn info(&self) -> RankInfo {
-        RankInfo { host: Host::of_this_thread(self.addresses().copied().collect()), port: self.port }
+        let shared_memory = self.local.as_ref().map_or(SharedMemory::Off, |&(_, mode)| mode);
+        RankInfo {
+            host: Host::of_this_thread(self.addresses().copied().collect(), shared_memory),
+            port: self.port,
+        }
     }
 
     pub(super) fn may_offer(&self, ip: IpAddr) -> bool {
@@ -88,21 +96,26 @@ impl Listeners {
         }
     }
 
-    /// Closes all but loopback if the job is on `one_host`, and gives the rest.
-    pub(super) fn finish(self, one_host: bool) -> Vec<Unshared<Socket>> {
+    /// Closes all but loopback if the job is on `one_host`, and gives the rest. The one for shared lanes comes apart.
+    pub(super) fn finish(self, one_host: bool) -> (Vec<Unshared<Socket>>, Option<Unshared<Socket>>) {
         let needed = self.bound.into_iter().filter(|(_, address)| !one_host || address.ip.is_loopback());
-        needed.map(|(listener, _)| listener).collect()
+        (needed.map(|(listener, _)| listener).collect(), self.local.map(|(listener, _)| listener))
     }
 
     fn addresses(&self) -> impl Iterator<Item = &Address> {
         self.bound.iter().map(|(_, address)| address)
     }
 
-    fn open_on(port: u16, interfaces: &Interfaces, tcp: &TcpOptions) -> io::Result<Self> {
+    fn open_on(
+        port: u16,
+        interfaces: &Interfaces,
+        tcp: &TcpOptions,
+        shared_memory: SharedMemory,
+    ) -> io::Result<Self> {
         let loopback = |ip| Address { ip, nic: 0, proven: false };
         let of_link = |(link, nic): &(Link, u8)| Address { ip: link.subnet.addr(), nic: *nic, proven: false };
         let spare = interfaces.aliases.iter().map(of_link).collect();
-        let mut listeners = Self { bound: Vec::new(), spare, port, tcp: tcp.clone() };
+        let mut listeners = Self { bound: Vec::new(), spare, local: None, port, tcp: tcp.clone() };
         if !listeners.add(loopback(Ipv4Addr::LOCALHOST.into()))? {
             listeners.add(loopback(Ipv6Addr::LOCALHOST.into()))?;
         }
@@ -113,6 +126,9 @@ impl Listeners {
         }
         if listeners.bound.is_empty() {
             return Err(io::Error::other("no interface is up, not even loopback: `ip link set lo up`"));
+        }
+        if shared_memory != SharedMemory::Off {
+            listeners.local = Some((listen_locally(listeners.port)?, shared_memory));
         }
         Ok(listeners)
     }

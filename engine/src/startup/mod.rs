@@ -11,6 +11,7 @@ mod key_file;
 mod launcher;
 mod listeners;
 mod membership;
+pub(crate) mod neighbours;
 mod pmi;
 mod pmix;
 mod pmix_library;
@@ -54,6 +55,8 @@ pub(crate) struct Job {
     pub(crate) credentials: Credentials,
     /// Non-blocking. There are none when the rank is alone.
     pub(crate) listeners: Vec<Unshared<socket2::Socket>>,
+    pub(crate) local_listener: Option<Unshared<socket2::Socket>>,
+    pub(crate) neighbours: neighbours::Neighbours,
     pub(crate) directory: Directory,
     /// The connections that the rendezvous turned away.
     pub(crate) refused_connections: u64,

@@ -8,18 +8,22 @@ use ringway_protocol::Rank;
 use ringway_protocol::handshake::{Refusal, VERSION};
 
 use super::StartupError;
+use crate::SharedMemory;
 
 /// The longest encoding of a [`RankInfo`]. An allgather moves this much for every rank.
-pub(super) const INFO_BYTES: usize = 512;
+pub(super) const INFO_BYTES: usize = 516;
 /// The encoding is a version, a port and a host.
 pub(super) const MAX_HOST_BYTES: usize = INFO_BYTES - 4;
 /// The kernel's limit.
 const MAX_NAME_BYTES: usize = 64;
 /// The room that is left beside the longest name. It is enough for loopback and 70 IPv4 addresses, or 23 of IPv6.
-const MAX_ADDRESS_LIST_BYTES: usize = MAX_HOST_BYTES - 18 - MAX_NAME_BYTES;
+const MAX_ADDRESS_LIST_BYTES: usize = MAX_HOST_BYTES - 19 - MAX_NAME_BYTES;
 
 const IPV6: u8 = 1;
 const PROVEN: u8 = 2;
+
+/// Each is sent as its place here.
+const SHARING: [SharedMemory; 3] = [SharedMemory::Off, SharedMemory::Auto, SharedMemory::On];
 
 /// Where a rank listens.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,6 +37,8 @@ pub(super) struct RankInfo {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Host {
     pub(super) id: HostId,
+    /// The rank's setting, or `Off` if it cannot share any.
+    pub(super) shared_memory: SharedMemory,
     /// For messages only. It is never looked up.
     pub(super) name: Box<str>,
     /// Best first.
@@ -86,15 +92,16 @@ impl RankInfo {
 }
 
 impl Host {
-    pub(super) fn of_this_thread(addresses: Vec<Address>) -> Self {
+    pub(super) fn of_this_thread(addresses: Vec<Address>, shared_memory: SharedMemory) -> Self {
         let name = printable(rustix::system::uname().nodename().to_bytes());
-        Self { id: HostId::of_this_thread(), name, addresses }
+        Self { id: HostId::of_this_thread(), shared_memory, name, addresses }
     }
 
     pub(super) fn encode(&self, out: &mut impl BufMut) {
         assert!(fit_in_info(&self.addresses));
         out.put_u64_le(self.id.kernel);
         out.put_u64_le(self.id.network_namespace);
+        out.put_u8(SHARING.iter().position(|&mode| mode == self.shared_memory).expect("all are listed") as u8);
         out.put_u8(self.name.len() as u8);
         out.put_slice(self.name.as_bytes());
         out.put_u8(self.addresses.len() as u8);
@@ -104,11 +111,12 @@ impl Host {
     pub(super) fn decode(input: &mut &[u8]) -> Option<Self> {
         let id =
             HostId { kernel: input.try_get_u64_le().ok()?, network_namespace: input.try_get_u64_le().ok()? };
+        let shared_memory = *SHARING.get(usize::from(input.try_get_u8().ok()?))?;
         let name_bytes = usize::from(input.try_get_u8().ok()?);
         let name = printable(input.split_off(..name_bytes)?);
         let count = input.try_get_u8().ok()?;
         let addresses: Vec<_> = (0..count).map(|_| Address::decode(input)).collect::<Option<_>>()?;
-        fit_in_info(&addresses).then_some(Self { id, name, addresses })
+        fit_in_info(&addresses).then_some(Self { id, shared_memory, name, addresses })
     }
 }
 

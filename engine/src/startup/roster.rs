@@ -98,7 +98,15 @@ mod tests {
         let ips = [Ipv4Addr::LOCALHOST.into(), Ipv4Addr::from(host).into(), Ipv6Addr::from(1 << 100).into()];
         let addresses = ips.map(|ip| Address { ip, nic: 1, proven: host < 9 }).to_vec();
         let id = HostId { kernel: host.into(), network_namespace: 7 };
-        RankInfo { host: Host { id, name: format!("node{host}").into(), addresses }, port: rank as u16 }
+        RankInfo {
+            host: Host {
+                id,
+                shared_memory: Default::default(),
+                name: format!("node{host}").into(),
+                addresses,
+            },
+            port: rank as u16,
+        }
     }
 
     fn encoded(size: u32) -> Vec<u8> {

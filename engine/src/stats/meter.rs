@@ -7,9 +7,9 @@ use std::sync::Arc;
 use ringway_protocol::{Failure, Rank};
 use ringway_transport::{Network, Way};
 
-use super::{RequestKind, Stats, Traffic};
+use super::{LaneKind, RequestKind, Stats, Traffic};
 use crate::Backend;
-use crate::lane::{Lane, SendingHalf};
+use crate::lane::Lane;
 use crate::peers::Peers;
 use crate::progress::Work;
 use crate::requests::{Role, Slot};
@@ -22,6 +22,7 @@ pub(crate) struct Meter {
     /// The burst of sends for which the clock was last read, and that reading.
     burst_clock: (Option<u64>, u64),
     threads: Vec<ThreadReport>,
+    shared_memory_refusal: Option<String>,
     counters: Counters,
     recorder: Option<Box<Recorder>>,
 }
@@ -32,7 +33,17 @@ struct Counters {
     registered_bytes: u64,
     lent_bytes: u64,
     copied_bytes: u64,
+    /// By [`SharedWay`].
+    shared_bytes: [u64; 3],
     refused_connections: u64,
+}
+
+/// How a chunk has come through a shared lane.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum SharedWay {
+    Ring,
+    Pool,
+    Kernel,
 }
 
 /// What a progress thread has found when it starts.
@@ -62,6 +73,7 @@ impl Meter {
             started_ns: network.rough_time_ns(),
             burst_clock: (None, 0),
             threads: Vec::new(),
+            shared_memory_refusal: None,
             counters: Counters::default(),
             recorder: None,
             network,
@@ -74,6 +86,10 @@ impl Meter {
 
     pub(crate) fn add_thread(&mut self, report: ThreadReport) {
         self.threads.push(report);
+    }
+
+    pub(crate) fn note_shared_memory_refusal(&mut self, reason: Option<String>) {
+        self.shared_memory_refusal = reason;
     }
 
     /// Starts or ends the trace, and returns the recorder that had it.
@@ -103,6 +119,10 @@ impl Meter {
         if way == Way::Registered {
             counters.registered_bytes += len_bytes;
         }
+    }
+
+    pub(crate) fn count_shared_chunk(&mut self, way: SharedWay, len_bytes: u64) {
+        self.counters.shared_bytes[way as usize] += len_bytes;
     }
 
     /// The request may stay pending for long enough to show in the statistics.
@@ -155,9 +175,16 @@ impl Meter {
         }
     }
 
-    pub(crate) fn handle_lane_opened(&mut self, peer: Rank, work: &mut Work) {
-        work.log(move || tracing::debug!(peer, "link open"));
-        self.trace(|trace| trace.link_opened(peer));
+    pub(crate) fn handle_lane_opened(
+        &mut self,
+        peer: Rank,
+        kind: LaneKind,
+        traffic: &mut Traffic,
+        work: &mut Work,
+    ) {
+        work.log(move || tracing::debug!(peer, %kind, "link open"));
+        traffic.set_lane(kind);
+        self.trace(|trace| trace.link_opened(peer, kind));
     }
 
     /// `lane` is `None` if it never opened.
@@ -185,8 +212,15 @@ impl Meter {
     /// Its share of the statistics.
     pub(super) fn report(&self, now_ns: u64) -> Stats {
         let is_on_ring = self.threads.iter().all(|thread| thread.backend == Backend::Uring);
-        let Counters { zero_copy_bytes, registered_bytes, lent_bytes, copied_bytes, refused_connections } =
-            self.counters;
+        let Counters {
+            zero_copy_bytes,
+            registered_bytes,
+            lent_bytes,
+            copied_bytes,
+            shared_bytes,
+            refused_connections,
+        } = self.counters;
+        let [shared_ring_bytes, shared_pool_bytes, shared_kernel_bytes] = shared_bytes;
         Stats {
             job: hex::encode(self.job_name),
             uptime_us: (now_ns - self.started_ns) / 1000,
@@ -197,6 +231,10 @@ impl Meter {
             registered_bytes,
             lent_bytes,
             copied_bytes,
+            shared_memory_refusal: self.shared_memory_refusal.clone(),
+            shared_ring_bytes,
+            shared_pool_bytes,
+            shared_kernel_bytes,
             refused_connections,
             trace_dropped_records: self.recorder.as_ref().map(|recorder| recorder.dropped_records()),
             ..Stats::default()

@@ -8,7 +8,7 @@ mod traffic;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::meter::{Meter, Note, ThreadReport};
+pub(crate) use self::meter::{Meter, Note, SharedWay, ThreadReport};
 pub(crate) use self::server::Server;
 pub(crate) use self::snapshot::{collect, lane_health, snapshot};
 pub(crate) use self::traffic::Traffic;
@@ -43,6 +43,16 @@ pub struct Stats {
     pub lent_bytes: u64,
     /// Bulk bytes sent by copying.
     pub copied_bytes: u64,
+    /// Why this rank reaches the others of its host over TCP, if `shared_memory` is `auto` and it cannot share any.
+    pub shared_memory_refusal: Option<String>,
+    /// The shared memory that its open lanes map. Each neighbour maps as much of the same.
+    pub shared_memory_bytes: u64,
+    /// Bulk bytes received through shared rings, which copy twice.
+    pub shared_ring_bytes: u64,
+    /// Bulk bytes copied straight from a neighbour's [`Engine::buffer`](crate::Engine::buffer).
+    pub shared_pool_bytes: u64,
+    /// Bulk bytes that the kernel has copied straight from a neighbour's other memory.
+    pub shared_kernel_bytes: u64,
     /// Connections that were dropped because they did not prove that they belong to the job.
     pub refused_connections: u64,
     /// Messages that were thrown away because their communicator had been dropped here.
@@ -77,6 +87,8 @@ pub struct PeerStats {
     pub rank: usize,
     /// Whether it can be reached.
     pub state: PeerState,
+    /// The kind of lane that leads to it, or did until it went.
+    pub lane: Option<LaneKind>,
     /// Why it is lost, if it is.
     pub lost_reason: Option<String>,
     /// Messages from it that have arrived, and that no receive has matched.
@@ -139,6 +151,17 @@ pub enum PeerState {
     Closed,
     /// It went away without closing.
     Lost,
+}
+
+/// How two ranks reach each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum LaneKind {
+    /// Over TCP.
+    Tcp,
+    /// Through shared memory, on one host.
+    SharedMemory,
 }
 
 /// A request that is not done.
@@ -213,6 +236,15 @@ pub struct UnexpectedMessages {
     pub messages: u64,
     /// Their lengths together.
     pub bytes: u64,
+}
+
+impl std::fmt::Display for LaneKind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(match self {
+            LaneKind::Tcp => "tcp",
+            LaneKind::SharedMemory => "shared",
+        })
+    }
 }
 
 impl Stats {

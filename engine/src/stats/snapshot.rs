@@ -8,7 +8,7 @@ use ringway_transport::Health;
 
 use super::meter::kind_of;
 use super::{Meter, PeerState, PeerStats, PendingRequest, Stats, Traffic, UnexpectedMessages, WaitingFor};
-use crate::lane::SendingHalf;
+use crate::lane::Lane;
 use crate::peers::Peers;
 use crate::requests::{Requests, Slot};
 use crate::runtime::Runtime;
@@ -26,6 +26,7 @@ struct Survey<'a> {
 }
 
 pub(crate) fn collect(runtime: &Runtime) -> Stats {
+    runtime.receivers().catch_up(&mut runtime.lock());
     let mut stats = runtime.inspect(|core| core.snapshot(runtime.tuning().size));
     stats.memory_budget_bytes = runtime.tuning().memory_budget_bytes;
     for (rank, health) in lane_health(runtime) {
@@ -39,7 +40,7 @@ pub(crate) fn collect(runtime: &Runtime) -> Stats {
 /// What the kernel has measured of each peer's lane.
 pub(crate) fn lane_health(runtime: &Runtime) -> Vec<(Rank, Health)> {
     let gauges: Vec<_> = runtime.inspect(|core| {
-        core.peers().ranks().map(|rank| (rank, core.peers().lane(rank).map(SendingHalf::gauge))).collect()
+        core.peers().ranks().map(|rank| (rank, core.peers().lane(rank).map(Lane::gauge))).collect()
     });
     // The kernel is asked with the lock free.
     let read =
@@ -67,6 +68,11 @@ pub(crate) fn snapshot(
     let mut stats = Stats {
         rank: endpoint.rank() as usize,
         size: size as usize,
+        shared_memory_bytes: peers
+            .ranks()
+            .filter_map(|rank| peers.lane(rank))
+            .map(Lane::mapped_bytes)
+            .sum::<usize>() as u64,
         discarded_messages: endpoint.discarded_messages(),
         budget_used_bytes: endpoint.budget_use().bytes,
         peak_budget_used_bytes: endpoint.budget_use().peak_bytes,

@@ -3,7 +3,9 @@
 use std::fmt::{self, Display, Formatter};
 use std::time::Duration;
 
-use super::{PeerState, PeerStats, PendingRequest, RequestKind, Stats, UnexpectedMessages, WaitingFor};
+use super::{
+    LaneKind, PeerState, PeerStats, PendingRequest, RequestKind, Stats, UnexpectedMessages, WaitingFor,
+};
 
 impl Display for Stats {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -16,6 +18,9 @@ impl Display for Stats {
         if let Some(reason) = &self.fallback_reason {
             writeln!(f, "  fallback: {reason}")?;
         }
+        if let Some(reason) = &self.shared_memory_refusal {
+            writeln!(f, "  no shared memory: {reason}")?;
+        }
         let budget = [self.budget_used_bytes, self.memory_budget_bytes, self.peak_budget_used_bytes];
         let [used, budget, peak] = budget.map(size);
         writeln!(f, "  memory budget: {used} of {budget} used, at most {peak}")?;
@@ -25,6 +30,19 @@ impl Display for Stats {
             f,
             "  bulk sends: {zero_copy} zero-copy ({registered} registered), {lent} lent, {copied} copied"
         )?;
+        if self.peers.iter().any(|peer| peer.lane == Some(LaneKind::SharedMemory)) {
+            let ways = [
+                self.shared_memory_bytes,
+                self.shared_ring_bytes,
+                self.shared_pool_bytes,
+                self.shared_kernel_bytes,
+            ];
+            let [mapped, ring, pool, kernel] = ways.map(size);
+            writeln!(
+                f,
+                "  shared memory: {mapped} mapped; bulk receives: {ring} by ring, {pool} from pools, {kernel} by the kernel"
+            )?;
+        }
         let collective =
             |bytes: fn(&PeerStats) -> u64| self.peers.iter().map(bytes).fold(0, u64::saturating_add);
         if collective(|peer| peer.collective_sent_messages | peer.collective_received_messages) > 0 {
@@ -48,8 +66,9 @@ impl Display for Stats {
 
 impl Stats {
     fn write_peers(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        const HEADINGS: [&str; 11] = [
+        const HEADINGS: [&str; 12] = [
             "peer",
+            "lane",
             "sent",
             "received",
             "queued",
@@ -126,12 +145,13 @@ impl Display for PendingRequest {
     }
 }
 
-fn cells(peer: &PeerStats) -> [String; 11] {
+fn cells(peer: &PeerStats) -> [String; 12] {
     let amount = |messages, bytes| {
         if messages == 0 { "0".to_owned() } else { format!("{messages} ({})", size(bytes)) }
     };
     [
         peer.rank.to_string(),
+        peer.lane.map_or("-".to_owned(), |kind| kind.to_string()),
         amount(peer.sent_messages, peer.sent_bytes),
         amount(peer.received_messages, peer.received_bytes),
         amount(peer.queued_send_messages, peer.queued_send_bytes),

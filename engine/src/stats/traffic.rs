@@ -2,7 +2,7 @@
 
 use ringway_protocol::{Class, Depth, Envelope};
 
-use super::PeerStats;
+use super::{LaneKind, PeerStats};
 
 #[derive(Default)]
 pub(crate) struct Traffic {
@@ -16,6 +16,7 @@ pub(crate) struct Traffic {
     stalled_since_ns: Option<u64>,
     /// The retransmissions of its lane, once that has ended.
     past_retransmits: u64,
+    lane: Option<LaneKind>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -64,6 +65,10 @@ impl Traffic {
         self.stalled_since_ns = is_stalled.then_some(now_ns);
     }
 
+    pub(super) fn set_lane(&mut self, kind: LaneKind) {
+        self.lane = Some(kind);
+    }
+
     pub(super) fn past_retransmits(&self) -> u64 {
         self.past_retransmits
     }
@@ -77,6 +82,7 @@ impl Traffic {
         let [[sent, received], [collective_sent, collective_received]] = [Class::User, Class::Collective]
             .map(|class| [self.sent[class as usize], self.received[class as usize]]);
         PeerStats {
+            lane: self.lane,
             queued_send_messages: self.queued.messages,
             queued_send_bytes: self.queued.bytes,
             peak_queued_send_messages: self.queued.peak_messages,

@@ -55,7 +55,7 @@ numbered! {
         Awaited = 6,
         /// A request is done: request, [`Outcome`].
         Done = 7,
-        /// The lane to a peer opens: peer.
+        /// The lane to a peer opens: peer, and 1 if it is shared memory. Without that field it is TCP.
         LinkOpened = 8,
         /// A control frame that both ends time is sent: peer, number.
         BeaconSent = 9,

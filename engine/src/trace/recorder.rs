@@ -149,9 +149,9 @@ impl Recorder {
         self.record(Kind::Done, [name(id), outcome as u64]);
     }
 
-    pub(crate) fn link_opened(&mut self, peer: Rank) {
+    pub(crate) fn link_opened(&mut self, peer: Rank, kind: crate::LaneKind) {
         self.read_clock();
-        self.record(Kind::LinkOpened, [peer.into()]);
+        self.record(Kind::LinkOpened, [peer.into(), u64::from(kind == crate::LaneKind::SharedMemory)]);
     }
 
     pub(super) fn retransmitted(&mut self, peer: Rank, segments: u64) {

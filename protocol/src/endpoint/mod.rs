@@ -193,7 +193,12 @@ impl Endpoint {
         self.matcher.handle_gap(gap, &mut self.peers, &mut self.budget, sink);
     }
 
-    /// The next chunk to send to `peer`. `lend` says whether its pages will be lent to the kernel.
+    /// The longest chunk that [`poll_chunk`](Self::poll_chunk) could give next. It is marked as lent if it may be.
+    pub fn next_chunk(&self, peer: Rank) -> Option<Chunk> {
+        self.peers.linked(peer)?.sender().outgoing().next_chunk()
+    }
+
+    /// The next chunk to send to `peer`. If its pages may be lent, `lend` says whether they will be.
     pub fn poll_chunk(
         &mut self,
         peer: Rank,
@@ -236,6 +241,18 @@ impl Endpoint {
             linked.incoming_mut().handle_chunk_received(chunk, sink);
             self.advance_close(peer, sink);
         }
+    }
+
+    /// This rest of a lent chunk, whose header has come, will not be read. The peer is asked to copy it.
+    pub fn hand_back(&mut self, peer: Rank, rest: &Chunk, sink: &mut impl Sink) {
+        if let Some(linked) = self.peers.linked_mut(peer) {
+            linked.incoming_mut().hand_back(rest, sink);
+        }
+    }
+
+    /// The lengths together of the peer's matched messages whose payloads have been asked for.
+    pub fn arriving_bytes(&self, peer: Rank) -> u64 {
+        self.peers.linked(peer).map_or(0, |peer| peer.incoming().total_bytes())
     }
 
     /// Whether the peer may be waiting for chunks that we have sent. It says `Closed` only once it has them all.
@@ -306,6 +323,7 @@ impl Endpoint {
             | Frame::Skip { .. }
             | Frame::Discard { .. }
             | Frame::Read { .. }
+            | Frame::Resend { .. }
             | Frame::Revoked { .. }
             | Frame::Grant { .. }
             | Frame::Supply { .. }

@@ -33,6 +33,11 @@ impl Coverage {
         self.gaps.extend([(gap_start, start), (end, gap_end)].into_iter().filter(|(from, to)| from < to));
         true
     }
+
+    /// Takes back a part of a range that was added.
+    pub(super) fn remove(&mut self, start: u64, end: u64) {
+        self.gaps.insert(start, end);
+    }
 }
 
 #[cfg(test)]

@@ -11,6 +11,8 @@ pub(crate) struct Incoming {
     peer: Rank,
     /// By the sender's request.
     transfers: Map<RequestId, Transfer>,
+    /// The sum of their lengths. It may wrap round, since receives may share a buffer.
+    total_bytes: u64,
     /// Whether a `Want` waits for its turn.
     has_deferred_want: PerClass<bool>,
 }
@@ -27,7 +29,7 @@ struct Transfer {
 
 impl Incoming {
     pub(super) fn new(peer: Rank) -> Incoming {
-        Incoming { peer, transfers: Map::default(), has_deferred_want: PerClass::default() }
+        Incoming { peer, transfers: Map::default(), total_bytes: 0, has_deferred_want: PerClass::default() }
     }
 
     /// A receive has matched the announced message of this send. Asks for the payload.
@@ -48,6 +50,7 @@ impl Incoming {
             lent: false,
         };
         self.transfers.insert(id, transfer);
+        self.total_bytes = self.total_bytes.wrapping_add(arrival.envelope.len_bytes);
         sink.push(Action::Matched(receive, arrival));
         self.clear_rest(id, arrival.envelope.len_bytes, sink);
     }
@@ -127,14 +130,30 @@ impl Incoming {
             return;
         }
         if transfer.lent {
-            // If the send has failed meanwhile, its pages may have been overwritten before we read them. So the receive
-            // succeeds only at the sender's `Confirm`.
             sink.transmit(self.peer, Frame::Read { id: chunk.id });
-        } else {
+        }
+        // If the send has failed meanwhile, lent pages may have been overwritten before we read them. Unless the lane
+        // has ruled that out, the receive succeeds only at the sender's `Confirm`.
+        if !transfer.lent || sink.limits(self.peer).confirms_loans {
             sink.push(Action::Received(transfer.receive, transfer.arrival));
-            self.transfers.remove(&chunk.id);
+            self.remove(chunk.id);
         }
         end_turn(Turn::Transfer(self.peer, chunk.id), sink);
+    }
+
+    /// Has the sender copy this rest of a lent chunk, whose header has come.
+    pub(crate) fn hand_back(
+        &mut self,
+        &Chunk { id, offset_bytes, len_bytes, .. }: &Chunk,
+        sink: &mut impl Sink,
+    ) {
+        let transfer = self.transfers.get_mut(&id).expect("a transfer outlives its chunks");
+        transfer.begun.remove(offset_bytes, offset_bytes + u64::from(len_bytes));
+        sink.transmit(self.peer, Frame::Resend { id, offset_bytes, len_bytes });
+    }
+
+    pub(crate) fn total_bytes(&self) -> u64 {
+        self.total_bytes
     }
 
     pub(crate) fn handle_confirm(&mut self, id: RequestId, sink: &mut impl Sink) -> Result<(), Violation> {
@@ -186,7 +205,13 @@ impl Incoming {
         allowed: impl FnOnce(&Transfer) -> bool,
     ) -> Option<(RequestId, Arrival)> {
         self.transfers.get(&id).filter(|transfer| allowed(transfer))?;
-        self.transfers.remove(&id).map(|transfer| (transfer.receive, transfer.arrival))
+        self.remove(id)
+    }
+
+    fn remove(&mut self, id: RequestId) -> Option<(RequestId, Arrival)> {
+        let Transfer { receive, arrival, .. } = self.transfers.remove(&id)?;
+        self.total_bytes = self.total_bytes.wrapping_sub(arrival.envelope.len_bytes);
+        Some((receive, arrival))
     }
 }
 

@@ -1,6 +1,7 @@
 //! The announced sends to one peer, from the announcement to the last chunk.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use crate::action::{Sink, SinkExt};
 use crate::{Action, Chunk, Failure, Frame, Map, Rank, RequestId, Violation};
@@ -22,6 +23,10 @@ struct Transfer {
     sent_bytes: u64,
     /// Some chunk went in lent pages, so the send ends only at the receiver's `Read`.
     lent: bool,
+    /// How many lent chunks the receiver could still hand back.
+    loans: u32,
+    /// What it has handed back, and has not been cut into chunks again.
+    returned: Vec<Range<u64>>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -30,6 +35,13 @@ enum MatchState {
     Announced,
     Revoking,
     Matched,
+}
+
+impl Transfer {
+    /// Whether a chunk can be cut from it.
+    fn is_ready(&self) -> bool {
+        self.dispatched_bytes < self.cleared_bytes || !self.returned.is_empty()
+    }
 }
 
 impl Outgoing {
@@ -87,7 +99,7 @@ impl Outgoing {
             .get_mut(&id)
             .filter(|transfer| (transfer.cleared_bytes..=transfer.len_bytes).contains(&up_to_bytes))
             .ok_or(Violation("it cleared bytes that were not announced"))?;
-        let was_ready = transfer.dispatched_bytes < transfer.cleared_bytes;
+        let was_ready = transfer.is_ready();
         let whole = transfer.cleared_bytes == 0 && up_to_bytes == transfer.len_bytes;
         transfer.state = MatchState::Matched;
         transfer.cleared_bytes = up_to_bytes;
@@ -119,19 +131,54 @@ impl Outgoing {
         !self.ready.is_empty()
     }
 
+    /// The longest chunk that could be cut next. It is marked as lent if it may be.
+    pub(crate) fn next_chunk(&self) -> Option<Chunk> {
+        let &id = self.ready.front()?;
+        let transfer = &self.transfers[&id];
+        let returned = transfer.returned.last().cloned();
+        let lent = returned.is_none();
+        let range = returned.unwrap_or(transfer.dispatched_bytes..transfer.cleared_bytes);
+        let len_bytes = u32::try_from(range.end - range.start).unwrap_or(u32::MAX);
+        Some(Chunk { id, offset_bytes: range.start, len_bytes, lent })
+    }
+
     pub(crate) fn poll_chunk(&mut self, max_bytes: u32, lend: impl FnOnce(&Chunk) -> bool) -> Option<Chunk> {
-        let id = self.ready.pop_front()?;
-        let transfer = self.transfers.get_mut(&id).expect("a ready transfer has not ended");
-        let offset_bytes = transfer.dispatched_bytes;
-        let len_bytes = (transfer.cleared_bytes - offset_bytes).min(u64::from(max_bytes));
-        let mut chunk = Chunk { id, offset_bytes, len_bytes: len_bytes as u32, lent: false };
-        chunk.lent = lend(&chunk);
+        let mut chunk = self.next_chunk()?;
+        chunk.len_bytes = chunk.len_bytes.min(max_bytes);
+        chunk.lent = chunk.lent && lend(&chunk);
+        self.ready.pop_front();
+        let transfer = self.transfers.get_mut(&chunk.id).expect("a ready transfer has not ended");
         transfer.lent |= chunk.lent;
-        transfer.dispatched_bytes += len_bytes;
-        if transfer.dispatched_bytes < transfer.cleared_bytes {
-            self.ready.push_back(id);
+        transfer.loans += u32::from(chunk.lent);
+        let cut_to =
+            transfer.returned.last_mut().map_or(&mut transfer.dispatched_bytes, |range| &mut range.start);
+        *cut_to += u64::from(chunk.len_bytes);
+        transfer.returned.pop_if(|range| range.is_empty());
+        if transfer.is_ready() {
+            self.ready.push_back(chunk.id);
         }
         Some(chunk)
+    }
+
+    pub(super) fn handle_resend(
+        &mut self,
+        id: RequestId,
+        range: Range<u64>,
+        sink: &mut impl Sink,
+    ) -> Result<(), Violation> {
+        let transfer = (self.transfers.get_mut(&id))
+            .filter(|transfer| {
+                transfer.loans > 0 && !range.is_empty() && range.end <= transfer.dispatched_bytes
+            })
+            .ok_or(Violation("it handed back pages that were not lent"))?;
+        let was_ready = transfer.is_ready();
+        transfer.loans -= 1;
+        transfer.returned.push(range);
+        if !was_ready {
+            self.ready.push_back(id);
+            sink.push(Action::Stream(self.peer, id));
+        }
+        Ok(())
     }
 
     pub(crate) fn handle_chunk_sent(&mut self, chunk: &Chunk, sink: &mut impl Sink) {
@@ -145,10 +192,14 @@ impl Outgoing {
     }
 
     pub(super) fn handle_read(&mut self, id: RequestId, sink: &mut impl Sink) -> Result<(), Violation> {
-        let all_lent_out =
-            |transfer: &Transfer| transfer.lent && transfer.dispatched_bytes == transfer.len_bytes;
+        let all_lent_out = |transfer: &Transfer| {
+            transfer.lent && transfer.dispatched_bytes == transfer.len_bytes && !transfer.is_ready()
+        };
         self.take_if(id, all_lent_out, "it acknowledged pages that were not lent")?;
-        sink.push(Action::TransmitLast(self.peer, Frame::Confirm { id }, id));
+        sink.push(match sink.limits(self.peer).confirms_loans {
+            true => Action::Sent(id),
+            false => Action::TransmitLast(self.peer, Frame::Confirm { id }, id),
+        });
         Ok(())
     }
 

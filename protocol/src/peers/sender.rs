@@ -129,6 +129,10 @@ impl Sender {
             Frame::Skip { id } => return self.outgoing.handle_skip(id, sink),
             Frame::Discard { id } => return self.outgoing.handle_discard(id, sink),
             Frame::Read { id } => return self.outgoing.handle_read(id, sink),
+            Frame::Resend { id, offset_bytes, len_bytes } => {
+                let range = offset_bytes..offset_bytes.saturating_add(len_bytes.into());
+                return self.outgoing.handle_resend(id, range, sink);
+            }
             Frame::Revoked { id } => return self.outgoing.handle_revoked(id, sink),
             Frame::Grant { class, credit_bytes } => {
                 self.credit[class].handle_grant(credit_bytes);

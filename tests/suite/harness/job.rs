@@ -10,7 +10,7 @@ use ringway::Comm;
 use super::rank::{self, Role};
 use super::{PATIENCE, Resource, in_namespace, scratch, skip, supervisor, test_name};
 
-/// A job to run: once on each backend, unless the setting `backend` is given.
+/// A job to run: on each backend and each kind of lane, unless the settings `backend` and `shared_memory` are given.
 #[derive(Clone)]
 #[must_use = "a job does nothing until it is run"]
 pub struct Job {
@@ -20,6 +20,8 @@ pub struct Job {
     pub(super) fates: Vec<Fate>,
     pub(super) unprivileged: bool,
     pub(super) limits: Vec<(Resource, u64)>,
+    /// Every third rank has `shared_memory = off`.
+    pub(super) is_mixed: bool,
     link: Option<String>,
 }
 
@@ -40,6 +42,7 @@ impl Job {
             fates: vec![Fate::Succeeds; size],
             unprivileged: false,
             limits: Vec::new(),
+            is_mixed: false,
             link: None,
         }
     }
@@ -48,6 +51,11 @@ impl Job {
     pub fn set(mut self, name: &str, value: impl ToString) -> Self {
         self.variables.push((format!("RINGWAY_{}", name.to_uppercase()), value.to_string()));
         self
+    }
+
+    /// For a test of the network.
+    pub fn over_tcp(self) -> Self {
+        self.set("shared_memory", "off")
     }
 
     /// Replaces [`PATIENCE`] as the time after which the ranks are killed and the test fails.
@@ -69,10 +77,10 @@ impl Job {
     }
 
     /// Runs in a fresh network namespace. `options` are those of `benches/on-link`: none for plain
-    /// loopback, or for instance `"--rate 1gbit --loss 5"`.
+    /// loopback, or for instance `"--rate 1gbit --loss 5"`. The ranks use TCP.
     pub fn on_link(mut self, options: &str) -> Self {
         self.link = Some(options.to_owned());
-        self
+        self.over_tcp()
     }
 
     /// Runs without root's privileges, as a user whose locked memory no other job shares.
@@ -100,7 +108,7 @@ impl Job {
     /// Calls `body` in each rank's process, with the rank's number. Gives what each rank printed.
     pub fn run_processes(&self, body: impl Fn(usize)) -> Vec<String> {
         let mut printed = vec![String::new(); self.size];
-        for job in self.on_each_backend() {
+        for job in self.variants() {
             let folder = next_folder();
             match Role::of_this_process() {
                 Some(role) if role.folder == folder => role.play(&job, &body),
@@ -115,19 +123,26 @@ impl Job {
         printed
     }
 
-    pub(super) fn backend(&self) -> Option<&str> {
-        self.variables.iter().rfind(|(name, _)| name == "RINGWAY_BACKEND").map(|(_, value)| value.as_str())
+    pub(super) fn setting(&self, name: &str) -> Option<&str> {
+        let wanted = format!("RINGWAY_{}", name.to_uppercase());
+        self.variables.iter().rfind(|(name, _)| *name == wanted).map(|(_, value)| value.as_str())
     }
 
-    fn on_each_backend(&self) -> Vec<Self> {
-        match self.backend() {
-            Some(_) => vec![self.clone()],
-            None => ["uring", "epoll"].map(|backend| self.clone().set("backend", backend)).into(),
+    fn variants(&self) -> Vec<Self> {
+        let backends = self.setting("backend").map_or(vec!["uring", "epoll"], |backend| vec![backend]);
+        let on_backends = backends.into_iter().map(|backend| self.clone().set("backend", backend));
+        if self.size == 1 || self.setting("shared_memory").is_some() {
+            return on_backends.collect();
         }
+        let shared = on_backends.clone().enumerate().map(|(index, job)| match index {
+            1 if self.size > 2 => Job { is_mixed: true, ..job.set("shared_memory", "auto") },
+            _ => job.set("shared_memory", "on"),
+        });
+        on_backends.map(Job::over_tcp).chain(shared).collect()
     }
 
     fn supervise(&self, folder: &Path) {
-        if self.backend() == Some("uring")
+        if self.setting("backend") == Some("uring")
             && let Err(error) = io_uring::IoUring::new(2)
         {
             return skip(&format!("io_uring is refused here: {error}"));

@@ -34,7 +34,7 @@ pub use command::{Ended, finish, ringway};
 pub use job::Job;
 pub use network::{filter, in_namespace, outage, stop_filtering};
 pub use payload::{assert_pattern, bulk_bytes, exchange, pattern, recv_pattern};
-pub use rank::{announce, meet, pid_of, signal, start, wait_for};
+pub use rank::{announce, meet, pid_of, shares_memory, signal, start, wait_for};
 pub use rustix::process::{Resource, Signal};
 
 /// How long anything may take before it counts as a hang. Generous, since the machine may be very busy.

@@ -41,6 +41,11 @@ pub fn listeners() -> Vec<SocketAddr> {
     listening.map(|(local, _)| local).collect()
 }
 
+/// How many mappings have this in their names.
+pub fn mappings(name: &str) -> usize {
+    fs::read_to_string("/proc/self/maps").unwrap().lines().filter(|line| line.contains(name)).count()
+}
+
 /// The first word of a field in a file such as `/proc/self/status`.
 pub fn field(path: &str, name: &str) -> String {
     let text = fs::read_to_string(path).unwrap();

@@ -19,6 +19,11 @@ pub fn start() -> Engine {
     Engine::start(Config::from_env().expect("valid settings")).expect("the engine starts")
 }
 
+/// Whether this run of the job is the one in which all its ranks share memory.
+pub fn shares_memory() -> bool {
+    env::var("RINGWAY_SHARED_MEMORY").is_ok_and(|mode| mode == "on")
+}
+
 /// Tells the ranks of this job that `event` has happened.
 pub fn announce(event: &str) {
     fs::write(job_folder().join(format!("event-{event}")), "").expect("the job's folder is writable");

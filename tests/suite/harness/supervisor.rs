@@ -36,7 +36,11 @@ pub(super) fn run(job: &Job, test: &str, folder: &Path) {
         let logs: String = (0..job.size)
             .map(|rank| format!("\n---- rank {rank} ----\n{}", read_log(folder, rank)))
             .collect();
-        panic!("with backend = {}: {complaint}{logs}", job.backend().unwrap_or_default());
+        let [backend, shared] = ["backend", "shared_memory"].map(|name| job.setting(name).unwrap_or("auto"));
+        panic!(
+            "with backend = {backend}, shared_memory = {}: {complaint}{logs}",
+            if job.is_mixed { "mixed" } else { shared }
+        );
     }
 }
 
@@ -60,6 +64,7 @@ fn command(job: &Job, test: &str, folder: &Path, rank: usize, root: SocketAddr) 
         .env("RINGWAY_ROOT", root.to_string())
         .env("RINGWAY_SECRET", format!("the secret of {}", folder.display()))
         .envs(job.variables.iter().cloned())
+        .envs((job.is_mixed && rank % 3 == 2).then_some(("RINGWAY_SHARED_MEMORY", "off")))
         .stdin(Stdio::null())
         .stdout(Stdio::null())
         .stderr(File::create(log_path(folder, rank)).expect("a log file"));

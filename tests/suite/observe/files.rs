@@ -35,9 +35,13 @@ fn stored_traces() -> (PathBuf, String) {
 #[test]
 fn stored_traces_of_format_1_give_the_same_reports() {
     let (folder, expected) = stored_traces();
-    let reports = ["", "--from 0.2 --to 0.4"]
-        .map(|window| run(&format!("trace --json {} {window}", folder.display())).stdout);
-    assert_eq!(reports.concat(), expected);
+    for (window, expected) in ["", "--from 0.2 --to 0.4"].into_iter().zip(expected.lines()) {
+        let mut report = super::json(&format!("trace --json {} {window}", folder.display()));
+        // That version had only TCP, and did not report lanes.
+        let lanes = report.as_object_mut().unwrap().remove("lanes").unwrap();
+        assert_eq!(lanes[1], serde_json::json!({ "rank": 1, "shared_memory": [], "tcp": [0, 2] }));
+        assert_eq!(report, expected.parse::<serde_json::Value>().unwrap());
+    }
 }
 
 #[test]

@@ -32,7 +32,10 @@ fn peer(world: &Comm, rank: usize) -> PeerStats {
 /// A job that runs once, and the folder of its traces.
 fn traced(size: usize) -> (Job, PathBuf) {
     let folder = harness::scratch().join("traces");
-    (Job::new(size).set("backend", "auto").set("trace", folder.display()), folder)
+    (
+        Job::new(size).set("backend", "auto").set("shared_memory", "auto").set("trace", folder.display()),
+        folder,
+    )
 }
 
 #[track_caller]

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use ringway::{PeerState, RequestKind, Source, WaitingFor, wait_all};
+use ringway::{LaneKind, PeerState, RequestKind, Source, WaitingFor, wait_all};
 
 use super::peer;
 use crate::harness::{self, Job, Signal, announce, eventually, wait_for};
@@ -11,6 +11,7 @@ use crate::harness::{self, Job, Signal, announce, eventually, wait_for};
 fn queues_and_totals_equal_what_was_sent() {
     const LARGE: u64 = 3 << 20;
     Job::new(2).run(|world| {
+        let lane = if harness::shares_memory() { LaneKind::SharedMemory } else { LaneKind::Tcp };
         if world.rank() == 0 {
             (0..100).for_each(|_| _ = world.send(1, 1, &[0u8; 25]).unwrap());
             let large = world.isend(1, 2, vec![0u8; LARGE as usize]);
@@ -22,7 +23,10 @@ fn queues_and_totals_equal_what_was_sent() {
             large.wait().unwrap();
             let (to, stats) = (peer(world, 1), world.stats());
             assert_eq!((to.queued_send_messages, to.peak_queued_send_bytes), (0, LARGE));
-            assert_eq!(stats.zero_copy_bytes + stats.lent_bytes + stats.copied_bytes, LARGE);
+            assert_eq!(
+                stats.zero_copy_bytes + stats.lent_bytes + stats.copied_bytes,
+                LARGE * u64::from(lane == LaneKind::Tcp)
+            );
             // The barrier's message would take from the budget.
             wait_for("emptied");
         } else {
@@ -33,7 +37,11 @@ fn queues_and_totals_equal_what_was_sent() {
             assert_eq!((stats.posted_any_source_receives, stats.pending_requests), (1, 2));
             let groups: Vec<_> = stats.unexpected.iter().map(|group| (group.tag, group.messages)).collect();
             assert_eq!(groups, [(1, 100), (2, 1)]);
-            assert!((2500..LARGE).contains(&stats.budget_used_bytes) && from.rtt_us > 0);
+            assert!(
+                (2500..LARGE).contains(&stats.budget_used_bytes)
+                    && (from.rtt_us > 0) == (lane == LaneKind::Tcp)
+            );
+            assert_eq!(from.lane, Some(lane));
             drop(posted);
             wait_for("counted");
             world.probe(0, 1).unwrap();
@@ -43,6 +51,10 @@ fn queues_and_totals_equal_what_was_sent() {
             assert_eq!((from.received_messages, from.received_bytes), (101, 2500 + LARGE));
             assert_eq!((from.unexpected_messages, from.peak_unexpected_messages), (0, 101));
             assert_eq!((later.budget_used_bytes, later.peak_budget_used_bytes), (0, stats.budget_used_bytes));
+            assert_eq!(
+                later.shared_ring_bytes + later.shared_kernel_bytes,
+                LARGE * u64::from(lane != LaneKind::Tcp)
+            );
             announce("emptied");
         }
         let before = peer(world, 1 - world.rank());

@@ -29,7 +29,7 @@ fn one_peers_lanes_are_received_on_several_threads() {
         let stat = stats.filter_map(|path| fs::read_to_string(path).ok()).find(|stat| stat.contains(name));
         stat.unwrap().split(' ').nth(9).unwrap().parse().unwrap()
     };
-    Job::new(2).set("progress_threads", 2).set("bulk_lanes", 2).run(|world| {
+    Job::new(2).over_tcp().set("progress_threads", 2).set("bulk_lanes", 2).run(|world| {
         rustix::thread::disable_transparent_huge_pages(true).unwrap();
         let mut spread = [0u8];
         for round in 0.. {

@@ -25,7 +25,7 @@ struct Count {
 impl BlockLock {
     /// Fails if the process may lock no more.
     pub(crate) fn take(block: &Arc<Block>) -> Option<BlockLock> {
-        let (memory, mut count) = (block.region(), block.lock_count.count());
+        let (memory, mut count) = (block.region(), block.lock_count().count());
         // Only the first ring locks it. If a later one locked it again, the first could not detect that the
         // application had unlocked it in between.
         if count.rings == 0 {
@@ -46,7 +46,7 @@ impl BlockLock {
 impl Drop for BlockLock {
     fn drop(&mut self) {
         let Some(block) = self.0.upgrade() else { return };
-        let (memory, mut count) = (block.region(), block.lock_count.count());
+        let (memory, mut count) = (block.region(), block.lock_count().count());
         count.rings -= 1;
         if count.rings == 0 && !count.by_application {
             // SAFETY: the block is mapped, and unlocking changes none of its bytes.
@@ -63,6 +63,6 @@ impl LockCount {
 
 /// POSIX has `msync` refuse to invalidate locked memory.
 fn is_locked(block: Region) -> bool {
-    // SAFETY: on anonymous memory the call does nothing but check.
+    // SAFETY: on memory that no disk backs, the call does nothing but check.
     unsafe { msync(block.address().cast(), block.len(), MsyncFlags::INVALIDATE) == Err(Errno::BUSY) }
 }

@@ -65,7 +65,8 @@ impl Network for Host {
     }
 
     fn connect(&self, route: &Route) -> io::Result<Arc<dyn Socket>> {
-        let socket = self.poller.world.kernel().dial(self.poller.host, route.remote.port().into());
+        let socket =
+            self.poller.world.kernel().dial(self.poller.host, route.remote.port().into(), route.is_shared);
         Ok(Arc::new(self.poller.beside(socket)))
     }
 
@@ -123,8 +124,6 @@ impl Socket for Descriptor {
     fn set_wake_threshold(&self, bytes: usize) {
         self.world.kernel().end_mut(self.handle).wake_bytes = bytes;
     }
-
-    fn acknowledge(&self) {}
 
     fn keep_alive(&self, _: Option<Duration>) {
         self.world.kernel().keep_alive(self.handle);
@@ -201,6 +200,10 @@ impl Poller for Descriptor {
 
     fn interrupt(&self) {
         self.change_set(|set| set.interrupted = true);
+    }
+
+    fn interrupt_handle(&self) -> Handle {
+        Handle(self.handle as i32)
     }
 
     fn clear_interrupt(&self) {

@@ -12,8 +12,8 @@ const DIAL_TIMEOUTS: [Duration; 2] = [Duration::from_secs(3), Duration::from_sec
 const DIAL_RETRANSMISSION: Duration = Duration::from_secs(1);
 
 impl Kernel {
-    pub(super) fn dial(&mut self, from: usize, to: usize) -> usize {
-        let socket = self.open_end(from, to, None);
+    pub(super) fn dial(&mut self, from: usize, to: usize, is_local: bool) -> usize {
+        let socket = self.open_end(from, to, None, is_local);
         self.tally.packets += 1;
         self.schedule(self.now + self.end(socket).latency, NetworkEvent::Dial(socket, to));
         socket
@@ -38,7 +38,8 @@ impl Kernel {
             let limit = DIAL_TIMEOUTS[self.rng.usize(..DIAL_TIMEOUTS.len())];
             return self.schedule(self.now + limit, NetworkEvent::Deadline(dialer));
         };
-        let is_cut_off = self.is_isolated(from) || self.is_isolated(host);
+        let is_local = self.end(dialer).is_local;
+        let is_cut_off = !is_local && (self.is_isolated(from) || self.is_isolated(host));
         if self.chance(if is_cut_off { 50 } else { self.conditions.failed_dial_percent }) {
             return self.fail_dial(dialer, libc::EHOSTUNREACH);
         }
@@ -52,7 +53,7 @@ impl Kernel {
         let (Some(listener), None) = (listener, death) else {
             return self.fail_dial(dialer, libc::ECONNREFUSED);
         };
-        let socket = self.open_end(host, from, Some(dialer));
+        let socket = self.open_end(host, from, Some(dialer), is_local);
         let end = self.end_mut(dialer);
         (end.peer, end.timeouts) = (Some(socket), 0);
         if let Object::Listener(backlog) = &mut self.entries[listener].object {

@@ -8,6 +8,7 @@ use fastrand::Rng;
 
 use super::Conditions;
 use super::backend::{Queue, Release};
+use super::sharing::{Shareable, SharedMemory};
 use super::tcp::End;
 use crate::{Handle, Ready, Region};
 
@@ -23,6 +24,8 @@ pub struct Tally {
     pub lent_bytes: u64,
     /// Bytes sent from the sender's own pages.
     pub zero_copy_bytes: u64,
+    /// Bytes that one host has read from another's own memory.
+    pub pulled_bytes: u64,
     /// Zero-copy sends refused for lack of locked memory.
     pub memory_refusals: u64,
 }
@@ -41,6 +44,7 @@ pub(super) struct Kernel {
     pub(super) entries: Vec<Entry>,
     /// The memory of zero-copy sends whose release has not been collected.
     pub(super) pinned: Vec<(Release, Region)>,
+    pub(super) shared: SharedMemory,
     events: BinaryHeap<Reverse<(Instant, NetworkEvent)>>,
 }
 
@@ -56,6 +60,7 @@ pub(super) enum Object {
     Listener(VecDeque<usize>),
     Socket(End),
     Queue(Queue),
+    Shareable(Shareable),
 }
 
 #[derive(Default)]
@@ -101,6 +106,7 @@ impl Kernel {
             isolated_until: vec![now; hosts],
             entries: Vec::new(),
             pinned: Vec::new(),
+            shared: SharedMemory::default(),
             events: BinaryHeap::new(),
         }
     }
@@ -122,6 +128,7 @@ impl Kernel {
                     || queue.is_idle() && self.pinned.iter().all(|(release, _)| release.queue != handle),
                 "a backend was dropped before its last completion"
             ),
+            Object::Shareable(shareable) => *shareable = Shareable::Pool,
             Object::Doorbell { .. } | Object::Poller(_) => {}
         }
         self.entries[handle].is_open = false;
@@ -161,9 +168,9 @@ impl Kernel {
         Duration::from_nanos(self.rng.u64(..=longest.as_nanos() as u64))
     }
 
-    /// Draws how many of `len_bytes` a read or a write moves.
-    pub(super) fn shorten(&mut self, len_bytes: usize) -> usize {
-        if len_bytes == 0 || !self.chance(self.conditions.short_percent) {
+    /// Draws how many of `len_bytes` a read or a write of this socket moves.
+    pub(super) fn shorten(&mut self, socket: usize, len_bytes: usize) -> usize {
+        if len_bytes == 0 || self.end(socket).is_local || !self.chance(self.conditions.short_percent) {
             return len_bytes;
         }
         // Half of the cuts fall inside the first frame or header.
@@ -187,7 +194,7 @@ impl Kernel {
                 set.alarm.is_some_and(|alarm| alarm <= self.now)
                     || !set.gate_shut && (set.interrupted || self.ready(set).next().is_some())
             }
-            Object::Queue(_) => unreachable!("a backend has no handle"),
+            Object::Queue(_) | Object::Shareable(_) => unreachable!("{handle:?} cannot be waited for"),
         }
     }
 
@@ -221,9 +228,11 @@ impl Kernel {
                 Object::Listener(_) => "listener",
                 Object::Socket(_) => "socket",
                 Object::Queue(_) => "backend",
+                Object::Shareable(_) => "descriptor for sharing",
             };
             format!("a {kind} of host {}", entry.host)
         };
-        self.entries.iter().filter(|entry| entry.is_open).map(describe).collect()
+        let mappings = self.shared.mappings.iter().map(|(host, _)| format!("a mapping of host {host}"));
+        self.entries.iter().filter(|entry| entry.is_open).map(describe).chain(mappings).collect()
     }
 }

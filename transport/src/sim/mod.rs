@@ -7,6 +7,7 @@ mod backend;
 mod devices;
 mod dial;
 mod kernel;
+mod sharing;
 mod tcp;
 
 use std::net::SocketAddr;
@@ -15,7 +16,7 @@ use std::time::{Duration, Instant};
 
 pub use self::kernel::Tally;
 use self::kernel::{Kernel, Object};
-use crate::{Backend, Listener, Network, Region, Route};
+use crate::{Backend, Listener, Network, Region, Route, Sharing};
 
 /// Suspends the calling thread until a host has [changed](World::take_changed) or the time comes. It may return
 /// early.
@@ -75,6 +76,12 @@ impl World {
         Arc::new(devices::Host::new(self, host))
     }
 
+    /// A host's means of sharing memory with any other. It connects to those by routes that are shared.
+    pub fn sharing(&self, host: usize) -> Arc<dyn Sharing> {
+        let system = crate::SystemSharing::new(None).expect("random bytes can be drawn");
+        Arc::new(sharing::HostSharing { world: self.clone(), host, system })
+    }
+
     /// A host's one listening socket.
     pub fn listen(&self, host: usize) -> Box<dyn Listener> {
         Box::new(self.open(host, Object::Listener(Default::default())))
@@ -82,7 +89,12 @@ impl World {
 
     /// The way to a host's listener. A host that does not exist never answers.
     pub fn route(host: usize, same_host: bool) -> Route {
-        Route { local: None, remote: SocketAddr::from(([127, 0, 0, host as u8], host as u16)), same_host }
+        Route {
+            local: None,
+            remote: SocketAddr::from(([127, 0, 0, host as u8], host as u16)),
+            same_host,
+            is_shared: false,
+        }
     }
 
     /// A backend for one of a host's threads.

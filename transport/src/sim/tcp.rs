@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use super::FaultSign;
 use super::backend::Release;
 use super::kernel::{Kernel, NetworkEvent, Object};
+use super::sharing::Shareable;
 use crate::{Health, Region};
 
 /// The longest that a stalled packet is held up.
@@ -15,11 +16,19 @@ const RETRANSMISSION: Duration = Duration::from_millis(200);
 /// How long a connection is idle before a keepalive is sent.
 const KEEPALIVE: Duration = Duration::from_secs(2);
 
+/// The most delay that a Unix socket draws.
+const LOCAL_LATENCY: Duration = Duration::from_micros(10);
+
 /// One end of a connection.
 pub(super) struct End {
     /// None until the dial has been answered.
     pub(super) peer: Option<usize>,
     pub(super) remote_host: usize,
+    /// It is a Unix socket, which no trouble of the network's reaches.
+    pub(super) is_local: bool,
+    /// The descriptors that are on their way to it, each with the position of its message in the stream.
+    pub(super) passed: VecDeque<(u64, Shareable)>,
+    pub(super) taken_bytes: u64,
     pub(super) latency: Duration,
     window_bytes: usize,
     /// What it has sent, in order of arrival.
@@ -30,7 +39,7 @@ pub(super) struct End {
     read_bytes: usize,
     inbox_bytes: usize,
     pub(super) wake_bytes: usize,
-    sent_bytes: u64,
+    pub(super) sent_bytes: u64,
     acked_bytes: u64,
     retransmits: u64,
     keeps_alive: bool,
@@ -164,7 +173,7 @@ impl Kernel {
         if room_bytes == 0 {
             return Err(io::ErrorKind::WouldBlock.into());
         }
-        let len_bytes = self.shorten(room_bytes.min(regions.iter().map(|region| region.len()).sum()));
+        let len_bytes = self.shorten(socket, room_bytes.min(regions.iter().map(|region| region.len()).sum()));
         let packet = match mode {
             // SAFETY: the caller vouches for the regions.
             SendMode::Copy => Packet::Bytes(unsafe { Piece::copy_of(regions, len_bytes) }),
@@ -193,7 +202,8 @@ impl Kernel {
             (0, ..) => return Err(io::ErrorKind::WouldBlock.into()),
             _ => {}
         }
-        let len_bytes = self.shorten(end.inbox_bytes.min(regions.iter().map(|region| region.len()).sum()));
+        let len_bytes =
+            self.shorten(socket, end.inbox_bytes.min(regions.iter().map(|region| region.len()).sum()));
         let end = self.end_mut(socket);
         let mut left_bytes = len_bytes;
         for region in regions {
@@ -213,6 +223,7 @@ impl Kernel {
             }
         }
         end.inbox_bytes -= len_bytes;
+        end.taken_bytes += len_bytes as u64;
         end.peer.into_iter().for_each(|peer| self.mark_changed(peer));
         Ok(len_bytes)
     }
@@ -224,7 +235,9 @@ impl Kernel {
         }
         let is_due = |end: &End| end.wire.front().is_some_and(|&(at, _)| at.max(end.retry_at) <= now);
         while is_due(self.end(socket)) {
-            if [socket, peer].iter().any(|&end| self.is_isolated(self.entries[end].host)) {
+            if !self.end(socket).is_local
+                && [socket, peer].iter().any(|&end| self.is_isolated(self.entries[end].host))
+            {
                 let retry_at = self.back_off(socket, RETRANSMISSION);
                 return self.schedule(retry_at, NetworkEvent::Arrival(socket));
             }
@@ -281,7 +294,7 @@ impl Kernel {
             return;
         }
         self.fail(socket, libc::ECONNRESET);
-        if !self.chance(self.conditions.lost_reset_percent) {
+        if self.end(socket).is_local || !self.chance(self.conditions.lost_reset_percent) {
             self.transmit(socket, Packet::Reset);
         } else if let Some(peer) = self.end(socket).peer {
             self.end_mut(peer).missed_reset = true;
@@ -323,6 +336,7 @@ impl Kernel {
 
     pub(super) fn kill(&mut self, host: usize, sign: FaultSign) {
         self.deaths[host] = Some(sign);
+        self.unshare(host);
         for socket in self.sockets(|kernel, socket| kernel.entries[socket].host == host) {
             if sign == FaultSign::Silent {
                 self.mute(socket);
@@ -340,8 +354,8 @@ impl Kernel {
         let socket = self.rng.choice(connected)?;
         let peer = self.end(socket).peer?;
         match sign {
-            FaultSign::Reset => self.abort(socket),
-            FaultSign::Silent => self.mute(socket),
+            FaultSign::Silent if !self.end(socket).is_local => self.mute(socket),
+            _ => self.abort(socket),
         }
         Some([socket, peer].map(|end| self.entries[end].host))
     }
@@ -358,11 +372,20 @@ impl Kernel {
         }
     }
 
-    pub(super) fn open_end(&mut self, host: usize, remote_host: usize, peer: Option<usize>) -> usize {
+    pub(super) fn open_end(
+        &mut self,
+        host: usize,
+        remote_host: usize,
+        peer: Option<usize>,
+        is_local: bool,
+    ) -> usize {
         let end = End {
             remote_host,
             peer,
-            latency: self.up_to(self.conditions.latency),
+            is_local,
+            passed: VecDeque::new(),
+            taken_bytes: 0,
+            latency: self.up_to(if is_local { LOCAL_LATENCY } else { self.conditions.latency }),
             window_bytes: self.rng.usize(self.conditions.window_bytes / 4..=self.conditions.window_bytes),
             wire: VecDeque::new(),
             wire_bytes: 0,
@@ -395,7 +418,11 @@ impl Kernel {
     fn transmit(&mut self, socket: usize, packet: Packet) {
         let latency = self.end(socket).latency;
         self.end_mut(socket).retransmits += u64::from(self.chance(self.conditions.loss_percent));
-        let spread = if self.chance(self.conditions.stall_percent) { RETRANSMISSION } else { latency };
+        let spread = if !self.end(socket).is_local && self.chance(self.conditions.stall_percent) {
+            RETRANSMISSION
+        } else {
+            latency
+        };
         let at = self.now + latency / 2 + self.up_to(spread);
         let wire = &mut self.end_mut(socket).wire;
         let at = wire.back().map_or(at, |&(last, _)| at.max(last));

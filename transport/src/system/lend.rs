@@ -89,8 +89,9 @@ impl Pipes {
         if let Some(pipe) = self.0.lock().unwrap_or_else(PoisonError::into_inner).pop() {
             return Ok(pipe);
         }
-        let [output, input] =
-            Unshared::open_several(|| pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).map(Into::into))?;
+        let open =
+            || pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).map(|(output, input)| vec![output, input]);
+        let [output, input] = Unshared::open_several(open)?.try_into().expect("a pipe has two ends");
         let [large, small] = PIPE_SIZES_BYTES;
         fcntl_setpipe_size(&*input, large).or_else(|_| fcntl_setpipe_size(&*input, small))?;
         Ok(Pipe { output, input })

@@ -1,8 +1,10 @@
-//! The real network: TCP sockets, epoll and event descriptors.
+//! The real network and host: sockets, epoll, event descriptors and shared memory.
 
 mod keepalive;
 mod lend;
+mod local;
 mod poller;
+mod sharing;
 mod socket;
 
 use std::io;
@@ -17,7 +19,10 @@ use socket2::{Domain, Type};
 use self::keepalive::Keepalive;
 use self::lend::Pipes;
 pub use self::lend::probe_lending;
+use self::local::LocalSocket;
+pub use self::local::listen_locally;
 use self::poller::GatedEpoll;
+pub use self::sharing::SystemSharing;
 use self::socket::TcpSocket;
 use crate::{Doorbell, Handle, Listener, Network, Poller, Route, Socket, TcpOptions, Unshared, sys};
 
@@ -52,7 +57,7 @@ impl SystemNetwork {
     /// Takes over a listening socket.
     pub fn adopt(&self, socket: Unshared<socket2::Socket>) -> io::Result<Box<dyn Listener>> {
         socket.set_nonblocking(true)?;
-        Ok(Box::new(TcpListener { socket, host: self.host.clone() }))
+        Ok(Box::new(SystemListener { socket, host: self.host.clone() }))
     }
 }
 
@@ -67,15 +72,15 @@ impl Network for SystemNetwork {
     }
 
     fn random(&self) -> io::Result<[u8; 16]> {
-        let mut bytes = [0; 16];
-        // Requests of up to 256 bytes are never cut short.
-        rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
-        Ok(bytes)
+        random()
     }
 
     fn connect(&self, route: &Route) -> io::Result<Arc<dyn Socket>> {
         // A dial must not use up the reserve.
         self.check_room()?;
+        if route.is_shared {
+            return Ok(Arc::new(LocalSocket::connect(route.remote.port())?));
+        }
         let domain = Domain::for_address(route.remote);
         let socket = Unshared::open(|| socket2::Socket::new(domain, Type::STREAM.nonblocking(), None))?;
         self.host.options.apply(&socket)?;
@@ -124,6 +129,19 @@ pub fn is_out_of_descriptors(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
 }
 
+fn random() -> io::Result<[u8; 16]> {
+    let mut bytes = [0; 16];
+    // Requests of up to 256 bytes are never cut short.
+    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
+    Ok(bytes)
+}
+
+fn descriptor<'a>(handle: Handle) -> BorrowedFd<'a> {
+    // SAFETY: whoever passes a handle keeps it open during the call, and a socket that has been added to the poller
+    // lives until it is removed.
+    unsafe { BorrowedFd::borrow_raw(handle.0) }
+}
+
 /// `connect` gives one error for lack of a port, and for lack of an address, as on a link that is just coming up.
 /// A datagram socket tells them apart, and sends nothing when it connects.
 fn lacks_source_address(route: &Route) -> bool {
@@ -133,12 +151,12 @@ fn lacks_source_address(route: &Route) -> bool {
     connected.is_err_and(|error| error.kind() == io::ErrorKind::AddrNotAvailable)
 }
 
-struct TcpListener {
+struct SystemListener {
     socket: Unshared<socket2::Socket>,
     host: Arc<Host>,
 }
 
-impl Listener for TcpListener {
+impl Listener for SystemListener {
     fn handle(&self) -> Handle {
         Handle(self.socket.as_raw_fd())
     }
@@ -157,9 +175,9 @@ impl Listener for TcpListener {
             let mut reserve = self.host.reserve.lock().unwrap_or_else(PoisonError::into_inner);
             if is_out_of_descriptors(&error) && reserve.take().is_some() { accept() } else { Err(error) }
         })?;
+        let Some(remote) = remote else { return Ok(Arc::new(LocalSocket(socket))) };
         self.host.options.apply(&socket)?;
-        let remote = remote.expect("a TCP connection has an IP address").ip();
-        Ok(Arc::new(TcpSocket::new(socket, remote, &self.host)))
+        Ok(Arc::new(TcpSocket::new(socket, remote.ip(), &self.host)))
     }
 }
 

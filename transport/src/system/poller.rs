@@ -3,14 +3,14 @@
 use std::collections::HashSet;
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 
-use super::EventDoorbell;
+use super::{EventDoorbell, descriptor};
 use crate::backend::epoll_timeout;
 use crate::{Doorbell, Handle, Poller, Ready, Socket, Unshared};
 
@@ -139,6 +139,10 @@ impl Poller for GatedEpoll {
         self.interrupt.ring();
     }
 
+    fn interrupt_handle(&self) -> Handle {
+        self.interrupt.handle()
+    }
+
     fn clear_interrupt(&self) {
         self.interrupt.silence();
     }
@@ -166,9 +170,4 @@ impl Poller for GatedEpoll {
 
 fn interest(writing: bool) -> EventFlags {
     if writing { EventFlags::IN | EventFlags::OUT } else { EventFlags::IN }
-}
-
-fn descriptor<'a>(handle: Handle) -> BorrowedFd<'a> {
-    // SAFETY: it is that of a socket that is borrowed, or that has been added and so lives until it is removed.
-    unsafe { BorrowedFd::borrow_raw(handle.0) }
 }

@@ -11,14 +11,13 @@ use ringway_protocol::{CHUNK_HEADER_BYTES, Chunk, Map, Rank, Stall};
 use ringway_transport::{Backend, BulkReceiver, BulkSender, Departed, Event, Region, Socket, Token, Way};
 use slab::Slab;
 
-use super::Order;
 use super::delivery::{Delivery, DeliveryWatch};
-use super::driver::Owner;
 use super::loss::LossWatch;
 use super::pacing::report_loss;
 use super::stall::{explain_break, explain_timeout, sever};
 use crate::core::{Parts, Port};
-use crate::lane::Sending;
+use crate::lane::Order;
+use crate::lane::driver::Owner;
 use crate::progress::FIRST_THREAD;
 use crate::requests::Pin;
 use crate::runtime::Runtime;
@@ -35,7 +34,7 @@ const CHECK_PERIOD_WITHOUT_TIMEOUT: Duration = Duration::from_secs(1);
 type Cookie = (Chunk, Pin);
 
 #[derive(Default)]
-pub(super) struct BulkLanes {
+pub(in crate::lane) struct BulkLanes {
     senders: Slab<SendingLane>,
     receivers: Slab<(Rank, BulkReceiver<Cookie, CHUNK_HEADER_BYTES>)>,
     peers: Map<Rank, PeerLanes>,
@@ -71,7 +70,7 @@ struct PeerLanes {
 }
 
 impl BulkLanes {
-    pub(super) fn adopt_sender(
+    pub(in crate::lane) fn adopt_sender(
         &mut self,
         peer: Rank,
         number: usize,
@@ -91,7 +90,12 @@ impl BulkLanes {
         self.mark_ready(peer);
     }
 
-    pub(super) fn adopt_receiver(&mut self, peer: Rank, socket: Arc<dyn Socket>, backend: &mut dyn Backend) {
+    pub(in crate::lane) fn adopt_receiver(
+        &mut self,
+        peer: Rank,
+        socket: Arc<dyn Socket>,
+        backend: &mut dyn Backend,
+    ) {
         let owner = Owner::Receiver(self.receivers.vacant_key()).pack();
         let key = self.receivers.insert((peer, BulkReceiver::new(socket, owner)));
         self.peers.entry(peer).or_default().receivers.push(key);
@@ -100,7 +104,7 @@ impl BulkLanes {
     }
 
     /// Breaks a peer's lanes. Each is removed when its last operation has ended.
-    pub(super) fn disconnect(&mut self, peer: Rank) {
+    pub(in crate::lane) fn disconnect(&mut self, peer: Rank) {
         let Some(lanes) = self.peers.remove(&peer) else { return };
         for key in lanes.senders {
             self.unsettled.remove(&key);
@@ -115,7 +119,7 @@ impl BulkLanes {
     }
 
     /// Once a tick, checks the senders that have bytes on their way. Returns the time until it next does.
-    pub(super) fn run_timer(&mut self, runtime: &Runtime) -> Option<Duration> {
+    pub(in crate::lane) fn run_timer(&mut self, runtime: &Runtime) -> Option<Duration> {
         if self.unsettled.is_empty() {
             self.next_check = None;
             return None;
@@ -128,7 +132,7 @@ impl BulkLanes {
         Some(*self.next_check.get_or_insert(now + period) - now)
     }
 
-    pub(super) fn handle_probe_answered(&mut self, peer: Rank, address: IpAddr) {
+    pub(in crate::lane) fn handle_probe_answered(&mut self, peer: Rank, address: IpAddr) {
         for &key in self.peers.get(&peer).map_or(&[][..], |lanes| &lanes.senders) {
             let SendingLane { sender, delivery, .. } = &mut self.senders[key];
             if sender.socket().remote() == address {
@@ -138,7 +142,7 @@ impl BulkLanes {
     }
 
     /// Gives back what sending took from the user's quotas once the lanes are idle. Returns the time until then.
-    pub(super) fn release_when_idle(
+    pub(in crate::lane) fn release_when_idle(
         &mut self,
         runtime: &Runtime,
         backend: &mut dyn Backend,
@@ -156,16 +160,16 @@ impl BulkLanes {
         None
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub(in crate::lane) fn is_empty(&self) -> bool {
         self.senders.is_empty() && self.receivers.is_empty()
     }
 
-    pub(super) fn has_work(&self) -> bool {
+    pub(in crate::lane) fn has_work(&self) -> bool {
         !self.ready.is_empty()
     }
 
     /// Starts at most one chunk on each free lane, so that the thread's other work is never far away.
-    pub(super) fn feed(&mut self, runtime: &Runtime, backend: &mut dyn Backend) {
+    pub(in crate::lane) fn feed(&mut self, runtime: &Runtime, backend: &mut dyn Backend) {
         let ready_count = self.ready.len();
         for index in 0..ready_count {
             let peer = self.ready[index];
@@ -186,7 +190,7 @@ impl BulkLanes {
         self.ready.drain(..ready_count);
     }
 
-    pub(super) fn handle_sender(
+    pub(in crate::lane) fn handle_sender(
         &mut self,
         key: usize,
         token: Token,
@@ -198,7 +202,7 @@ impl BulkLanes {
         self.collect(key, runtime);
     }
 
-    pub(super) fn handle_receiver(
+    pub(in crate::lane) fn handle_receiver(
         &mut self,
         key: usize,
         result: io::Result<usize>,
@@ -240,7 +244,7 @@ impl BulkLanes {
                 let mut port = core.port();
                 if is_violation || unfinished.is_some() {
                     sever(&mut port, peer, trouble);
-                } else if let Some(lane) = port.lane(peer) {
+                } else if let Some(lane) = port.tcp_lane(peer) {
                     // Only the sender can tell whether more was on its way, and it then ends the whole lane.
                     lane.bulk().handle_receiver_ended();
                 }
@@ -284,10 +288,10 @@ impl BulkLanes {
         let mut port = core.port();
         let has_chunks = port.endpoint().has_chunks(peer);
         let Parts { senders, peers, work, .. } = port.parts();
-        if let Some(lane) = peers.lane_mut(peer) {
+        if let Some(lane) = peers.tcp_lane(peer) {
             lane.bulk().handle_sender_ended(number);
             if has_chunks {
-                senders.send_chunks(lane, work);
+                senders.tcp().send_chunks(lane, work);
             }
         }
     }
@@ -314,7 +318,7 @@ impl BulkLanes {
         }
     }
 
-    pub(super) fn mark_ready(&mut self, peer: Rank) {
+    pub(in crate::lane) fn mark_ready(&mut self, peer: Rank) {
         if self.peers.get_mut(&peer).is_some_and(|lanes| !std::mem::replace(&mut lanes.is_ready, true)) {
             self.ready.push(peer);
         }
@@ -360,6 +364,7 @@ fn handle_reception(
     let Some(header) = header else { return Ok(None) };
     let chunk = Chunk::decode(&header).map_err(|violation| violation.to_string())?;
     let pin = port.handle_chunk_header(peer, &chunk).map_err(|violation| violation.to_string())?;
+    port.mark_chunked(&pin, peer);
     port.parts().senders.hand_over();
     Ok(Some((chunk, pin)))
 }

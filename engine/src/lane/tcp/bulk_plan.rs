@@ -5,13 +5,13 @@ use std::sync::{Arc, Weak};
 use ringway_protocol::{DialFailure, Rank};
 use ringway_transport::Socket;
 
-use super::Order;
+use crate::lane::Order;
 use crate::progress::{FIRST_THREAD, Work};
 
 /// A peer that has this many bulk lanes open to us is refused more.
 const MAX_LANES_PER_PEER: usize = 256;
 
-pub(super) struct BulkPlan {
+pub(in crate::lane) struct BulkPlan {
     peer: Rank,
     senders: Vec<SenderState>,
     receiver_count: usize,
@@ -31,13 +31,13 @@ enum SenderState {
 }
 
 impl BulkPlan {
-    pub(super) fn new(peer: Rank, count: usize) -> BulkPlan {
+    pub(in crate::lane) fn new(peer: Rank, count: usize) -> BulkPlan {
         BulkPlan { peer, senders: vec![SenderState::Closed; count], receiver_count: 0, is_blocked: false }
     }
 
     /// There are chunks for the peer: tells the threads that have lanes to it, and has the other lanes dialled. Returns
     /// whether the chunks should wait for that.
-    pub(super) fn request_lanes(&mut self, work: &mut Work) -> bool {
+    pub(in crate::lane) fn request_lanes(&mut self, work: &mut Work) -> bool {
         let peer = self.peer;
         for (lane, sender) in self.senders.iter_mut().enumerate() {
             match sender {
@@ -53,7 +53,7 @@ impl BulkPlan {
     }
 
     /// Passes a lane that we have opened to its thread.
-    pub(super) fn adopt_sender(
+    pub(in crate::lane) fn adopt_sender(
         &mut self,
         lane: usize,
         socket: Arc<dyn Socket>,
@@ -66,7 +66,7 @@ impl BulkPlan {
     }
 
     /// The same for one that the peer has opened.
-    pub(super) fn adopt_receiver(&mut self, socket: Arc<dyn Socket>, work: &mut Work) {
+    pub(in crate::lane) fn adopt_receiver(&mut self, socket: Arc<dyn Socket>, work: &mut Work) {
         let peer = self.peer;
         if self.receiver_count < MAX_LANES_PER_PEER {
             work.order(thread_of(peer, self.receiver_count, work), Order::AdoptReceiver { peer, socket });
@@ -75,18 +75,23 @@ impl BulkPlan {
     }
 
     /// An idle lane to the peer has ended, with all its bytes delivered. It is dialled again when it is needed.
-    pub(super) fn handle_sender_ended(&mut self, lane: usize) {
+    pub(in crate::lane) fn handle_sender_ended(&mut self, lane: usize) {
         self.senders[lane] = SenderState::Closed;
     }
 
     /// A lane from the peer has ended between two chunks.
-    pub(super) fn handle_receiver_ended(&mut self) {
+    pub(in crate::lane) fn handle_receiver_ended(&mut self) {
         self.receiver_count -= 1;
     }
 
     /// Returns whether some lane is still open or being dialled. If not, the next transfer dials them all again. Whether
     /// the peer is lost is for its control connection to show.
-    pub(super) fn handle_dial_failed(&mut self, lane: usize, failure: &DialFailure, work: &mut Work) -> bool {
+    pub(in crate::lane) fn handle_dial_failed(
+        &mut self,
+        lane: usize,
+        failure: &DialFailure,
+        work: &mut Work,
+    ) -> bool {
         self.senders[lane] = SenderState::Failed;
         if self.senders.iter().any(|sender| matches!(sender, SenderState::Open(_) | SenderState::Dialing)) {
             return true;
@@ -103,7 +108,7 @@ impl BulkPlan {
         false
     }
 
-    pub(super) fn sockets(&self) -> impl Iterator<Item = Arc<dyn Socket>> {
+    pub(in crate::lane) fn sockets(&self) -> impl Iterator<Item = Arc<dyn Socket>> {
         self.senders.iter().filter_map(|sender| match sender {
             SenderState::Open(socket) => socket.upgrade(),
             _ => None,

@@ -7,7 +7,7 @@ use ringway_transport::{Health, Socket};
 
 use super::bulk_plan::BulkPlan;
 use super::writer::Writer;
-use crate::lane::SendingHalf;
+use crate::requests::Pin;
 
 pub(crate) struct Lane {
     writer: Writer,
@@ -17,6 +17,7 @@ pub(crate) struct Lane {
 }
 
 /// The connections that we send on, the control connection first.
+#[derive(Default)]
 pub(crate) struct Gauge(Vec<Arc<dyn Socket>>);
 
 impl Lane {
@@ -33,11 +34,17 @@ impl Lane {
         &mut self.writer
     }
 
-    pub(super) fn into_writer(self) -> Writer {
-        self.writer
+    /// Ends it now, and gives the sends that will never be written.
+    pub(crate) fn close(self) -> impl Iterator<Item = Pin> {
+        self.writer.close()
     }
 
-    pub(super) fn bulk(&mut self) -> &mut BulkPlan {
+    #[inline]
+    pub(crate) fn unread_answers(&self) -> u64 {
+        self.writer.unread_answers()
+    }
+
+    pub(in crate::lane) fn bulk(&mut self) -> &mut BulkPlan {
         &mut self.bulk
     }
 
@@ -49,15 +56,13 @@ impl Lane {
     pub(super) fn set_paced(&mut self, is_paced: bool) {
         self.is_paced = is_paced;
     }
-}
 
-impl SendingHalf for Lane {
-    fn has_unacked_messages(&self) -> bool {
+    pub(crate) fn has_unacked_messages(&self) -> bool {
         self.writer.has_unacked_messages()
             || self.bulk.sockets().any(|socket| socket.health().unacked_bytes > 0)
     }
 
-    fn gauge(&self) -> Gauge {
+    pub(crate) fn gauge(&self) -> Gauge {
         Gauge([self.writer.socket().clone()].into_iter().chain(self.bulk.sockets()).collect())
     }
 }

@@ -2,6 +2,7 @@
 
 use std::io::ErrorKind;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use ringway_protocol::{DialFailure, Endpoint, Frame, MAX_FRAME_BYTES, Rank, Violation};
@@ -11,7 +12,7 @@ use smallvec::SmallVec;
 use super::Senders;
 use super::stall::{explain_break, sever};
 use crate::core::{Parts, Port};
-use crate::lane::{Payload, Receiving};
+use crate::lane::{Payload, check_unread_answers};
 use crate::runtime::{Locked, Runtime};
 use crate::sync::Lock;
 use crate::tuning::Tuning;
@@ -33,14 +34,12 @@ const LONG_STREAK: u32 = 64;
 const STEPS_PER_POLL: u32 = 8;
 const STEPS_PER_POLL_IF_CROWDED: u32 = 2;
 
-/// A peer that follows the protocol runs out of things to ask while it does not read. It is allowed this many unread
-/// answers beyond what it can be owed.
-const SPARE_ANSWERS: u64 = 1 << 16;
-
 /// The receiving halves of all TCP lanes.
 pub(crate) struct Receivers {
     network: Arc<dyn Network>,
     steps_per_poll: u32,
+    /// Whether any lane has ever opened.
+    has_connections: AtomicBool,
     /// Taken before the engine's lock by whoever takes both.
     reader: Lock<Reader>,
 }
@@ -78,18 +77,20 @@ impl Receivers {
     pub(crate) fn new(tuning: &Tuning, network: Arc<dyn Network>) -> Receivers {
         let steps_per_poll = if tuning.crowded { STEPS_PER_POLL_IF_CROWDED } else { STEPS_PER_POLL };
         let connections = (0..tuning.size).map(|_| None).collect();
-        Receivers { network, steps_per_poll, reader: Lock::new(Reader { connections, ..Reader::default() }) }
+        let reader = Lock::new(Reader { connections, ..Reader::default() });
+        Receivers { network, steps_per_poll, has_connections: AtomicBool::new(false), reader }
     }
 
     /// Opens both halves of a lane on an authenticated socket, if the endpoint still `wants` it. Returns whether it has.
     pub(crate) fn open(
+        &self,
         runtime: &Runtime,
         peer: Rank,
         socket: &Arc<dyn Socket>,
         greeting: &[u8],
         wants: impl FnOnce(&Endpoint) -> bool,
     ) -> bool {
-        let mut reader = runtime.receivers().reader.lock();
+        let mut reader = self.reader.lock();
         let mut core = runtime.lock();
         let mut port = core.port();
         let added = wants(port.endpoint()).then(|| runtime.network().poller().add(&**socket, peer));
@@ -100,6 +101,7 @@ impl Receivers {
                 port.handle_dial_failed(peer, DialFailure::Exhausted(reason.into()));
             }
             Some(Ok(())) => {
+                self.has_connections.store(true, Ordering::Relaxed);
                 reader.staging.resize(STAGING_BYTES, 0);
                 reader.connections[peer as usize] = Some(Connection::new(socket.clone()));
                 Senders::open(&mut port, peer, socket.clone(), greeting);
@@ -111,8 +113,8 @@ impl Receivers {
     }
 
     /// Lets go of every connection, after the endpoint has.
-    pub(super) fn close_all(runtime: &Runtime) {
-        let mut reader = runtime.receivers().reader.lock();
+    pub(crate) fn close_all(&self, runtime: &Runtime) {
+        let mut reader = self.reader.lock();
         let mut core = runtime.lock();
         (0..runtime.tuning().size).for_each(|peer| reader.remove(peer, &mut core));
         drop(reader);
@@ -124,14 +126,17 @@ impl Receivers {
         poll(&mut ready);
         self.reader.lock().serve(ready, core)
     }
-}
 
-impl Receiving for Receivers {
-    fn poll_all(&self, core: &mut Locked<'_>) -> bool {
+    #[inline]
+    pub(crate) fn has_connections(&self) -> bool {
+        self.has_connections.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn poll_all(&self, core: &mut Locked<'_>) -> bool {
         self.poll_with(core, |ready| self.network.poller().poll(Some(Duration::ZERO), ready))
     }
 
-    fn poll_likeliest(&self, core: &mut Locked<'_>) -> bool {
+    pub(crate) fn poll_likeliest(&self, core: &mut Locked<'_>) -> bool {
         let mut reader = self.reader.lock();
         reader.steps += 1;
         if reader.steps < self.steps_per_poll {
@@ -147,7 +152,7 @@ impl Receiving for Receivers {
         reader.serve(ready, core)
     }
 
-    fn sleep(
+    pub(crate) fn sleep(
         &self,
         core: &mut Locked<'_>,
         timeout: Option<Duration>,
@@ -164,7 +169,7 @@ impl Receiving for Receivers {
         })
     }
 
-    fn interrupter(&self) -> Interrupter {
+    pub(crate) fn interrupter(&self) -> Interrupter {
         Interrupter(self.network.clone())
     }
 }
@@ -189,7 +194,7 @@ impl Reader {
                 core.relock();
                 let mut port = core.port();
                 let Parts { senders, peers, .. } = port.parts();
-                peers.lane_mut(peer).into_iter().for_each(|lane| senders.handle_writable(lane));
+                peers.tcp_lane(peer).into_iter().for_each(|lane| senders.tcp().handle_writable(lane));
             }
             if readable {
                 self.read(peer, core);
@@ -227,7 +232,9 @@ impl Reader {
                     core.relock();
                     let budget_bytes = core.runtime().tuning().memory_budget_bytes;
                     let consumed = connection.consume(peer, staged, &mut core.port());
-                    limit_unread_answers(peer, budget_bytes, &mut core.port());
+                    if let Err(violation) = check_unread_answers(peer, budget_bytes, &mut core.port()) {
+                        sever(&mut core.port(), peer, violation.to_string());
+                    }
                     match consumed {
                         Ok(()) if read_bytes < direct.len() + regions[1].len() => return true,
                         Ok(()) => continue,
@@ -237,7 +244,7 @@ impl Reader {
             };
             core.relock();
             let mut port = core.port();
-            let earlier = port.lane(peer).and_then(|lane| lane.writer().take_trouble());
+            let earlier = port.tcp_lane(peer).and_then(|lane| lane.writer().take_trouble());
             port.handle_broken(peer, &earlier.unwrap_or(trouble));
             self.remove(peer, core);
             break;
@@ -288,14 +295,5 @@ impl Connection {
             self.payload = Some(unfinished);
         }
         port.end_frame();
-    }
-}
-
-/// Ends a lane whose peer keeps asking and never reads, since its answers would take memory without bound.
-#[inline]
-fn limit_unread_answers(peer: Rank, memory_budget_bytes: u64, port: &mut Port<'_>) {
-    let unread = port.lane(peer).map_or(0, |lane| lane.writer().unread_answers());
-    if unread > SPARE_ANSWERS && unread - SPARE_ANSWERS > port.answers_owed(peer, memory_budget_bytes) {
-        sever(port, peer, Violation("it kept asking without reading the answers").to_string());
     }
 }

@@ -7,8 +7,8 @@ use std::net::IpAddr;
 use ringway_protocol::{Rank, Timeout};
 use ringway_transport::{Health, Socket};
 
-use super::Order;
 use crate::core::Port;
+use crate::lane::Order;
 
 /// Every network carries a packet of this size, and a timeout's heartbeats come to less.
 const SMALL_BYTES: u64 = 512;
@@ -17,12 +17,12 @@ const SMALL_BYTES: u64 = 512;
 const PERSISTENT_TIMEOUTS: u32 = 3;
 
 /// The address that the control connection to a peer leads to, once it is open.
-pub(super) fn control_address(port: &mut Port<'_>, peer: Rank) -> Option<IpAddr> {
-    port.lane(peer).map(|lane| lane.writer().socket().remote())
+pub(in crate::lane) fn control_address(port: &mut Port<'_>, peer: Rank) -> Option<IpAddr> {
+    port.tcp_lane(peer).map(|lane| lane.writer().socket().remote())
 }
 
 /// The peer runs, and can be reached at the address that a lane asked about.
-pub(super) fn handle_probe_answered(port: &mut Port<'_>, peer: Rank, address: Option<IpAddr>) {
+pub(in crate::lane) fn handle_probe_answered(port: &mut Port<'_>, peer: Rank, address: Option<IpAddr>) {
     if let Some(address) = address {
         port.parts().work.order_all(|| Order::ProbeAnswered(peer, address));
     }
@@ -30,7 +30,7 @@ pub(super) fn handle_probe_answered(port: &mut Port<'_>, peer: Rank, address: Op
         return;
     }
     let is_draining = |health: Health| health.unacked_bytes > SMALL_BYTES && health.timeouts == 0;
-    if port.lane(peer).is_some_and(|lane| is_draining(lane.writer().socket().health())) {
+    if port.tcp_lane(peer).is_some_and(|lane| is_draining(lane.writer().socket().health())) {
         // The connection is not stuck. Our pings wait behind our data, and the peer's own ticks are slower or off.
         port.handle_heard(peer);
     } else {
@@ -39,22 +39,22 @@ pub(super) fn handle_probe_answered(port: &mut Port<'_>, peer: Rank, address: Op
 }
 
 /// Ends a lane whose control connection has stalled for too long.
-pub(super) fn time_out(port: &mut Port<'_>, peer: Rank, timeout: Timeout) {
-    if let Some(lane) = port.lane(peer) {
+pub(in crate::lane) fn time_out(port: &mut Port<'_>, peer: Rank, timeout: Timeout) {
+    if let Some(lane) = port.tcp_lane(peer) {
         let reason = explain_timeout("connection", &**lane.writer().socket(), timeout);
         port.handle_broken(peer, &reason);
     }
 }
 
 /// Ends a lane that has this trouble, once the reader has taken what has arrived on it.
-pub(super) fn sever(port: &mut Port<'_>, peer: Rank, trouble: String) {
-    if let Some(lane) = port.lane(peer) {
+pub(in crate::lane) fn sever(port: &mut Port<'_>, peer: Rank, trouble: String) {
+    if let Some(lane) = port.tcp_lane(peer) {
         lane.writer().sever(trouble);
     }
 }
 
 /// Says why a stall of this `kind` of connection was fatal.
-pub(super) fn explain_timeout(kind: &str, socket: &dyn Socket, timeout: Timeout) -> String {
+pub(in crate::lane) fn explain_timeout(kind: &str, socket: &dyn Socket, timeout: Timeout) -> String {
     let (health, remote) = (socket.health(), socket.remote());
     match timeout {
         Timeout::OutOfReach if health.timeouts > 0 || health.unanswered_probes > 0 => format!(
@@ -75,7 +75,7 @@ pub(super) fn explain_timeout(kind: &str, socket: &dyn Socket, timeout: Timeout)
 }
 
 /// Says that this `kind` of connection broke.
-pub(super) fn explain_break(kind: &str, socket: &dyn Socket, error: &io::Error) -> String {
+pub(in crate::lane) fn explain_break(kind: &str, socket: &dyn Socket, error: &io::Error) -> String {
     // A peer that gets nothing from us gives up first, and resets the connection.
     let cause =
         likely_cause(&socket.health()).map_or(String::new(), |cause| format!("; before that, {cause}"));

@@ -77,7 +77,7 @@ impl WriteQueue {
 
     /// Claims the next connection that is due and that no other thread is writing.
     pub(super) fn begin_write(&mut self, peers: &mut Peers) -> Option<Write> {
-        std::iter::from_fn(|| self.due.pop()).find_map(|peer| peers.lane_mut(peer)?.writer().begin_write())
+        std::iter::from_fn(|| self.due.pop()).find_map(|peer| peers.tcp_lane(peer)?.writer().begin_write())
     }
 
     #[inline]
@@ -91,7 +91,7 @@ impl WriteQueue {
         (self.waits, self.may_be_in_burst) = (self.waits + 1, false);
         while let Some(peer) = self.deferred.pop() {
             peers
-                .lane_mut(peer)
+                .tcp_lane(peer)
                 .into_iter()
                 .for_each(|lane| lane.writer().reschedule(Schedule::Deferred, self));
         }

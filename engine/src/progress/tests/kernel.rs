@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use loom::sync::{Condvar, Mutex};
 use ringway_transport::{
-    Backend, Completion, Doorbell, Event, Handle, Health, Network, Operation, Poller, Ready, Region, Route,
-    Socket, Token,
+    Backend, Completion, Doorbell, Event, Handle, Network, Operation, Poller, Ready, Region, Route, Socket,
+    Token,
 };
 
 use super::PEER;
@@ -191,6 +191,9 @@ impl Poller for Kernel {
     fn interrupt(&self) {
         self.change(|devices| devices.interrupted = true);
     }
+    fn interrupt_handle(&self) -> Handle {
+        unreachable!("no memory is shared")
+    }
     fn clear_interrupt(&self) {
         self.change(|devices| devices.interrupted = false);
     }
@@ -228,20 +231,11 @@ impl Socket for Kernel {
             }
         })
     }
-    unsafe fn lend(&self, _: Region) -> io::Result<usize> {
-        Err(ErrorKind::Unsupported.into())
-    }
-    fn set_wake_threshold(&self, _: usize) {}
-    fn acknowledge(&self) {}
-    fn keep_alive(&self, _: Option<Duration>) {}
     fn shutdown(&self, _: Shutdown) {}
     fn reset(&self) {
         self.change(|devices| devices.reset = true);
     }
     fn remote(&self) -> std::net::IpAddr {
         std::net::Ipv4Addr::LOCALHOST.into()
-    }
-    fn health(&self) -> Health {
-        Health::default()
     }
 }

@@ -13,7 +13,6 @@ use std::time::Duration;
 use ringway_protocol::{Class, Frame, Rank};
 use ringway_transport::{Network, Route, Socket, SystemNetwork, TcpOptions, WayPolicy};
 
-use crate::lane::{Receivers, Receiving};
 use crate::runtime::Runtime;
 use crate::tuning::Tuning;
 
@@ -35,10 +34,10 @@ fn connected(network: Arc<dyn Network>, socket: Arc<dyn Socket>) -> Arc<Runtime>
         crowded: false,
         thresholds: Default::default(),
     };
-    let runtime = Runtime::new(tuning, network, Default::default()).unwrap();
+    let runtime = Runtime::new(tuning, network, None, Default::default()).unwrap();
     // Forgets the order to dial.
     runtime.lock().work().collect_orders(0, &mut Vec::new(), false);
-    assert!(Receivers::open(&runtime, PEER, &socket, &[], |_| true));
+    assert!(runtime.receivers().tcp().open(&runtime, PEER, &socket, &[], |_| true));
     Arc::new(runtime)
 }
 
@@ -54,7 +53,8 @@ fn a_peer_that_asks_and_never_reads_is_dropped() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let network =
         SystemNetwork::new(TcpOptions { send_buffer: Some(4096), ..TcpOptions::default() }).unwrap();
-    let route = Route { local: None, remote: listener.local_addr().unwrap(), same_host: true };
+    let route =
+        Route { local: None, remote: listener.local_addr().unwrap(), same_host: true, is_shared: false };
     let socket = network.connect(&route).unwrap();
     let (mut peer, _) = listener.accept().unwrap();
     let runtime = connected(Arc::new(network), socket);

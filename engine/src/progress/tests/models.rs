@@ -14,7 +14,7 @@ use super::kernel::Kernel;
 use super::*;
 use crate::core::{Ended, Manner, Posting};
 use crate::groups::GroupKey;
-use crate::lane::{ConnectorSetup, Sending};
+use crate::lane::ConnectorSetup;
 use crate::progress::{ProgressThread, Signal};
 use crate::requests::Unread;
 use crate::sync::Lock;

@@ -10,7 +10,7 @@ fn directory(ranks: &[(u64, u64, &str)], wanted: &[&str]) -> Result<Directory, S
         let addresses = [([127, 0, 0, 1].into(), 0, false)].into_iter().chain(offered);
         let addresses = addresses.map(|(ip, nic, proven)| Address { ip, nic, proven }).collect();
         let (id, name) = (HostId { kernel, network_namespace }, format!("node{kernel}").into());
-        RankInfo { host: Host { id, name, addresses }, port: 9 }
+        RankInfo { host: Host { id, shared_memory: Default::default(), name, addresses }, port: 9 }
     });
     Directory::new(Roster::new([0; 32], infos), 0, choose(ranks[0].2, wanted)?)
 }

@@ -143,6 +143,11 @@ impl Script<'_> {
                     Frame::Discard { id },
                 ])
             }
+            40 => Frame::Resend {
+                id,
+                offset_bytes: self.pick([0, 0, len_bytes / 2]),
+                len_bytes: len_bytes as u32,
+            },
             _ => Frame::Want { class: self.class(), payload_bytes: self.len_bytes() },
         }
     }
@@ -230,6 +235,7 @@ impl Harness {
                     lone_inline_bytes: script.pick([16 << 10, 2 << 20]),
                     paced_send_bytes: script.pick([u64::MAX, 4 << 10]),
                     paced_receive_bytes: script.pick([u64::MAX, 4 << 10]),
+                    confirms_loans: script.flag(),
                 }
             }
             _ => match script.byte() % 16 {
@@ -364,6 +370,9 @@ impl Harness {
             self.chunks.push((peer, chunk, false));
         } else if !self.chunks.is_empty() {
             match self.chunks.swap_remove(usize::from(script.byte()) % self.chunks.len()) {
+                (peer, chunk, true) if chunk.lent && script.flag() => {
+                    self.endpoint.hand_back(peer, &chunk, &mut self.lanes)
+                }
                 (peer, chunk, true) => self.endpoint.handle_chunk_received(peer, &chunk, &mut self.lanes),
                 (peer, chunk, false) => self.endpoint.handle_chunk_sent(peer, &chunk, &mut self.lanes),
             }

@@ -5,6 +5,7 @@ mod clock;
 mod dial;
 mod handshake;
 mod routes;
+mod sharing;
 
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
@@ -21,7 +22,7 @@ use self::clock::{MAX_STEP, RunningClock};
 use self::dial::Dial;
 use self::handshake::{Handshake, Side};
 use super::driver::Owner;
-use super::stall;
+use super::tcp::stall;
 use crate::runtime::Runtime;
 
 /// The routes to a rank for one of its lanes, best first.
@@ -31,6 +32,7 @@ pub(crate) type Routes = Box<dyn Fn(Rank, usize) -> Vec<Route> + Send>;
 pub(crate) struct ConnectorSetup {
     pub(crate) credentials: Credentials,
     pub(crate) listeners: Vec<Box<dyn Listener>>,
+    /// A shared route is added to these for a neighbour.
     pub(crate) routes: Routes,
 }
 
@@ -131,6 +133,10 @@ impl Connector {
                     Err(error) if would_block(&error) => break,
                     answer => self.handle_answer(key, answer, runtime, backend),
                 },
+                Side::Sharing { .. } => match self.advance_exchange(key, runtime, backend) {
+                    true => break,
+                    false => false,
+                },
                 Side::Dropped => unreachable!("a dropped handshake has a poll"),
             };
             if !goes_on {
@@ -150,7 +156,7 @@ impl Connector {
         match std::mem::replace(&mut self.handshakes[key].side, Side::Dropped) {
             Side::Dropped => return,
             Side::Answering { since, .. } => _ = self.unproven.remove(&(since, key)),
-            Side::Dialing { .. } => {}
+            Side::Dialing { .. } | Side::Sharing { .. } => {}
         }
         backend.cancel(Owner::Handshake(key).token());
     }

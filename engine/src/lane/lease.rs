@@ -7,8 +7,11 @@
 //! alarm flushes the rest of a burst. An active caller pushes the alarm ahead of itself, because a periodic timer would
 //! keep waking the progress thread on the caller's core.
 //!
-//! Only liveness rests on this: the reader has a lock of its own. The invariant is that the gate is open, or a
-//! caller leads, or the alarm is set. Gate and alarm change under the engine's lock, to keep their order.
+//! Only liveness rests on this: the reader has a lock of its own. Once there is a connection, the invariant is that the
+//! gate is open, or a caller leads, or the alarm is set. Gate and alarm change under the engine's lock, to keep their order.
+//!
+//! Shared lanes have doorbells of their own, so with only those the lease makes no system call. They use its alarm when they
+//! would otherwise wake the progress thread for a caller that is about to come back.
 
 use std::time::{Duration, Instant};
 
@@ -26,6 +29,8 @@ const MAX_DOUBLINGS: u32 = 5;
 #[derive(Default)]
 pub(super) struct Lease {
     watcher: Watcher,
+    has_connections: bool,
+    is_gate_shut: bool,
     alarm: Option<Instant>,
     /// The alarm was set `ALARM` ahead, doubled so many times.
     doublings: u32,
@@ -46,10 +51,9 @@ impl Lease {
     /// Takes or keeps the lease for the leader, while no write is deferred.
     #[inline]
     pub(super) fn take(&mut self, now: Instant, outlook: Outlook, poller: &dyn Poller) {
-        if std::mem::replace(&mut self.watcher, Watcher::Caller) == Watcher::ProgressThread {
-            poller.set_gate(false);
-        }
-        if outlook.is_brief {
+        self.watcher = Watcher::Caller;
+        self.set_gate(poller);
+        if outlook.is_brief && (self.has_connections || self.alarm.is_some()) {
             self.postpone_alarm(outlook.pending_count == 0, now, poller);
         } else if self.alarm.is_some() {
             // This spares the progress thread a wake-up during a long sleep.
@@ -64,7 +68,7 @@ impl Lease {
         if !outlook.is_brief {
             return self.end_lingering(network.poller());
         }
-        if self.alarm.is_none() {
+        if self.alarm.is_none() && self.has_connections {
             self.ensure_alarm(network.now(), network.poller());
         }
         if outlook.pending_count > 0 {
@@ -75,9 +79,27 @@ impl Lease {
     /// A request is left pending, so a distant alarm will no longer do.
     #[inline]
     pub(super) fn note_pending(&mut self, network: &dyn Network) {
-        self.leaves_requests = true;
+        self.leaves_requests |= self.has_connections;
         if self.doublings > 0 {
             self.ensure_alarm(network.now(), network.poller());
+        }
+    }
+
+    /// If the lease lingers, sees to it that it ends within `ALARM`, and returns true.
+    pub(super) fn bound_lingering(&mut self, network: &dyn Network) -> bool {
+        let is_lingering = self.watcher == Watcher::Lingering;
+        self.leaves_requests |= is_lingering;
+        if is_lingering && (self.alarm.is_none() || self.doublings > 0) {
+            self.ensure_alarm(network.now(), network.poller());
+        }
+        is_lingering
+    }
+
+    /// Until the first, the lease may have lingered with no alarm.
+    pub(super) fn add_connection(&mut self, poller: &dyn Poller) {
+        if !std::mem::replace(&mut self.has_connections, true) {
+            self.end_lingering(poller);
+            self.set_gate(poller);
         }
     }
 
@@ -85,7 +107,7 @@ impl Lease {
     pub(super) fn end_lingering(&mut self, poller: &dyn Poller) {
         if self.watcher == Watcher::Lingering {
             self.watcher = Watcher::ProgressThread;
-            poller.set_gate(true);
+            self.set_gate(poller);
         }
     }
 
@@ -121,9 +143,20 @@ impl Lease {
         if self.alarm.is_some_and(|alarm| alarm >= now + ALARM * (1 << self.doublings) / 2) {
             return;
         }
+        if !self.has_connections && !self.leaves_requests {
+            return self.set_alarm(None, poller);
+        }
         let backs_off = !std::mem::take(&mut self.leaves_requests) && is_alone && self.alarm.is_some();
         let doublings = if backs_off { MAX_DOUBLINGS.min(self.doublings + 1) } else { 0 };
         self.set_alarm(Some((now, doublings)), poller);
+    }
+
+    #[inline]
+    fn set_gate(&mut self, poller: &dyn Poller) {
+        let is_shut = self.watcher != Watcher::ProgressThread || !self.has_connections;
+        if std::mem::replace(&mut self.is_gate_shut, is_shut) != is_shut {
+            poller.set_gate(!is_shut);
+        }
     }
 
     fn set_alarm(&mut self, from: Option<(Instant, u32)>, poller: &dyn Poller) {

@@ -12,8 +12,8 @@ use ringway_transport::{Backend, Listener, Operation, Socket, shielded};
 use super::handshake::{Handshake, Side};
 use super::{Connector, descriptor_shortage};
 use crate::core::Parts;
-use crate::lane::tcp::Receivers;
-use crate::lane::tcp::driver::Owner;
+use crate::lane::driver::Owner;
+use crate::lane::shared::Exchange;
 use crate::runtime::Runtime;
 
 const MAX_UNPROVEN: usize = 64;
@@ -45,7 +45,7 @@ impl Acceptor {
 
 impl Connector {
     /// A listener's poll has ended.
-    pub(in crate::lane::tcp) fn handle_listener(
+    pub(in crate::lane) fn handle_listener(
         &mut self,
         key: usize,
         runtime: &Runtime,
@@ -130,10 +130,20 @@ impl Connector {
                 let mut core = runtime.lock();
                 let mut port = core.port();
                 let Parts { peers, work, .. } = port.parts();
-                if let Some(lane) = peers.lane_mut(peer) {
+                if let Some(lane) = peers.tcp_lane(peer) {
                     lane.bulk().adopt_receiver(socket, work);
                 }
                 return false;
+            }
+            Ok(Answer::Concluded(Caller { rank: peer, purpose: Purpose::Shared }, Verdict::Accepted)) => {
+                let Handshake { stream, side } = &mut self.handshakes[key];
+                let exchange = Exchange::for_answerer(peer, stream.lend_socket());
+                if let Side::Answering { since, .. } =
+                    std::mem::replace(side, Side::Sharing { peer, dial: None, exchange })
+                {
+                    self.unproven.remove(&(since, key));
+                }
+                return true;
             }
             Ok(Answer::Refusing(refusal)) => {
                 count_refusal(&refusal, runtime);
@@ -149,7 +159,8 @@ impl Connector {
         false
     }
 
-    /// The verdict for a caller that holds the secret, unless it has become a control connection, which sends its own.
+    /// The verdict for a caller that holds the secret, unless its handshake is gone. One that has become a control
+    /// connection sends its own.
     fn judge(
         &mut self,
         key: usize,
@@ -157,10 +168,16 @@ impl Connector {
         runtime: &Runtime,
         backend: &mut dyn Backend,
     ) -> Option<Verdict> {
-        let (admission, is_open) =
-            runtime.inspect(|core| (core.port().endpoint().admit(peer), core.peers().lane(peer).is_some()));
+        let (admission, is_open) = runtime
+            .inspect(|core| (core.port().endpoint().admit(peer), core.port().tcp_lane(peer).is_some()));
         let admission = match purpose {
             Purpose::Control => admission,
+            Purpose::Shared if runtime.neighbourhood().is_some_and(|near| near.contains(peer)) => admission,
+            // A verdict would end the caller's dial. Without one, it goes on to TCP.
+            Purpose::Shared => {
+                self.take_socket(key);
+                return None;
+            }
             Purpose::Bulk if is_open => Admission::Accept,
             Purpose::Probe if admission != Admission::Refuse => return Some(Verdict::Accepted),
             _ => Admission::Refuse,
@@ -171,18 +188,18 @@ impl Connector {
             Admission::Accept if runtime.network().check_room().is_err() => {
                 let reason = descriptor_shortage(runtime);
                 shielded(|| tracing::warn!(peer, "{reason}"));
-                if purpose == Purpose::Control {
+                if purpose != Purpose::Bulk {
                     self.drop_control_dial(peer, backend);
                     runtime.lock().port().handle_dial_failed(peer, DialFailure::Exhausted(reason.into()));
                 }
                 Some(Verdict::Crowded)
             }
-            Admission::Accept if purpose == Purpose::Bulk => Some(Verdict::Accepted),
+            Admission::Accept if purpose != Purpose::Control => Some(Verdict::Accepted),
             Admission::Accept => {
                 self.answerer(key).decide(Verdict::Accepted);
                 let (verdict, socket) = (self.answerer(key).take_unsent(), self.take_socket(key));
                 socket.keep_alive(runtime.tuning().peer_timeout);
-                if Receivers::open(runtime, peer, &socket, &verdict, |endpoint| {
+                if runtime.receivers().tcp().open(runtime, peer, &socket, &verdict, |endpoint| {
                     endpoint.admit(peer) == Admission::Accept
                 }) {
                     self.drop_control_dial(peer, backend);

@@ -4,8 +4,11 @@ use std::io::{self, Read, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
+use ringway_protocol::Rank;
 use ringway_protocol::handshake::{Answerer, Dialer};
 use ringway_transport::{Operation, Route, Socket};
+
+use crate::lane::shared::Exchange;
 
 pub(super) struct Handshake {
     pub(super) stream: Stream,
@@ -22,6 +25,12 @@ pub(super) enum Side {
         /// By the connector's clock.
         since: Duration,
         answerer: Box<Answerer>,
+    },
+    /// Both ends are known, and exchange their memory. The dialer's end has its dial and route.
+    Sharing {
+        peer: Rank,
+        dial: Option<(usize, Route)>,
+        exchange: Exchange,
     },
     /// Given up, and waiting only for its poll to end.
     Dropped,
@@ -51,6 +60,12 @@ impl Stream {
     pub(super) fn poll(&self) -> Operation {
         let handle = self.socket.handle();
         if self.was_writing { Operation::Writable(handle) } else { Operation::Readable(handle) }
+    }
+
+    /// Gives the socket to an exchange, which waits only to read.
+    pub(super) fn lend_socket(&mut self) -> Arc<dyn Socket> {
+        self.was_writing = false;
+        self.socket.clone()
     }
 
     pub(super) fn into_socket(self) -> Arc<dyn Socket> {

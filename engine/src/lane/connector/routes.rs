@@ -5,7 +5,6 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt::Display;
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use ringway_transport::Route;
@@ -20,18 +19,22 @@ pub(super) struct RoutePlan {
     failed: Vec<Route>,
     pause: Duration,
     /// The route that is surest to lead to the peer's host. Any other may lead to a stranger or a firewall.
-    surest: SocketAddr,
-    refused: Vec<SocketAddr>,
+    surest: Route,
+    refused: Vec<Route>,
     /// The latest trouble on each route.
-    troubles: BTreeMap<SocketAddr, Option<String>>,
+    troubles: BTreeMap<Route, Option<String>>,
 }
 
 impl RoutePlan {
     /// There must be at least one route.
     pub(super) fn new(routes: Vec<Route>, has_worked: impl Fn(&Route) -> bool) -> RoutePlan {
         RoutePlan {
-            surest: routes.iter().find(|route| has_worked(route)).unwrap_or(&routes[0]).remote,
-            troubles: routes.iter().map(|route| (route.remote, None)).collect(),
+            // A rank that runs may still have no listener for shared lanes.
+            surest: *routes
+                .iter()
+                .min_by_key(|route| (route.is_shared, !has_worked(route)))
+                .expect("there is one"),
+            troubles: routes.iter().map(|&route| (route, None)).collect(),
             untried: routes.into(),
             failed: Vec::new(),
             pause: FIRST_PAUSE,
@@ -63,13 +66,18 @@ impl RoutePlan {
     }
 
     pub(super) fn handle_failed(&mut self, route: Route, why: &dyn Display) {
-        self.troubles.insert(route.remote, Some(why.to_string()));
+        self.give_up(route, why);
         self.failed.push(route);
     }
 
     pub(super) fn handle_refused(&mut self, route: Route, why: &dyn Display) {
-        self.troubles.insert(route.remote, Some(why.to_string()));
-        self.refused.push(route.remote);
+        self.give_up(route, why);
+        self.refused.push(route);
+    }
+
+    /// Only notes why a route has not worked, so it is not tried again.
+    pub(super) fn give_up(&mut self, route: Route, why: &dyn Display) {
+        self.troubles.insert(route, Some(why.to_string()));
     }
 
     /// Whether the surest route was refused, so that the peer has very likely exited.
@@ -84,7 +92,8 @@ impl RoutePlan {
 
     /// Each address, with what became of it.
     pub(super) fn describe(&self) -> String {
-        let describe = |(address, trouble): (&SocketAddr, &Option<String>)| {
+        let describe = |(route, trouble): (&Route, &Option<String>)| {
+            let address = if route.is_shared { "shared memory".to_owned() } else { route.remote.to_string() };
             format!("{address}: {}", trouble.as_deref().unwrap_or("no answer"))
         };
         self.troubles.iter().map(describe).collect::<Vec<_>>().join("; ")

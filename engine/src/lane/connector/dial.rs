@@ -8,13 +8,14 @@ use std::time::Duration;
 
 use ringway_protocol::handshake::{Caller, Dialer, Purpose, Refusal, Reply, Verdict};
 use ringway_protocol::{DialFailure, Rank};
-use ringway_transport::{Backend, Route, is_out_of_descriptors};
+use ringway_transport::{Backend, Route, is_out_of_descriptors, shielded};
 
 use super::handshake::{Handshake, Side};
 use super::routes::RoutePlan;
 use super::{Connector, descriptor_need, descriptor_shortage};
 use crate::core::Parts;
-use crate::lane::tcp::{Receivers, stall};
+use crate::lane::shared::{Exchange, Setback};
+use crate::lane::tcp::stall;
 use crate::runtime::Runtime;
 
 const HEAD_START: Duration = Duration::from_millis(250);
@@ -28,6 +29,10 @@ const LAST_CHANCE: Duration = Duration::from_secs(2);
 
 /// With `peer_timeout` off, it bounds the dials that have a better end than waiting for ever.
 const PATIENCE_WITHOUT_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// While a shared lane cannot be made just now, it is tried again after half of the time that this has lasted, within these
+/// bounds. After a quarter of `peer_timeout` it counts as impossible.
+const BUSY_PAUSES: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(100)];
 
 /// What a dial is for.
 #[derive(Clone, Copy, PartialEq)]
@@ -49,6 +54,8 @@ pub(super) struct Dial {
     next: Next,
     /// A control connection's dial has none until a route is refused. The endpoint's ticks bound it.
     deadline: Option<Duration>,
+    /// When its shared route was first busy.
+    busy_since: Option<Duration>,
     /// Its entry among the connector's timers.
     timer: Option<Duration>,
 }
@@ -64,14 +71,19 @@ enum Next {
 }
 
 impl Connector {
-    pub(in crate::lane::tcp) fn dial_control(&mut self, peer: Rank, runtime: &Runtime) {
+    pub(in crate::lane) fn dial_control(&mut self, peer: Rank, runtime: &Runtime) {
         // The peer's own dial may have come first.
         if runtime.inspect(|core| core.port().endpoint().is_dialing(peer)) {
-            self.start_dial(peer, Goal::Control, (self.routes)(peer, 0), None, runtime);
+            let mut routes = (self.routes)(peer, 0);
+            if let Some(neighbourhood) = runtime.neighbourhood().filter(|near| near.contains(peer)) {
+                routes.insert(0, Route { is_shared: true, ..routes[0] });
+                routes.retain(|route| route.is_shared || !neighbourhood.is_required());
+            }
+            self.start_dial(peer, Goal::Control, routes, None, runtime);
         }
     }
 
-    pub(in crate::lane::tcp) fn dial_bulk(&mut self, peer: Rank, lane: usize, runtime: &Runtime) {
+    pub(in crate::lane) fn dial_bulk(&mut self, peer: Rank, lane: usize, runtime: &Runtime) {
         if runtime.inspect(|core| core.peers().lane(peer).is_some()) {
             let limit = runtime.tuning().peer_timeout.unwrap_or(PATIENCE_WITHOUT_TIMEOUT);
             self.start_dial(peer, Goal::Bulk(lane), (self.routes)(peer, lane), Some(limit), runtime);
@@ -79,7 +91,7 @@ impl Connector {
     }
 
     /// Starts a probe, which lasts for two ticks at most. The next tick brings a fresh one.
-    pub(in crate::lane::tcp) fn probe(
+    pub(in crate::lane) fn probe(
         &mut self,
         peer: Rank,
         address: Option<IpAddr>,
@@ -118,7 +130,7 @@ impl Connector {
         }
     }
 
-    pub(in crate::lane::tcp) fn drop_dials(&mut self, peer: Rank, backend: &mut dyn Backend) {
+    pub(in crate::lane) fn drop_dials(&mut self, peer: Rank, backend: &mut dyn Backend) {
         for key in self.dials_by_peer.get(&peer).cloned().unwrap_or_default() {
             self.end_dial(key, backend);
         }
@@ -175,12 +187,18 @@ impl Connector {
                 self.commit(dial, key, backend);
                 return true;
             }
+            Ok(Reply::Concluded(Verdict::Accepted)) if route.is_shared => {
+                let (peer, Handshake { stream, side }) = (self.dials[dial].peer, &mut self.handshakes[key]);
+                let exchange = Exchange::for_dialer(peer, stream.lend_socket());
+                *side = Side::Sharing { peer, dial: Some((dial, route)), exchange };
+                return true;
+            }
             Ok(Reply::Concluded(verdict)) => Ok(Ok(verdict)),
             Ok(Reply::Refused(refusal)) => Ok(Err(refusal)),
             Err(error) => Err(error),
         };
         let socket = self.handshakes.remove(key).stream.into_socket();
-        self.dials[dial].attempts.retain(|&attempt| attempt != key);
+        self.forget_attempt(dial, key);
         let Dial { peer, goal, .. } = self.dials[dial];
         match verdict {
             Ok(Ok(Verdict::Accepted)) => {
@@ -188,13 +206,16 @@ impl Connector {
                 self.working_addresses.insert(route.remote.ip());
                 match goal {
                     Goal::Control => {
-                        Receivers::open(runtime, peer, &socket, &[], |endpoint| endpoint.is_dialing(peer));
+                        runtime
+                            .receivers()
+                            .tcp()
+                            .open(runtime, peer, &socket, &[], |endpoint| endpoint.is_dialing(peer));
                     }
                     Goal::Bulk(lane) => {
                         let mut core = runtime.lock();
                         let mut port = core.port();
                         let Parts { peers, work, .. } = port.parts();
-                        if let Some(open) = peers.lane_mut(peer) {
+                        if let Some(open) = peers.tcp_lane(peer) {
                             open.bulk().adopt_sender(lane, socket, route.same_host, work);
                         }
                     }
@@ -227,6 +248,46 @@ impl Connector {
         false
     }
 
+    /// The exchange on a dial's shared route has ended with no lane.
+    pub(super) fn handle_setback(
+        &mut self,
+        key: usize,
+        route: Route,
+        setback: Setback,
+        runtime: &Runtime,
+        backend: &mut dyn Backend,
+    ) {
+        let now = self.now(runtime);
+        let dial = &mut self.dials[key];
+        let (peer, busy_for) = (dial.peer, now - *dial.busy_since.get_or_insert(now));
+        let reason = match setback {
+            Setback::Broken(error) => return self.handle_error(key, route, &error, runtime, backend),
+            Setback::Busy
+                if busy_for < runtime.tuning().peer_timeout.unwrap_or(PATIENCE_WITHOUT_TIMEOUT) / 4 =>
+            {
+                dial.routes.put_back(route);
+                dial.next = Next::At(now + (busy_for / 2).clamp(BUSY_PAUSES[0], BUSY_PAUSES[1]));
+                return self.set_timer(key);
+            }
+            Setback::Busy => {
+                "too many descriptors are on their way; raise `ulimit -n` (RLIMIT_NOFILE)".to_owned()
+            }
+            Setback::Unable(reason) => reason,
+        };
+        if runtime.neighbourhood().is_some_and(|neighbourhood| neighbourhood.is_required()) {
+            let reason = format!("shared_memory is on, but {reason}");
+            return self.fail_dial(key, DialFailure::Exhausted(reason.into()), runtime, backend);
+        }
+        shielded(|| tracing::info!(peer, "using TCP instead of shared memory, since {reason}"));
+        dial.routes.give_up(route, &reason);
+        self.carry_on(key, runtime, backend);
+    }
+
+    /// One of a dial's handshakes, which has no poll, is gone.
+    pub(super) fn forget_attempt(&mut self, dial: usize, handshake: usize) {
+        self.dials[dial].attempts.retain(|&attempt| attempt != handshake);
+    }
+
     fn control_dial(&self, peer: Rank) -> Option<usize> {
         self.dials_by_peer.get(&peer)?.iter().copied().find(|&key| self.dials[key].goal == Goal::Control)
     }
@@ -251,6 +312,7 @@ impl Connector {
             attempts: Vec::new(),
             next: Next::At(now),
             deadline: limit.map(|limit| now + limit),
+            busy_since: None,
             timer: None,
         });
         self.dials_by_peer.entry(peer).or_default().push(key);
@@ -293,7 +355,7 @@ impl Connector {
             None => Next::AfterFailure,
         };
         let (peer, caller) =
-            (dial.peer, Caller { rank: runtime.tuning().rank, purpose: dial.goal.purpose() });
+            (dial.peer, Caller { rank: runtime.tuning().rank, purpose: dial.goal.purpose(route) });
         self.set_timer(key);
         match runtime.network().connect(&route).and_then(|socket| Ok((socket, runtime.network().random()?))) {
             Ok((socket, nonce)) => {
@@ -390,10 +452,10 @@ impl Connector {
             Goal::Bulk(lane) => {
                 let Parts { senders, peers, work, .. } = port.parts();
                 if peers
-                    .lane_mut(peer)
+                    .tcp_lane(peer)
                     .is_some_and(|open| !open.bulk().handle_dial_failed(lane, &failure, work))
                 {
-                    senders.do_without_bulk_lane(peer);
+                    senders.tcp().do_without_bulk_lane(peer);
                 }
             }
             Goal::Probe(_) => {}
@@ -402,8 +464,9 @@ impl Connector {
 }
 
 impl Goal {
-    fn purpose(self) -> Purpose {
+    fn purpose(self, route: Route) -> Purpose {
         match self {
+            Goal::Control if route.is_shared => Purpose::Shared,
             Goal::Control => Purpose::Control,
             Goal::Bulk(_) => Purpose::Bulk,
             Goal::Probe(_) => Purpose::Probe,

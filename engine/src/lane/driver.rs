@@ -1,5 +1,5 @@
-//! TCP's part of a progress thread: its bulk lanes, and for the first thread also the connector, the poller's gate and
-//! the pacer's ticks.
+//! The lanes' part of a progress thread: its bulk lanes, and for the first thread also the connector, the shared lanes, the
+//! poller's gate and the pacer's ticks. No operation that it submits has a token whose owner is 0.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -8,16 +8,14 @@ use std::time::{Duration, Instant};
 use ringway_protocol::{Rank, Stall};
 use ringway_transport::{Backend, Completion, Event, Operation, Socket, Token};
 
-use super::Receivers;
-use super::bulk::BulkLanes;
 use super::connector::{Connector, ConnectorSetup};
-use super::pacer::PACE_TICK;
-use crate::core::Parts;
-use crate::lane::{Driving, Sending};
+use super::tcp::{BulkLanes, PACE_TICK};
+use super::{Lane, Senders, shared};
 use crate::runtime::Runtime;
 
 pub(crate) struct Driver {
     bulk: BulkLanes,
+    shared: shared::Driver,
     connector: Option<Connector>,
     next_pace_tick: Option<Instant>,
     /// The backend has a poll of the gate.
@@ -47,6 +45,10 @@ pub(crate) enum Order {
         socket: Arc<dyn Socket>,
     },
     StartPaceTicks,
+    /// A shared lane has opened.
+    WatchLink(Arc<shared::Link>),
+    /// The shared lanes need polling, and no caller does it.
+    PollShared,
     Disconnect(Rank),
 }
 
@@ -58,12 +60,14 @@ pub(super) enum Owner {
     Handshake(usize),
     Sender(usize),
     Receiver(usize),
+    Link(usize),
 }
 
 impl Driver {
     pub(crate) fn new(runtime: &Runtime, backend: &mut dyn Backend, setup: Option<ConnectorSetup>) -> Driver {
         let mut driver = Driver {
             bulk: BulkLanes::default(),
+            shared: shared::Driver::default(),
             connector: setup.map(Connector::new),
             next_pace_tick: None,
             is_watching_gate: false,
@@ -93,16 +97,15 @@ impl Driver {
         let now = runtime.network().now();
         let next_for_connector = connector.run_timers(now, runtime, backend);
         if self.next_pace_tick.is_some_and(|tick| tick <= now) {
-            let goes_on = runtime.lock().port().parts().senders.pacing().handle_tick();
+            let goes_on = runtime.lock().port().parts().senders.tcp().pacing().handle_tick();
             self.next_pace_tick = goes_on.then(|| now + PACE_TICK);
         }
         let next = next_for_connector.into_iter().chain(self.next_pace_tick).min();
         next.map(|next| next.saturating_duration_since(now))
     }
-}
 
-impl Driving for Driver {
-    fn obey(&mut self, order: Order, runtime: &Runtime, backend: &mut dyn Backend) {
+    /// Carries out what the lanes' other parts have asked of this thread.
+    pub(crate) fn obey(&mut self, order: Order, runtime: &Runtime, backend: &mut dyn Backend) {
         match order {
             Order::DialControl(peer) => self.connector().dial_control(peer, runtime),
             Order::DialBulk { peer, lane } => self.connector().dial_bulk(peer, lane, runtime),
@@ -115,6 +118,8 @@ impl Driving for Driver {
             }
             Order::AdoptReceiver { peer, socket } => self.bulk.adopt_receiver(peer, socket, backend),
             Order::StartPaceTicks => self.next_pace_tick = Some(runtime.network().now() + PACE_TICK),
+            Order::WatchLink(link) => self.shared.watch(link, backend),
+            Order::PollShared => self.shared.call(),
             Order::Disconnect(peer) => {
                 self.bulk.disconnect(peer);
                 self.connector.iter_mut().for_each(|connector| connector.drop_dials(peer, backend));
@@ -122,8 +127,10 @@ impl Driving for Driver {
         }
     }
 
-    fn advance(&mut self, runtime: &Runtime, backend: &mut dyn Backend) -> Option<Duration> {
+    /// Does what is due, and returns the time until more will be.
+    pub(crate) fn advance(&mut self, runtime: &Runtime, backend: &mut dyn Backend) -> Option<Duration> {
         self.bulk.feed(runtime, backend);
+        self.shared.advance(runtime);
         let timeouts = [
             self.run_timers(runtime, backend),
             self.bulk.run_timer(runtime),
@@ -132,11 +139,13 @@ impl Driving for Driver {
         timeouts.into_iter().flatten().min()
     }
 
-    fn has_work(&self) -> bool {
-        self.bulk.has_work()
+    /// Whether more is due already.
+    pub(crate) fn has_work(&self) -> bool {
+        self.bulk.has_work() || self.shared.is_due()
     }
 
-    fn handle(
+    /// One of its operations has ended.
+    pub(crate) fn handle(
         &mut self,
         Completion { token, event }: Completion,
         runtime: &Runtime,
@@ -150,6 +159,7 @@ impl Driving for Driver {
             (Owner::Receiver(_), _) => unreachable!("a receive has one completion"),
             (Owner::Listener(key), _) => self.connector().handle_listener(key, runtime, backend),
             (Owner::Handshake(key), _) => self.connector().handle_handshake(key, runtime, backend),
+            (Owner::Link(key), _) => self.shared.handle(key, runtime, backend),
             (Owner::Gate, _) => {
                 handle_gate(runtime);
                 self.watch_gate(runtime, backend);
@@ -157,21 +167,36 @@ impl Driving for Driver {
         }
     }
 
-    fn handle_stall(&mut self, peer: Rank, stall: Stall, runtime: &Runtime, backend: &mut dyn Backend) {
-        self.connector().handle_stall(peer, stall, runtime, backend);
+    /// For the first thread: nothing has come from this peer for a while.
+    pub(crate) fn handle_stall(
+        &mut self,
+        peer: Rank,
+        stall: Stall,
+        runtime: &Runtime,
+        backend: &mut dyn Backend,
+    ) {
+        if runtime.inspect(|core| matches!(core.peers().lane(peer), Some(Lane::Shared(_)))) {
+            shared::Driver::handle_stall(peer, stall, runtime);
+        } else {
+            self.connector().handle_stall(peer, stall, runtime, backend);
+        }
     }
 
-    fn stop(&mut self, runtime: &Runtime, backend: &mut dyn Backend) {
+    /// Cancels its operations. Every peer has been disconnected.
+    pub(crate) fn stop(&mut self, runtime: &Runtime, backend: &mut dyn Backend) {
         self.is_stopping = true;
         if let Some(connector) = &mut self.connector {
             backend.cancel(Owner::Gate.token());
             connector.stop(backend);
-            Receivers::close_all(runtime);
+            self.shared.stop(runtime, backend);
+            runtime.receivers().tcp().close_all(runtime);
         }
     }
 
-    fn is_finished(&self) -> bool {
+    /// Whether they have all ended since.
+    pub(crate) fn is_finished(&self) -> bool {
         !self.is_watching_gate
+            && self.shared.is_finished()
             && self.bulk.is_empty()
             && self.connector.as_ref().is_none_or(Connector::is_empty)
     }
@@ -180,9 +205,7 @@ impl Driving for Driver {
 /// The poller's handle is readable: the alarm has gone off, or a connection is ready and no caller is watching.
 fn handle_gate(runtime: &Runtime) {
     let mut core = runtime.lock();
-    let mut port = core.port();
-    let Parts { senders, peers, .. } = port.parts();
-    let was_alarm = senders.handle_wake(peers);
+    let was_alarm = Senders::handle_wake(&mut core.port());
     if !core.poll_for_progress() && !was_alarm && core.port().parts().senders.is_handed_over() {
         // An interrupt that came too late for its caller would wake this thread for ever.
         runtime.network().poller().clear_interrupt();
@@ -203,6 +226,7 @@ impl Owner {
             Owner::Handshake(key) => (3, key),
             Owner::Sender(key) => (4, key),
             Owner::Receiver(key) => (5, key),
+            Owner::Link(key) => (6, key),
         };
         kind << Owner::KEY_BITS | key as u32
     }
@@ -214,7 +238,8 @@ impl Owner {
             2 => Owner::Listener(key),
             3 => Owner::Handshake(key),
             4 => Owner::Sender(key),
-            _ => Owner::Receiver(key),
+            5 => Owner::Receiver(key),
+            _ => Owner::Link(key),
         }
     }
 }

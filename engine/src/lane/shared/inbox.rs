@@ -1,0 +1,219 @@
+//! The receiving half of one shared lane: it delivers the records of a ring.
+
+use std::sync::Arc;
+
+use ringway_protocol::{Rank, Violation};
+use ringway_transport::Region;
+
+use super::doorbell::Priority;
+use super::link::Link;
+use super::loan::{Loans, Target};
+use super::record;
+use super::ring::{Record, RingReader};
+use crate::core::Port;
+use crate::lane::{Payload, check_unread_answers};
+use crate::runtime::Locked;
+use crate::stats::SharedWay;
+
+/// A longer piece is copied with the engine's lock free.
+const LOCKED_COPY_BYTES: usize = 8 << 10;
+
+/// No more of a ring is read while this many loans wait.
+const MAX_LOANS: usize = 4096;
+
+const TOO_LONG: Violation = Violation("a record with more bytes than its payload has left");
+
+pub(super) struct Inbox {
+    ring: RingReader,
+    peer: Rank,
+    /// What the next records continue.
+    arriving: Option<Arriving>,
+    link: Arc<Link>,
+    loans: Loans,
+    step_bytes: usize,
+}
+
+enum Arriving {
+    Payload(Payload),
+    Chunk(Target),
+}
+
+/// How far to read.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Extent {
+    /// All that has been written.
+    All,
+    /// Only until the last pending request has ended. A message that stays in the ring until its receive is posted is spared
+    /// an allocation and a copy.
+    Needed,
+}
+
+impl Inbox {
+    /// The ring must be that of the link. Loans are fetched in steps of this length.
+    pub(super) fn new(link: Arc<Link>, ring: RingReader, step_bytes: usize) -> Inbox {
+        Inbox { ring, peer: link.peer(), arriving: None, link, loans: Loans::default(), step_bytes }
+    }
+
+    #[inline(always)]
+    pub(super) fn has_record(&self) -> bool {
+        self.ring.has_record()
+    }
+
+    #[inline]
+    pub(super) fn position(&self) -> u64 {
+        self.ring.position()
+    }
+
+    #[inline]
+    pub(super) fn has_loans(&self) -> bool {
+        self.loans.len() > 0
+    }
+
+    /// Returns whether the socket has ended.
+    pub(super) fn read_socket(&mut self) -> bool {
+        self.loans.read_socket(&self.link)
+    }
+
+    /// Delivers records, and returns whether it stopped because no more were needed. It ends with the engine's lock held.
+    #[inline(always)]
+    pub(super) fn read(&mut self, extent: Extent, core: &mut Locked<'_>) -> Result<bool, Violation> {
+        core.relock();
+        core.port().handle_heard(self.peer);
+        let may_stop = extent == Extent::Needed && core.requests().has_running();
+        let (horizon, mut has_stopped) = (self.ring.horizon(), false);
+        while let Some(record) = self.ring.peek()? {
+            if record.kind == record::FRAME && self.arriving.is_none() {
+                self.deliver_frame(record, core)?;
+            } else {
+                self.deliver_other(record, core)?;
+            }
+            if self.ring.consume(record) {
+                self.tell_of_room(core);
+            }
+            has_stopped = may_stop && !core.requests().has_running();
+            if has_stopped || self.ring.position() >= horizon {
+                break;
+            }
+        }
+        let budget_bytes = core.runtime().tuning().memory_budget_bytes;
+        let mut port = core.port();
+        port.end_frames(self.peer);
+        check_unread_answers(self.peer, budget_bytes, &mut port).map(|()| has_stopped)
+    }
+
+    /// Takes one step with its loans. It ends with the engine's lock held, if there were any.
+    pub(super) fn fetch(&mut self, core: &mut Locked<'_>) {
+        self.loans.fetch(&self.link, self.step_bytes, core);
+    }
+
+    /// Ends the lane, for this reason unless it has ended already.
+    pub(super) fn end(self, reason: &str, port: &mut Port<'_>) {
+        port.handle_broken(self.peer, reason);
+        match self.arriving {
+            Some(Arriving::Payload(payload)) => payload.abandon(self.peer, port),
+            Some(Arriving::Chunk(target)) => target.abandon(port),
+            None => {}
+        }
+        self.loans.abandon(port);
+    }
+
+    #[inline(always)]
+    fn deliver_frame(&mut self, record: Record, core: &mut Locked<'_>) -> Result<(), Violation> {
+        // SAFETY: the link keeps the ring.
+        let (frame, bytes) = unsafe { record::read_frame(record) }?;
+        let len_bytes = frame.payload_bytes();
+        if bytes.len() as u64 > len_bytes {
+            return Err(TOO_LONG);
+        }
+        let mut port = core.port();
+        // Unlike the frames of one system call, this one may have been sent since the last.
+        port.parts().meter.trace(|trace| trace.read_clock());
+        let landing = port.handle_frame(self.peer, frame)?;
+        let payload = Payload::new(landing, len_bytes, &mut port);
+        self.feed(payload, bytes, core);
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn deliver_other(&mut self, record: Record, core: &mut Locked<'_>) -> Result<(), Violation> {
+        let (mut target, bytes) =
+            match (self.arriving.take_if(|it| it.continues_with(record)), &self.arriving) {
+                (Some(Arriving::Payload(payload)), _) => {
+                    self.feed(payload, record.body, core);
+                    return Ok(());
+                }
+                (Some(Arriving::Chunk(target)), _) => (target, record.body),
+                (None, Some(_)) => return Err(Violation("a record that does not continue its payload")),
+                (None, None) => match self.begin_chunk(record, core)? {
+                    Some(begun) => begun,
+                    None => return Ok(()),
+                },
+            };
+        core.unlock_leaving_work();
+        // SAFETY: the link keeps the ring.
+        unsafe { target.fill(bytes) };
+        core.relock();
+        if target.rest().is_empty() {
+            target.finish(&self.link, SharedWay::Ring, &mut core.port());
+            core.port().end_frame();
+        } else {
+            self.arriving = Some(Arriving::Chunk(target));
+        }
+        Ok(())
+    }
+
+    /// Gives the chunk's place and its first bytes, unless it is lent.
+    fn begin_chunk(
+        &mut self,
+        record: Record,
+        core: &mut Locked<'_>,
+    ) -> Result<Option<(Target, Region)>, Violation> {
+        // SAFETY: the link keeps the ring.
+        let ((chunk, origin), bytes) = unsafe { record::read_chunk(record) }?;
+        if bytes.len() > chunk.len_bytes as usize {
+            return Err(TOO_LONG);
+        }
+        let mut port = core.port();
+        let receive = port.handle_chunk_header(self.peer, &chunk)?;
+        let target = Target::new(chunk, receive, port.endpoint().arriving_bytes(self.peer));
+        let Some(origin) = origin else { return Ok(Some((target, bytes))) };
+        self.loans.push(target, origin);
+        while self.loans.len() >= MAX_LOANS {
+            self.fetch(core);
+        }
+        Ok(None)
+    }
+
+    /// Gives a payload some of its bytes, and keeps it if they were not all.
+    #[inline(always)]
+    fn feed(&mut self, mut payload: Payload, bytes: Region, core: &mut Locked<'_>) {
+        if bytes.len() > LOCKED_COPY_BYTES {
+            core.unlock_leaving_work();
+        }
+        // SAFETY: the link keeps the ring.
+        unsafe { payload.fill(bytes) };
+        core.relock();
+        let mut port = core.port();
+        if let Some(unfinished) = payload.deliver(&mut port) {
+            self.arriving = Some(Arriving::Payload(unfinished));
+        }
+        port.end_frame();
+    }
+
+    #[cold]
+    fn tell_of_room(&self, core: &mut Locked<'_>) {
+        core.unlock_leaving_work();
+        self.link.notify_and_wake(Priority::Urgent);
+        core.relock();
+    }
+}
+
+impl Arriving {
+    fn continues_with(&self, record: Record) -> bool {
+        let left_bytes = match self {
+            Arriving::Payload(payload) => payload.left_bytes(),
+            Arriving::Chunk(target) => target.rest().len() as u64,
+        };
+        record.kind == record::MORE && record.body.len() as u64 <= left_bytes
+    }
+}
