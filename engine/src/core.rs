@@ -36,18 +36,9 @@ use crate::tuning::Tuning;
 
 pub(crate) struct Core {
     endpoint: Endpoint,
-    requests: Requests,
     groups: Groups,
-    peers: Peers,
-    senders: Senders,
     collectives: Collectives,
-    waiters: Waiters,
-    meter: Meter,
-    undelivered: Undelivered,
-    /// What is left to do before the lock is given up.
-    events: VecDeque<Event>,
-    /// What is left to do after that.
-    work: Work,
+    effects: Effects,
 }
 
 /// What the caller does after posting.
@@ -67,16 +58,19 @@ impl Core {
     ) -> Core {
         let mut core = Core {
             endpoint: Endpoint::new(tuning.rank, tuning.size, tuning.memory_budget_bytes),
-            requests: Requests::default(),
-            groups: Groups::new(Group::world(tuning.rank, tuning.size)),
-            peers: Peers::new(tuning.size),
-            senders: Senders::new(tuning, network.clone(), neighbourhood),
+            groups: Groups::new(Group::world(tuning.rank, tuning.size, tuning.hosts.clone())),
             collectives: Collectives::default(),
-            waiters: Waiters::new(tuning, leader_signal),
-            meter: Meter::new(network),
-            undelivered: Undelivered::default(),
-            events: VecDeque::new(),
-            work: Work::new(tuning.progress_threads),
+            effects: Effects {
+                requests: Requests::default(),
+                peers: Peers::new(tuning.size),
+                senders: Senders::new(tuning, network.clone(), neighbourhood),
+                waiters: Waiters::new(tuning, leader_signal),
+                meter: Meter::new(network),
+                undelivered: Undelivered::default(),
+                events: VecDeque::new(),
+                work: Work::new(tuning.progress_threads),
+                urgency: Urgency::Now,
+            },
         };
         core.drive(|endpoint, effects| endpoint.start(effects));
         core
@@ -95,10 +89,10 @@ impl Core {
         let (collectives, poster) = self.poster(urgency);
         let id = post(&mut Posting::new(poster, collectives, group));
         self.follow_up();
-        let slot = self.requests.slot(id);
+        let slot = self.effects.requests.slot(id);
         if manner == Manner::Leaves && !slot.is_done() {
-            self.meter.start_age_in_burst(slot, self.senders.gathering_burst());
-            self.senders.handle_left_pending(slot.memory().len());
+            self.effects.meter.start_age_in_burst(slot, self.effects.senders.gathering_burst());
+            self.effects.senders.handle_left_pending(slot.memory().len());
         }
         id
     }
@@ -111,16 +105,16 @@ impl Core {
     /// another thread has taken or detached gets place 0.
     #[inline(always)]
     pub(crate) fn watch(&mut self, id: RequestId, interest: &mut Interest<'_>) -> Option<u64> {
-        if self.requests.check(id).is_err() {
+        if self.effects.requests.check(id).is_err() {
             return Some(0);
         }
-        let slot = self.requests.slot(id);
+        let slot = self.effects.requests.slot(id);
         if !slot.is_done() {
-            interest.note_chunks(self.peers.has_chunked_transfer(slot.peer()));
+            interest.note_chunks(self.effects.peers.has_chunked_transfer(slot.peer()));
             interest.join(slot.waiters());
-            self.meter.handle_awaited(slot);
+            self.effects.meter.handle_awaited(slot);
             if interest.is_about_to_sleep() {
-                self.meter.start_age(slot);
+                self.effects.meter.start_age(slot);
             }
         }
         slot.done_number()
@@ -128,27 +122,28 @@ impl Core {
 
     /// Has the caller woken when a lane opens or ends.
     pub(crate) fn watch_lanes(&mut self, interest: &mut Interest<'_>) -> &Endpoint {
-        self.waiters.watch_lanes(interest);
+        self.effects.waiters.watch_lanes(interest);
         &self.endpoint
     }
 
-    /// Keeps all others from taking a request, until the caller takes or releases it.
+    /// Keeps all others from taking a request, until the caller takes or releases it. Says whether it is done.
     #[inline(always)]
-    pub(crate) fn reserve(&mut self, id: RequestId) -> Result<(), IdError> {
-        self.requests.check_unreserved(id)?;
-        self.requests.slot(id).set_reservation(Reservation::Wait);
-        Ok(())
+    pub(crate) fn reserve(&mut self, id: RequestId) -> Result<bool, IdError> {
+        self.effects.requests.check_unreserved(id)?;
+        let slot = self.effects.requests.slot(id);
+        slot.set_reservation(Reservation::Wait);
+        Ok(slot.is_done())
     }
 
     #[inline]
     pub(crate) fn release(&mut self, id: RequestId) {
-        self.requests.slot(id).set_reservation(Reservation::None);
+        self.effects.requests.slot(id).set_reservation(Reservation::None);
     }
 
     /// Makes or ends a reservation of the application's own.
     pub(crate) fn set_reserved(&mut self, id: RequestId, is_reserved: bool) -> Result<(), IdError> {
-        self.requests.check(id)?;
-        let slot = self.requests.slot(id);
+        self.effects.requests.check(id)?;
+        let slot = self.effects.requests.slot(id);
         match (slot.reservation(), is_reserved) {
             (Reservation::Wait, _) | (Reservation::User, true) => return Err(IdError::Reserved),
             (_, true) => slot.set_reservation(Reservation::User),
@@ -160,11 +155,11 @@ impl Core {
     /// Takes a caller's request that is done out of the table.
     #[inline(always)]
     pub(crate) fn take(&mut self, id: RequestId) -> Ended {
-        let (slot, extras) = self.requests.remove(id);
+        let (slot, extras) = self.effects.requests.remove(id);
         let key = slot.group().expect("a caller owns it");
         let group = self.groups.get(key);
         let status = status_of(slot, group);
-        let remainder = extras.and_then(|extras| Remainder::new(*extras, slot, group));
+        let remainder = extras.and_then(|extras| Remainder::new(extras, slot, group));
         if remainder.as_ref().is_none_or(|remainder| remainder.key.is_none()) {
             self.release_group(key);
         }
@@ -172,44 +167,44 @@ impl Core {
     }
 
     pub(crate) fn peek(&mut self, id: RequestId) -> Result<Option<Peeked>, IdError> {
-        self.requests.check(id)?;
-        let slot = self.requests.slot(id);
+        self.effects.requests.check(id)?;
+        let slot = self.effects.requests.slot(id);
         let key = slot.group().filter(|_| slot.is_done());
         Ok(key.map(|key| Peeked::new(slot, self.groups.get(key))))
     }
 
     pub(crate) fn cancel(&mut self, id: RequestId) -> Result<(), IdError> {
-        self.requests.check(id)?;
+        self.effects.requests.check(id)?;
         self.poster(Urgency::Now).1.cancel_request(id);
         Ok(())
     }
 
     pub(crate) fn end_custom(&mut self, id: RequestId) -> Result<(), IdError> {
-        self.requests.check(id)?;
-        let slot = self.requests.slot(id);
+        self.effects.requests.check(id)?;
+        let slot = self.effects.requests.slot(id);
         if slot.role() == Role::Custom && !slot.has_outcome() {
-            self.requests.succeed(id);
+            self.effects.requests.succeed(id);
         }
         Ok(())
     }
 
     pub(crate) fn attach(&mut self, id: RequestId, attachment: Attachment) -> Option<Attachment> {
-        self.requests.slot(id).extras().attachment().replace(attachment)
+        self.effects.requests.slot(id).extras().attachment().replace(attachment)
     }
 
     /// Returns true, and adds nothing, if the request is done. `is_wait` says whether traces show a wait from now on.
     pub(crate) fn add_hook(&mut self, id: RequestId, hook: Waker, is_wait: bool) -> bool {
-        let slot = self.requests.slot(id);
+        let slot = self.effects.requests.slot(id);
         let is_done = slot.is_done();
         if is_done || slot.extras().hooks().iter().any(|own| own.will_wake(&hook)) {
             // Even dropping a waker may run the application's code.
-            self.work.push(Chore::Forget(hook));
+            self.effects.work.push(Chore::Forget(hook));
         } else {
             if is_wait {
-                self.meter.handle_awaited(slot);
+                self.effects.meter.handle_awaited(slot);
             }
             slot.extras().hooks().push(hook);
-            self.waiters.count_hooks(1);
+            self.effects.waiters.count_hooks(1);
         }
         is_done
     }
@@ -219,12 +214,12 @@ impl Core {
         id: RequestId,
         is_unwanted: impl Fn(&Waker) -> bool,
     ) -> Result<(), IdError> {
-        self.requests.check(id)?;
-        if let Some(extras) = self.requests.slot(id).existing_extras() {
+        self.effects.requests.check(id)?;
+        if let Some(extras) = self.effects.requests.slot(id).existing_extras() {
             for hook in std::mem::take(extras.hooks()) {
                 if is_unwanted(&hook) {
-                    self.waiters.count_hooks(-1);
-                    self.work.push(Chore::Forget(hook))
+                    self.effects.waiters.count_hooks(-1);
+                    self.effects.work.push(Chore::Forget(hook))
                 } else {
                     extras.hooks().push(hook)
                 }
@@ -237,12 +232,12 @@ impl Core {
     pub(crate) fn detach(&mut self, id: RequestId, unread: Unread, keep: Option<Attachment>) {
         let _ = self.remove_hooks(id, |_| true);
         let _ = self.end_custom(id);
-        let ticket = self.requests.slot(id).ticket();
+        let ticket = self.effects.requests.slot(id).ticket();
         self.drive(|endpoint, effects| endpoint.withdraw(id, ticket, effects));
         self.follow_up();
-        let slot = self.requests.slot(id);
+        let slot = self.effects.requests.slot(id);
         let key = slot.group().expect("a caller owns it");
-        self.waiters.wake(std::mem::take(slot.waiters()), &mut self.work);
+        self.effects.waiters.wake(std::mem::take(slot.waiters()), &mut self.effects.work);
         if let Some(keep) = keep {
             let attachment = slot.extras().attachment();
             *attachment =
@@ -255,7 +250,7 @@ impl Core {
             self.pass_on(id);
         } else {
             self.give_back_product(id);
-            if self.requests.slot(id).is_done() {
+            if self.effects.requests.slot(id).is_done() {
                 self.bury(id);
             }
         }
@@ -264,7 +259,7 @@ impl Core {
     }
 
     pub(crate) fn detach_with_discard_hook(&mut self, id: RequestId, hook: Waker) {
-        *self.requests.slot(id).extras().discard_hook() = Some(hook);
+        *self.effects.requests.slot(id).extras().discard_hook() = Some(hook);
         self.detach(id, Unread::PassesOn, None);
     }
 
@@ -284,7 +279,7 @@ impl Core {
         self.groups.get(GroupKey::WORLD).clone()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn release_group(&mut self, key: GroupKey) {
         if let Some(context) = self.groups.remove_user(key) {
             self.drop_context(context);
@@ -311,7 +306,7 @@ impl Core {
 
     /// Withdraws this rank's receives, tells its peers, and lets its sends finish.
     pub(crate) fn close(&mut self) {
-        self.undelivered.begin_close();
+        self.effects.undelivered.begin_close();
         self.with_collectives(|collectives, poster| collectives.close(poster));
         self.drive(|endpoint, effects| endpoint.close(effects));
     }
@@ -330,17 +325,17 @@ impl Core {
         self.with_collectives(|collectives, poster| collectives.abort(poster));
         self.abort();
         self.follow_up();
-        while let Some(step) = self.waiters.take_step() {
+        while let Some(step) = self.effects.waiters.take_step() {
             // Its collective has failed, so the caller's reducer need not run.
             self.handle_local_step_done(step);
         }
-        self.work.order_all(|| Order::Stop);
+        self.effects.work.order_all(|| Order::Stop);
     }
 
     /// The failed sends that were detached, or have not been taken.
     pub(crate) fn take_undelivered(&mut self) -> Undelivered {
-        let mut undelivered = std::mem::take(&mut self.undelivered);
-        self.requests.iter().for_each(|slot| undelivered.note(slot));
+        let mut undelivered = std::mem::take(&mut self.effects.undelivered);
+        self.effects.requests.iter().for_each(|slot| undelivered.note(slot));
         undelivered
     }
 
@@ -350,24 +345,30 @@ impl Core {
     }
 
     pub(crate) fn snapshot(&self, size: u32) -> Stats {
-        crate::stats::snapshot(size, &self.endpoint, &self.requests, &self.peers, &self.meter)
+        crate::stats::snapshot(
+            size,
+            &self.endpoint,
+            &self.effects.requests,
+            &self.effects.peers,
+            &self.effects.meter,
+        )
     }
 
     #[inline]
     pub(crate) fn requests(&self) -> &Requests {
-        &self.requests
+        &self.effects.requests
     }
 
     pub(crate) fn peers(&self) -> &Peers {
-        &self.peers
+        &self.effects.peers
     }
 
     pub(crate) fn meter(&mut self) -> &mut Meter {
-        &mut self.meter
+        &mut self.effects.meter
     }
 
     pub(crate) fn work(&mut self) -> &mut Work {
-        &mut self.work
+        &mut self.effects.work
     }
 
     #[inline]
@@ -378,27 +379,28 @@ impl Core {
     /// A caller is about to wait, so no more sends of its burst will follow.
     #[inline]
     pub(crate) fn end_burst(&mut self) {
-        self.senders.end_burst(&mut self.peers);
+        self.effects.senders.end_burst(&mut self.effects.peers);
     }
 
     /// For a caller that wants news but will not poll for it.
     pub(crate) fn hand_over(&mut self) {
         self.end_burst();
-        self.senders.hand_over();
+        self.effects.senders.hand_over();
     }
 
     /// Decides what a thread that polls does next.
     #[inline]
     pub(crate) fn begin_round(&mut self, poller: &mut Poller, now: Instant) -> Round {
-        let awaits_chunks = poller.awaits_chunks().unwrap_or_else(|| self.peers.has_chunked_transfer(None));
-        let round = self.waiters.begin_round(
+        let awaits_chunks =
+            poller.awaits_chunks().unwrap_or_else(|| self.effects.peers.has_chunked_transfer(None));
+        let round = self.effects.waiters.begin_round(
             poller,
             now,
             awaits_chunks,
-            self.requests.pending_count(),
-            &mut self.senders,
+            self.effects.requests.pending_count(),
+            &mut self.effects.senders,
         );
-        if self.senders.has_transfers() && matches!(round, Round::PollAll | Round::PollLikeliest) {
+        if self.effects.senders.has_transfers() && matches!(round, Round::PollAll | Round::PollLikeliest) {
             Senders::advance_transfers(&mut self.port());
         }
         round
@@ -407,67 +409,78 @@ impl Core {
     /// Whether an eager message must be delivered even while no caller polls.
     #[inline(always)]
     pub(crate) fn awaits_eager(&self) -> bool {
-        awaits_eager(&self.waiters, &self.collectives)
+        awaits_eager(&self.effects.waiters, &self.collectives)
     }
 
     /// Comes before the lock is given up for more than a moment.
     #[inline(always)]
     pub(crate) fn ensure_attention(&mut self) {
-        self.senders.ensure_attention(|| awaits_eager(&self.waiters, &self.collectives), &mut self.work);
+        self.effects.senders.ensure_attention(
+            || awaits_eager(&self.effects.waiters, &self.collectives),
+            &mut self.effects.work,
+        );
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn end_polling(&mut self, poller: &mut Poller) {
-        let has_chunks = self.peers.has_chunked_transfer(None);
-        self.waiters.leave(poller, has_chunks, self.requests.pending_count(), &mut self.senders);
+        let has_chunks = self.effects.peers.has_chunked_transfer(None);
+        self.effects.waiters.leave(
+            poller,
+            has_chunks,
+            self.effects.requests.pending_count(),
+            &mut self.effects.senders,
+        );
     }
 
     /// A collective's step that only a thread of the application's may perform.
     #[inline]
     pub(crate) fn take_step(&mut self) -> Option<Box<LocalStep>> {
-        self.waiters.take_step()
+        self.effects.waiters.take_step()
     }
 
     /// The same, but if there is none, `watcher` is woken at the next.
     pub(crate) fn take_step_or_watch(&mut self, watcher: &Waker) -> Option<Box<LocalStep>> {
-        self.waiters.take_step_or_watch(watcher)
+        self.effects.waiters.take_step_or_watch(watcher)
     }
 
     pub(crate) fn unwatch_steps(&mut self, watcher: &Waker) {
-        self.waiters.unwatch_steps(watcher);
+        self.effects.waiters.unwatch_steps(watcher);
     }
 
     /// Whether anything is to be done with the lock free.
     #[inline(always)]
     pub(crate) fn has_work(&self) -> bool {
-        self.senders.has_writes() || self.work.has_chores()
+        self.effects.senders.has_writes() || self.effects.work.has_chores()
     }
 
     #[inline]
     pub(crate) fn begin_write(&mut self) -> Option<Write> {
-        self.senders.begin_write(&mut self.peers)
+        self.effects.senders.begin_write(&mut self.effects.peers)
     }
 
     #[inline]
     pub(crate) fn end_write(&mut self, write: Write) {
-        self.meter.trace(|trace| trace.read_clock());
+        self.effects.meter.trace(|trace| trace.read_clock());
         Senders::end_write(&mut self.port(), write);
         self.follow_up();
     }
 
     #[inline]
     pub(crate) fn take_chores(&mut self) -> Option<Chores> {
-        self.work.take_chores()
+        self.effects.work.take_chores()
     }
 
     pub(crate) fn end_copy(&mut self, copy: LocalCopy) {
-        copy.end(&mut self.requests, &mut self.work);
+        copy.end(&mut self.effects.requests, &mut self.effects.work);
     }
 
     /// Does what the endpoint's effects have left over. The lock is never given up without this.
     #[inline(always)]
     pub(crate) fn follow_up(&mut self) {
-        if self.requests.has_finished() || !self.events.is_empty() || self.senders.has_follow_up() {
+        if self.effects.requests.has_finished()
+            || !self.effects.events.is_empty()
+            || self.effects.senders.has_follow_up()
+        {
             self.follow_up_all();
         }
     }
@@ -475,14 +488,14 @@ impl Core {
     #[inline(never)]
     fn follow_up_all(&mut self) {
         loop {
-            if !self.events.is_empty() {
+            if !self.effects.events.is_empty() {
                 self.handle_next_event();
-            } else if self.senders.has_follow_up() {
+            } else if self.effects.senders.has_follow_up() {
                 Senders::follow_up(&mut self.port());
-            } else if let Some(slot) = self.requests.poll_finished() {
-                self.meter.handle_done(slot, &mut self.peers);
-                slot.chunked_peer().inspect(|&peer| self.peers.end_chunked_transfer(peer));
-                self.waiters.wake(*slot.waiters(), &mut self.work);
+            } else if let Some(slot) = self.effects.requests.poll_finished() {
+                self.effects.meter.handle_done(slot, &mut self.effects.peers);
+                slot.chunked_peer().inspect(|&peer| self.effects.peers.end_chunked_transfer(peer));
+                self.effects.waiters.wake(*slot.waiters(), &mut self.effects.work);
                 if slot.group().is_none() || slot.existing_extras().is_some() {
                     let id = slot.id();
                     self.tell_owner(id);
@@ -495,14 +508,14 @@ impl Core {
 
     #[inline(never)]
     fn tell_owner(&mut self, id: RequestId) {
-        let slot = self.requests.slot(id);
+        let slot = self.effects.requests.slot(id);
         match slot.owner() {
             Owner::Caller(_) => {
-                self.waiters.count_hooks(-(slot.extras().hooks().len() as isize));
-                slot.extras().hooks().drain(..).for_each(|hook| self.work.push(Chore::Hook(hook)))
+                self.effects.waiters.count_hooks(-(slot.extras().hooks().len() as isize));
+                slot.extras().hooks().drain(..).for_each(|hook| self.effects.work.push(Chore::Hook(hook)))
             }
             Owner::Collective(call) => {
-                let (slot, extras) = self.requests.remove(id);
+                let (slot, extras) = self.effects.requests.remove(id);
                 let outcome =
                     extras.and_then(|mut extras| extras.take_failure()).map_or(Ok(*slot.message()), Err);
                 self.with_collectives(|collectives, poster| {
@@ -511,15 +524,18 @@ impl Core {
             }
             Owner::Nobody => self.bury(id),
             Owner::Unexpected => {}
-            Owner::Successor(successor) => {
-                LocalCopy::start_from_detached(id, successor, &mut self.requests, &mut self.work)
-            }
+            Owner::Successor(successor) => LocalCopy::start_from_detached(
+                id,
+                successor,
+                &mut self.effects.requests,
+                &mut self.effects.work,
+            ),
         }
     }
 
     #[inline(never)]
     fn handle_next_event(&mut self) {
-        match self.events.pop_front().expect("there is one") {
+        match self.effects.events.pop_front().expect("there is one") {
             Event::ReceiveClaimed(claim, into) => {
                 self.drive(|endpoint, effects| endpoint.receive_claimed(claim, into, effects))
             }
@@ -528,40 +544,40 @@ impl Core {
             }),
             Event::PassOn(detached, successor) => {
                 if let Some((successor, message)) = successor {
-                    let slot = self.requests.slot(successor);
+                    let slot = self.effects.requests.slot(successor);
                     slot.set_message(message);
                     slot.note_mut().mark_counted();
                     *slot.extras().predecessor() = Some(detached);
                 }
-                let slot = self.requests.slot(detached);
+                let slot = self.effects.requests.slot(detached);
                 slot.set_owner(Owner::Successor(successor.map(|(successor, _)| successor)));
                 if slot.is_done() {
                     self.tell_owner(detached);
                 }
             }
-            Event::StepForCaller(step) => self.waiters.push_step(step, &mut self.work),
-            Event::LaneChanged => self.waiters.handle_lane_changed(&mut self.work),
+            Event::StepForCaller(step) => self.effects.waiters.push_step(step, &mut self.effects.work),
+            Event::LaneChanged => self.effects.waiters.handle_lane_changed(&mut self.effects.work),
         }
     }
 
     /// Puts a detached receive's message back at its old place in the order. The receive stays in the table and keeps the
     /// payload, which may still be arriving.
     fn pass_on(&mut self, id: RequestId) {
-        let slot = self.requests.slot(id);
+        let slot = self.effects.requests.slot(id);
         let message = *slot.message();
         // If it has yet to copy its message from an earlier detached receive, that one goes on keeping the message.
         // Otherwise dropping many receives would copy the message once for each.
         let keeper = slot.existing_extras().and_then(|extras| extras.predecessor().take()).unwrap_or(id);
         if keeper != id {
-            self.requests.fail(id, Failure::Cancelled);
+            self.effects.requests.fail(id, Failure::Cancelled);
         }
-        self.requests.slot(keeper).set_owner(Owner::Unexpected);
+        self.effects.requests.slot(keeper).set_owner(Owner::Unexpected);
         self.drive(|endpoint, effects| endpoint.pass_on(keeper, message, effects));
     }
 
     /// Gives the endpoint back a claim, or the news of a loss, that a detached request had got.
     fn give_back_product(&mut self, id: RequestId) {
-        let slot = self.requests.slot(id);
+        let slot = self.effects.requests.slot(id);
         let failure = slot.failure().cloned();
         match (slot.existing_extras().map(|extras| extras.product()), failure) {
             (Some(Product::Claim(claim)), _) => {
@@ -578,8 +594,13 @@ impl Core {
 
     /// Removes a detached request that is done.
     fn bury(&mut self, id: RequestId) {
-        self.undelivered.note(self.requests.slot(id));
-        self.requests.remove(id).1.into_iter().for_each(|extras| self.work.push(Chore::Drop(extras)));
+        self.effects.undelivered.note(self.effects.requests.slot(id));
+        self.effects
+            .requests
+            .remove(id)
+            .1
+            .into_iter()
+            .for_each(|extras| self.effects.work.push(Chore::Drop(extras)));
     }
 
     #[cold]
@@ -590,9 +611,9 @@ impl Core {
 
     /// Calls the endpoint, whose frames are then written as soon as the lock is given up.
     #[inline(always)]
-    fn drive<T>(&mut self, call: impl FnOnce(&mut Endpoint, &mut Effects<'_>) -> T) -> T {
-        let (_, endpoint, mut effects) = self.split(Urgency::Now);
-        call(endpoint, &mut effects)
+    fn drive<T>(&mut self, call: impl FnOnce(&mut Endpoint, &mut Effects) -> T) -> T {
+        let (_, endpoint, effects) = self.split(Urgency::Now);
+        call(endpoint, effects)
     }
 
     fn with_collectives<T>(&mut self, call: impl FnOnce(&mut Collectives, &mut Poster<'_>) -> T) -> T {
@@ -607,15 +628,9 @@ impl Core {
     }
 
     #[inline(always)]
-    fn split(&mut self, urgency: Urgency) -> (&mut Collectives, &mut Endpoint, Effects<'_>) {
-        let Core {
-            endpoint, collectives, requests, peers, senders, meter, undelivered, events, work, ..
-        } = self;
-        (
-            collectives,
-            endpoint,
-            Effects { requests, peers, senders, meter, undelivered, events, work, urgency },
-        )
+    fn split(&mut self, urgency: Urgency) -> (&mut Collectives, &mut Endpoint, &mut Effects) {
+        self.effects.urgency = urgency;
+        (&mut self.collectives, &mut self.endpoint, &mut self.effects)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ringway_protocol::collective::Hosts;
 use ringway_protocol::{Arrival, Context, Descent, Failure, Map, Pattern, Rank, Subject};
 use slab::Slab;
 
@@ -16,6 +17,9 @@ pub(crate) struct Group {
     own_job_rank: Rank,
     /// The ranks that it addresses. `None` if those are the job's first, in their order.
     members: Option<Arc<Members>>,
+    /// Which of those share a host, and which of the job's ranks do.
+    hosts: Option<Hosts>,
+    job_hosts: Option<Hosts>,
 }
 
 struct Members {
@@ -38,13 +42,15 @@ struct Entry {
 }
 
 impl Group {
-    pub(crate) fn world(rank: Rank, size: u32) -> Group {
+    pub(crate) fn world(rank: Rank, size: u32, hosts: Option<Hosts>) -> Group {
         Group {
             context: Context::WORLD,
             rank: rank as usize,
             size: size as usize,
             own_job_rank: rank,
             members: None,
+            job_hosts: hosts.clone(),
+            hosts,
         }
     }
 
@@ -56,13 +62,15 @@ impl Group {
     /// them, it is an intercommunicator's.
     pub(crate) fn subset(&self, descent: Descent, rank: usize, job_ranks: Vec<Rank>) -> Group {
         let size = job_ranks.len();
+        let hosts =
+            self.job_hosts.as_ref().and_then(|all| all.subset(job_ranks.iter().map(|&rank| rank as usize)));
         let is_plain =
             job_ranks.iter().copied().eq(0..size as Rank) && job_ranks.contains(&self.own_job_rank);
         let members = (!is_plain).then(|| {
             let by_job_rank = job_ranks.iter().copied().zip(0..).collect();
             Arc::new(Members { by_job_rank, job_ranks: job_ranks.into() })
         });
-        Group { context: self.context.child(descent), rank, size, own_job_rank: self.own_job_rank, members }
+        Group { context: self.context.child(descent), rank, size, members, hosts, ..self.clone() }
     }
 
     #[inline]
@@ -78,6 +86,10 @@ impl Group {
     #[inline]
     pub(crate) fn size(&self) -> usize {
         self.size
+    }
+
+    pub(crate) fn hosts(&self) -> Option<&Hosts> {
+        self.hosts.as_ref()
     }
 
     pub(crate) fn is_inter(&self) -> bool {

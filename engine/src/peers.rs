@@ -36,6 +36,12 @@ impl Peers {
         self.entries.get_mut(rank as usize)?.as_mut()?.lane.as_mut()
     }
 
+    #[inline(always)]
+    pub(crate) fn lane_and_traffic(&mut self, rank: Rank) -> Option<(&mut Lane, &mut Traffic)> {
+        let Peer { lane, traffic, .. } = &mut **self.entries.get_mut(rank as usize)?.as_mut()?;
+        Some((lane.as_mut()?, traffic))
+    }
+
     /// Opens or ends a rank's lane, and gives the one that it had.
     pub(crate) fn replace_lane(&mut self, rank: Rank, lane: Option<Lane>) -> Option<Lane> {
         std::mem::replace(&mut self.entry(rank).lane, lane)

@@ -31,6 +31,7 @@ pub(crate) struct Requests {
     /// A slot is filled and emptied in place: a slab would copy the whole of it in and out for each message.
     slots: Vec<Slot>,
     vacant: Vec<u32>,
+    serial: u64,
     posted_count: u64,
     done_count: u64,
     /// Requests with an outcome and no pin, whose owners have yet to hear of it.
@@ -44,6 +45,13 @@ pub(crate) struct Pin {
     memory: Region,
 }
 
+/// One request that has no outcome yet, found once for several steps.
+pub(crate) struct Entry<'a> {
+    slot: &'a mut Slot,
+    done_count: &'a mut u64,
+    finished: &'a mut VecDeque<u32>,
+}
+
 impl Requests {
     #[inline]
     pub(crate) fn check_room(&self) -> Result<(), Error> {
@@ -53,7 +61,11 @@ impl Requests {
                 "{MAX_REQUESTS} requests are the most that an engine can hold at once"
             ))
         }
-        if self.slots.len() - self.vacant.len() < MAX_REQUESTS { Ok(()) } else { Err(refusal()) }
+        if self.slots.len() < MAX_REQUESTS || self.slots.len() - self.vacant.len() < MAX_REQUESTS {
+            Ok(())
+        } else {
+            Err(refusal())
+        }
     }
 
     /// Makes a request. `peer` is the rank at its other end, if that is known.
@@ -68,9 +80,9 @@ impl Requests {
         self.posted_count += 1;
         let index = self.vacant.pop().unwrap_or_else(|| self.grow());
         // It is never 0, so that no id's bits are, and never all ones, which is the id that is always stale.
-        let serial = self.posted_count % ((1 << SERIAL_BITS) - 2) + 1;
+        self.serial = if self.serial == (1 << SERIAL_BITS) - 2 { 1 } else { self.serial + 1 };
         let slot = &mut self.slots[index as usize];
-        slot.occupy(RequestId(serial << 32 | u64::from(index)), owner, role, peer, memory);
+        slot.occupy(RequestId(self.serial << 32 | u64::from(index)), owner, role, peer, memory);
         slot
     }
 
@@ -90,6 +102,16 @@ impl Requests {
     #[inline(always)]
     pub(crate) fn slot(&mut self, id: RequestId) -> &mut Slot {
         self.slots.get_mut(index(id)).filter(|slot| slot.is(id)).expect("the request is in the table")
+    }
+
+    #[inline(always)]
+    pub(crate) fn entry(&mut self, id: RequestId) -> Entry<'_> {
+        let slot = self.slots.get_mut(index(id)).filter(|slot| slot.id() == id && !slot.has_outcome());
+        Entry {
+            slot: slot.expect("the request is pending"),
+            done_count: &mut self.done_count,
+            finished: &mut self.finished,
+        }
     }
 
     /// Every request, in no particular order.
@@ -187,7 +209,11 @@ impl Requests {
     #[inline(always)]
     pub(crate) fn remove(&mut self, id: RequestId) -> (&Slot, Option<Box<Extras>>) {
         self.vacant.push(index(id) as u32);
-        let slot = self.slot(id);
+        let slot = self
+            .slots
+            .get_mut(index(id))
+            .filter(|slot| slot.id() == id)
+            .expect("the request is in the table");
         let extras = slot.vacate();
         (slot, extras)
     }
@@ -207,6 +233,34 @@ impl Requests {
         assert!(self.slots.len() < 1 << INDEX_BITS, "collectives post fewer than {MAX_REQUESTS} requests");
         self.slots.push(Slot::vacant());
         self.slots.len() as u32 - 1
+    }
+}
+
+impl<'a> Entry<'a> {
+    #[inline(always)]
+    pub(crate) fn slot(&mut self) -> &mut Slot {
+        self.slot
+    }
+
+    #[inline(always)]
+    pub(crate) fn pin(self) -> Pin {
+        Pin { id: self.slot.id(), memory: self.slot.pin() }
+    }
+
+    /// Lets it succeed. If it is next in order and there is no more to do for it than to count it and wake its waiters, it
+    /// is done at once, and given back for that.
+    #[inline(always)]
+    pub(crate) fn succeed(self) -> Option<&'a mut Slot> {
+        if self.slot.is_plain() && self.finished.is_empty() {
+            *self.done_count += 1;
+            self.slot.mark_done(*self.done_count);
+            return Some(self.slot);
+        }
+        self.slot.conclude();
+        if self.slot.is_finished() {
+            self.finished.push_back(index(self.slot.id()) as u32);
+        }
+        None
     }
 }
 

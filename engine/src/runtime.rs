@@ -157,8 +157,15 @@ impl<'a> Locked<'a> {
             if core.has_work() {
                 self.do_work();
             }
-            self.core = None;
+            drop(self.core.take());
         }
+    }
+
+    /// Does what dropping it would, but inline.
+    #[inline(always)]
+    pub(crate) fn finish(mut self) {
+        self.unlock();
+        std::mem::forget(self);
     }
 
     /// Gives up the lock and leaves the work, for a thread that holds another lock. It must relock afterwards.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use ringway_protocol::collective::Hosts;
 use ringway_protocol::{Rank, TICKS_PER_TIMEOUT};
 use ringway_transport::WayPolicy;
 
@@ -15,8 +16,11 @@ const CHUNK_BYTES: u32 = 1 << 20;
 pub(crate) struct Tuning {
     pub(crate) rank: Rank,
     pub(crate) size: u32,
+    /// Which ranks share a host, if any do.
+    pub(crate) hosts: Option<Hosts>,
     pub(crate) memory_budget_bytes: u64,
     pub(crate) eager_limit_bytes: u64,
+    /// Ranks that take turns on a CPU spin for longer, so that each may use as much of it as it would alone.
     pub(crate) spin: Duration,
     /// This host has more ranks than CPUs, so a caller that spins may be keeping its peer from running.
     pub(crate) crowded: bool,
@@ -29,14 +33,21 @@ pub(crate) struct Tuning {
 }
 
 impl Tuning {
-    pub(crate) fn new(settings: &Settings, rank: Rank, size: u32, crowded: bool) -> Tuning {
+    pub(crate) fn new(
+        settings: &Settings,
+        rank: Rank,
+        size: u32,
+        hosts: Option<Hosts>,
+        ranks_per_cpu: usize,
+    ) -> Tuning {
         Tuning {
             rank,
             size,
+            hosts,
             memory_budget_bytes: settings.memory_budget,
             eager_limit_bytes: settings.eager_limit,
-            spin: settings.spin,
-            crowded,
+            spin: settings.spin * ranks_per_cpu as u32,
+            crowded: ranks_per_cpu > 1,
             peer_timeout: settings.peer_timeout,
             progress_threads: settings.progress_threads,
             bulk_lanes: settings.bulk_lanes,

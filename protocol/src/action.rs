@@ -20,6 +20,12 @@ pub trait Sink {
     /// What the lane to this peer allows just now. It is also asked for this rank itself, and while the lane is
     /// being opened.
     fn limits(&self, peer: Rank) -> LaneLimits;
+
+    /// Whether those limits make the peer wait for its turns. Every eager message asks, so a sink may have a quicker answer.
+    #[inline]
+    fn paces_receives(&self, peer: Rank) -> bool {
+        self.limits(peer).paced_receive_bytes != u64::MAX
+    }
 }
 
 /// Collects the actions. Every lane sends up to 64 KiB eagerly and up to 16 KiB inline, and none is paced.

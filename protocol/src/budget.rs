@@ -137,7 +137,11 @@ impl Pool {
         let account = peers[peer].account_mut(self.class);
         account.spend(cost_bytes)?;
         self.take_back(cost_bytes);
-        self.schedule_grant(peer, account, self.grant_urgency(account), sink);
+        // The limit is never above the window, so this much is known without working the limit out.
+        let least_owed_bytes = account.window_bytes / if account.is_grant_due { 4 } else { 16 };
+        if account.taken_bytes() + least_owed_bytes <= account.window_bytes {
+            self.schedule_grant(peer, account, self.grant_urgency(account), sink);
+        }
         self.unblock_senders(peers, sink);
         Ok(())
     }

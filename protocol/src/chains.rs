@@ -5,8 +5,6 @@
 use std::collections::hash_map::Entry;
 use std::hash::Hash;
 
-use slab::Slab;
-
 use crate::Map;
 
 /// An entry that stands in `N` queues.
@@ -21,7 +19,9 @@ pub(crate) trait Keyed<const N: usize> {
 }
 
 pub(crate) struct Chains<T: Keyed<N>, const N: usize> {
-    nodes: Slab<Node<T, N>>,
+    nodes: Vec<Node<T, N>>,
+    /// A slab would check that a neighbour is there each time that one of its links changes.
+    vacant: Vec<u32>,
     heads: Map<T::Key, u32>,
     /// For each position, the queue that was last added to. Its head is kept here instead of in `heads`, so
     /// that a run of entries under one key hashes nothing.
@@ -35,7 +35,7 @@ struct Queue<K> {
 }
 
 struct Node<T, const N: usize> {
-    value: T,
+    value: Option<T>,
     links: [Link; N],
 }
 
@@ -48,7 +48,7 @@ struct Link {
 
 impl<T: Keyed<N>, const N: usize> Default for Chains<T, N> {
     fn default() -> Self {
-        Chains { nodes: Slab::new(), heads: Map::default(), latest: [None; N] }
+        Chains { nodes: Vec::new(), vacant: Vec::new(), heads: Map::default(), latest: [None; N] }
     }
 }
 
@@ -56,7 +56,7 @@ impl<T: Keyed<N>, const N: usize> Chains<T, N> {
     /// Adds an entry at the back of its queues. Its index is reused after its removal.
     #[inline(always)]
     pub(crate) fn push(&mut self, value: T) -> u32 {
-        let index = u32::try_from(self.nodes.vacant_key()).expect("fewer than 2^32 entries");
+        let index = self.vacant.pop().unwrap_or_else(|| self.grow());
         let mut links = [Link { previous: index, next: index }; N];
         for (queue, &key) in value.keys().iter().enumerate() {
             let latest = match &mut self.latest[queue] {
@@ -70,13 +70,15 @@ impl<T: Keyed<N>, const N: usize> Chains<T, N> {
                 links[queue] = Link { previous: tail, next: head };
             }
         }
-        self.nodes.insert(Node { value, links });
+        self.nodes[index as usize] = Node { value: Some(value), links };
         index
     }
 
     #[inline(always)]
     pub(crate) fn remove(&mut self, index: u32) -> T {
-        let Node { value, links } = self.nodes.remove(index as usize);
+        let node = &mut self.nodes[index as usize];
+        let (value, links) = (node.value.take().expect("the entry is there"), node.links);
+        self.vacant.push(index);
         for (queue, &key) in value.keys().iter().enumerate() {
             let Link { previous, next } = links[queue];
             let successor = (next != index).then_some(next);
@@ -97,51 +99,60 @@ impl<T: Keyed<N>, const N: usize> Chains<T, N> {
     /// The oldest entry under a key, with its index.
     #[inline(always)]
     pub(crate) fn first(&self, key: &T::Key) -> Option<(u32, &T)> {
-        if self.nodes.is_empty() {
-            return None;
-        }
         let index = match self.latest[T::position(key)] {
             Some(latest) if latest.key == *key => latest.head?,
+            _ if self.heads.is_empty() => return None,
             _ => self.find_head(*key)?,
         };
-        Some((index, &self.nodes[index as usize].value))
+        Some((index, self.get(index)?))
     }
 
     /// The newest entry under a key, with its index.
     pub(crate) fn last(&self, key: &T::Key) -> Option<(u32, &T)> {
         let head = &self.nodes[self.first(key)?.0 as usize];
         let tail = head.links[T::position(key)].previous;
-        Some((tail, &self.nodes[tail as usize].value))
+        Some((tail, self.get(tail)?))
     }
 
     /// The entry after this one under a key that it has.
     pub(crate) fn after(&self, key: &T::Key, index: u32) -> Option<(u32, &T)> {
         let node = &self.nodes[index as usize];
         let next = node.links[T::position(key)].next;
-        (next != self.first(key)?.0).then(|| (next, &self.nodes[next as usize].value))
+        (next != self.first(key)?.0).then_some((next, self.get(next)?))
     }
 
+    #[inline(always)]
     pub(crate) fn get(&self, index: u32) -> Option<&T> {
-        self.nodes.get(index as usize).map(|node| &node.value)
+        self.nodes.get(index as usize)?.value.as_ref()
     }
 
     /// The caller must leave its keys as they are.
     pub(crate) fn get_mut(&mut self, index: u32) -> Option<&mut T> {
-        self.nodes.get_mut(index as usize).map(|node| &mut node.value)
+        self.nodes.get_mut(index as usize)?.value.as_mut()
     }
 
     /// Every entry with its index, in no particular order.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (u32, &T)> {
-        self.nodes.iter().map(|(index, node)| (index as u32, &node.value))
+        (0..)
+            .zip(&self.nodes)
+            .filter_map(|(index, node)| Some((index, node.value.as_ref()?)))
+            .take(self.len())
     }
 
+    #[inline(always)]
     pub(crate) fn len(&self) -> usize {
-        self.nodes.len()
+        self.nodes.len() - self.vacant.len()
     }
 
     #[inline(always)]
     pub(crate) fn is_empty(&self) -> bool {
-        self.nodes.is_empty()
+        self.len() == 0
+    }
+
+    #[cold]
+    fn grow(&mut self) -> u32 {
+        self.nodes.push(Node { value: None, links: [Link { previous: 0, next: 0 }; N] });
+        u32::try_from(self.nodes.len() - 1).expect("fewer than 2^32 entries")
     }
 
     #[inline(never)]

@@ -25,7 +25,11 @@ impl Class {
     /// The class with this number, if there is one.
     #[inline]
     pub(crate) fn from_number(number: u64) -> Option<Class> {
-        Class::ALL.into_iter().find(|&class| class as u64 == number)
+        match number {
+            0 => Some(Class::User),
+            1 => Some(Class::Collective),
+            _ => None,
+        }
     }
 
     /// This class's share of the memory budget, and how much of that share may be granted before it is asked for.

@@ -121,6 +121,29 @@ impl Envelope {
         Envelope { context, tag, len_bytes, signature: Signature::NONE }
     }
 
+    /// Gives its fields as at most five words, for a lane that stores words.
+    #[inline(always)]
+    pub fn write_words(&self, mut write: impl FnMut(u64)) {
+        write(self.context.0);
+        write(self.tag);
+        write(self.len_bytes);
+        if self.context.class() == Class::Collective {
+            write(self.signature.0 as u64);
+            write((self.signature.0 >> 64) as u64);
+        }
+    }
+
+    /// Undoes [`write_words`](Self::write_words), unless the context has no class.
+    #[inline(always)]
+    pub fn read_words(mut read: impl FnMut() -> u64) -> Option<Envelope> {
+        let (context, tag, len_bytes) = (read(), read(), read());
+        let signature = match Class::from_number(context & Class::MASK)? {
+            Class::Collective => Signature(u128::from(read()) | u128::from(read()) << 64),
+            Class::User => Signature::NONE,
+        };
+        Some(Envelope { context: Context(context), tag, len_bytes, signature })
+    }
+
     /// The two subjects that this message fits: with its tag, then with any.
     #[inline]
     pub(crate) fn subjects(&self) -> [Subject; 2] {

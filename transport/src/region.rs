@@ -1,5 +1,7 @@
 //! A stretch of memory named by its address, for the kernel to read or write.
 
+mod lines;
+
 /// An address and a length, laid out as an `iovec`.
 ///
 /// It owns and borrows nothing, so it is never turned into a reference: two receives may name the same
@@ -63,14 +65,14 @@ impl Region {
     }
 
     /// Its first `len` bytes, which it must have.
-    #[inline]
+    #[inline(always)]
     pub fn first(self, len: usize) -> Region {
-        assert!(len <= self.len, "{len} bytes of a region of {}", self.len);
+        assert!(len <= self.len, "more bytes than the region has");
         Region { len, ..self }
     }
 
     /// All but its first `len` bytes, which it must have.
-    #[inline]
+    #[inline(always)]
     pub fn after(self, len: usize) -> Region {
         Region { address: self.address.wrapping_add(len), len: self.len - self.first(len).len }
     }
@@ -79,42 +81,10 @@ impl Region {
     ///
     /// # Safety
     /// This region must be writable, and `source` readable.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn copy_from(self, source: Region) {
         // SAFETY: the caller vouches for both, and `first` checks the length.
         unsafe { std::ptr::copy(source.address, self.first(source.len).address, source.len) }
-    }
-
-    /// Copies `source` to the start of this region, and keeps the bytes out of the cache where the processor allows it.
-    /// That spares reading the memory that is overwritten, and is faster for more bytes than the cache holds.
-    ///
-    /// # Safety
-    /// This region must be writable, `source` readable, and the two apart.
-    pub unsafe fn copy_past_cache(self, source: Region) {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: the caller vouches for both, `first` checks the length, and the wide stores are aligned.
-        unsafe {
-            use std::arch::x86_64::{__m128i, _mm_sfence, _mm_stream_si128};
-            const LINE_BYTES: usize = 64;
-            let (len, target) = (source.len, self.first(source.len));
-            let start = target.address.align_offset(LINE_BYTES).min(len);
-            let end = len - (len - start) % LINE_BYTES;
-            target.copy_from(source.first(start));
-            for at in (start..end).step_by(LINE_BYTES) {
-                let line = source.address.add(at).cast::<[__m128i; 4]>().read_unaligned();
-                for (index, quarter) in line.into_iter().enumerate() {
-                    _mm_stream_si128(target.address.add(at).cast::<__m128i>().add(index), quarter);
-                }
-            }
-            // Unlike others, these stores may be overtaken by the one that says that they are done.
-            _mm_sfence();
-            target.after(end).copy_from(source.after(end));
-        }
-        #[cfg(not(target_arch = "x86_64"))]
-        // SAFETY: the caller vouches for both.
-        unsafe {
-            self.copy_from(source)
-        }
     }
 
     /// Appends this region's bytes.

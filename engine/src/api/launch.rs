@@ -33,15 +33,15 @@ pub(super) fn launch(settings: &Settings, job: Job) -> Result<Launched> {
     let (neighbourhood, pool, refusal) = meet_neighbours(job.neighbours, &affinities[0])?;
     let listeners = job.listeners.into_iter().chain(job.local_listener.filter(|_| neighbourhood.is_some()));
     let listeners = listeners.map(|listener| network.adopt(listener));
-    let directory = Arc::new(job.directory);
+    let (hosts, directory) = (job.directory.hosts(), Arc::new(job.directory));
     let for_losses = directory.clone();
     let mut setup = Some(ConnectorSetup {
         credentials: job.credentials,
         listeners: listeners.collect::<Result<_, _>>().map_err(cannot_open)?,
         routes: Box::new(move |peer, lane| directory.routes(peer, lane)),
     });
-    let crowded = Machine::detect().is_ok_and(|machine| job.local_size > machine.limit.len());
-    let tuning = Tuning::new(settings, job.rank, job.size, crowded);
+    let ranks_per_cpu = Machine::detect().map_or(1, |machine| job.local_size.div_ceil(machine.limit.len()));
+    let tuning = Tuning::new(settings, job.rank, job.size, hosts, ranks_per_cpu);
     let runtime = Arc::new(
         Runtime::new(tuning, Arc::new(network), neighbourhood, job.membership).map_err(cannot_open)?,
     );

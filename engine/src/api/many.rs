@@ -12,7 +12,14 @@ pub fn wait_all<B>(requests: impl IntoIterator<Item = Request<B>>) -> Vec<Outcom
         |request: &Request<B>| if request.requests() == engine { request.id() } else { raw::RequestId::NONE };
     match engine.wait_all(&requests.iter().map(id_there).collect::<Vec<_>>()) {
         Ok(mut completions) => {
-            requests.iter_mut().zip(&mut completions).map(|(request, done)| request.complete(done)).collect()
+            let mut outcomes = Vec::with_capacity(completions.len());
+            let places = &mut outcomes.spare_capacity_mut()[..completions.len()];
+            for (index, place) in places.iter_mut().enumerate() {
+                requests[index].complete_into(&mut completions[index], place);
+            }
+            // SAFETY: so many have been written.
+            unsafe { outcomes.set_len(completions.len()) };
+            outcomes
         }
         // Some were never posted, or belong to another engine or process.
         Err(_) => {

@@ -113,11 +113,13 @@ impl<B> Request<B> {
         handling: Handling<B>,
         post: impl FnOnce(&mut B) -> Result<RequestId>,
     ) -> Request<B> {
-        let mut buffer = MaybeUninit::new(buffer);
+        let (requests, buffer) = (comm.requests().clone(), MaybeUninit::new(buffer));
+        // It is laid out first, so that a move of it need not wait for all these writes.
+        let mut request = Request { requests, state: State::Spent, buffer, handling };
         // SAFETY: the buffer was just put there.
-        let posted = post(unsafe { buffer.assume_init_mut() });
-        let state = posted.map_or_else(|error| State::Refused(Box::new(error)), State::Posted);
-        Request { requests: comm.requests().clone(), state, buffer, handling }
+        let posted = post(unsafe { request.buffer.assume_init_mut() });
+        request.state = posted.map_or_else(|error| State::Refused(Box::new(error)), State::Posted);
+        request
     }
 
     /// Whether it has ended, so that [`wait`](Self::wait) would return at once. If it has not, this polls the lanes once.
@@ -174,9 +176,24 @@ impl<B> Request<B> {
         }
     }
 
-    /// Spends it, once its request has been taken.
+    /// Spends it, once its request has been taken. A plain success is written to its place field by field: a copy of the
+    /// whole would have to wait for those writes, and took as long as all the rest of a wait.
+    #[inline(always)]
+    pub(super) fn complete_into(&mut self, completion: &mut Completion, place: &mut MaybeUninit<Outcome<B>>) {
+        if let (Some(&Status { source, tag, bytes }), None) = (completion.plain_status(), self.handling.fill)
+        {
+            place.write(Ok(Completed { buffer: self.spend(), status: Status { source, tag, bytes } }));
+        } else {
+            self.complete_slowly(completion, place);
+        }
+    }
+
     #[inline(never)]
-    pub(super) fn complete(&mut self, completion: &mut Completion) -> Outcome<B> {
+    fn complete_slowly(&mut self, completion: &mut Completion, place: &mut MaybeUninit<Outcome<B>>) {
+        place.write(self.complete(completion));
+    }
+
+    fn complete(&mut self, completion: &mut Completion) -> Outcome<B> {
         let status = match completion.result() {
             Ok(status) => status,
             Err(error) => return self.fail(error),

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use ringway_protocol::collective::{Call, Tuning};
+use ringway_protocol::collective::{Call, SavedCall, Tuning};
 
 use super::task::{Binding, PlanError, Task};
 
@@ -13,7 +13,7 @@ const CAPACITY: usize = 16;
 /// A task that holds more memory is freed. Its data takes far longer to move than it takes to plan.
 const LARGEST_TASK_BYTES: usize = 128 << 10;
 
-/// The idle tasks of one engine. A schedule does not depend on its communicator, so they serve all alike.
+/// The idle tasks of one engine. They serve every communicator whose ranks lie on hosts in the same way.
 ///
 /// It has a lock of its own because calls are planned with the engine's lock free. That one may be held while this one
 /// is taken, but not the other way round.
@@ -30,7 +30,8 @@ impl TaskCache {
     ) -> Result<Box<Task>, PlanError> {
         let idle = {
             let mut tasks = self.lock();
-            tasks.iter().position(|task| task.is_planned_for(call)).and_then(|place| tasks.remove(place))
+            SavedCall::find(tasks.iter().map(|task| task.planned_for()), call)
+                .and_then(|place| tasks.remove(place))
         };
         let mut task = idle.map_or_else(|| Task::plan(call, tuning), Ok)?;
         task.bind(call, binding, self.clone());

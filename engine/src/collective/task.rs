@@ -88,8 +88,8 @@ impl Task {
         }))
     }
 
-    pub(super) fn is_planned_for(&self, call: &Call<'_>) -> bool {
-        self.planned_for.matches(call)
+    pub(super) fn planned_for(&self) -> &SavedCall {
+        &self.planned_for
     }
 
     /// Readies the task to run `call`, for which it was planned.

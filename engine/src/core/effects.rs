@@ -7,23 +7,28 @@ use std::collections::VecDeque;
 
 use ringway_protocol::collective::{CallId, Notice};
 use ringway_protocol::{Action, Arrival, ClaimId, Failure, Frame, LaneLimits, Rank, RequestId, Sink};
+use ringway_transport::Region;
 
 use crate::collective::LocalStep;
 use crate::lane::{Senders, Urgency};
 use crate::peers::Peers;
-use crate::progress::Work;
-use crate::requests::{Array, CopySource, LocalCopy, Pin, Product, Requests, Role, Undelivered};
+use crate::progress::{Waiters, Work};
+use crate::requests::{Array, CopySource, LocalCopy, Product, Requests, Role, Undelivered};
 use crate::stats::Meter;
 
 /// The parts of the core that the endpoint's actions change.
-pub(super) struct Effects<'a> {
-    pub(super) requests: &'a mut Requests,
-    pub(super) peers: &'a mut Peers,
-    pub(super) senders: &'a mut Senders,
-    pub(super) meter: &'a mut Meter,
-    pub(super) undelivered: &'a mut Undelivered,
-    pub(super) events: &'a mut VecDeque<Event>,
-    pub(super) work: &'a mut Work,
+pub(super) struct Effects {
+    pub(super) requests: Requests,
+    pub(super) peers: Peers,
+    pub(super) senders: Senders,
+    pub(super) waiters: Waiters,
+    pub(super) meter: Meter,
+    pub(super) undelivered: Undelivered,
+    /// What is left to do before the lock is given up.
+    pub(super) events: VecDeque<Event>,
+    /// What is left to do after that.
+    pub(super) work: Work,
+    /// That of the frames which the current call into the endpoint transmits.
     pub(super) urgency: Urgency,
 }
 
@@ -37,7 +42,7 @@ pub(super) enum Event {
     LaneChanged,
 }
 
-impl Sink for Effects<'_> {
+impl Sink for Effects {
     #[inline(always)]
     fn push(&mut self, action: Action) {
         #[cfg(test)]
@@ -46,9 +51,13 @@ impl Sink for Effects<'_> {
             Action::TransmitLast(peer, frame, send) => self.transmit_last(peer, &frame, send),
             Action::Transmit(peer, frame) => self.transmit_bare(peer, &frame),
             Action::Matching(ref step) => self.meter.trace(|trace| trace.matching(*step)),
-            Action::Deliver(receive, message, payload) => {
-                LocalCopy::start(CopySource::Buffered(payload), receive, message, self.requests, self.work)
-            }
+            Action::Deliver(receive, message, payload) => LocalCopy::start(
+                CopySource::Buffered(payload),
+                receive,
+                message,
+                &mut self.requests,
+                &mut self.work,
+            ),
             action => self.apply_rare(action),
         }
     }
@@ -57,8 +66,24 @@ impl Sink for Effects<'_> {
     fn transmit_last(&mut self, peer: Rank, frame: &Frame, send: RequestId) {
         #[cfg(test)]
         crate::simulation::narrate(format_args!("{send:?} leaves for {peer} with {frame:?}"));
-        let pin = self.requests.pin(send);
-        self.transmit(peer, frame, Some(pin));
+        // The trace gets a copy. If it took the frame's address, the frame could not stay in registers.
+        self.meter.trace(|trace| trace.frame_sent(peer, &{ *frame }, Some(send)));
+        let (lane, traffic) =
+            self.peers.lane_and_traffic(peer).expect("the endpoint only transmits on open lanes");
+        let mut request = self.requests.entry(send);
+        let payload = request.slot().memory().first(frame.payload_bytes() as usize);
+        // SAFETY: the send has no outcome, so it keeps its memory.
+        if !unsafe { self.senders.write_at_once(lane, frame, payload) } {
+            self.senders.queue(lane, frame, Some(request.pin()), self.urgency);
+        } else if let Some(slot) = request.succeed() {
+            self.meter.handle_sent(slot, traffic);
+            self.waiters.wake(*slot.waiters(), &mut self.work);
+        }
+    }
+
+    #[inline(always)]
+    fn paces_receives(&self, peer: Rank) -> bool {
+        self.senders.may_pace_receives() && self.limits(peer).paced_receive_bytes != u64::MAX
     }
 
     #[inline(always)]
@@ -67,7 +92,7 @@ impl Sink for Effects<'_> {
     }
 }
 
-impl Effects<'_> {
+impl Effects {
     /// Notes that progress threads move this request's payload.
     pub(super) fn mark_chunked(&mut self, id: RequestId, peer: Rank) {
         if self.requests.slot(id).mark_chunked(peer) {
@@ -75,31 +100,43 @@ impl Effects<'_> {
         }
     }
 
+    /// Copies a whole payload into its receive's buffer, and lets the receive succeed.
+    ///
+    /// # Safety
+    /// The payload must be readable.
     #[inline(always)]
-    fn transmit(&mut self, peer: Rank, frame: &Frame, send: Option<Pin>) {
-        let id = send.as_ref().map(Pin::id);
-        // The trace gets a copy. If it took the frame's address, the frame could not stay in registers.
-        self.meter.trace(|trace| trace.frame_sent(peer, &{ *frame }, id));
-        let lane = self.peers.lane_mut(peer).expect("the endpoint only transmits on open lanes");
-        self.senders.transmit(lane, frame, send, self.urgency, self.requests);
+    pub(super) unsafe fn deliver(&mut self, receive: RequestId, message: Arrival, payload: Region) {
+        let mut request = self.requests.entry(receive);
+        request.slot().set_message(message);
+        // SAFETY: the receive has no outcome, so it keeps its memory, and the caller vouches for the payload.
+        unsafe { request.slot().memory().copy_forward(payload) };
+        if let Some(slot) = request.succeed() {
+            self.meter.handle_received(slot, self.peers.traffic_mut(message.source));
+            self.waiters.wake(*slot.waiters(), &mut self.work);
+        }
     }
 
     #[inline(never)]
     fn transmit_bare(&mut self, peer: Rank, frame: &Frame) {
-        self.transmit(peer, frame, None);
+        self.meter.trace(|trace| trace.frame_sent(peer, frame, None));
+        let lane = self.peers.lane_mut(peer).expect("the endpoint only transmits on open lanes");
+        // SAFETY: it names no memory.
+        if !unsafe { self.senders.write_at_once(lane, frame, Region::EMPTY) } {
+            self.senders.queue(lane, frame, None, self.urgency);
+        }
     }
 
     #[inline(never)]
     fn apply_rare(&mut self, action: Action) {
         match action {
-            Action::Connect(peer) => self.senders.connect(peer, self.work),
+            Action::Connect(peer) => self.senders.connect(peer, &mut self.work),
             Action::Stream(peer, send) => {
                 let lane = self.peers.lane_mut(peer).expect("chunks are cleared on an open lane");
-                if self.senders.send_chunks(lane, self.work) {
+                if self.senders.send_chunks(lane, &mut self.work) {
                     self.mark_chunked(send, peer);
                 }
             }
-            Action::AwaitTurn(turn, len_bytes) => self.senders.await_turn(turn, len_bytes, self.work),
+            Action::AwaitTurn(turn, len_bytes) => self.senders.await_turn(turn, len_bytes, &mut self.work),
             Action::TurnEnded(turn) => self.senders.end_turn(turn),
             Action::LaneWord(peer, word) => {
                 self.peers.lane_mut(peer).into_iter().for_each(|lane| self.senders.handle_word(lane, word))
@@ -110,7 +147,7 @@ impl Effects<'_> {
             Action::Disconnect(peer, failure) => self.disconnect(peer, &failure),
             Action::CopyLocal { send, receive, arrival } => {
                 let from = CopySource::Send(self.requests.pin(send));
-                LocalCopy::start(from, receive, arrival, self.requests, self.work);
+                LocalCopy::start(from, receive, arrival, &mut self.requests, &mut self.work);
             }
             Action::Matched(receive, message) => self.requests.slot(receive).set_message(message),
             Action::Claimed(request, message, claim) => self.handle_claimed(request, message, claim),
@@ -162,8 +199,8 @@ impl Effects<'_> {
         if let Some(lane) = lane.as_ref().filter(|_| traffic.has_sent()) {
             self.undelivered.note_lane_ended(peer, failure, || lane.has_unacked_messages());
         }
-        self.meter.handle_lane_ended(peer, failure, lane.as_ref(), traffic, self.work);
-        self.senders.disconnect(peer, lane, failure, self.requests, self.work);
+        self.meter.handle_lane_ended(peer, failure, lane.as_ref(), traffic, &mut self.work);
+        self.senders.disconnect(peer, lane, failure, &mut self.requests, &mut self.work);
         self.events.push_back(Event::LaneChanged);
     }
 }

@@ -37,7 +37,8 @@ pub(crate) struct Peeked {
 
 impl Remainder {
     #[inline(never)]
-    pub(super) fn new(mut extras: Extras, slot: &Slot, group: &Arc<Group>) -> Option<Box<Remainder>> {
+    #[expect(clippy::boxed_local, reason = "the caller is inlined, and would have the code that frees it")]
+    pub(super) fn new(mut extras: Box<Extras>, slot: &Slot, group: &Arc<Group>) -> Option<Box<Remainder>> {
         let (failure, product) = (extras.take_failure(), std::mem::take(extras.product()));
         let attachment = extras.attachment().take();
         if failure.is_none() && attachment.is_none() && matches!(product, Product::Nothing) {

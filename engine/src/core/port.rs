@@ -1,11 +1,13 @@
 //! What a lane may tell the core, and ask of it.
 
 use ringway_protocol::{
-    Arrival, Chunk, DialFailure, ENTRY_BYTES, Endpoint, Frame, Landing, Rank, Stall, Turn, Violation,
+    Arrival, Chunk, DialFailure, ENTRY_BYTES, Endpoint, Frame, Landing, Rank, RequestId, Stall, Turn,
+    Violation,
 };
+use ringway_transport::Region;
 
 use super::Core;
-use super::effects::Event;
+use super::effects::{Effects, Event};
 use crate::lane::{Lane, Senders, Urgency};
 use crate::peers::Peers;
 use crate::progress::Work;
@@ -33,7 +35,7 @@ impl<'a> Port<'a> {
 
     #[inline(always)]
     pub(crate) fn parts(&mut self) -> Parts<'_> {
-        let Core { senders, peers, requests, meter, work, .. } = self.0;
+        let Effects { senders, peers, requests, meter, work, .. } = &mut self.0.effects;
         Parts { senders, peers, requests, meter, work }
     }
 
@@ -44,10 +46,15 @@ impl<'a> Port<'a> {
 
     /// The lane to a peer is open: either admitted, or dialled while the endpoint was dialling.
     pub(crate) fn handle_connected(&mut self, peer: Rank, lane: Lane) {
-        self.0.meter.handle_lane_opened(peer, lane.kind(), self.0.peers.traffic_mut(peer), &mut self.0.work);
-        self.0.peers.replace_lane(peer, Some(lane));
+        self.0.effects.meter.handle_lane_opened(
+            peer,
+            lane.kind(),
+            self.0.effects.peers.traffic_mut(peer),
+            &mut self.0.effects.work,
+        );
+        self.0.effects.peers.replace_lane(peer, Some(lane));
         self.0.drive(|endpoint, effects| endpoint.handle_connected(peer, effects));
-        self.0.events.push_back(Event::LaneChanged);
+        self.0.effects.events.push_back(Event::LaneChanged);
     }
 
     pub(crate) fn handle_dial_failed(&mut self, peer: Rank, failure: DialFailure) {
@@ -78,22 +85,32 @@ impl<'a> Port<'a> {
     #[inline]
     pub(crate) fn begin_frames(&mut self, peer: Rank) {
         self.handle_heard(peer);
-        self.0.meter.trace(|trace| trace.read_clock());
+        self.0.effects.meter.trace(|trace| trace.read_clock());
     }
 
     /// Says where the frame's payload goes. [`Payload`](crate::lane::Payload) takes it there.
     #[inline(always)]
     pub(crate) fn handle_frame(&mut self, peer: Rank, frame: Frame) -> Result<Landing, Violation> {
-        self.0.meter.trace(move |trace| trace.frame_heard(peer, &{ frame }));
-        let (_, endpoint, mut effects) = self.0.split(Urgency::Answer);
-        endpoint.handle_frame(peer, frame, &mut effects)
+        self.0.effects.meter.trace(move |trace| trace.frame_heard(peer, &{ frame }));
+        let (_, endpoint, effects) = self.0.split(Urgency::Answer);
+        endpoint.handle_frame(peer, frame, effects)
+    }
+
+    /// The whole payload of a message that a receive has matched.
+    ///
+    /// # Safety
+    /// It must be readable.
+    #[inline(always)]
+    pub(crate) unsafe fn handle_matched(&mut self, receive: RequestId, message: Arrival, payload: Region) {
+        // SAFETY: the caller vouches for it.
+        unsafe { self.0.effects.deliver(receive, message, payload) }
     }
 
     /// Follows each frame and its payload, so that a collective has posted its next receive before the next frame. Other
     /// requests that have finished are made done together, when the lock is given up.
     #[inline(always)]
     pub(crate) fn end_frame(&mut self) {
-        if !self.0.collectives.is_idle() || !self.0.events.is_empty() {
+        if !self.0.collectives.is_idle() || !self.0.effects.events.is_empty() {
             self.0.follow_up();
         }
     }
@@ -101,7 +118,10 @@ impl<'a> Port<'a> {
     /// Follows the frames of one read.
     #[inline]
     pub(crate) fn end_frames(&mut self, peer: Rank) {
-        self.0.meter.note_credit(self.0.peers.traffic_mut(peer), self.0.endpoint.lacks_credit(peer));
+        self.0
+            .effects
+            .meter
+            .note_credit(self.0.effects.peers.traffic_mut(peer), self.0.endpoint.lacks_credit(peer));
     }
 
     /// The whole payload of a message that no receive had matched.
@@ -111,7 +131,7 @@ impl<'a> Port<'a> {
 
     /// The lane has ended in the middle of this receive's payload.
     pub(crate) fn handle_cut_short(&mut self, peer: Rank, receive: Pin) {
-        let message = *self.0.requests.slot(receive.id()).message();
+        let message = *self.0.effects.requests.slot(receive.id()).message();
         self.0.drive(|endpoint, effects| endpoint.handle_gap(&message, effects));
         self.fail(peer, receive);
     }
@@ -119,13 +139,13 @@ impl<'a> Port<'a> {
     /// Fails a request whose bytes were on a lane that has ended.
     pub(crate) fn fail(&mut self, peer: Rank, pin: Pin) {
         let failure = self.0.endpoint.failure_of(peer);
-        self.0.requests.fail_pinned(pin, failure);
+        self.0.effects.requests.fail_pinned(pin, failure);
     }
 
     /// The most frames that a peer which follows the protocol can call for without reading any.
     pub(crate) fn answers_owed(&self, peer: Rank, memory_budget_bytes: u64) -> u64 {
         memory_budget_bytes / ENTRY_BYTES
-            + (4 * self.0.requests.capacity() + self.0.endpoint.sought_by(peer)) as u64
+            + (4 * self.0.effects.requests.capacity() + self.0.endpoint.sought_by(peer)) as u64
     }
 
     /// The next chunk for the peer, with a pin on its send. `lends` says whether the lane will lend its pages.
@@ -136,7 +156,7 @@ impl<'a> Port<'a> {
         lends: impl FnOnce(&Chunk) -> bool,
     ) -> Option<(Chunk, Pin)> {
         let chunk = self.0.endpoint.poll_chunk(peer, max_bytes, lends)?;
-        Some((chunk, self.0.requests.pin(chunk.id)))
+        Some((chunk, self.0.effects.requests.pin(chunk.id)))
     }
 
     pub(crate) fn handle_chunk_sent(&mut self, peer: Rank, chunk: &Chunk) {
@@ -146,7 +166,7 @@ impl<'a> Port<'a> {
     /// Checks the header of a chunk that is coming, and pins its receive.
     pub(crate) fn handle_chunk_header(&mut self, peer: Rank, chunk: &Chunk) -> Result<Pin, Violation> {
         let receive = self.0.endpoint.handle_chunk_header(peer, chunk)?;
-        Ok(self.0.requests.pin(receive))
+        Ok(self.0.effects.requests.pin(receive))
     }
 
     /// Only progress threads can move this receive's chunks.

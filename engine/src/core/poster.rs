@@ -25,7 +25,7 @@ pub(crate) struct Posting<'a> {
 
 pub(super) struct Poster<'a> {
     endpoint: &'a mut Endpoint,
-    effects: Effects<'a>,
+    effects: &'a mut Effects,
 }
 
 impl<'a> Posting<'a> {
@@ -62,11 +62,7 @@ impl<'a> Posting<'a> {
     pub(crate) unsafe fn receive_claimed(&mut self, claim: Option<ClaimId>, memory: Region) -> RequestId {
         let Some(claim) = claim else { return self.null(Product::Nothing) };
         let id = self.insert(Role::Receive, None, memory, Product::Nothing);
-        self.poster.endpoint.receive_claimed(
-            claim,
-            Some((id, memory.len() as u64)),
-            &mut self.poster.effects,
-        );
+        self.poster.endpoint.receive_claimed(claim, Some((id, memory.len() as u64)), self.poster.effects);
         id
     }
 
@@ -118,14 +114,14 @@ impl<'a> Posting<'a> {
 
 impl<'a> Poster<'a> {
     #[inline(always)]
-    pub(super) fn new(endpoint: &'a mut Endpoint, effects: Effects<'a>) -> Poster<'a> {
+    pub(super) fn new(endpoint: &'a mut Endpoint, effects: &'a mut Effects) -> Poster<'a> {
         Poster { endpoint, effects }
     }
 
     pub(super) fn cancel_request(&mut self, id: RequestId) {
         let slot = self.effects.requests.slot(id);
         let dest = slot.peer().filter(|_| slot.is_send());
-        self.endpoint.cancel(id, slot.ticket(), &mut self.effects);
+        self.endpoint.cancel(id, slot.ticket(), self.effects);
         dest.into_iter().for_each(|dest| self.note_credit(dest));
     }
 
@@ -145,7 +141,6 @@ impl<'a> Poster<'a> {
         let slot = self.effects.requests.insert(owner, role, Some(peer), memory);
         slot.set_message(Arrival::unnumbered(self.endpoint.rank(), envelope));
         let id = slot.id();
-        self.effects.peers.traffic_mut(peer).handle_send_posted(&envelope);
         self.effects.meter.trace(move |trace| trace.send_posted(id, peer, envelope));
         let copy = || {
             let mut payload = Vec::with_capacity(memory.len());
@@ -153,10 +148,15 @@ impl<'a> Poster<'a> {
             unsafe { memory.append_to(&mut payload) };
             payload
         };
-        let ticket = self.endpoint.send(id, peer, envelope, synchronous, copy, &mut self.effects);
-        self.effects.requests.slot(id).set_ticket(ticket);
-        if self.endpoint.lacks_credit(peer) {
-            self.note_credit(peer);
+        let ticket = self.endpoint.send(id, peer, envelope, synchronous, copy, self.effects);
+        let slot = self.effects.requests.slot(id);
+        if !slot.is_done() {
+            slot.set_ticket(ticket);
+            slot.note_mut().mark_queued();
+            self.effects.peers.traffic_mut(peer).handle_send_queued(&envelope);
+            if self.endpoint.lacks_credit(peer) {
+                self.note_credit(peer);
+            }
         }
         id
     }
@@ -170,7 +170,7 @@ impl<'a> Poster<'a> {
     #[inline(always)]
     fn post_pattern(&mut self, id: RequestId, pattern: Pattern, intent: Intent, is_probe: bool) -> RequestId {
         self.effects.meter.trace(move |trace| trace.receive_posted(id, pattern, is_probe));
-        let ticket = self.endpoint.receive(id, pattern, intent, &mut self.effects);
+        let ticket = self.endpoint.receive(id, pattern, intent, self.effects);
         self.effects.requests.slot(id).set_ticket(ticket);
         id
     }
@@ -217,7 +217,7 @@ impl Host for Poster<'_> {
     }
 
     fn notify(&mut self, peer: Rank, call: CallId, notice: Notice) {
-        self.endpoint.notify(peer, call, notice, &mut self.effects);
+        self.endpoint.notify(peer, call, notice, self.effects);
     }
 
     fn finish(
@@ -252,7 +252,7 @@ impl Host for Poster<'_> {
     }
 
     fn drop_context(&mut self, context: Context) {
-        self.endpoint.drop_context(context, &mut self.effects);
+        self.endpoint.drop_context(context, self.effects);
     }
 
     fn note_activity(&mut self, context: Context) {
@@ -260,6 +260,6 @@ impl Host for Poster<'_> {
     }
 
     fn discard_stale(&mut self, is_over: impl Fn(CallId) -> bool) {
-        self.endpoint.discard_stale(is_over, &mut self.effects);
+        self.endpoint.discard_stale(is_over, self.effects);
     }
 }

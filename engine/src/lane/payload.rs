@@ -23,8 +23,34 @@ enum Destination {
 }
 
 impl Payload {
+    /// Takes the first bytes of a frame's payload, and gives a payload for the rest if they were not all.
+    ///
+    /// # Safety
+    /// The bytes must be readable, and no more than the frame declares.
     #[inline(always)]
-    pub(crate) fn new(landing: Landing, len_bytes: u64, port: &mut Port<'_>) -> Payload {
+    pub(crate) unsafe fn begin(
+        landing: Landing,
+        len_bytes: u64,
+        bytes: Region,
+        port: &mut Port<'_>,
+    ) -> Option<Payload> {
+        match landing {
+            Landing::Request(receive, message) if bytes.len() as u64 == len_bytes => {
+                // SAFETY: the caller vouches for them.
+                unsafe { port.handle_matched(receive, message, bytes) };
+                None
+            }
+            _ => {
+                let mut payload = Payload::new(landing, len_bytes, port);
+                // SAFETY: likewise.
+                unsafe { payload.fill(bytes) };
+                payload.deliver(port)
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn new(landing: Landing, len_bytes: u64, port: &mut Port<'_>) -> Payload {
         let (rest, destination) = match landing {
             Landing::Request(request, message) => {
                 let pin = port.parts().requests.pin_matched(request, message);
@@ -66,7 +92,7 @@ impl Payload {
         let own = bytes.first(self.left_bytes.min(bytes.len() as u64) as usize);
         if !self.rest.is_empty() {
             // SAFETY: the destination keeps `rest`, and the caller vouches for the source.
-            unsafe { self.rest.copy_from(own) };
+            unsafe { self.rest.copy_forward(own) };
             self.rest = self.rest.after(own.len());
         }
         self.left_bytes -= own.len() as u64;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use ringway_protocol::{Failure, Frame, LaneLimits, Rank, Turn};
-use ringway_transport::Network;
+use ringway_transport::{Network, Region};
 
 use super::lease::Lease;
 use super::shared::Leader;
@@ -61,19 +61,29 @@ impl Senders {
         work.order(FIRST_THREAD, Order::DialControl(peer));
     }
 
-    /// Writes or queues a frame. If it is a send's last, its payload comes from the pin, and the send succeeds once both
-    /// have left.
+    /// Whether the limits of any lane may make a peer wait for its turn.
     #[inline(always)]
-    pub(crate) fn transmit(
-        &mut self,
-        lane: &mut Lane,
-        frame: &Frame,
-        send: Option<Pin>,
-        urgency: Urgency,
-        requests: &mut Requests,
-    ) {
+    pub(crate) fn may_pace_receives(&self) -> bool {
+        self.tcp.is_pacing()
+    }
+
+    /// Sends a frame and its payload now, if that takes no system call and little time. Returns whether it has.
+    ///
+    /// # Safety
+    /// The payload must be readable.
+    #[inline(always)]
+    pub(crate) unsafe fn write_at_once(&mut self, lane: &mut Lane, frame: &Frame, payload: Region) -> bool {
+        let Lane::Shared(lane) = lane else { return false };
+        // SAFETY: the caller vouches for it.
+        unsafe { self.shared().write_at_once(lane, frame, payload) }
+    }
+
+    /// Queues a frame that could not be. If it is a send's last, its payload comes from the pin, and the send succeeds once
+    /// both have left.
+    #[inline(always)]
+    pub(crate) fn queue(&mut self, lane: &mut Lane, frame: &Frame, send: Option<Pin>, urgency: Urgency) {
         match lane {
-            Lane::Shared(lane) => self.shared().transmit(lane, frame, send, urgency, requests),
+            Lane::Shared(lane) => self.shared().queue(lane, *frame, send, urgency),
             Lane::Tcp(lane) => {
                 if let Some(now) = self.tcp.transmit(lane, frame, send, urgency) {
                     self.lease.ensure_alarm(now, self.network.poller());

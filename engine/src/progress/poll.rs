@@ -8,12 +8,9 @@ use crate::core::Core;
 use crate::runtime::{Locked, is_in_callback};
 use crate::sync::NoUnwind;
 
-/// A spinning caller reads the clock once in so many polls.
+/// A spinning caller reads the clock once in so many polls. On a host with more ranks than CPUs it yields after each
+/// poll instead: plain spinning doubled the time of short collectives there.
 const POLLS_PER_CLOCK: u32 = 8;
-
-/// On a host with more ranks than CPUs, it also yields then, and sooner. Plain spinning doubled the time of short
-/// collectives there.
-const POLLS_PER_YIELD: u32 = 2;
 
 /// Says whether the wait is over. It runs under the lock.
 type Check<'c> = dyn FnMut(&mut Core, &mut Interest<'_>) -> bool + 'c;
@@ -143,7 +140,7 @@ impl Locked<'_> {
         let runtime = self.runtime();
         let is_crowded = runtime.tuning().crowded;
         loop {
-            for _ in 0..if is_crowded { POLLS_PER_YIELD } else { POLLS_PER_CLOCK } {
+            for _ in 0..if is_crowded { 1 } else { POLLS_PER_CLOCK } {
                 if runtime.receivers().poll_likeliest(self, true) || runtime.leader_signal().is_raised() {
                     return true;
                 }

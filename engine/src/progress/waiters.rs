@@ -177,7 +177,7 @@ impl Waiters {
     }
 
     /// Ends a thread's part. While there are chunks to move, the progress thread needs the lanes back at once.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn leave(
         &mut self,
         poller: &mut Poller,
@@ -186,11 +186,11 @@ impl Waiters {
         senders: &mut Senders,
     ) {
         self.learn_from(poller);
-        match std::mem::replace(&mut poller.part, Part::None) {
+        match poller.part {
             Part::None => {}
-            Part::Follower(key, _) => drop(self.followers.remove(key)),
+            Part::Follower(key, _) => self.remove_follower(key, poller),
             Part::Leader => {
-                self.has_leader = false;
+                (self.has_leader, poller.part) = (false, Part::None);
                 // A caller whose waits are long gains little by keeping the lanes, and the progress thread would have to
                 // wake to take them back.
                 let is_brief = !(has_chunks || self.slept_long) && self.followers.is_empty();
@@ -238,6 +238,12 @@ impl Waiters {
         self.step_watchers.retain(|known| !known.will_wake(watcher));
     }
 
+    #[inline(never)]
+    fn remove_follower(&mut self, key: usize, poller: &mut Poller) {
+        self.followers.remove(key);
+        poller.part = Part::None;
+    }
+
     fn wake_some(&mut self, set: WaiterSet, work: &mut Work) {
         let mut wake = |member: WaiterSet, signal: &Arc<Signal>| {
             if set.0 & member.0 != 0 && signal.raise() {
@@ -263,7 +269,7 @@ impl Waiters {
     }
 
     /// Notes how the last round went, and returns whether it was a spin that found nothing.
-    #[inline]
+    #[inline(always)]
     fn learn_from(&mut self, poller: &mut Poller) -> bool {
         match poller.last_round.take() {
             Some((Round::Spin, true)) => (self.failed_spins, self.slept_long) = (0, false),

@@ -249,6 +249,7 @@ impl Comm {
         let element = collective.element(operands).map_err(refuse)?;
         let buffers = operands.map(|operand| operand.memory);
         let call = Call {
+            hosts: group.hosts(),
             input_displacements,
             output_displacements,
             in_place,

@@ -187,7 +187,7 @@ impl Comm {
         let mut core = self.0.requests.runtime()?.lock();
         core.requests().check_room()?;
         let id = core.post(self.0.key, Manner::Leaves, post);
-        core.unlock();
+        core.finish();
         Ok(RequestId(id))
     }
 
@@ -203,7 +203,7 @@ impl Comm {
         let id = core.post(self.0.key, Manner::Waits, post);
         core.poll(None, |core, interest| core.watch(id, interest).is_some());
         let ended = core.take(id);
-        core.unlock();
+        core.finish();
         Completion::new(&self.0.requests, ended).result()
     }
 

@@ -66,6 +66,17 @@ impl Completion {
         self.extras.as_mut()?.comm.take()
     }
 
+    /// Its status, if it has succeeded and made nothing.
+    #[inline(always)]
+    pub(crate) fn plain_status(&self) -> Option<&Status> {
+        if self.extras.is_none() { Some(&self.status) } else { None }
+    }
+
+    #[inline]
+    pub(super) fn plain(status: Status) -> Completion {
+        Completion { status, extras: None }
+    }
+
     /// The engine's lock must be free.
     #[inline]
     pub(super) fn new(requests: &Requests, Ended { status, remainder }: Ended) -> Completion {

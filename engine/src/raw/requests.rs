@@ -10,6 +10,7 @@ use ringway_protocol::Failure;
 
 use super::{Attachment, Completion, IdError, Preview, Unread};
 use crate::Error;
+use crate::core::{Core, Ended};
 use crate::groups::Group;
 use crate::requests::{INDEX_BITS, SERIAL_BITS};
 use crate::runtime::{Locked, Runtime};
@@ -86,30 +87,28 @@ impl Requests {
 
     /// Waits for all these requests, and takes them. If an id is stale, reserved or given twice, it does neither.
     pub fn wait_all(&self, ids: &[RequestId]) -> Result<Vec<Completion>, IdError> {
+        let (mut completions, mut remainders) = (Vec::with_capacity(ids.len()), Vec::new());
         let mut core = self.runtime()?.lock();
         // The sends that were being gathered leave first, so that the peer does not wait for the bookkeeping below.
         core.end_burst();
         core.do_work();
         core.relock();
-        let mut all_ended = Vec::with_capacity(ids.len());
-        reserve_all(&mut core, ids)?;
-        // Later ones tend to end later, so by waiting backwards the caller is woken once and not for each.
-        for mut pending in ids.chunks(REQUESTS_PER_LOCK).rev() {
-            core.poll(None, |core, interest| {
-                while let [earlier @ .., last] = pending
-                    && core.watch(last.0, interest).is_some()
-                {
-                    pending = earlier;
-                }
-                pending.is_empty()
-            });
-        }
+        let pending_count = reserve_all(&mut core, ids)?;
+        await_each(&mut core, &ids[..pending_count]);
         for some in ids.chunks(REQUESTS_PER_LOCK) {
             core.relock();
-            all_ended.extend(some.iter().map(|id| core.take(id.0)));
+            let locked: &mut Core = &mut core;
+            for id in some {
+                let Ended { status, remainder } = locked.take(id.0);
+                if let Some(remainder) = remainder {
+                    remainders.push((completions.len(), Ended { status, remainder: Some(remainder) }));
+                }
+                completions.push(Completion::plain(status));
+            }
             core.unlock();
         }
-        Ok(all_ended.into_iter().map(|ended| Completion::new(self, ended)).collect())
+        remainders.into_iter().for_each(|(index, ended)| completions[index] = Completion::new(self, ended));
+        Ok(completions)
     }
 
     /// Waits for one of these requests, and takes the one that ended first. Gives its index too, or `None` if the time
@@ -339,20 +338,40 @@ impl fmt::Debug for Requests {
     }
 }
 
-/// Reserves all these requests for a wait, or none.
-#[inline]
-fn reserve_all(core: &mut Locked<'_>, ids: &[RequestId]) -> Result<(), IdError> {
-    for (count, id) in ids.iter().enumerate() {
-        if let Err(error) = core.reserve(id.0) {
-            ids[..count].iter().for_each(|id| core.release(id.0));
-            return Err(error);
-        }
-        if count % REQUESTS_PER_LOCK == REQUESTS_PER_LOCK - 1 {
+/// Reserves all these requests for a wait, or none. Gives how many there are up to the last that is not done.
+fn reserve_all(core: &mut Locked<'_>, ids: &[RequestId]) -> Result<usize, IdError> {
+    let (mut reserved_count, mut pending_count) = (0, 0);
+    for some in ids.chunks(REQUESTS_PER_LOCK) {
+        if reserved_count > 0 {
             core.unlock();
             core.relock();
         }
+        let core: &mut Core = core;
+        for id in some {
+            let is_done = core
+                .reserve(id.0)
+                .inspect_err(|_| ids[..reserved_count].iter().for_each(|id| core.release(id.0)))?;
+            reserved_count += 1;
+            pending_count = if is_done { pending_count } else { reserved_count };
+        }
     }
-    Ok(())
+    Ok(pending_count)
+}
+
+/// Waits until all these requests are done. Later ones tend to end later, so by waiting backwards the caller is woken once
+/// and not for each.
+fn await_each(core: &mut Locked<'_>, ids: &[RequestId]) {
+    for mut pending in ids.chunks(REQUESTS_PER_LOCK).rev() {
+        core.poll(None, |core, interest| {
+            while let [earlier @ .., last] = pending
+                && core.requests().pending_count() > 0
+                && core.watch(last.0, interest).is_some()
+            {
+                pending = earlier;
+            }
+            pending.is_empty() || core.requests().pending_count() == 0
+        });
+    }
 }
 
 /// Waits until at least one of these requests is done. Gives each that is as its place in the order of completion, and

@@ -217,6 +217,7 @@ impl Slot {
         self.extras.as_ref()?.failure.as_ref()
     }
 
+    #[inline]
     pub(crate) fn has_outcome(&self) -> bool {
         self.phase != Phase::Running
     }
@@ -296,6 +297,12 @@ impl Slot {
     #[inline]
     pub(super) fn is_vacant(&self) -> bool {
         matches!(self.phase, Phase::Vacant)
+    }
+
+    /// Whether a caller owns it, and it has no pin, hook, product or chunk.
+    #[inline(always)]
+    pub(super) fn is_plain(&self) -> bool {
+        self.pins == 0 && self.extras.is_none() && !self.is_chunked && self.group().is_some()
     }
 
     #[inline]

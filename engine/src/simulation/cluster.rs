@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use ringway_protocol::TICKS_PER_TIMEOUT;
+use ringway_protocol::collective::Hosts;
 use ringway_protocol::handshake::Credentials;
 use ringway_transport::Listener;
 use ringway_transport::sim::{FaultSign, Tally, World};
@@ -186,7 +187,7 @@ impl Cluster {
             }),
         });
         let runtime = Runtime::new(
-            Tuning { rank: rank as u32, ..tuning.clone() },
+            Tuning { rank: rank as u32, hosts: Hosts::new(&self.setup.hosts), ..tuning.clone() },
             self.world.network(rank),
             neighbourhood,
             Default::default(),

@@ -17,7 +17,7 @@ pub(super) const PEER_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug)]
 pub(super) struct Setup {
-    /// Rank 0's, and but for the rank everybody's.
+    /// Everybody's, once the rank and the hosts are filled in.
     pub(super) tuning: Tuning,
     pub(super) conditions: Conditions,
     pub(super) has_zero_copy: bool,
@@ -50,6 +50,7 @@ impl Setup {
         let micros = |rng: &mut Rng, choices: &[u64]| Duration::from_micros(pick(rng, choices));
         let tuning = Tuning {
             rank: 0,
+            hosts: None,
             size: size as u32,
             memory_budget_bytes: pick(rng, &BUDGETS_BYTES),
             eager_limit_bytes: pick(rng, &[0, 64, 1000, 20_000, 70_000]),

@@ -5,12 +5,14 @@ use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
 use ringway_protocol::Rank;
+use ringway_protocol::collective::Hosts;
 use ringway_transport::Route;
 
 use super::StartupError;
 use super::interfaces::Interfaces;
 use super::rank_info::{Address, Host, HostId};
 use super::roster::Roster;
+use crate::SharedMemory;
 
 /// How to reach every rank of the job from this one.
 pub(crate) struct Directory {
@@ -40,6 +42,16 @@ impl Directory {
             is_shared: false,
         };
         addresses.into_iter().map(route).collect()
+    }
+
+    /// Which ranks the collectives treat as sharing a host. In a job that has only one, a rank that shares no memory stands
+    /// for a host of its own, so that loopback carries what a network would.
+    pub(crate) fn hosts(&self) -> Option<Hosts> {
+        let is_one_host = self.is_one_host();
+        Hosts::new((0..self.roster.size()).map(|rank| {
+            let host = self.roster.find(rank).0;
+            (host.id, (is_one_host && host.shared_memory == SharedMemory::Off).then_some(rank))
+        }))
     }
 
     /// What the host of `peer` calls itself, for messages.

@@ -64,6 +64,8 @@ pub(crate) struct Note {
     is_awaited: bool,
     /// Its message comes from a detached receive, which has counted it.
     is_counted: bool,
+    /// It is a send that was not done as soon as it was posted.
+    is_queued: bool,
 }
 
 impl Meter {
@@ -154,17 +156,35 @@ impl Meter {
 
     #[inline(always)]
     pub(crate) fn handle_done(&mut self, slot: &Slot, peers: &mut Peers) {
-        let (message, failure) = (slot.message(), slot.failure());
-        if let Some(dest) = slot.peer().filter(|_| slot.is_send()) {
-            peers.traffic_mut(dest).handle_send_done(&message.envelope, failure.is_none());
-        } else if slot.role() == Role::Receive && failure.is_none() && !slot.note().is_counted {
-            peers.traffic_mut(message.source).handle_received(&message.envelope);
+        match (slot.peer().filter(|_| slot.is_send()), slot.failure()) {
+            (Some(dest), None) => self.handle_sent(slot, peers.traffic_mut(dest)),
+            (None, None) if slot.role() == Role::Receive && !slot.note().is_counted => {
+                self.handle_received(slot, peers.traffic_mut(slot.message().source))
+            }
+            (Some(dest), Some(_)) => {
+                peers.traffic_mut(dest).handle_send_done(
+                    &slot.message().envelope,
+                    slot.note().is_queued,
+                    false,
+                );
+                self.trace(|trace| record_done(trace, slot));
+            }
+            _ => self.trace(|trace| record_done(trace, slot)),
         }
-        if let Some(recorder) = &mut self.recorder
-            && kind_of(slot).is_some()
-        {
-            recorder.done(slot.id(), failure.map_or(Ok(message.envelope.len_bytes), Err));
-        }
+    }
+
+    /// The same for a send that has succeeded.
+    #[inline(always)]
+    pub(crate) fn handle_sent(&mut self, slot: &Slot, traffic: &mut Traffic) {
+        traffic.handle_send_done(&slot.message().envelope, slot.note().is_queued, true);
+        self.trace(|trace| record_done(trace, slot));
+    }
+
+    /// The same for a receive that has, with a message that has not been counted.
+    #[inline(always)]
+    pub(crate) fn handle_received(&mut self, slot: &Slot, traffic: &mut Traffic) {
+        traffic.handle_received(&slot.message().envelope);
+        self.trace(|trace| record_done(trace, slot));
     }
 
     /// Sends to a peer may have begun or ceased to wait for credit.
@@ -243,12 +263,24 @@ impl Meter {
 }
 
 impl Note {
+    #[inline]
+    pub(crate) fn mark_queued(&mut self) {
+        self.is_queued = true;
+    }
+
     pub(crate) fn mark_counted(&mut self) {
         self.is_counted = true;
     }
 
     pub(super) fn age_ns(&self, now_ns: u64) -> u64 {
         self.since_ns.map_or(0, |since_ns| now_ns - since_ns)
+    }
+}
+
+#[inline(never)]
+fn record_done(trace: &mut Recorder, slot: &Slot) {
+    if kind_of(slot).is_some() {
+        trace.done(slot.id(), slot.failure().map_or(Ok(slot.message().envelope.len_bytes), Err));
     }
 }
 

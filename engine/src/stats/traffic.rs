@@ -27,7 +27,7 @@ struct Total {
 
 impl Traffic {
     #[inline]
-    pub(crate) fn handle_send_posted(&mut self, envelope: &Envelope) {
+    pub(crate) fn handle_send_queued(&mut self, envelope: &Envelope) {
         if envelope.context.class() == Class::User {
             self.queued.add(envelope.len_bytes);
         }
@@ -38,10 +38,10 @@ impl Traffic {
         self.sent[Class::User as usize].messages + self.sent[Class::Collective as usize].bytes > 0
     }
 
-    #[inline]
-    pub(super) fn handle_send_done(&mut self, envelope: &Envelope, has_succeeded: bool) {
+    #[inline(always)]
+    pub(super) fn handle_send_done(&mut self, envelope: &Envelope, was_queued: bool, has_succeeded: bool) {
         let class = envelope.context.class();
-        if class == Class::User {
+        if was_queued && class == Class::User {
             self.queued.remove(envelope.len_bytes);
         }
         if has_succeeded {

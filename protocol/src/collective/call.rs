@@ -1,6 +1,6 @@
 //! One rank's call of a collective.
 
-use super::{ElementType, Op};
+use super::{ElementType, Hosts, Op};
 
 /// One rank's call of a collective. Its schedule depends on nothing else but the [`Tuning`](super::Tuning).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,6 +11,8 @@ pub struct Call<'a> {
     pub rank: usize,
     /// The number of ranks.
     pub size: usize,
+    /// Which of them share a host, if any do.
+    pub hosts: Option<&'a Hosts>,
     /// What the buffers hold.
     pub element: ElementType,
     /// The length of the buffer that is only read.
@@ -105,10 +107,11 @@ pub enum OperandOrder {
 pub struct SavedCall {
     scalars: Call<'static>,
     lists: [Box<[usize]>; 4],
+    hosts: Option<Hosts>,
 }
 
 impl<'a> Call<'a> {
-    /// A call with separate buffers, no displacements and no reducer.
+    /// A call with separate buffers, no displacements and no reducer, among ranks that each have a host.
     pub fn new(
         pattern: Pattern<'a>,
         rank: usize,
@@ -120,6 +123,7 @@ impl<'a> Call<'a> {
             pattern,
             rank,
             size,
+            hosts: None,
             element,
             input_bytes,
             output_bytes,
@@ -131,7 +135,8 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// The call with every list emptied, and those lists.
+    /// The call with no hosts and every list emptied, and those lists.
+    #[inline(always)]
     fn without_lists(&self) -> (Call<'static>, [&'a [usize]; 4]) {
         let (pattern, [first, second]) = self.pattern.without_counts();
         let displacements = [self.input_displacements, self.output_displacements];
@@ -173,6 +178,7 @@ impl<'a> Pattern<'a> {
         }
     }
 
+    #[inline(always)]
     fn without_counts(self) -> (Pattern<'static>, [&'a [usize]; 2]) {
         let none = [&[][..]; 2];
         match self {
@@ -205,17 +211,23 @@ impl SavedCall {
     /// Copies the call.
     pub fn new(call: &Call<'_>) -> Self {
         let (scalars, lists) = call.without_lists();
-        SavedCall { scalars, lists: lists.map(Box::from) }
+        SavedCall { scalars, lists: lists.map(Box::from), hosts: call.hosts.cloned() }
     }
 
-    /// Whether `call` equals the one that was saved.
-    pub fn matches(&self, call: &Call<'_>) -> bool {
+    /// The place of the first of these that equals `call`.
+    #[inline]
+    pub fn find<'s>(saved: impl IntoIterator<Item = &'s SavedCall>, call: &Call<'_>) -> Option<usize> {
         let (scalars, lists) = call.without_lists();
-        self.scalars == scalars && self.lists.iter().zip(lists).all(|(saved, list)| saved.iter().eq(list))
+        saved.into_iter().position(|saved| {
+            saved.scalars == scalars
+                && saved.hosts.as_ref() == call.hosts
+                && saved.lists.iter().zip(lists).all(|(saved, list)| saved.iter().eq(list))
+        })
     }
 
-    /// The memory that its lists take.
+    /// The memory that it keeps.
     pub fn heap_bytes(&self) -> usize {
-        self.lists.iter().map(|list| size_of_val(&**list)).sum()
+        let lists_bytes: usize = self.lists.iter().map(|list| size_of_val(&**list)).sum();
+        lists_bytes + self.hosts.as_ref().map_or(0, Hosts::heap_bytes)
     }
 }

@@ -88,30 +88,21 @@ impl ElementType {
     ];
 
     /// The element type of a `[T]`. `usize` and `isize` count as the integers of their width.
+    #[inline]
     pub fn of<T: 'static>() -> Self {
-        let is = |other: TypeId| TypeId::of::<T>() == other;
+        // Each comparison is of constants, so none is left at run time.
+        macro_rules! first_equal {
+            ($($number:ty => $element:expr),*) => {
+                $(if TypeId::of::<T>() == TypeId::of::<$number>() { $element } else)* { Self::Other(size_of::<T>()) }
+            };
+        }
         let wide = size_of::<usize>() == 8;
-        [
-            (TypeId::of::<u8>(), Self::U8),
-            (TypeId::of::<u16>(), Self::U16),
-            (TypeId::of::<u32>(), Self::U32),
-            (TypeId::of::<u64>(), Self::U64),
-            (TypeId::of::<u128>(), Self::U128),
-            (TypeId::of::<usize>(), if wide { Self::U64 } else { Self::U32 }),
-            (TypeId::of::<i8>(), Self::I8),
-            (TypeId::of::<i16>(), Self::I16),
-            (TypeId::of::<i32>(), Self::I32),
-            (TypeId::of::<i64>(), Self::I64),
-            (TypeId::of::<i128>(), Self::I128),
-            (TypeId::of::<isize>(), if wide { Self::I64 } else { Self::I32 }),
-            (TypeId::of::<f32>(), Self::F32),
-            (TypeId::of::<f64>(), Self::F64),
-            (TypeId::of::<half::f16>(), Self::F16),
-            (TypeId::of::<half::bf16>(), Self::BF16),
-        ]
-        .into_iter()
-        .find_map(|(id, element)| is(id).then_some(element))
-        .unwrap_or(Self::Other(size_of::<T>()))
+        first_equal! {
+            u8 => Self::U8, u16 => Self::U16, u32 => Self::U32, u64 => Self::U64, u128 => Self::U128,
+            i8 => Self::I8, i16 => Self::I16, i32 => Self::I32, i64 => Self::I64, i128 => Self::I128,
+            usize => if wide { Self::U64 } else { Self::U32 }, isize => if wide { Self::I64 } else { Self::I32 },
+            f32 => Self::F32, f64 => Self::F64, half::f16 => Self::F16, half::bf16 => Self::BF16
+        }
     }
 
     /// The size of one element.

@@ -1,13 +1,18 @@
 //! Chooses the algorithm for a call.
 //!
-//! The choice depends only on the signature and the number of ranks. So all ranks make the same one,
-//! and a float reduction associates the same way on every run. Displacements, and whether a rank works in place,
+//! The choice depends only on the signature, the number of ranks, and which of them share a host. So all ranks make the
+//! same one, and a float reduction associates the same way on every run. Displacements, and whether a rank works in place,
 //! change its local steps but never its messages.
+
+mod across_hosts;
 
 use super::layout::{Blocks, Layout, Place, Segments};
 use super::scan::Scan;
 use super::tree::{Shape, Subtree, Tree};
-use super::{Call, CallError, OperandOrder, Pattern, Schedule, Span, direct, doubling, ring};
+use super::{Call, CallError, Hosts, OperandOrder, Pattern, Schedule, Span, direct, doubling, ring};
+
+/// A short message through shared memory costs its sender far less than a further round costs everybody.
+const WIDE_TREE: Shape = Shape::Nomial { radix: 8 };
 
 /// The sizes at which one algorithm gives way to another. All ranks must use the same.
 #[derive(Clone, Copy, Debug)]
@@ -39,6 +44,7 @@ impl Call<'_> {
             tuning,
             call: self,
             place: Place { rank: self.rank, size: self.size },
+            hosts: self.hosts,
             unit_bytes,
             input: layout.input.of(self.rank),
             output: layout.output.of(self.rank),
@@ -53,21 +59,26 @@ struct Planner<'a> {
     tuning: &'a Tuning,
     call: &'a Call<'a>,
     place: Place,
+    hosts: Option<&'a Hosts>,
     unit_bytes: usize,
     /// This rank's own block of each buffer, which is all of a buffer that is not divided.
     input: Span,
     output: Span,
 }
 
-impl Planner<'_> {
+impl<'a> Planner<'a> {
     fn plan(&mut self, Layout { input: inputs, output: outputs }: &Layout) {
         let Self { place, input, output, tuning, call, .. } = *self;
         let is_off_root = call.pattern.root() != Some(place.rank);
+        let several_hosts = self.several_hosts();
         let schedule = &mut self.schedule;
         match call.pattern {
             Pattern::Broadcast { .. } | Pattern::Exscan { .. } if place.size == 1 => {}
             _ if place.size == 1 => schedule.copy(input, output),
-            Pattern::Barrier => doubling::barrier(schedule, place),
+            Pattern::Barrier => match several_hosts {
+                Some(hosts) => self.barrier_across(hosts),
+                None => doubling::barrier(schedule, place),
+            },
             Pattern::Broadcast { root } => self.broadcast(root),
             Pattern::Reduce { root, .. } => self.reduce(root),
             Pattern::Allreduce { .. } => self.allreduce(),
@@ -111,7 +122,13 @@ impl Planner<'_> {
 
     fn broadcast(&mut self, root: usize) {
         let mut segments = self.segments(self.output.len);
-        let tree = Tree::new(self.shape(segments), self.place, root);
+        let tree = match self.several_hosts() {
+            Some(hosts) => self.tree_across(hosts, root, self.output.len, segments),
+            None if self.hosts.is_some() => {
+                Tree::new(self.shape_in_host(self.place, self.output.len, segments), self.place, root)
+            }
+            None => Tree::new(shape(self.place, segments), self.place, root),
+        };
         if self.place.size == 2 {
             // Nobody passes anything on, so there is nothing to overlap.
             segments.count = 1;
@@ -120,17 +137,21 @@ impl Planner<'_> {
     }
 
     fn reduce(&mut self, root: usize) {
+        if let Some(hosts) = self.several_hosts().filter(|_| self.commutes()) {
+            return self.reduce_across(hosts, root);
+        }
         let segments = self.segments(self.input.len);
-        let tree = self.reduction_tree(self.shape(segments), root);
+        let tree = self.reduction_tree(shape(self.place, segments), root);
         tree.reduce(&mut self.schedule, self.input, self.output, segments);
     }
 
     fn allreduce(&mut self) {
         let Self { place, input, output, unit_bytes, tuning, call, .. } = *self;
-        if output.len <= tuning.tiny_bytes && place.size > 4 {
+        if let Some(hosts) = self.several_hosts().filter(|_| self.commutes()) {
+            self.allreduce_across(hosts);
+        } else if output.len <= tuning.tiny_bytes && place.size > 4 {
             // Up and down a wide tree takes no more rounds than doubling, and far fewer messages.
-            let (tree, whole) =
-                (self.reduction_tree(Shape::Nomial { radix: 8 }, 0), self.segments(output.len));
+            let (tree, whole) = (self.reduction_tree(WIDE_TREE, 0), self.segments(output.len));
             tree.reduce(&mut self.schedule, input, output, whole);
             tree.broadcast(&mut self.schedule, output, whole);
         } else if output.len <= tuning.small_bytes {
@@ -157,7 +178,9 @@ impl Planner<'_> {
             doubling::allreduce(&mut self.schedule, place, whole, whole, call.reducer.is_some());
             total = totals.of(place.rank);
         } else if self.commutes() {
-            ring::Reduction::new(place, inputs, segments).reduce_scatter(&mut self.schedule, total);
+            self.round_ring(inputs, |schedule, place, inputs| {
+                ring::Reduction::new(place, inputs, segments).reduce_scatter(schedule, total)
+            });
         } else {
             direct::reduce_scatter(&mut self.schedule, place, inputs, total, segments);
         }
@@ -182,7 +205,10 @@ impl Planner<'_> {
         if outputs.total_bytes() <= self.tuning.segment_bytes && self.place.size > 3 {
             doubling::allgather(&mut self.schedule, self.place, self.input, outputs);
         } else {
-            ring::allgather(&mut self.schedule, self.place, self.input, outputs);
+            let input = self.input;
+            self.round_ring(outputs, |schedule, place, outputs| {
+                ring::allgather(schedule, place, input, outputs)
+            });
         }
     }
 
@@ -211,16 +237,26 @@ impl Planner<'_> {
         }
     }
 
-    /// The best tree for a broadcast or a reduction of so many segments.
-    fn shape(&self, Segments { count, .. }: Segments) -> Shape {
-        if count == 1 {
-            Shape::Nomial { radix: 2 }
-        } else if count + 2 >= self.place.size {
-            // A chain takes `count + size - 2` segment times, and a binary tree a little over `2 * count`.
-            Shape::Chain
-        } else {
-            Shape::Binary
-        }
+    /// The same as [`shape`] for ranks that share a host.
+    fn shape_in_host(&self, place: Place, len_bytes: usize, segments: Segments) -> Shape {
+        if len_bytes <= self.tuning.tiny_bytes { WIDE_TREE } else { shape(place, segments) }
+    }
+
+    /// The hosts, if there is more than one and some have more than one rank.
+    fn several_hosts(&self) -> Option<&'a Hosts> {
+        self.hosts.filter(|hosts| hosts.count() > 1)
+    }
+}
+
+/// The best tree for a broadcast or a reduction of so many segments.
+fn shape(place: Place, Segments { count, .. }: Segments) -> Shape {
+    if count == 1 {
+        Shape::Nomial { radix: 2 }
+    } else if count + 2 >= place.size {
+        // A chain takes `count + size - 2` segment times, and a binary tree a little over `2 * count`.
+        Shape::Chain
+    } else {
+        Shape::Binary
     }
 }
 

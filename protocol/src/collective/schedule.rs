@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::Signature;
+use super::hosts::Team;
 
 /// The most sends, and the most receives, that a schedule has in flight unless it asks for fewer.
 const WIDEST_WINDOW: usize = 64;
@@ -21,6 +22,8 @@ pub struct Schedule {
     pub(super) window: usize,
     signature: Signature,
     scratch_bytes: usize,
+    /// Where the next piece of scratch memory begins.
+    scratch_end: usize,
     /// Local steps are cut at multiples of this.
     unit_bytes: usize,
 }
@@ -98,13 +101,29 @@ impl Schedule {
     }
 
     pub(super) fn new(signature: Signature, unit_bytes: usize) -> Self {
-        Self { steps: Vec::with_capacity(12), window: WIDEST_WINDOW, signature, scratch_bytes: 0, unit_bytes }
+        let steps = Vec::with_capacity(12);
+        Self { steps, window: WIDEST_WINDOW, signature, scratch_bytes: 0, scratch_end: 0, unit_bytes }
     }
 
     pub(super) fn scratch(&mut self, len: usize) -> Span {
-        let start = self.scratch_bytes;
-        self.scratch_bytes += len;
+        let start = self.scratch_end;
+        self.scratch_end += len;
+        self.scratch_bytes = self.scratch_bytes.max(self.scratch_end);
         Span { buffer: Buffer::Scratch, start, len }
+    }
+
+    /// No later step needs what is in scratch memory now, so that is given out again.
+    pub(super) fn reuse_scratch(&mut self) {
+        self.scratch_end = 0;
+    }
+
+    /// The steps from `first` on name the members of this team. Has them name ranks instead.
+    pub(super) fn translate(&mut self, first: usize, team: &Team) {
+        for step in &mut self.steps[first..] {
+            if let Step::Send { to: peer, .. } | Step::Receive { from: peer, .. } = step {
+                *peer = team.rank_of(*peer);
+            }
+        }
     }
 
     pub(super) fn send(&mut self, to: usize, span: Span) {

@@ -151,29 +151,42 @@ struct Case {
     size: usize,
     len: usize,
     root: usize,
+    hosts: Option<Hosts>,
     algebra: Algebra,
     rng: TestRng,
 }
 
 impl Case {
+    /// Each size and length comes twice: with a host for each rank, and on one to four hosts at random.
     fn all() -> impl Iterator<Item = Self> {
-        (1..=17).flat_map(|size| {
-            LENGTHS
-                .into_iter()
-                .enumerate()
-                .map(move |(nth, len)| Self::new(size, len, nth * 2 % size, Algebra::Sum))
+        let lengths = |size| LENGTHS.into_iter().enumerate().map(move |(nth, len)| (size, nth, len));
+        (1..=17).flat_map(lengths).flat_map(|(size, nth, len)| {
+            let [apart, mut placed] = [(); 2].map(|()| Self::new(size, len, nth * 2 % size, Algebra::Sum));
+            placed.hosts = Hosts::new((0..size).map(|_| placed.below(1 + (size + nth) % 4)));
+            [apart, placed]
         })
     }
 
     fn reductions() -> impl Iterator<Item = Self> {
-        let with =
-            |case: Self| Algebra::ALL.map(|algebra| Self::new(case.size, case.len, case.root, algebra));
+        let with = |case: Self| {
+            Algebra::ALL.map(|algebra| Self {
+                hosts: case.hosts.clone(),
+                ..Self::new(case.size, case.len, case.root, algebra)
+            })
+        };
         Self::all().flat_map(with).filter(|case| case.algebra == Algebra::Sum || case.size <= 10)
     }
 
     fn new(size: usize, len: usize, root: usize, algebra: Algebra) -> Self {
         let seed = [size, len, root, algebra as usize].map(|number| (number as u64).to_le_bytes());
-        Self { size, len, root, algebra, rng: TestRng::from_seed(RngAlgorithm::ChaCha, seed.as_flattened()) }
+        Self {
+            size,
+            len,
+            root,
+            hosts: None,
+            algebra,
+            rng: TestRng::from_seed(RngAlgorithm::ChaCha, seed.as_flattened()),
+        }
     }
 
     fn below(&mut self, bound: usize) -> usize {
@@ -242,6 +255,7 @@ impl Case {
             let call = self.algebra.apply_to(Call {
                 input_displacements,
                 output_displacements,
+                hosts: self.hosts.as_ref(),
                 in_place: part.in_place,
                 input_offset: part.shared.map(|_| 4 * (input.0 as isize - output.0 as isize)),
                 ..call(pattern(rank), rank, self.size, input.1, output.1)

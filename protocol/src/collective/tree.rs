@@ -1,7 +1,8 @@
 //! Algorithms that move data down a tree from its root, or up to it.
 
+use super::hosts::Team;
 use super::layout::{Blocks, Place, Segments};
-use super::{Schedule, Span};
+use super::{Schedule, Span, Step};
 
 /// How many segments of a pipeline travel at once on one edge. One more would only share the link;
 /// one fewer would leave it idle while the next segment is announced and cleared.
@@ -66,6 +67,21 @@ impl Tree {
         Self { rank: place.rank, parent: parent.map(rank_of), children, in_rank_order: false }
     }
 
+    /// A tree over a team, whose root is the first member.
+    pub(super) fn of_team(shape: Shape, team: &Team) -> Self {
+        let Place { rank: node, size } = team.place();
+        let (parent, mut children) = shape.neighbours(node, size);
+        children.iter_mut().for_each(|child| *child = team.rank_of(*child));
+        let parent = parent.map(|parent| team.rank_of(parent));
+        Self { rank: team.rank_of(node), parent, children, in_rank_order: false }
+    }
+
+    /// At the root of this tree: hangs it into another, of which this rank is a node too.
+    pub(super) fn join(&mut self, upper: Tree) {
+        self.parent = upper.parent;
+        self.children.extend(upper.children);
+    }
+
     /// A tree for an operation that does not commute, in which no subtree wraps round. The ranks below the root form a
     /// tree of their own under rank 0, which is the root's last child.
     pub(super) fn in_rank_order(shape: Shape, Place { rank, size }: Place, root: usize) -> Self {
@@ -77,6 +93,22 @@ impl Tree {
         }
         let parent = parent.map(|node| node + ranks.start).or((rank != root).then_some(root));
         Self { rank, parent, children, in_rank_order: true }
+    }
+
+    /// Tells the parent once all ranks below have come here.
+    pub(super) fn arrive(&self, schedule: &mut Schedule) {
+        let nothing = schedule.scratch(0);
+        self.children.iter().for_each(|&child| schedule.receive(child, nothing));
+        schedule.steps.push(Step::AwaitReceives);
+        self.parent.into_iter().for_each(|parent| schedule.send(parent, nothing));
+    }
+
+    /// Tells the children once the root has come here.
+    pub(super) fn release(&self, schedule: &mut Schedule) {
+        let nothing = schedule.scratch(0);
+        self.parent.into_iter().for_each(|parent| schedule.receive(parent, nothing));
+        schedule.steps.push(Step::AwaitReceives);
+        self.children.iter().rev().for_each(|&child| schedule.send(child, nothing));
     }
 
     /// Passes each segment on as soon as it has arrived, first to the child with the most ranks below it.

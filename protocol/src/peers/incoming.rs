@@ -224,7 +224,7 @@ impl Transfer {
 /// Tells a paced lane that the bytes of a turn have come.
 #[inline(always)]
 pub(crate) fn end_turn(turn: Turn, sink: &mut impl Sink) {
-    if sink.limits(turn.peer()).paced_receive_bytes != u64::MAX {
+    if sink.paces_receives(turn.peer()) {
         sink.push(Action::TurnEnded(turn));
     }
 }

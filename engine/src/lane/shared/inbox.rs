@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ringway_protocol::{Rank, Violation};
+use ringway_protocol::{Frame, Rank, Violation};
 use ringway_transport::Region;
 
 use super::doorbell::Priority;
@@ -78,25 +78,33 @@ impl Inbox {
     #[inline(always)]
     pub(super) fn read(&mut self, extent: Extent, core: &mut Locked<'_>) -> Result<bool, Violation> {
         core.relock();
-        core.port().handle_heard(self.peer);
-        let may_stop = extent == Extent::Needed && core.requests().has_running();
+        let budget_bytes = core.runtime().tuning().memory_budget_bytes;
+        let mut port = core.port();
+        port.handle_heard(self.peer);
+        let may_stop = extent == Extent::Needed && port.parts().requests.has_running();
         let (horizon, mut has_stopped) = (self.ring.horizon(), false);
         while let Some(record) = self.ring.peek()? {
-            if record.kind == record::FRAME && self.arriving.is_none() {
-                self.deliver_frame(record, core)?;
+            if record.kind == record::EAGER
+                && record.body.len() <= LOCKED_COPY_BYTES
+                && self.arriving.is_none()
+            {
+                // SAFETY: the link keeps the ring.
+                let (frame, bytes) = unsafe { record::read_eager(record) }?;
+                self.deliver_frame(frame, bytes, &mut port)?;
             } else {
                 self.deliver_other(record, core)?;
+                port = core.port();
             }
             if self.ring.consume(record) {
                 self.tell_of_room(core);
+                port = core.port();
             }
-            has_stopped = may_stop && !core.requests().has_running();
+            has_stopped = may_stop && !port.parts().requests.has_running();
             if has_stopped || self.ring.position() >= horizon {
                 break;
             }
+            self.ring.read_ahead();
         }
-        let budget_bytes = core.runtime().tuning().memory_budget_bytes;
-        let mut port = core.port();
         port.end_frames(self.peer);
         check_unread_answers(self.peer, budget_bytes, &mut port).map(|()| has_stopped)
     }
@@ -117,38 +125,50 @@ impl Inbox {
         self.loans.abandon(port);
     }
 
+    /// The bytes are those behind the frame in its record.
     #[inline(always)]
-    fn deliver_frame(&mut self, record: Record, core: &mut Locked<'_>) -> Result<(), Violation> {
-        // SAFETY: the link keeps the ring.
-        let (frame, bytes) = unsafe { record::read_frame(record) }?;
+    fn deliver_frame(&mut self, frame: Frame, bytes: Region, port: &mut Port<'_>) -> Result<(), Violation> {
         let len_bytes = frame.payload_bytes();
         if bytes.len() as u64 > len_bytes {
             return Err(TOO_LONG);
         }
-        let mut port = core.port();
         // Unlike the frames of one system call, this one may have been sent since the last.
         port.parts().meter.trace(|trace| trace.read_clock());
         let landing = port.handle_frame(self.peer, frame)?;
-        let payload = Payload::new(landing, len_bytes, &mut port);
-        self.feed(payload, bytes, core);
+        // SAFETY: the link keeps the ring.
+        if let Some(unfinished) = unsafe { Payload::begin(landing, len_bytes, bytes, port) } {
+            self.arriving = Some(Arriving::Payload(unfinished));
+        }
+        port.end_frame();
         Ok(())
     }
 
+    /// Delivers any record but a short eager one. It may give up the lock for a while.
     #[inline(never)]
     fn deliver_other(&mut self, record: Record, core: &mut Locked<'_>) -> Result<(), Violation> {
-        let (mut target, bytes) =
-            match (self.arriving.take_if(|it| it.continues_with(record)), &self.arriving) {
-                (Some(Arriving::Payload(payload)), _) => {
-                    self.feed(payload, record.body, core);
-                    return Ok(());
-                }
-                (Some(Arriving::Chunk(target)), _) => (target, record.body),
-                (None, Some(_)) => return Err(Violation("a record that does not continue its payload")),
-                (None, None) => match self.begin_chunk(record, core)? {
-                    Some(begun) => begun,
-                    None => return Ok(()),
-                },
-            };
+        let rest = match (&self.arriving, record.kind) {
+            (Some(_), record::MORE) => record.body,
+            (Some(_), _) => return Err(Violation("a record that does not continue its payload")),
+            (None, record::EAGER | record::FRAME) => {
+                let read = if record.kind == record::EAGER { record::read_eager } else { record::read_frame };
+                // SAFETY: the link keeps the ring.
+                let (frame, bytes) = unsafe { read(record) }?;
+                self.deliver_frame(frame, bytes.first(0), &mut core.port())?;
+                bytes
+            }
+            (None, _) => self.begin_chunk(record, core)?,
+        };
+        match self.arriving.take_if(|arriving| rest.len() as u64 <= arriving.left_bytes()) {
+            Some(Arriving::Payload(payload)) => self.feed(payload, rest, core),
+            Some(Arriving::Chunk(target)) => self.fill(target, rest, core),
+            None if rest.is_empty() => {}
+            None => return Err(TOO_LONG),
+        }
+        Ok(())
+    }
+
+    /// Gives a chunk some of its bytes, and keeps it if they were not all.
+    fn fill(&mut self, mut target: Target, bytes: Region, core: &mut Locked<'_>) {
         core.unlock_leaving_work();
         // SAFETY: the link keeps the ring.
         unsafe { target.fill(bytes) };
@@ -159,33 +179,26 @@ impl Inbox {
         } else {
             self.arriving = Some(Arriving::Chunk(target));
         }
-        Ok(())
     }
 
-    /// Gives the chunk's place and its first bytes, unless it is lent.
-    fn begin_chunk(
-        &mut self,
-        record: Record,
-        core: &mut Locked<'_>,
-    ) -> Result<Option<(Target, Region)>, Violation> {
+    /// Gives the bytes behind the chunk's header.
+    fn begin_chunk(&mut self, record: Record, core: &mut Locked<'_>) -> Result<Region, Violation> {
         // SAFETY: the link keeps the ring.
         let ((chunk, origin), bytes) = unsafe { record::read_chunk(record) }?;
-        if bytes.len() > chunk.len_bytes as usize {
-            return Err(TOO_LONG);
-        }
         let mut port = core.port();
         let receive = port.handle_chunk_header(self.peer, &chunk)?;
         let target = Target::new(chunk, receive, port.endpoint().arriving_bytes(self.peer));
-        let Some(origin) = origin else { return Ok(Some((target, bytes))) };
-        self.loans.push(target, origin);
+        match origin {
+            Some(origin) => self.loans.push(target, origin),
+            None => self.arriving = Some(Arriving::Chunk(target)),
+        }
         while self.loans.len() >= MAX_LOANS {
             self.fetch(core);
         }
-        Ok(None)
+        Ok(bytes)
     }
 
-    /// Gives a payload some of its bytes, and keeps it if they were not all.
-    #[inline(always)]
+    /// The same for a frame's payload.
     fn feed(&mut self, mut payload: Payload, bytes: Region, core: &mut Locked<'_>) {
         if bytes.len() > LOCKED_COPY_BYTES {
             core.unlock_leaving_work();
@@ -209,11 +222,10 @@ impl Inbox {
 }
 
 impl Arriving {
-    fn continues_with(&self, record: Record) -> bool {
-        let left_bytes = match self {
+    fn left_bytes(&self) -> u64 {
+        match self {
             Arriving::Payload(payload) => payload.left_bytes(),
             Arriving::Chunk(target) => target.rest().len() as u64,
-        };
-        record.kind == record::MORE && record.body.len() as u64 <= left_bytes
+        }
     }
 }

@@ -11,18 +11,21 @@ use super::doorbell::Priority;
 use super::link::{DOORBELL, Link};
 use super::record::{self, HEAD_BYTES, Head};
 use super::ring::RingWriter;
+use super::stores::Stores;
 use crate::requests::Pin;
 
 /// A longer payload is copied with the engine's lock free, and in pieces, so that the reader can start on it.
 const LOCKED_COPY_BYTES: usize = 8 << 10;
 
-/// A payload is cut into this many pieces, if their length is then between that and this.
-const PIECES: usize = 8;
+/// A payload is cut into this many pieces, if their length is then between that and this. More pieces gained a lone message
+/// nothing, and cost a stream up to a third of its speed.
+const PIECES: usize = 2;
 const LONGEST_PIECE_BYTES: usize = 64 << 10;
 
 pub(crate) struct Lane {
     /// It is away while a thread writes with the lock free.
     ring: Option<RingWriter>,
+    stores: Stores,
     link: Arc<Link>,
     queue: VecDeque<Item>,
     /// The ring is full, and the reader will say when it is not.
@@ -55,6 +58,7 @@ pub(super) struct Item {
 pub(crate) struct Copy {
     link: Arc<Link>,
     ring: RingWriter,
+    stores: Stores,
     item: Item,
 }
 
@@ -63,6 +67,7 @@ impl Lane {
     pub(super) fn new(link: Arc<Link>, ring: RingWriter) -> Lane {
         Lane {
             ring: Some(ring),
+            stores: Stores::default(),
             link,
             queue: VecDeque::new(),
             is_blocked: false,
@@ -89,7 +94,7 @@ impl Lane {
 
     /// It must be asked once for each frame, in order.
     #[inline(always)]
-    pub(super) fn priority_of(&mut self, frame: &Frame) -> Priority {
+    fn priority_of(&mut self, frame: &Frame) -> Priority {
         match *frame {
             Frame::Eager { .. } => Priority::Eager,
             Frame::Pong => Priority::Quiet,
@@ -104,39 +109,27 @@ impl Lane {
         }
     }
 
-    /// Writes a frame and its payload as one record, if they are short, fit, and are next. Returns whether it has.
+    /// Writes a frame and its payload as one record, if they are short, fit, and are next. If so, it gives the priority to
+    /// notify the peer with.
     ///
     /// # Safety
     /// The payload must be readable.
     #[inline(always)]
-    pub(super) unsafe fn write_whole(&mut self, frame: &Frame, payload: Region) -> bool {
-        let (Some(ring), true) =
-            (&mut self.ring, self.queue.is_empty() && payload.len() <= LOCKED_COPY_BYTES)
-        else {
-            return false;
-        };
-        let wanted_bytes = HEAD_BYTES + payload.len();
-        let Some(room) = ring.reserve(wanted_bytes).filter(|room| room.len() == wanted_bytes) else {
-            return false;
-        };
+    pub(super) unsafe fn write_whole(&mut self, frame: &Frame, payload: Region) -> Option<Priority> {
+        let ring =
+            self.ring.as_mut().filter(|_| self.queue.is_empty() && payload.len() <= LOCKED_COPY_BYTES)?;
+        let room = ring.reserve_exactly(HEAD_BYTES + payload.len())?;
         // SAFETY: the link keeps the ring, and the caller vouches for the payload.
-        let left = unsafe {
-            let left = record::write_frame(frame, room);
-            left.copy_from(payload);
-            left.after(payload.len())
-        };
-        ring.commit(record::FRAME, room.len() - left.len());
-        true
+        let (kind, head_bytes) = unsafe { record::write_frame(frame, room) };
+        // SAFETY: likewise.
+        unsafe { room.after(head_bytes).copy_from(payload) };
+        ring.commit(kind, head_bytes + payload.len());
+        Some(self.priority_of(frame))
     }
 
     /// Queues a frame, and returns whether that makes the lane due for a write.
-    pub(super) fn push_frame(
-        &mut self,
-        frame: Frame,
-        send: Option<Pin>,
-        priority: Priority,
-        is_answer: bool,
-    ) -> bool {
+    pub(super) fn push_frame(&mut self, frame: Frame, send: Option<Pin>, is_answer: bool) -> bool {
+        let priority = self.priority_of(&frame);
         self.unread_answers += u64::from(is_answer);
         let payload =
             send.as_ref().map_or(Region::EMPTY, |pin| pin.memory().first(frame.payload_bytes() as usize));
@@ -181,12 +174,12 @@ impl Lane {
     pub(super) fn begin_copy(&mut self) -> Option<Copy> {
         let ring = self.is_due().then(|| self.ring.take())??;
         self.unread_answers = self.unread_answers.min(self.queue.len() as u64 - 1);
-        Some(Copy { link: self.link.clone(), ring, item: self.queue.pop_front()? })
+        Some(Copy { link: self.link.clone(), ring, stores: self.stores, item: self.queue.pop_front()? })
     }
 
     /// Takes the ring back, and gives the item if it is written whole.
-    pub(super) fn end_copy(&mut self, Copy { ring, item, .. }: Copy) -> Option<Item> {
-        self.ring = Some(ring);
+    pub(super) fn end_copy(&mut self, Copy { ring, stores, item, .. }: Copy) -> Option<Item> {
+        (self.ring, self.stores) = (Some(ring), stores);
         if item.is_written() {
             self.end_socket_if_due();
             return Some(item);
@@ -223,7 +216,7 @@ impl Lane {
 
 impl Item {
     fn new(head: Head, payload: Region, pin: Option<Pin>) -> Item {
-        let piece_bytes = (payload.len() / PIECES).clamp(LOCKED_COPY_BYTES, LONGEST_PIECE_BYTES);
+        let piece_bytes = payload.len().div_ceil(PIECES).clamp(LOCKED_COPY_BYTES, LONGEST_PIECE_BYTES);
         let (priority, pool_file, chunk) = (Priority::Urgent, None, None);
         Item { head: Some(head), rest: payload, piece_bytes, priority, pool_file, pin, chunk }
     }
@@ -249,7 +242,7 @@ impl Copy {
 
     /// Writes until the item is in the ring, or the ring is full.
     pub(super) fn perform(&mut self) {
-        let Copy { link, ring, item } = self;
+        let Copy { link, ring, stores, item } = self;
         if let Some(file) = item.pool_file.take() {
             // If this fails, the peer hands the loan back.
             let _ = link.sharing().pass(link.socket().handle(), &[DOORBELL], &[file]);
@@ -265,16 +258,18 @@ impl Copy {
             };
             // SAFETY: the link keeps the ring, and the pin the payload.
             let (kind, left, piece) = unsafe {
-                let (kind, left) = item.head.take().map_or((record::MORE, room), |head| head.write(room));
+                let (kind, head_bytes) = item.head.take().map_or((record::MORE, 0), |head| head.write(room));
+                let left = room.after(head_bytes);
                 let piece = item.rest.first(piece_bytes.min(left.len()));
-                left.copy_from(piece);
+                stores.write(left, piece);
                 (kind, left.after(piece.len()), piece)
             };
             item.rest = item.rest.after(piece.len());
             ring.commit(kind, room.len() - left.len());
-            // An urgent record costs both sides more, and the reader is awake after the first.
-            let is_inner = kind == record::MORE && !item.is_written();
-            link.notify_and_wake(if is_inner { item.priority.min(Priority::Eager) } else { item.priority });
+            // Notifying waits for the copy to reach the cache, and the reader is awake after the first piece.
+            if kind != record::MORE || item.is_written() {
+                link.notify_and_wake(item.priority);
+            }
         }
     }
 }

@@ -64,7 +64,7 @@ impl Target {
             if self.bypasses_cache {
                 self.rest().copy_past_cache(bytes)
             } else {
-                self.rest().copy_from(bytes)
+                self.rest().copy_forward(bytes)
             }
         }
         self.filled_bytes += bytes.len();

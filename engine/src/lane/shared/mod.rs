@@ -20,6 +20,7 @@ mod receivers;
 mod record;
 mod ring;
 mod senders;
+mod stores;
 
 pub(super) use self::attention::Leader;
 pub(super) use self::driver::Driver;

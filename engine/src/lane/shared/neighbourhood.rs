@@ -35,8 +35,8 @@ pub(crate) struct Sizes {
 
 impl Default for Sizes {
     fn default() -> Sizes {
-        // A longer ring no longer stays in the second-level cache.
-        Sizes { shortest_ring_bytes: 16 << 10, longest_ring_bytes: 512 << 10, chunk_bytes: 256 << 10 }
+        // With rings half as long, a stream of 64 KiB messages was a tenth slower.
+        Sizes { shortest_ring_bytes: 16 << 10, longest_ring_bytes: 1 << 20, chunk_bytes: 256 << 10 }
     }
 }
 

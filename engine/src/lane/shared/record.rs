@@ -3,11 +3,13 @@
 
 use bytes::buf::UninitSlice;
 use bytes::{Buf, BufMut};
-use ringway_protocol::{CHUNK_HEADER_BYTES, Chunk, Frame, MAX_FRAME_BYTES, Violation};
+use ringway_protocol::{CHUNK_HEADER_BYTES, Chunk, Envelope, Frame, MAX_FRAME_BYTES, Violation};
 use ringway_transport::Region;
 
 use super::ring::{Record, SURE_BODY_BYTES};
 
+/// The commonest frame is stored as whole words, which are quicker to write and read than its encoding.
+pub(super) const EAGER: u8 = 5;
 pub(super) const FRAME: u8 = 0;
 pub(super) const MORE: u8 = 1;
 const CHUNK: u8 = 2;
@@ -17,9 +19,6 @@ const POOL_LOAN: u8 = 4;
 /// No head is longer.
 pub(super) const HEAD_BYTES: usize = MAX_FRAME_BYTES;
 const _: () = assert!(HEAD_BYTES <= SURE_BODY_BYTES);
-
-/// So much of a body lies in its record's first cache line.
-const FIRST_LINE_BYTES: usize = 56;
 
 const MALFORMED: Violation = Violation("a malformed record in its ring");
 
@@ -44,16 +43,15 @@ pub(super) enum Origin {
 struct Filler(Region);
 
 impl Head {
-    /// Gives the record's kind, and the room that is left.
+    /// Gives the record's kind, and the head's length.
     ///
     /// # Safety
-    /// The room must be writable.
-    #[inline(always)]
-    pub(super) unsafe fn write(&self, room: Region) -> (u8, Region) {
+    /// The room must be a record's body, with space for any head.
+    pub(super) unsafe fn write(&self, room: Region) -> (u8, usize) {
         let mut out = Filler(room);
         let kind = match self {
             // SAFETY: the caller vouches for the room.
-            Head::Frame(frame) => return (FRAME, unsafe { write_frame(frame, room) }),
+            Head::Frame(frame) => return unsafe { write_frame(frame, room) },
             Head::Chunk(chunk) => {
                 out.put_slice(&chunk.encode());
                 CHUNK
@@ -70,26 +68,54 @@ impl Head {
                 kind
             }
         };
-        (kind, out.0)
+        (kind, room.len() - out.0.len())
     }
 }
 
-/// Gives the room that is left.
+/// [`Head::write`] for a frame.
 ///
 /// # Safety
-/// The room must be writable.
+/// As for that.
 #[inline(always)]
-pub(super) unsafe fn write_frame(frame: &Frame, room: Region) -> Region {
+pub(super) unsafe fn write_frame(frame: &Frame, room: Region) -> (u8, usize) {
+    if let Frame::Eager { envelope } = frame {
+        let (mut count, words) = (0, room.address().cast::<u64>());
+        envelope.write_words(|word| {
+            // SAFETY: a body is aligned, and the caller vouches for the space.
+            unsafe { words.add(count).write_volatile(word) };
+            count += 1;
+        });
+        return (EAGER, count * size_of::<u64>());
+    }
     let mut out = Filler(room);
     frame.encode(&mut out);
-    out.0
+    (FRAME, room.len() - out.0.len())
 }
 
-/// The frame in a record of that kind, and the bytes behind it.
+/// The frame in a record of the kind [`EAGER`], and the bytes behind it.
 ///
 /// # Safety
 /// The record must come from a ring that is mapped.
 #[inline(always)]
+pub(super) unsafe fn read_eager(Record { body, .. }: Record) -> Result<(Frame, Region), Violation> {
+    let (mut count, words) = (0, body.address().cast::<u64>());
+    let envelope = Envelope::read_words(|| {
+        count += 1;
+        // SAFETY: a body is aligned, and the ring has `SURE_BODY_BYTES` there.
+        unsafe { words.add(count - 1).read_volatile() }
+    });
+    match envelope {
+        Some(envelope) if count * size_of::<u64>() <= body.len() => {
+            Ok((Frame::Eager { envelope }, body.after(count * size_of::<u64>())))
+        }
+        _ => Err(MALFORMED),
+    }
+}
+
+/// The same for the kind [`FRAME`].
+///
+/// # Safety
+/// As for [`read_eager`].
 pub(super) unsafe fn read_frame(record: Record) -> Result<(Frame, Region), Violation> {
     // SAFETY: the caller vouches for the record.
     unsafe { read_head(record, |input| Frame::decode(input)?.ok_or(MALFORMED)) }
@@ -98,7 +124,7 @@ pub(super) unsafe fn read_frame(record: Record) -> Result<(Frame, Region), Viola
 /// The same for a record of any other kind but [`MORE`]. It gives a chunk, and its origin if it is lent.
 ///
 /// # Safety
-/// As for [`read_frame`].
+/// As for [`read_eager`].
 pub(super) unsafe fn read_chunk(record: Record) -> Result<((Chunk, Option<Origin>), Region), Violation> {
     let decode = |input: &mut &[u8]| {
         let header = input.split_off(..CHUNK_HEADER_BYTES).and_then(|header| header.try_into().ok());
@@ -125,9 +151,7 @@ unsafe fn read_head<T>(
     decode: impl FnOnce(&mut &[u8]) -> Result<T, Violation>,
 ) -> Result<(T, Region), Violation> {
     let mut words = [0u64; HEAD_BYTES / 8];
-    // The next line is left alone if possible, since the writer is about to need it.
-    let count = if body.len() <= FIRST_LINE_BYTES { FIRST_LINE_BYTES / 8 } else { words.len() };
-    for (index, word) in words.iter_mut().enumerate().take(count) {
+    for (index, word) in words.iter_mut().enumerate().take(body.len().div_ceil(size_of::<u64>())) {
         // SAFETY: a body is aligned, and the ring has `SURE_BODY_BYTES` there.
         *word = unsafe { body.address().cast::<u64>().add(index).read_volatile() };
     }

@@ -22,6 +22,11 @@ const SPARE_BYTES: usize = 2 * LINE_BYTES;
 /// Wherever a record begins, it may have a body this long.
 pub(super) const SURE_BODY_BYTES: usize = LINE_BYTES + SPARE_BYTES - HEADER_BYTES;
 
+/// How far ahead each side fetches lines while records are short. Further ahead, they take lines from each other.
+const WRITE_AHEAD_BYTES: usize = 4 * LINE_BYTES;
+const READ_AHEAD_BYTES: usize = 2 * LINE_BYTES;
+const SHORT_BYTES: usize = 512;
+
 /// Before the records lie a word for each side of [`Room`].
 const WORDS_BYTES: usize = 2 * APART_BYTES;
 
@@ -32,12 +37,16 @@ pub(super) struct RingWriter {
     cursor: Cursor,
     /// The position up to which the reader is known to have made room.
     limit: u64,
+    /// How many bytes lie before both that and the end of the ring.
+    free_bytes: usize,
 }
 
 pub(super) struct RingReader {
     cursor: Cursor,
     /// The position that the writer has been told.
     freed: u64,
+    /// It is told again after so many bytes.
+    batch_bytes: u64,
 }
 
 /// A record that has been written, and not consumed.
@@ -52,8 +61,9 @@ pub(super) struct Record {
 struct Cursor {
     memory: Region,
     capacity: usize,
-    offset: usize,
-    /// The sum of all laps and the offset.
+    /// From the next record to the end of the ring.
+    rest: Region,
+    /// How many bytes lie before it, over all laps.
     position: u64,
     number: u32,
 }
@@ -67,7 +77,7 @@ impl RingWriter {
     /// # Safety
     /// The memory must be aligned to a line, and stay mapped for as long as this is used.
     pub(super) unsafe fn new(memory: Region, capacity: usize) -> RingWriter {
-        RingWriter { cursor: Cursor::new(memory, capacity), limit: capacity as u64 }
+        RingWriter { cursor: Cursor::new(memory, capacity), limit: capacity as u64, free_bytes: capacity }
     }
 
     /// The longest body that a record may have.
@@ -78,18 +88,27 @@ impl RingWriter {
 
     /// Room for the next record's body, unless the ring is too full. At the end of the ring it may be shorter than wanted,
     /// down to [`SURE_BODY_BYTES`].
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn reserve(&mut self, wanted_bytes: usize) -> Option<Region> {
         let body = self.cursor.body(wanted_bytes.min(self.cursor.longest_body_bytes()));
         let end = self.cursor.position + self.cursor.stride(body.len()) as u64;
-        (end <= self.limit || end <= self.update_limit()).then_some(body)
+        let fits = end <= self.limit || end <= self.update_limit();
+        self.free_bytes = self.cursor.rest.len().min((self.limit - self.cursor.position) as usize);
+        fits.then_some(body)
+    }
+
+    /// The same, but it gives nothing if the body would be shorter.
+    #[inline(always)]
+    pub(super) fn reserve_exactly(&mut self, len_bytes: usize) -> Option<Region> {
+        let fits = HEADER_BYTES + len_bytes <= self.free_bytes || self.reserve(len_bytes)?.len() == len_bytes;
+        fits.then(|| self.cursor.body(len_bytes))
     }
 
     /// Publishes a record whose body has been written to the start of what was reserved.
     #[inline(always)]
     pub(super) fn commit(&mut self, kind: u8, body_bytes: usize) {
         let (header, number) = (self.cursor.header(), self.cursor.number);
-        self.cursor.advance(body_bytes);
+        self.free_bytes = self.free_bytes.saturating_sub(self.cursor.advance(body_bytes));
         // SAFETY: both lie in the ring.
         let [header, next] = [header, self.cursor.header()].map(|word| unsafe { AtomicU64::from_ptr(word) });
         // The reader looks there next, where a payload of the last lap may by chance look like a header. Clearing the word
@@ -99,6 +118,11 @@ impl RingWriter {
         }
         header
             .store(u64::from(number) | u64::from(kind) << 32 | (body_bytes as u64) << 40, Ordering::Release);
+        // Otherwise each short record would wait for the reader's core to give up its line.
+        if body_bytes < SHORT_BYTES {
+            let lines = (0..HEADER_BYTES + body_bytes).step_by(LINE_BYTES);
+            lines.for_each(|offset| self.cursor.rest.prefetch_to_write(WRITE_AHEAD_BYTES + offset));
+        }
     }
 
     /// Asks to be notified once half of the ring is free. Returns whether it is already.
@@ -124,7 +148,7 @@ impl RingReader {
     /// # Safety
     /// As for [`RingWriter::new`].
     pub(super) unsafe fn new(memory: Region, capacity: usize) -> RingReader {
-        RingReader { cursor: Cursor::new(memory, capacity), freed: 0 }
+        RingReader { cursor: Cursor::new(memory, capacity), freed: 0, batch_bytes: capacity as u64 / 8 }
     }
 
     #[inline(always)]
@@ -145,12 +169,18 @@ impl RingReader {
         Ok(Some(Record { kind: (header >> 32) as u8, body: self.cursor.body(body_bytes) }))
     }
 
+    /// For a reader that is behind the writer: starts to fetch a later line.
+    #[inline(always)]
+    pub(super) fn read_ahead(&self) {
+        self.cursor.rest.prefetch_to_read(READ_AHEAD_BYTES);
+    }
+
     /// Gives up the record that `peek` gave. Returns whether the writer must be notified that it has room.
     #[inline(always)]
     pub(super) fn consume(&mut self, record: Record) -> bool {
         self.cursor.advance(record.body.len());
         let position = self.cursor.position;
-        position - self.freed >= self.cursor.capacity as u64 / 8
+        position - self.freed >= self.batch_bytes
             && self.cursor.room().free(std::mem::replace(&mut self.freed, position), position)
     }
 
@@ -175,12 +205,13 @@ impl RingReader {
 impl Cursor {
     fn new(memory: Region, capacity: usize) -> Cursor {
         assert!(CAPACITIES.contains(&capacity) && capacity.is_multiple_of(LINE_BYTES));
-        Cursor { memory: memory.first(ring_bytes(capacity)), capacity, offset: 0, position: 0, number: 1 }
+        let memory = memory.first(ring_bytes(capacity));
+        Cursor { memory, capacity, rest: memory.after(WORDS_BYTES).first(capacity), position: 0, number: 1 }
     }
 
     #[inline(always)]
     fn header(&self) -> *mut u64 {
-        self.memory.address().wrapping_add(WORDS_BYTES + self.offset).cast()
+        self.rest.address().cast()
     }
 
     /// It must be no longer than the longest.
@@ -191,20 +222,25 @@ impl Cursor {
 
     #[inline(always)]
     fn longest_body_bytes(&self) -> usize {
-        self.capacity - self.offset + SPARE_BYTES - HEADER_BYTES
+        self.rest.len() + SPARE_BYTES - HEADER_BYTES
     }
 
     #[inline(always)]
     fn stride(&self, body_bytes: usize) -> usize {
-        (HEADER_BYTES + body_bytes).next_multiple_of(LINE_BYTES).min(self.capacity - self.offset)
+        ((HEADER_BYTES + body_bytes + LINE_BYTES - 1) & !(LINE_BYTES - 1)).min(self.rest.len())
     }
 
+    /// Gives the stride.
     #[inline(always)]
-    fn advance(&mut self, body_bytes: usize) {
+    fn advance(&mut self, body_bytes: usize) -> usize {
         let stride = self.stride(body_bytes);
         self.position += stride as u64;
-        self.offset = if self.offset + stride == self.capacity { 0 } else { self.offset + stride };
+        self.rest = self.rest.after(stride);
+        if self.rest.is_empty() {
+            self.rest = self.memory.after(WORDS_BYTES).first(self.capacity);
+        }
         self.number = self.number.wrapping_add(1);
+        stride
     }
 
     #[inline(always)]

@@ -9,7 +9,7 @@ use ringway_protocol::{Failure, Frame, LaneLimits, Rank};
 use ringway_transport::{Handle, Region, WayPolicy};
 
 use super::attention::{Attention, Leader};
-use super::doorbell::{Priority, Sleeper};
+use super::doorbell::Sleeper;
 use super::lane::{Copy, Item, Lane};
 use super::link::Link;
 use super::record::{Head, Origin};
@@ -73,25 +73,23 @@ impl Senders {
         LaneLimits { paced_send_bytes: u64::MAX, paced_receive_bytes: u64::MAX, ..self.limits }
     }
 
+    /// # Safety
+    /// The payload must be readable.
     #[inline(always)]
-    pub(crate) fn transmit(
-        &mut self,
-        lane: &mut Lane,
-        frame: &Frame,
-        send: Option<Pin>,
-        urgency: Urgency,
-        requests: &mut Requests,
-    ) {
-        let priority = lane.priority_of(frame);
-        let payload =
-            send.as_ref().map_or(Region::EMPTY, |pin| pin.memory().first(frame.payload_bytes() as usize));
-        // SAFETY: the pin keeps the payload.
-        if !unsafe { lane.write_whole(frame, payload) } {
-            return self.queue(lane, *frame, send, priority, urgency);
-        }
-        send.into_iter().for_each(|pin| requests.succeed_pinned(pin));
+    pub(crate) unsafe fn write_at_once(&mut self, lane: &mut Lane, frame: &Frame, payload: Region) -> bool {
+        // SAFETY: the caller vouches for it.
+        let Some(priority) = (unsafe { lane.write_whole(frame, payload) }) else { return false };
         if let Some(sleeper) = lane.link().notify(priority) {
-            self.sleepers.push((lane.link().clone(), sleeper));
+            self.wake_later(lane, sleeper);
+        }
+        true
+    }
+
+    #[inline(never)]
+    pub(crate) fn queue(&mut self, lane: &mut Lane, frame: Frame, send: Option<Pin>, urgency: Urgency) {
+        let is_answer = urgency == Urgency::Answer || matches!(frame, Frame::Grant { .. });
+        if lane.push_frame(frame, send, is_answer) {
+            self.due.push(lane.link().peer());
         }
     }
 
@@ -202,19 +200,9 @@ impl Senders {
         });
     }
 
-    #[inline(never)]
-    fn queue(
-        &mut self,
-        lane: &mut Lane,
-        frame: Frame,
-        send: Option<Pin>,
-        priority: Priority,
-        urgency: Urgency,
-    ) {
-        let is_answer = urgency == Urgency::Answer || matches!(frame, Frame::Grant { .. });
-        if lane.push_frame(frame, send, priority, is_answer) {
-            self.due.push(lane.link().peer());
-        }
+    #[cold]
+    fn wake_later(&mut self, lane: &Lane, sleeper: Sleeper) {
+        self.sleepers.push((lane.link().clone(), sleeper));
     }
 
     /// Lists a lane whose ring has come back.

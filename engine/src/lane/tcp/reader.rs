@@ -274,7 +274,15 @@ impl Connection {
         while let Some(frame) = Frame::decode(&mut staged)? {
             let len_bytes = frame.payload_bytes();
             let landing = port.handle_frame(peer, frame)?;
-            self.feed(Payload::new(landing, len_bytes, port), &mut staged, port);
+            let own =
+                staged.split_off(..len_bytes.min(staged.len() as u64) as usize).expect("it has so many");
+            // SAFETY: the slice is borrowed for the call.
+            if let Some(unfinished) =
+                unsafe { Payload::begin(landing, len_bytes, Region::reading(own), port) }
+            {
+                self.payload = Some(unfinished);
+            }
+            port.end_frame();
             match len_bytes {
                 0 => {}
                 1..LONG_PAYLOAD_BYTES => self.staging_bytes = STAGING_BYTES,

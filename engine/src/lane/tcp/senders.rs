@@ -62,6 +62,11 @@ impl Senders {
         &mut self.pacing
     }
 
+    #[inline(always)]
+    pub(crate) fn is_pacing(&self) -> bool {
+        self.pacing.is_on()
+    }
+
     pub(super) fn handle_writable(&mut self, lane: &mut Lane) {
         lane.writer().handle_writable(&mut self.writes, &*self.network);
     }

@@ -23,6 +23,7 @@ fn connected(network: Arc<dyn Network>, socket: Arc<dyn Socket>) -> Arc<Runtime>
     let tuning = Tuning {
         rank: 0,
         size: 2,
+        hosts: None,
         memory_budget_bytes: 1 << 20,
         eager_limit_bytes: 1 << 10,
         spin: Duration::ZERO,

@@ -16,6 +16,48 @@ fn large_forms_send_no_more_bytes_than_they_must() {
 }
 
 #[test]
+fn large_forms_leave_a_host_no_more_often_for_its_having_many_ranks() {
+    const LEN: usize = 3888;
+    let most_leaving = |pattern: Pattern<'_>, host_of: &[usize]| {
+        let (size, hosts) = (host_of.len(), Hosts::new(host_of));
+        let [input_len, output_len] = match pattern {
+            Pattern::Allgather => [LEN / size, LEN],
+            Pattern::ReduceScatter { .. } => [LEN, LEN / size],
+            _ => [0, LEN],
+        };
+        let mut leaving_bytes = [0; 3];
+        for rank in 0..size {
+            let call = Call { hosts: hosts.as_ref(), ..call(pattern, rank, size, input_len, output_len) };
+            for step in call.plan(&MINIATURE).unwrap().steps {
+                match step {
+                    Step::Send { to, span } if host_of[to] != host_of[rank] => {
+                        leaving_bytes[host_of[rank]] += span.len
+                    }
+                    _ => {}
+                }
+            }
+        }
+        leaving_bytes.into_iter().max().unwrap()
+    };
+    for host_of in [
+        [0, 0, 0, 0, 1, 1, 1, 1, 2, 2, 2, 2],
+        [0, 1, 2, 0, 1, 2, 0, 1, 2, 0, 1, 2],
+        [2, 1, 1, 0, 1, 1, 2, 1, 1, 1, 2, 1],
+    ] {
+        for pattern in [
+            Pattern::Allreduce { op: SUM },
+            Pattern::Broadcast { root: 2 },
+            Pattern::Reduce { root: 2, op: SUM },
+        ] {
+            assert_eq!(most_leaving(pattern, &host_of), most_leaving(pattern, &[0, 1, 2]), "{pattern:?}");
+        }
+        for pattern in [Pattern::Allgather, Pattern::ReduceScatter { op: SUM }] {
+            assert_eq!(most_leaving(pattern, &host_of), 4 * LEN * 11 / 12, "{pattern:?}");
+        }
+    }
+}
+
+#[test]
 fn a_reducer_is_given_whole_elements_however_long() {
     for element_bytes in [12, 300_001, 3 << 20] {
         let len = (7 << 20) / element_bytes * element_bytes;
@@ -38,7 +80,10 @@ fn a_reducer_is_given_whole_elements_however_long() {
 #[test]
 fn scratch_memory_is_bounded_whatever_the_data() {
     let (op, root) = (Op::Sum, 0);
-    for size in [2, 3, 8, 17, 100, 1000] {
+    for (size, per_host) in
+        [(2, 1), (3, 1), (8, 1), (8, 4), (17, 1), (100, 1), (100, 25), (1000, 1), (1000, 20)]
+    {
+        let hosts = Hosts::new((0..size).map(|rank| rank / per_host));
         for len in (0..28).step_by(3).map(|bit| 1 << bit).filter(|len| len * size < 1 << 32) {
             let calls = [
                 (Pattern::Reduce { root, op }, 0, len),
@@ -54,7 +99,11 @@ fn scratch_memory_is_bounded_whatever_the_data() {
             for (pattern, input_len, output_len) in calls {
                 let rank = usize::from(matches!(pattern, Pattern::Exscan { .. }));
                 for reducer in [None, pattern.op().map(|_| OperandOrder::ByRank)] {
-                    let call = Call { reducer, ..call(pattern, rank, size, input_len, output_len) };
+                    let call = Call {
+                        reducer,
+                        hosts: hosts.as_ref(),
+                        ..call(pattern, rank, size, input_len, output_len)
+                    };
                     assert!(call.plan(&Tuning::default()).unwrap().scratch_bytes() <= 10 << 20, "{call:?}");
                 }
             }
@@ -97,12 +146,13 @@ fn signatures_tell_calls_apart_and_read_well() {
 fn a_saved_call_matches_only_an_equal_one() {
     let alltoallv =
         |input_counts, output_counts| call(Pattern::Alltoallv { input_counts, output_counts }, 0, 2, 3, 3);
-    let plain = alltoallv(&[1, 2], &[1, 2]);
+    let (plain, one_host) = (alltoallv(&[1, 2], &[1, 2]), Hosts::new([0, 0]));
     let calls = [
         plain,
         alltoallv(&[2, 1], &[1, 2]),
         alltoallv(&[1, 2], &[2, 1]),
         Call { rank: 1, ..plain },
+        Call { hosts: one_host.as_ref(), ..plain },
         Call { in_place: true, ..plain },
         Call { input_offset: Some(4), ..plain },
         Call { reducer: Some(OperandOrder::Any), ..plain },
@@ -112,7 +162,11 @@ fn a_saved_call_matches_only_an_equal_one() {
         Call { output_displacements: Some(&[0, 1]), ..plain },
     ];
     for saved in &calls {
-        assert!(calls.iter().all(|call| SavedCall::new(saved).matches(call) == (call == saved)));
+        assert!(
+            calls
+                .iter()
+                .all(|call| SavedCall::find([&SavedCall::new(saved)], call).is_some() == (call == saved))
+        );
     }
 }
 

@@ -6,8 +6,8 @@ use super::*;
 fn nobody_leaves_a_barrier_before_everybody_has_entered() {
     for mut case in Case::all() {
         let (size, late) = (case.size, case.root);
-        let member =
-            |rank| Member::new(call(Pattern::Barrier, rank, size, 0, 0), Algebra::Sum, vec![], vec![]);
+        let barrier = |rank| Call { hosts: case.hosts.as_ref(), ..call(Pattern::Barrier, rank, size, 0, 0) };
+        let member = |rank| Member::new(barrier(rank), Algebra::Sum, vec![], vec![]);
         let mut members: Vec<Member> = (0..size).map(member).collect();
         (0..size).filter(|&rank| rank != late).for_each(|rank| members[rank].start_steps());
         settle(&mut members, &mut case.rng);
