@@ -83,7 +83,7 @@ static void ping_pong(const char *workload, size_t bytes, int rounds) {
     verify_and_free(buffer, bytes);
     qsort(half_trips_us, (size_t)rounds, sizeof(double), ascending);
     if (rank == 0)
-        printf("{\"workload\":\"%s\",\"bytes\":%zu,\"p50_us\":%.2f,\"p99_us\":%.2f}\n", workload, bytes,
+        printf("{\"workload\":\"%s\",\"bytes\":%zu,\"p50_us\":%.3f,\"p99_us\":%.3f}\n", workload, bytes,
                half_trips_us[(rounds - 1) / 2], half_trips_us[(int)(0.99 * (rounds - 1))]);
     free(half_trips_us);
 }

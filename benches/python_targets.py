@@ -209,6 +209,7 @@ def main() -> int:
         parser.error("--rounds must be at least 1, and --scale above 0 and at most 1000")
     if "OMPI_COMM_WORLD_RANK" not in os.environ:
         over_tcp = ["--mca", "pml", "ob1", "--mca", "btl", "tcp,self", "--mca", "btl_tcp_if_include", "lo"]
+        os.environ["RINGWAY_SHARED_MEMORY"] = "off"
         os.execvp(
             "mpirun", ["mpirun", "--allow-run-as-root", "-n", "2", *over_tcp, sys.executable, *sys.argv]
         )

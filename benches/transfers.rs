@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Instant;
 
 use criterion::{Bencher, BenchmarkId, Criterion, Throughput};
-use ringway::{Config, Engine};
+use ringway::{Config, Engine, SharedMemory};
 use tokio_uring::buf::BoundedBuf;
 
 const DATA: u64 = 1;
@@ -30,6 +30,7 @@ type Routine<'a> = &'a mut dyn FnMut(&mut Bencher);
 fn with_ringway(bytes: usize, measure: impl FnOnce(Routine)) {
     let root = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
     let config = Config::from_env().unwrap().size(2).root(root).secret("between two threads");
+    let config = config.shared_memory(SharedMemory::Off);
     let receiver = config.clone().rank(1);
     let receiver = thread::spawn(move || {
         let engine = Engine::start(receiver).unwrap();

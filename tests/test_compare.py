@@ -38,6 +38,11 @@ class Comparison(unittest.TestCase):
         summary = self.summary("stream-1MiB", "mb_per_s", values)
         self.assertRegex(summary, r"130 \(1.00-900\).*ucx 100 .*1.30.*≥ 1.4.: MISSED; ≥ 0.9.: met")
 
+    def test_a_row_of_one_host_is_judged_against_the_fastest_peer_over_shared_memory(self) -> None:
+        values = {"ringway": [110.0], "ompi-shm": [50.0], "ompi-staged": [100.0], "ucx": [999.0]}
+        summary = self.summary("host-pool-8MiB", "mb_per_s", values)
+        self.assertRegex(summary, r"ompi-staged 100 .*1.10.*≥ 1.2.: MISSED")
+
     def test_the_ratio_in_turn_is_shown_but_decides_nothing(self) -> None:
         summary = self.summary("stream-1MiB", "mb_per_s", {"ringway": [20, 30, 160], "ofi": [10, 60, 80]})
         self.assertRegex(summary, r"0.50.\s*\| 2.00.*≥ 1.4.: MISSED")
@@ -66,7 +71,10 @@ class Comparison(unittest.TestCase):
     def test_plots_are_well_formed_and_name_the_contenders(self) -> None:
         for size in SWEEP_SIZES:
             results = self.record(latency(size).name, "p50_us", {"ringway": [0, size], "ofi": [3, 4]})
-        for svg in (plots.curves(results), plots.bars([latency(8)], results)):
+        for svg in (
+            plots.curves(list(map(latency, SWEEP_SIZES)), results),
+            plots.bars([latency(8)], results),
+        ):
             self.assertLessEqual({"ringway", "ofi"}, set(ElementTree.fromstring(svg or "").itertext()))
 
     def test_a_comparison_can_be_made_in_slices(self) -> None:

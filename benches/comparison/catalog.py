@@ -1,13 +1,14 @@
 """What is measured, on whom, and what Ringway must reach."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 KIB, MIB = 1 << 10, 1 << 20
 
 RINGWAY = "ringway"
-#: A target is a ratio to the best of these, all over TCP.
+#: A target is a ratio to the best of these, all over TCP, or in a row of one host to the best of the next.
 PEERS = ("ompi", "ompi-thread", "ofi", "ucx")
+HOST_PEERS = ("ompi-shm", "ompi-staged", "mpich-shm", "ucx-shm")
 #: Ringway with one setting changed.
 SETTINGS = {
     "ringway-copy": {"RINGWAY_ZERO_COPY": "never"},
@@ -17,9 +18,10 @@ SETTINGS = {
     "ringway-roomy": {"RINGWAY_MEMORY_BUDGET": "512MiB"},
 }
 POOL, SHARED_MEMORY = "ringway-pool", "ompi-shm"
-CONTENDERS = (RINGWAY, *SETTINGS, POOL, *PEERS, "ofi-thread", SHARED_MEMORY)
+CONTENDERS = (RINGWAY, *SETTINGS, POOL, *PEERS, "ofi-thread", *HOST_PEERS)
 
 SWEEP_SIZES = tuple(1 << power for power in range(27))
+HOST_SIZES = tuple(sorted((*SWEEP_SIZES[::2], 7, 100, 1001, 8193, 33_333, 65_537, 262_145, 3_000_001)))
 DEPTHS = (100, 1000, 10_000, 100_000)
 HIGHER_IS_BETTER = {"mb_per_s", "msgs_per_s", "overlap_pct"}
 
@@ -42,6 +44,9 @@ class Row:
     peers: tuple[str, ...] = PEERS
     #: Contenders that run only on request.
     variants: tuple[str, ...] = ()
+    #: Otherwise Ringway uses TCP, as the peers do.
+    shares_memory: bool = False
+    from_pool: bool = False
 
 
 @dataclass(frozen=True)
@@ -78,6 +83,11 @@ def stream(size: int, scenario: str = "stream") -> Row:
     return Row(name, scenario, size, ("mb_per_s", "cpu_s_per_gb"), variants=variants)
 
 
+def on_host(row: Row) -> Row:
+    """The same work through shared memory."""
+    return replace(row, name=f"host-{row.name}", peers=HOST_PEERS, variants=(), shares_memory=True)
+
+
 def overlap(size: int, rate: str | None) -> Row:
     name = "-".join(filter(None, ("overlap", size_name(size), rate)))
     link = f"--rate {rate}" if rate else ""
@@ -86,6 +96,8 @@ def overlap(size: int, rate: str | None) -> Row:
 
 
 Entry = tuple[Row, list[Target]]
+IDLE = Row("idle", "idle", None, ("cpu_pct",), count=2, variants=("ringway-epoll",))
+RENDER = Row("render", "render", KIB, ("p99_ms", "p50_ms"), count=300, ranks=37, peers=("ompi",))
 FLOOD = Row("flood", "flood", 2500, ("receiver_growth_mib", "sender_growth_mib"), count=400_000)
 
 
@@ -112,25 +124,27 @@ def _headline(one_host: bool) -> Iterator[Entry]:
     for row, percent in [*overlaps, (overlap(10**7, "10gbit"), 50)] if one_host else overlaps:
         hidden = Target(row.name, "overlap_pct", percent, absolute=True)
         yield row, [hidden, Target(row.name, "transfer_ms", 1.05)]
-    yield _ceiling(Row("idle", "idle", None, ("cpu_pct",), count=2, variants=("ringway-epoll",)), 0.1)
+    yield _ceiling(IDLE, 0.1)
     yield _ceiling(FLOOD, 32)
 
     if one_host:
         # Above two ranks the other libraries are no better than Open MPI.
-        render = Row("render", "render", KIB, ("p99_ms", "p50_ms"), count=300, ranks=37, peers=("ompi",))
-        yield _ratios(replace(render, link="--rate 1gbit --loss 5"), p99_ms=0.15, p50_ms=1.2)
-        gather = replace(render, name="gather", scenario="gather", size=16 * KIB, count=400, ranks=22)
+        yield _ratios(replace(RENDER, link="--rate 1gbit --loss 5"), p99_ms=0.15, p50_ms=1.2)
+        gather = replace(RENDER, name="gather", scenario="gather", size=16 * KIB, count=400, ranks=22)
         row, targets = _ratios(replace(gather, link="--rate 1gbit --switch-queue 128kb"), p99_ms=0.4)
         yield row, [*targets, Target(row.name, "p99_ms", 20, absolute=True)]
 
 
-def _collectives(one_host: bool) -> Iterator[Entry]:
+def _collective_rows() -> Iterator[Row]:
     for scenario in ("allreduce", "broadcast"):
         for ranks in (2, 8):
             for size, count in ((8, 20_000 if ranks == 2 else 3000), (16 * MIB, 16)):
                 name = f"{scenario}-{size_name(size)}-{ranks}ranks"
-                row = Row(name, scenario, size, ("mean_us",), count=count, ranks=ranks, peers=("ompi",))
-                yield _ratios(row, mean_us=1.0)
+                yield Row(name, scenario, size, ("mean_us",), count=count, ranks=ranks, peers=("ompi",))
+
+
+def _collectives(one_host: bool) -> Iterator[Entry]:
+    yield from (_ratios(row, mean_us=1.0) for row in _collective_rows())
     row = overlap(10**7, "1gbit" if one_host else None)
     row = replace(row, name=f"broadcast-{row.name}", scenario="broadcast-overlap", peers=("ompi",))
     yield row, [Target(row.name, "overlap_pct", 90, absolute=True)]
@@ -163,10 +177,23 @@ def _scaling() -> Iterator[Entry]:
     yield _ceiling(replace(FLOOD, name="flood-tenfold", count=4_000_000, peers=()), 32)
 
 
-def _sweep() -> Iterator[Entry]:
-    for size in SWEEP_SIZES:
-        yield _ratios(latency(size), p50_us=1 / 0.9)
-        yield _ratios(stream(size), **{stream(size).keys[0]: 0.9})
+def _sweep(sizes: Iterable[int], place: Callable[[Row], Row] = lambda row: row) -> Iterator[Entry]:
+    for size in sizes:
+        yield _ratios(place(latency(size)), p50_us=1 / 0.9)
+        yield _ratios(place(stream(size)), **{stream(size).keys[0]: 0.9})
+
+
+def _host() -> Iterator[Entry]:
+    yield _ratios(on_host(latency(8)), p50_us=1.1)
+    yield from (_ratios(on_host(stream(size)), msgs_per_s=1.0) for size in (25, 2500))
+    yield from (_ratios(on_host(stream(size)), mb_per_s=0.95) for size in (64 * KIB, MIB, 8 * MIB))
+    yield _ratios(on_host(replace(stream(8 * MIB), name="pool-8MiB", from_pool=True)), mb_per_s=1.2)
+    yield _ceiling(replace(on_host(IDLE), peers=HOST_PEERS[:1]), 0.1)
+    yield _ratios(on_host(replace(RENDER, keys=("p50_ms",), count=2000, ranks=16)), p50_ms=1.5)
+    for row in _collective_rows():
+        # Short ones are many times quicker here.
+        count = 300_000 if (row.size, row.ranks) == (8, 2) else row.count
+        yield _ratios(on_host(replace(row, count=count)), mean_us=1.0)
 
 
 @dataclass(frozen=True)
@@ -183,8 +210,10 @@ def catalog(one_host: bool) -> Catalog:
         "collectives": _collectives(one_host),
         "habits": _habits(),
         "scaling": _scaling(),
-        "sweep": _sweep(),
+        "sweep": _sweep(SWEEP_SIZES),
     }
+    if one_host:
+        entries |= {"host": _host(), "host-sweep": _sweep(HOST_SIZES, on_host)}
     found = Catalog({}, {}, [])
     for group, members in entries.items():
         for row, targets in members:

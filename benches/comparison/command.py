@@ -1,4 +1,4 @@
-"""Compares Ringway with MPI libraries over TCP.
+"""Compares Ringway with MPI libraries, over TCP and through shared memory.
 
 It builds Ringway, finds or installs the libraries (see benches/peer), and runs the contenders of each row in
 turn, several times over. Then it writes report.md and SVG plots. Use an otherwise idle machine.
@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from . import plots, tables
-from .catalog import CONTENDERS, PEERS, RINGWAY, SHARED_MEMORY, Catalog, Row, catalog
+from .catalog import CONTENDERS, HOST_PEERS, PEERS, RINGWAY, Catalog, Row, catalog
 from .results import ComparisonError, Results
 from .runner import BENCHES, Testbed, build_ringway
 
@@ -45,7 +45,7 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("--rows", help="groups, names or patterns, as in sweep,idle,'stream-*MiB' (default: headline)")
     add("--list", action="store_true", help="show the groups, rows and contenders")
-    add("--peers", default=",".join(PEERS), help="the MPI libraries, or none (default: %(default)s)")
+    add("--peers", help="the MPI libraries, or none (default: those that each row's targets name)")
     add("--variants", nargs="?", const="*", default="none", help="also run the rows' variants: all, or these")
     add("--repeats", type=int, default=5, help="runs of each contender in each row (default: %(default)s)")
     add("--seconds", type=float, default=float("inf"), help="start no run after this long")
@@ -72,7 +72,8 @@ def _compare(options: argparse.Namespace) -> int:
         _publish(known, rows, Results(path))
         return 0
 
-    peers, variants = _select(CONTENDERS, options.peers), _select(CONTENDERS, options.variants)
+    peers = _select(CONTENDERS, options.peers) if options.peers else None
+    variants = _select(CONTENDERS, options.variants)
     line_up = {row: _contenders(row, peers, variants, one_host=not options.hosts) for row in rows}
     testbed = Testbed((options.ringway or build_ringway()).resolve(), options.hosts, options.interface)
     versions = testbed.install_peers(name for names in line_up.values() for name in names)
@@ -105,11 +106,16 @@ def _select_rows(known: Catalog, patterns: str) -> list[Row]:
     return [known.rows[name] for name in dict.fromkeys(names)]
 
 
-def _contenders(row: Row, peers: list[str], variants: list[str], one_host: bool) -> list[str]:
+def _group(known: Catalog, name: str) -> list[Row]:
+    return [known.rows[row] for row in known.groups.get(name, [])]
+
+
+def _contenders(row: Row, peers: list[str] | None, variants: list[str], one_host: bool) -> list[str]:
     # A library that counts for no target runs wherever the others do, if it is asked for.
-    rivals = [name for name in peers if name in row.peers or (name not in PEERS and row.peers == PEERS)]
+    asked = row.peers if peers is None else peers
+    rivals = [name for name in asked if name in row.peers or (name not in PEERS and row.peers == PEERS)]
     names = dict.fromkeys([RINGWAY, *rivals, *(name for name in row.variants if name in variants)])
-    return [name for name in names if one_host or name != SHARED_MEMORY]
+    return [name for name in names if one_host or name not in HOST_PEERS]
 
 
 def _due(
@@ -142,10 +148,12 @@ def _measure(testbed: Testbed, results: Results, due: list[tuple[Row, str, int]]
 def _publish(known: Catalog, rows: list[Row], results: Results) -> None:
     files = {
         "report.md": tables.report(known, results),
-        "headline.svg": plots.bars(_select_rows(known, "headline"), results),
-        "collectives.svg": plots.bars(_select_rows(known, "collectives"), results),
-        "habits.svg": plots.bars(_select_rows(known, "habits"), results),
-        "sweep.svg": plots.curves(results),
+        "headline.svg": plots.bars(_group(known, "headline"), results),
+        "collectives.svg": plots.bars(_group(known, "collectives"), results),
+        "habits.svg": plots.bars(_group(known, "habits"), results),
+        "sweep.svg": plots.curves(_group(known, "sweep"), results),
+        "host.svg": plots.bars(_group(known, "host"), results),
+        "host-sweep.svg": plots.curves(_group(known, "host-sweep"), results),
     }
     folder = results.path.parent
     for name, content in files.items():

@@ -4,17 +4,7 @@ import math
 from collections.abc import Sequence
 from xml.sax.saxutils import escape
 
-from .catalog import (
-    CONTENDERS,
-    HIGHER_IS_BETTER,
-    PEERS,
-    RINGWAY,
-    SWEEP_SIZES,
-    Row,
-    latency,
-    size_name,
-    stream,
-)
+from .catalog import CONTENDERS, HIGHER_IS_BETTER, RINGWAY, SWEEP_SIZES, Row, size_name
 from .results import Results, Spread
 from .tables import number
 
@@ -24,6 +14,10 @@ COLOURS = {
     "ompi-thread": "#8c564b",
     "ofi": "#2a9d6f",
     "ucx": "#a05fb4",
+    "ompi-shm": "#d9730d",
+    "ompi-staged": "#8c564b",
+    "mpich-shm": "#2a9d6f",
+    "ucx-shm": "#a05fb4",
 }
 VARIANT, PEER, INK, GRID = "#8fb4e8", "#9aa0a6", "#202124", "#e3e5e8"
 LABELS = {
@@ -36,7 +30,9 @@ LABELS = {
     "transfer_ms": "transfer alone, ms",
     "cpu_pct": "% CPU while waiting",
     "receiver_growth_mib": "receiver's growth, MiB",
+    "p50_ms": "median, ms",
     "p99_ms": "p99, ms",
+    "mean_us": "mean, µs",
 }
 WIDTH, COLUMNS, BAR = 990, 3, 18
 
@@ -58,12 +54,12 @@ def bars(rows: Sequence[Row], results: Results) -> str | None:
     return _document(top, shapes) if shapes else None
 
 
-def curves(results: Results) -> str | None:
-    """Latency and bandwidth at every size of the sweep."""
+def curves(rows: Sequence[Row], results: Results) -> str | None:
+    """Latency and bandwidth at every size of a sweep."""
     panels = [
-        _curve_panel("Ping-pong: median latency, µs", _series(results, "p50_us"), logarithmic=True),
-        _curve_panel("Streaming: MB/s", _series(results, "mb_per_s"), logarithmic=False),
-        _curve_panel("Streaming: messages a second", _series(results, "msgs_per_s"), logarithmic=True),
+        _curve_panel("Ping-pong: median latency, µs", _series(rows, results, "p50_us"), logarithmic=True),
+        _curve_panel("Streaming: MB/s", _series(rows, results, "mb_per_s"), logarithmic=False),
+        _curve_panel("Streaming: messages a second", _series(rows, results, "msgs_per_s"), logarithmic=True),
     ]
     shapes = [_moved(0, 300 * index, panel) for index, panel in enumerate(filter(None, panels))]
     return _document(300 * len(shapes), shapes) if shapes else None
@@ -88,13 +84,10 @@ def _bar_panel(row: Row, key: str, spreads: dict[str, Spread]) -> list[str]:
     return shapes
 
 
-def _series(results: Results, key: str) -> dict[str, dict[int, Spread]]:
-    row_of = latency if key == "p50_us" else stream
+def _series(rows: Sequence[Row], results: Results, key: str) -> dict[str, dict[int, Spread]]:
     series = {
-        name: {
-            size: spread for size in SWEEP_SIZES if (spread := results.spread(row_of(size).name, name, key))
-        }
-        for name in (*PEERS, RINGWAY)
+        name: {row.size or 1: spread for row in rows if (spread := results.spread(row.name, name, key))}
+        for name in (*(rows[0].peers if rows else ()), RINGWAY)
     }
     # The headline rows alone are too few sizes to join with a line.
     return {name: points for name, points in series.items() if len(points) > 3}

@@ -58,7 +58,8 @@ class Testbed:
 
     def measure(self, row: Row, contender: str, repeat: int, earlier: Iterable[Run]) -> Run:
         count = row.count or self._count(row, earlier)
-        environment = {**os.environ, **SETTINGS.get(contender, {})}
+        lane = {} if row.shares_memory else {"RINGWAY_SHARED_MEMORY": "off"}
+        environment = {**os.environ, **lane, **SETTINGS.get(contender, {})}
         if self.hosts and self.interface:
             environment |= {"PEERS_HOSTS": self.hosts, "PEERS_INTERFACE": self.interface}
             environment.setdefault("RINGWAY_INTERFACE", self.interface)
@@ -82,7 +83,7 @@ class Testbed:
         )
         options = {"bytes": row.size, "count": count, "ranks": row.ranks, "depth": row.depth}
         words = [f"--{name}={value}" for name, value in options.items() if value is not None]
-        pool = ["--buffers", "pool"] if contender == POOL else []
+        pool = ["--buffers", "pool"] if contender == POOL or row.from_pool else []
         launcher = link or [peer, "launch", str(row.ranks)]
         return [*launcher, str(self.ringway), "bench", *workload, *words, *pool, "--json"]
 
@@ -90,14 +91,15 @@ class Testbed:
         """Enough rounds for RUN_SECONDS, going by the contender's last run of this row, or by a guess."""
         size = row.size or 1
         figures = next((run.figures for run in reversed(list(earlier)) if run.figures), {})
-        wire_seconds = size / (1e8 if self.hosts else 3e9)
+        wire_seconds = size / (1e8 if self.hosts else 1e10 if row.shares_memory else 3e9)
+        call_seconds = 2e-7 if row.shares_memory else 4e-6
         if row.scenario == "latency":
-            round_seconds = 2 * (figures["p50_us"] * 1e-6 if figures else 1e-5 + wire_seconds)
+            round_seconds = 2 * (figures["p50_us"] * 1e-6 if figures else 2 * call_seconds + wire_seconds)
         elif row.scenario == "depth":
             round_seconds = 64e-9 * sum(figures.get(key, 4000) for key in row.keys)
         else:
             message_seconds = (
-                1 / max(figures["msgs_per_s"], 1) if "msgs_per_s" in figures else 4e-6 + wire_seconds
+                1 / max(figures["msgs_per_s"], 1) if "msgs_per_s" in figures else call_seconds + wire_seconds
             )
             window = min(max(64 * MIB // size, 2), 64)
             round_seconds = message_seconds * window * (2 if row.scenario == "both" else 1)

@@ -83,9 +83,8 @@ impl Listener {
             result => result.context("its engine has closed")?,
         }
         // Anybody may take any name, so only the kernel's word on who listens counts.
-        let listener = rustix::net::sockopt::socket_peercred(&socket)?;
-        let is_it =
-            listener.pid.as_raw_pid() as u32 == self.pid && listener.uid == rustix::process::geteuid();
+        let is_it = ringway_transport::peer_of(socket.as_fd())?
+            == (Some(self.pid as i32), rustix::process::geteuid().as_raw());
         ensure!(is_it, "another process listens under its name");
         socket.set_nonblocking(false)?;
         Ok(socket)

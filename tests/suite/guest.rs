@@ -12,7 +12,7 @@ use crate::harness::{self, Job, PATIENCE, Signal, assert_pattern, exchange, heap
 const LARGE: usize = 32 << 20;
 
 /// Runs `body` in a forked child, which exits with 0 unless it panics. The parent gets `inherited` back.
-fn fork<T>(inherited: T, body: impl FnOnce(T)) -> (Pid, T) {
+pub fn fork<T>(inherited: T, body: impl FnOnce(T)) -> (Pid, T) {
     // SAFETY: the child ends in `_exit`, and glibc's allocator is usable after a fork.
     match Pid::from_raw(unsafe { libc::fork() }) {
         Some(child) => (child, inherited),

@@ -32,6 +32,7 @@ mod raw;
 mod requests;
 mod run;
 mod sending_ways;
+mod shared_memory;
 mod startup;
 mod strangers;
 mod tcp_settings;

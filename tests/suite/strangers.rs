@@ -25,7 +25,7 @@ fn assert_dropped(mut stream: TcpStream) {
     assert!(matches!(end, Ok(_) | Err(ErrorKind::ConnectionReset)), "{end:?}");
 }
 
-fn hello_of_another_job() -> (Dialing, [u8; 64]) {
+pub fn hello_of_another_job() -> (Dialing, [u8; 64]) {
     let caller = Caller { rank: 2, purpose: Purpose::Control };
     Dialing::start(&Credentials::new(b"another secret", b"another job"), caller, 0, [1; 16])
 }

@@ -54,22 +54,26 @@ pub(crate) unsafe fn read_process(id: i32, from: [Region; 2], into: [Region; 2])
     usize::try_from(result).map_err(|_| io::Error::last_os_error())
 }
 
-/// The process at the other end of a Unix socket. The kernel gives 0 for one that this PID namespace cannot see, which
-/// rustix's type cannot hold.
-pub(crate) fn peer_process(socket: Handle) -> Option<i32> {
-    let mut credentials = libc::ucred { pid: 0, uid: 0, gid: 0 };
-    let mut len = size_of_val(&credentials) as libc::socklen_t;
-    // SAFETY: the pointer and length describe `credentials`, which a failure leaves alone.
-    unsafe {
+/// The process at the other end of a Unix socket, unless this PID namespace cannot see it, and its user. The kernel gives 0
+/// for such a process, which rustix's type cannot hold.
+pub fn peer_of(socket: BorrowedFd<'_>) -> io::Result<(Option<i32>, u32)> {
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let mut len = size_of_val(&peer) as libc::socklen_t;
+    // SAFETY: the pointer and length describe `peer`.
+    let status = unsafe {
         libc::getsockopt(
-            socket.0,
+            socket.as_raw_fd(),
             libc::SOL_SOCKET,
             libc::SO_PEERCRED,
-            (&raw mut credentials).cast(),
+            (&raw mut peer).cast(),
             &mut len,
         )
     };
-    (credentials.pid > 0).then_some(credentials.pid)
+    if status == 0 {
+        Ok(((peer.pid > 0).then_some(peer.pid), peer.uid))
+    } else {
+        Err(io::Error::last_os_error())
+    }
 }
 
 /// A message header that points at `regions`.

@@ -16,7 +16,7 @@ pub(super) const ALLREDUCE: Workload = Workload {
     parameters: &[Parameter::Bytes],
     default_bytes: 8,
     default_count: Count::Timed,
-    figures: &[Figure { key: "mean_us", label: "mean", unit: "µs", decimals: 2 }],
+    figures: &[Figure { key: "mean_us", label: "mean", unit: "µs", decimals: 3 }],
     run: allreduce,
 };
 

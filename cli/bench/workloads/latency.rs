@@ -18,8 +18,8 @@ pub(in crate::bench) const LATENCY: Workload = Workload {
     default_bytes: 8,
     default_count: Count::Timed,
     figures: &[
-        Figure { key: "p50_us", label: "latency", unit: "µs", decimals: 2 },
-        Figure { key: "p99_us", label: "latency p99", unit: "µs", decimals: 2 },
+        Figure { key: "p50_us", label: "latency", unit: "µs", decimals: 3 },
+        Figure { key: "p99_us", label: "latency p99", unit: "µs", decimals: 3 },
     ],
     run,
 };

@@ -42,7 +42,7 @@ const JOBS_PER_S: f64 = 200.0;
 
 const fn figures(late_key: &'static str, label: &'static str, unit: &'static str) -> [Figure; 4] {
     [
-        Figure { key: "p50_ms", label: "median", unit: "ms", decimals: 2 },
+        Figure { key: "p50_ms", label: "median", unit: "ms", decimals: 3 },
         Figure { key: "p99_ms", label: "p99", unit: "ms", decimals: 2 },
         Figure { key: "max_ms", label: "worst", unit: "ms", decimals: 2 },
         Figure { key: late_key, label, unit, decimals: 0 },

@@ -32,6 +32,9 @@ impl Engine {
     /// A buffer of `len` elements that is cheaper to send from than other memory: it lies in huge pages where it
     /// can, near the progress thread, and is registered with the ring instead of being pinned for every send.
     ///
+    /// On a host with several ranks it lies in a memory file instead, and the others copy a large message straight out of
+    /// it. They can then read all of this engine's buffers. A `fork` copies those that are in use, so the child has its own.
+    ///
     /// It holds zeroes, or what an earlier buffer of this engine held.
     ///
     /// While it is registered, which ends a tenth of a second after the last large send, it is locked in memory,

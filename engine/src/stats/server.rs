@@ -138,7 +138,7 @@ fn listen(runtime: &Runtime) -> io::Result<Unshared<Socket>> {
 }
 
 fn answer(caller: &Socket, runtime: &Runtime) -> io::Result<()> {
-    if rustix::net::sockopt::socket_peercred(caller)?.uid != rustix::process::geteuid() {
+    if ringway_transport::peer_of(caller.as_fd())?.1 != rustix::process::geteuid().as_raw() {
         return Err(io::Error::new(ErrorKind::PermissionDenied, "the caller is another user"));
     }
     caller.set_write_timeout(Some(WRITE_TIMEOUT))?;

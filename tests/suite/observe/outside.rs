@@ -11,12 +11,12 @@ use serde_json::json;
 use super::{assert_says, json, peer, run};
 use crate::harness::{self, Job, Signal, announce, eventually, pid_of, signal, skip, wait_for};
 
-fn pid(rank: usize) -> i32 {
+pub fn pid(rank: usize) -> i32 {
     pid_of(rank).as_raw_pid()
 }
 
 /// The line of `ringway top` for a rank of this job.
-fn row(table: &str, rank: usize) -> &str {
+pub fn row(table: &str, rank: usize) -> &str {
     let pid = pid(rank).to_string();
     let is_its = |line: &&str| line.get(1..).and_then(|line| line.split_whitespace().next()) == Some(&pid);
     table.lines().find(is_its).unwrap_or("")

@@ -1,7 +1,9 @@
 //! Turns each rank of a job into a host of its own, cabled to switches in the job's namespace.
 
 use std::fs::{self, File};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::symlink;
+use std::path::Path;
 use std::{io, process};
 
 use super::shell;
@@ -49,6 +51,17 @@ pub fn become_host(rank: usize, first: &str, addresses: &[String], hosts_file: &
             format!("ip link show eth{nic}; nsenter --net={switches_path} ip -d link show port{rank}-{nic}");
         harness::eventually("the switch forwards", || shell(&cable).contains("state forwarding"));
     }
+    let own = Path::new("/proc").join(fs::read_link("/proc/thread-self").unwrap()).join("ns/net");
+    symlink(own, harness::scratch().join(format!("network-{}", harness::pid_of(rank).as_raw_pid()))).unwrap();
+    harness::announce(&format!("host-{rank}"));
+}
+
+/// Moves this thread, and the threads that it starts, into the network of the host that this rank has become.
+pub fn join_host(rank: usize) {
+    harness::wait_for(&format!("host-{rank}"));
+    let network =
+        File::open(harness::scratch().join(format!("network-{}", harness::pid_of(rank).as_raw_pid())));
+    rustix::thread::move_into_link_name_space(network.unwrap().as_fd(), None).unwrap();
 }
 
 /// The addresses of `rank` on the first `nics` networks.

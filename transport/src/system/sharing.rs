@@ -119,7 +119,7 @@ impl Sharing for SystemSharing {
     }
 
     fn process_at(&self, socket: Handle, cookie: Cookie) -> Option<Process> {
-        sys::peer_process(socket).map(|id| Process { id, cookie })
+        sys::peer_of(descriptor(socket)).ok()?.0.map(|id| Process { id, cookie })
     }
 
     unsafe fn read_process(
