@@ -402,8 +402,14 @@ impl Core {
         );
         if self.effects.senders.has_transfers() && matches!(round, Round::PollAll | Round::PollLikeliest) {
             Senders::advance_transfers(&mut self.port());
+        } else if round == Round::Sleep {
+            self.effects.senders.check_room(&mut self.effects.peers);
         }
         round
+    }
+
+    pub(crate) fn wake_leader(&mut self) {
+        self.effects.waiters.wake_leader(&mut self.effects.work);
     }
 
     /// Whether an eager message must be delivered even while no caller polls.

@@ -10,11 +10,13 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, Once, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
+use crate::pool;
+
 type Registry = MutexGuard<'static, BTreeSet<RawFd>>;
 type ShutGate = RwLockWriteGuard<'static, ()>;
 
 static OPEN: Mutex<BTreeSet<RawFd>> = Mutex::new(BTreeSet::new());
-/// Shared by the holders of every [`ForkSafeMutex`], and taken before `OPEN`.
+/// Shared by the holders of every [`ForkSafeMutex`], and taken before the pools' list and `OPEN`.
 static GATE: RwLock<()> = RwLock::new(());
 static FORKS: AtomicU64 = AtomicU64::new(0);
 
@@ -95,7 +97,7 @@ impl<T: AsRawFd> Drop for Unshared<T> {
 }
 
 /// A mutex that a fork waits for, so that the child finds it free and its contents whole. A thread may hold
-/// only one at a time.
+/// only one at a time, and must not wait for or test a request meanwhile.
 pub struct ForkSafeMutex<T>(Mutex<T>);
 
 /// Holds a [`ForkSafeMutex`].
@@ -147,15 +149,18 @@ fn registry() -> Registry {
 
 extern "C" fn before_fork() {
     let gate = GATE.write().unwrap_or_else(PoisonError::into_inner);
+    pool::file::before_fork();
     HELD.set(Some(ManuallyDrop::new((registry(), gate))));
 }
 
 extern "C" fn in_parent() {
+    pool::file::in_parent();
     drop(HELD.take().map(ManuallyDrop::into_inner));
 }
 
 extern "C" fn in_child() {
     FORKS.fetch_add(1, Ordering::Relaxed);
+    pool::file::in_child();
     let Some((mut registry, _gate)) = HELD.take().map(ManuallyDrop::into_inner) else { return };
     for &descriptor in registry.iter() {
         // SAFETY: its owner sees the fork, and never closes it again.

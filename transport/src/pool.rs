@@ -2,7 +2,7 @@
 //! ring registers instead of pinning them for every send, and which other ranks of the host can read.
 
 mod block;
-mod file;
+pub(crate) mod file;
 mod lock;
 
 use std::collections::BTreeMap;
@@ -17,6 +17,10 @@ use crate::placement::Affinity;
 use crate::{ForkGeneration, Region};
 
 const HUGE_PAGE_BYTES: usize = 2 << 20;
+
+/// Up to this length a block is private. No message of its would be lent, and mappings of a file cannot merge, so each
+/// takes one of the 65,530 that a process may have.
+const PRIVATE_BYTES: usize = 256 << 10;
 
 /// Returned buffers are kept for reuse up to this total.
 const MAX_SPARE_BYTES: usize = 128 << 20;
@@ -65,7 +69,9 @@ impl Pool {
         let unit = if len >= HUGE_PAGE_BYTES { HUGE_PAGE_BYTES } else { rustix::param::page_size() };
         let block_bytes = len.max(1).checked_next_multiple_of(unit).ok_or(io::ErrorKind::OutOfMemory)?;
         let spare = self.blocks().take_spare(block_bytes);
-        let file = || self.0.file.get_or_init(|| PoolFile::new().ok()).as_ref();
+        let file = || {
+            (block_bytes > PRIVATE_BYTES).then(|| self.0.file.get_or_init(|| PoolFile::new().ok()))?.as_ref()
+        };
         let block =
             spare.map_or_else(|| Block::map(block_bytes, &self.0.affinity, file()).map(Arc::new), Ok)?;
         block.set_in_use(true);

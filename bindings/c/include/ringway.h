@@ -1124,6 +1124,11 @@ enum ringway_code ringway_ireduce_scatter(struct ringway_comm *comm,
  * it can, and is registered with the ring. It holds zeroes, or what an earlier such buffer held.
  * Release it with ringway_free(), before or after ringway_close().
  *
+ * On a host with several ranks, one of more than 256 KiB lies in a memory file instead, and the others
+ * copy large messages straight out of it. They can then read all such buffers of this engine. Never map
+ * other memory over one. A fork copies those that are in use, and the child may lack what other threads
+ * write to them meanwhile.
+ *
  * While it is registered, which ends a tenth of a second after the last large send, it is locked in memory,
  * and an madvise() that would discard its pages fails. Do not get round that, by MADV_DONTNEED_LOCKED or by
  * unlocking or remapping a part of it.

@@ -32,8 +32,9 @@ impl Engine {
     /// A buffer of `len` elements that is cheaper to send from than other memory: it lies in huge pages where it
     /// can, near the progress thread, and is registered with the ring instead of being pinned for every send.
     ///
-    /// On a host with several ranks it lies in a memory file instead, and the others copy a large message straight out of
-    /// it. They can then read all of this engine's buffers. A `fork` copies those that are in use, so the child has its own.
+    /// On a host with several ranks, one of more than 256 KiB lies in a memory file instead, and the others copy large
+    /// messages straight out of it. They can then read all such buffers of this engine. Never map other memory over one. A
+    /// fork copies those that are in use, and the child may lack what other threads write to them meanwhile.
     ///
     /// It holds zeroes, or what an earlier buffer of this engine held.
     ///

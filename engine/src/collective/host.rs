@@ -16,6 +16,9 @@ pub(crate) trait Host {
     /// Whether [`drop_context`](Self::drop_context) has been called for this context.
     fn is_dropped(&self, context: Context) -> bool;
 
+    /// Why this peer is lost, if it is.
+    fn loss_of(&self, peer: Rank) -> Option<Failure>;
+
     /// Posts a send, which should leave at once since steps on other ranks wait for it. Its end comes back through
     /// `handle_transfer_done`, never during this call.
     ///

@@ -155,9 +155,10 @@ impl Collectives {
         while effort > 0
             && let Some(call) = self.audits.next_call()
         {
-            if let Some(Running { task, .. }) = self.running.get(&call) {
-                effort = effort.saturating_sub(1 + task.ask_if_stalled(self.audits.count(), host));
-            }
+            let now = self.audits.count();
+            self.update(call, host, |task, register, host| {
+                effort = effort.saturating_sub(1 + task.ask_if_stalled(now, register, host));
+            });
         }
     }
 

@@ -13,6 +13,9 @@ use super::local::Operation;
 use super::memory::Memory;
 use super::{Host, LocalStep, Reducer, TaskCache};
 
+/// How many steps of a stalled task are searched for a lost rank.
+const STEPS_AHEAD: usize = 256;
+
 /// A schedule, and the state of one run through it. When the run ends, a later call that is equal may use it again.
 pub(crate) struct Task {
     planned_for: SavedCall,
@@ -207,9 +210,21 @@ impl Task {
     }
 
     /// If no step has finished for a whole period, sends the signature to the ranks that the task awaits. Returns
-    /// how many it asked.
-    pub(super) fn ask_if_stalled(&self, audit_count: u64, host: &mut impl Host) -> usize {
+    /// how many it asked. A task that has yet to send to a lost rank fails instead, since it need not wait for a late one.
+    pub(super) fn ask_if_stalled(
+        &mut self,
+        audit_count: u64,
+        register: &mut Register,
+        host: &mut impl Host,
+    ) -> usize {
         if self.run.failure.is_some() || audit_count <= self.run.progressed_at_audit + 1 {
+            return 0;
+        }
+        let mut receivers = (self.cursor.unstarted().iter().take(STEPS_AHEAD)).filter_map(|step| {
+            if let &Step::Send { to, .. } = step { Some(self.job_rank(to)) } else { None }
+        });
+        if let Some((rank, loss)) = receivers.find_map(|rank| Some((rank, host.loss_of(rank)?))) {
+            self.fail_with(Fault::Lost { rank }, loss, register, host);
             return 0;
         }
         let peers = self.cursor.awaited_peers();

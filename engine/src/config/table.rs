@@ -107,7 +107,8 @@ settings! {
     backend: Backend = "auto", keyword(BACKENDS), |backend: Backend| spelling(BACKENDS, backend);
 
     /// `auto` picks a way to send large messages for each connection. `always` uses the ring's
-    /// zero-copy send even where the kernel copies. `never` copies.
+    /// zero-copy send even where the kernel copies. `never` copies, and on one host sends everything
+    /// through the ring.
     zero_copy: ZeroCopy = "auto", keyword(ZERO_COPY), |when: ZeroCopy| spelling(ZERO_COPY, when);
 
     /// Whether the ranks of one host reach each other through shared memory. `auto` uses TCP where that

@@ -176,7 +176,8 @@ impl<'a> Port<'a> {
 
     /// Asks the peer to copy this rest of a lent chunk.
     pub(crate) fn hand_back(&mut self, peer: Rank, rest: &Chunk) {
-        self.0.drive(|endpoint, effects| endpoint.hand_back(peer, rest, effects));
+        let (_, endpoint, effects) = self.0.split(Urgency::Answer);
+        endpoint.hand_back(peer, rest, effects);
     }
 
     pub(crate) fn handle_chunk_received(&mut self, peer: Rank, chunk: &Chunk) {

@@ -4,7 +4,7 @@ use std::alloc::Layout;
 
 use ringway_protocol::collective::{CallId, Notice};
 use ringway_protocol::{
-    Arrival, ClaimId, Class, Context, Endpoint, Envelope, Failure, Intent, Pattern, Rank, RequestId,
+    Arrival, ClaimId, Class, Contact, Context, Endpoint, Envelope, Failure, Intent, Pattern, Rank, RequestId,
 };
 use ringway_transport::Region;
 
@@ -199,6 +199,14 @@ impl Host for Poster<'_> {
 
     fn is_dropped(&self, context: Context) -> bool {
         self.endpoint.is_dropped(context)
+    }
+
+    fn loss_of(&self, peer: Rank) -> Option<Failure> {
+        if let Contact::Gone(loss @ Failure::PeerLost(..)) = self.endpoint.contact(peer) {
+            Some(loss)
+        } else {
+            None
+        }
     }
 
     unsafe fn send(&mut self, call: CallId, peer: Rank, envelope: Envelope, memory: Region) -> RequestId {

@@ -45,12 +45,16 @@ impl Receivers {
 
     /// Polls every lane.
     pub(crate) fn poll_all(&self, core: &mut Locked<'_>) -> bool {
-        let has_news = self.shared.as_ref().is_some_and(|shared| shared.poll(core, 1));
+        let has_news = self.poll_shared(core);
         if !self.tcp.has_connections() {
             return has_news;
         }
         core.unlock();
         self.tcp.poll_all(core) || has_news
+    }
+
+    pub(crate) fn poll_shared(&self, core: &mut Locked<'_>) -> bool {
+        self.shared.as_ref().is_some_and(|shared| shared.poll(core, 1))
     }
 
     /// For the leader: polls what is cheapest and likeliest to have news, and every lane now and then. If it `spins`, it

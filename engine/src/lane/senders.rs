@@ -207,6 +207,11 @@ impl Senders {
         self.shared.as_ref().is_some_and(shared::Senders::has_transfers)
     }
 
+    /// The leader is about to sleep. A neighbour's stray write may have wiped out the news that a ring has room again.
+    pub(crate) fn check_room(&mut self, peers: &mut Peers) {
+        self.shared.iter_mut().for_each(|shared| shared.check_room(peers));
+    }
+
     /// A thread is about to poll, and makes its share of those copies as it gives up the lock.
     pub(crate) fn advance_transfers(port: &mut Port<'_>) {
         shared::Senders::cut_chunks(port);

@@ -115,12 +115,20 @@ impl Locked<'_> {
         if round == Round::Skip {
             return false;
         }
+        // A chunk that was cut for this round may end a send, whose hook must wait until the leader has stepped down.
+        if self.has_work() {
+            self.do_writes();
+            if self.work().may_take_long() {
+                return true;
+            }
+        }
         let runtime = self.runtime();
         let (receivers, signal) = (runtime.receivers(), poller.signal(runtime.leader_signal()));
         let mut slept = Duration::ZERO;
         self.unlock();
         let has_news = match round {
             Round::PollAll => receivers.poll_all(self),
+            Round::PollShared => receivers.poll_shared(self),
             Round::PollLikeliest => receivers.poll_likeliest(self, false),
             Round::Spin => self.spin(start + left.unwrap_or(Duration::MAX).min(runtime.tuning().spin)),
             Round::Sleep => receivers.sleep(self, left, |sleep| {

@@ -84,6 +84,8 @@ enum Part {
 pub(crate) enum Round {
     /// Polls every lane once.
     PollAll,
+    /// Polls the shared lanes once, and leaves TCP to the progress thread.
+    PollShared,
     /// Polls the likeliest lane once, as one step of a spin.
     PollLikeliest,
     /// Spins on the lanes for a short time.
@@ -206,6 +208,12 @@ impl Waiters {
         }
     }
 
+    pub(crate) fn wake_leader(&mut self, work: &mut Work) {
+        if self.has_leader {
+            self.wake(WaiterSet::LEADER, work);
+        }
+    }
+
     pub(crate) fn watch_lanes(&mut self, interest: &Interest<'_>) {
         interest.join(&mut self.watching_lanes);
     }
@@ -247,7 +255,7 @@ impl Waiters {
     fn wake_some(&mut self, set: WaiterSet, work: &mut Work) {
         let mut wake = |member: WaiterSet, signal: &Arc<Signal>| {
             if set.0 & member.0 != 0 && signal.raise() {
-                work.push(Chore::WakeCaller(signal.clone()));
+                work.wake_caller(signal.clone());
             }
         };
         wake(WaiterSet::LEADER, &self.leader_signal);
@@ -263,7 +271,9 @@ impl Waiters {
                 poller.part = Part::Follower(self.followers.insert(signal.clone()), signal);
                 Round::Follow
             }
-            Purpose::Test if !self.has_leader && !awaits_chunks => Round::PollAll,
+            // No other thread would notice an eager message in a ring.
+            Purpose::Test if !self.has_leader && awaits_chunks => Round::PollShared,
+            Purpose::Test if !self.has_leader => Round::PollAll,
             _ => Round::Skip,
         }
     }

@@ -63,6 +63,11 @@ impl Work {
         self.chores.push(chore);
     }
 
+    /// It comes before the chores that run the application's code, which may be waiting for that caller.
+    pub(super) fn wake_caller(&mut self, signal: Arc<Signal>) {
+        self.chores.insert(0, Chore::WakeCaller(signal));
+    }
+
     pub(crate) fn log(&mut self, log: impl FnOnce() + Send + 'static) {
         self.push(Chore::Log(Box::new(log)));
     }

@@ -98,7 +98,7 @@ fn scribble(number: u64) {
         let words = Vec::from_iter((0..(end - start).min(64 << 10) / 8).map(|index| {
             state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
             match index % 8 {
-                _ if number % 5 == 0 => 0,
+                _ if number.is_multiple_of(5) => 0,
                 0 => number | ((state >> 40) % 7) << 32 | (state >> 55) << 40,
                 _ => state,
             }

@@ -5,17 +5,20 @@ use ringway::{Comm, LaneKind, Op};
 use super::lane_to;
 use crate::harness::{self, assert_pattern, exchange, pattern};
 use crate::startup::hosts::{become_host, cluster, ipv4, join_host};
-use crate::startup::sent_bytes;
 
 const LEN: usize = 6 << 20;
 
-/// What this host sends while all ranks of the communicator make this call, in lengths of the data.
-fn crossings(comm: &Comm, call: impl FnOnce()) -> f64 {
-    let before = sent_bytes("eth0");
-    comm.barrier().unwrap();
+/// What all ranks together send over TCP for this call, in lengths of the data.
+fn crossings(world: &Comm, call: impl FnOnce()) -> f64 {
+    let over_tcp = || -> u64 {
+        let far = world.stats().peers.into_iter().filter(|peer| peer.lane == Some(LaneKind::Tcp));
+        far.map(|peer| peer.collective_sent_bytes).sum()
+    };
+    let before = over_tcp();
     call();
-    comm.barrier().unwrap();
-    (sent_bytes("eth0") - before) as f64 / LEN as f64
+    let mut sent_bytes = [over_tcp() - before];
+    world.allreduce(&mut sent_bytes, Op::Sum).unwrap();
+    sent_bytes[0] as f64 / LEN as f64
 }
 
 #[test]
@@ -35,15 +38,12 @@ fn ranks_share_memory_within_a_host_and_collectives_cross_its_link_once() {
         }
         let backwards = world.split(0, (6 - rank) as _).unwrap();
         for comm in [&world, &backwards] {
-            comm.barrier().unwrap();
-            let mut sums = vec![rank as u64 + 1; LEN / 8];
-            let allreduce = crossings(comm, || _ = comm.allreduce(&mut sums, Op::Sum).unwrap());
-            assert!(sums == vec![21; LEN / 8] && (1.0..1.2).contains(&allreduce), "{allreduce}");
-
-            let mut data = pattern(LEN, comm.rank() as u64);
-            let broadcast = crossings(comm, || _ = comm.broadcast(3, &mut data).unwrap());
+            let (mut sums, mut data) = (vec![rank as u64 + 1; LEN / 8], pattern(LEN, comm.rank() as u64));
+            assert_eq!(crossings(&world, || comm.allreduce(&mut sums, Op::Sum).unwrap()), 2.0);
+            assert_eq!(crossings(&world, || comm.reduce(4, &mut sums, Op::Sum).unwrap()), 1.0);
+            assert!(sums == vec![if comm.rank() == 4 { 6 * 21 } else { 21 }; LEN / 8]);
+            assert_eq!(crossings(&world, || comm.broadcast(3, &mut data).unwrap()), 1.0);
             assert_pattern(&data, LEN, 3);
-            assert!(broadcast < if comm.rank() % 2 == 1 { 1.2 } else { 0.2 }, "{broadcast}");
         }
         engine.close().unwrap();
     });

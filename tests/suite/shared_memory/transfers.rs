@@ -1,14 +1,19 @@
 //! Which way the bytes take, and who is woken for them.
 
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 use std::{fs, thread};
 
-use ringway::{LaneKind, wait_all};
+use ringway::{Config, Engine, LaneKind, wait_all};
 use rustix::process::{WaitOptions, waitpid};
 
 use super::{LARGE, filled, lane_to, sharing, transfer};
 use crate::guest::fork;
-use crate::harness::{self, Job, Resource, assert_pattern, exchange, pattern, process, recv_pattern};
+use crate::harness::{
+    self, Job, Resource, Signal, assert_pattern, eventually, exchange, pattern, process, recv_pattern,
+};
 
 #[test]
 fn by_default_messages_of_every_length_arrive_without_tcp() {
@@ -106,6 +111,65 @@ fn eager_messages_to_a_rank_that_computes_wake_none_of_its_threads() {
         // Start-up leaves a few timers behind.
         assert!(before > 0 && wake_ups() - before < COUNT / 10, "{before}, then {}", wake_ups());
         (0..COUNT).for_each(|tag| _ = recv_pattern(world, 0, tag, 100));
+    });
+}
+
+#[test]
+fn messages_still_arrive_while_the_thread_that_was_reading_them_runs_the_waker_of_a_send() {
+    struct Slow;
+    impl Wake for Slow {
+        fn wake(self: Arc<Self>) {
+            harness::announce("waking");
+            harness::wait_for("received");
+        }
+    }
+    sharing(2).set("peer_timeout", "off").set("zero_copy", "never").run(|world| {
+        if world.rank() == 1 {
+            harness::wait_for("polled");
+            recv_pattern(world, 0, 0, LARGE);
+            harness::wait_for("waking");
+            return [1, 2].into_iter().for_each(|tag| _ = world.send(0, tag, &[1u8]).unwrap());
+        }
+        thread::scope(|scope| {
+            scope.spawn(|| world.recv(1, 2, &mut [0u8]).unwrap());
+            let (mut send, waker) = (world.isend(1, 0, pattern(LARGE, 0)), Waker::from(Arc::new(Slow)));
+            assert!(Pin::new(&mut send).poll(&mut Context::from_waker(&waker)).is_pending());
+            harness::announce("polled");
+            harness::wait_for("waking");
+            world.recv(1, 1, &mut [0u8]).unwrap();
+            harness::announce("received");
+        });
+    });
+}
+
+#[test]
+fn a_probe_finds_a_neighbours_message_while_a_transfer_over_tcp_is_stuck() {
+    const LEN: usize = 512 << 20;
+    sharing(3).set("peer_timeout", "off").run_processes(|rank| {
+        let mode = if rank == 2 { "off" } else { "auto" };
+        let engine = Engine::start(Config::from_env().unwrap().set("shared_memory", mode).unwrap()).unwrap();
+        let world = engine.world();
+        match rank {
+            0 => {
+                exchange(&world, 1, 8);
+                let send = world.isend(2, 0, vec![0u8; LEN]);
+                eventually("it is under way", || harness::bulk_bytes(&world) > 0);
+                harness::signal(2, Signal::STOP);
+                process::wait_until_stopped(2);
+                harness::announce("stuck");
+                eventually("the message is found", || world.try_probe(1, 1).unwrap().is_some());
+                harness::signal(2, Signal::CONT);
+                send.wait().unwrap();
+            }
+            1 => {
+                exchange(&world, 0, 8);
+                harness::wait_for("stuck");
+                world.send(0, 1, &[1u8]).unwrap();
+            }
+            _ => _ = world.recv_vec::<u8>(0, 0).unwrap(),
+        }
+        harness::meet("done", rank, 3);
+        engine.close().unwrap();
     });
 }
 

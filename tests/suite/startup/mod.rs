@@ -76,7 +76,7 @@ pub fn sockets(state: &str) -> Vec<String> {
 }
 
 /// The bytes that an interface of this thread's network has sent.
-pub fn sent_bytes(interface: &str) -> u64 {
+fn sent_bytes(interface: &str) -> u64 {
     let table = fs::read_to_string("/proc/thread-self/net/dev").unwrap();
     let row = table.lines().find_map(|line| line.trim().strip_prefix(interface)?.strip_prefix(':')).unwrap();
     row.split_whitespace().nth(8).unwrap().parse().unwrap()

@@ -21,13 +21,12 @@ impl Block {
     pub(super) fn map(len: usize, affinity: &Affinity, file: Option<&PoolFile>) -> io::Result<Block> {
         // The kernel refuses a private mapping that could never fit in memory, but no mapping of a file.
         let memory = map_private(len)?;
-        let mut block = Block { memory, extent: None, lock_count: LockCount::default() };
-        // SAFETY: the mapping is this block's alone, and nothing is in it.
-        block.extent = file.map_or(Ok(None), |file| unsafe { file.map_over(memory) })?;
+        // SAFETY: the mapping is this block's alone, and nothing is in it. After an error it is not touched again.
+        let extent = file.map_or(Ok(None), |file| unsafe { file.map_over(memory) })?;
         // SAFETY: the advice, which is only a hint, is for that mapping.
         let _ = unsafe { madvise(memory.address().cast(), len, Advice::LinuxHugepage) };
         affinity.bind_memory(memory.address(), len);
-        Ok(block)
+        Ok(Block { memory, extent, lock_count: LockCount::default() })
     }
 
     pub(crate) fn region(&self) -> Region {

@@ -5,12 +5,14 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::io;
 use std::mem::ManuallyDrop;
 use std::ops::Range;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustix::fs::{SeekFrom, seek};
 use rustix::mm::{MapFlags, MremapFlags, ProtFlags, mmap, mmap_anonymous, mremap_fixed};
@@ -31,7 +33,7 @@ thread_local! {
 struct Copies(MutexGuard<'static, Mapped>, Vec<Option<Region>>);
 
 pub(super) struct PoolFile {
-    file: Arc<Unshared<OwnedFd>>,
+    file: Arc<Unshared<File>>,
     /// No part of the file is used twice, so a peer's mapping of a freed block never shows another.
     len_bytes: Mutex<u64>,
     /// The host promises no more memory than it has. Pages that it refused on first use would raise SIGBUS.
@@ -40,7 +42,7 @@ pub(super) struct PoolFile {
 
 /// The part of the file that one block maps.
 pub(super) struct Extent {
-    file: Arc<Unshared<OwnedFd>>,
+    file: Arc<Unshared<File>>,
     range: Range<u64>,
     memory: Region,
     is_in_use: AtomicBool,
@@ -49,11 +51,6 @@ pub(super) struct Extent {
 
 impl PoolFile {
     pub(super) fn new() -> io::Result<PoolFile> {
-        static HANDLERS: Once = Once::new();
-        HANDLERS.call_once(|| {
-            // SAFETY: the handlers live as long as this library, and the child's neither blocks nor allocates.
-            unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
-        });
         Ok(PoolFile {
             file: Arc::new(memory_file::create(c"ringway-pool")?),
             len_bytes: Mutex::new(0),
@@ -82,7 +79,8 @@ impl PoolFile {
         let mut len_bytes = self.len_bytes.lock().unwrap_or_else(PoisonError::into_inner);
         let range = *len_bytes..*len_bytes + more_bytes;
         memory_file::extend(&self.file, range.end)?;
-        *len_bytes = range.end;
+        // A search for the end of a block's data stops at this hole, and does not go on through all later blocks.
+        *len_bytes = range.end + rustix::param::page_size() as u64;
         if self.allocates_at_once {
             memory_file::allocate(&self.file, range.clone())
                 .inspect_err(|_| memory_file::free(&self.file, range.clone()))?;
@@ -98,6 +96,8 @@ impl Extent {
     }
 
     pub(super) fn set_in_use(&self, is_in_use: bool) {
+        // Otherwise a buffer could be given out and filled after a fork has passed over it.
+        let _mapped = is_in_use.then(mapped);
         self.is_in_use.store(is_in_use, Ordering::Relaxed);
     }
 
@@ -121,8 +121,15 @@ impl Extent {
         while let Some(start) = seek(file, SeekFrom::Data(at)).ok().filter(|&start| start < self.range.end) {
             at = seek(file, SeekFrom::Hole(start)).map_or(self.range.end, |end| end.min(self.range.end));
             let skipped = (start - self.range.start) as usize;
-            // SAFETY: both are mapped.
-            unsafe { copy.after(skipped).copy_from(self.memory.after(skipped).first((at - start) as usize)) };
+            let part = copy.after(skipped).first((at - start) as usize);
+            // SAFETY: the copy is new, and zeroed.
+            let part = unsafe { std::slice::from_raw_parts_mut(part.address(), part.len()) };
+            // The file can be read whatever protects the block's pages.
+            if file.read_exact_at(part, start).is_err() {
+                // SAFETY: nothing else has the copy.
+                unsafe { unmap(copy) };
+                return None;
+            }
         }
         Some(copy)
     }
@@ -132,21 +139,21 @@ fn mapped() -> MutexGuard<'static, Mapped> {
     MAPPED.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-extern "C" fn before_fork() {
+pub(crate) fn before_fork() {
     let mapped = mapped();
     let copy = |extent: &Arc<Extent>| extent.is_in_use.load(Ordering::Relaxed).then(|| extent.copy())?;
     let copies = mapped.values().map(copy).collect();
     HELD.set(Some(ManuallyDrop::new(Copies(mapped, copies))));
 }
 
-extern "C" fn in_parent() {
+pub(crate) fn in_parent() {
     if let Some(Copies(_mapped, copies)) = HELD.take().map(ManuallyDrop::into_inner) {
         // SAFETY: only the child uses the copies.
         copies.into_iter().flatten().for_each(|copy| unsafe { unmap(copy) });
     }
 }
 
-extern "C" fn in_child() {
+pub(crate) fn in_child() {
     let Some(Copies(mut mapped, copies)) = HELD.take().map(ManuallyDrop::into_inner) else { return };
     for (extent, copy) in mapped.values().zip(&copies) {
         let (address, len) = (extent.memory.address().cast(), extent.memory.len());

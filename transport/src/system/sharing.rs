@@ -1,12 +1,14 @@
 //! Sharing memory on a real host: sealed memory files, descriptors passed over Unix sockets, and `process_vm_readv`.
 
+use std::ffi::c_void;
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::ops::Range;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::AsRawFd;
+use std::ptr::null_mut;
 
 use rustix::io::Errno;
-use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, munmap};
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
     SendFlags,
@@ -24,10 +26,13 @@ use crate::{
 /// The host's own means of sharing memory.
 pub struct SystemSharing {
     pool: Option<Pool>,
-    cookie: Box<u64>,
+    /// A forked child lacks it, and so cannot pass for this process under an id that is used again.
+    _cookie_page: OwnMapping,
+    cookie: Cookie,
 }
 
-struct FileMapping {
+/// A mapping that no forked child inherits.
+struct OwnMapping {
     memory: Region,
     generation: ForkGeneration,
 }
@@ -35,8 +40,16 @@ struct FileMapping {
 impl SystemSharing {
     /// It offers the buffers of this pool to its peers.
     pub fn new(pool: Option<Pool>) -> io::Result<SystemSharing> {
-        let cookie = u128::from_ne_bytes(super::random()?) as u64;
-        Ok(SystemSharing { pool, cookie: Box::new(cookie) })
+        let value = u128::from_ne_bytes(super::random()?) as u64;
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: a new mapping disturbs nothing.
+        let page = OwnMapping::new(size_of::<u64>(), |len| unsafe {
+            mmap_anonymous(null_mut(), len, access, MapFlags::PRIVATE)
+        })?;
+        // SAFETY: it is aligned, and writable.
+        unsafe { page.memory.address().cast::<u64>().write(value) };
+        let cookie = Cookie { address: page.memory.address().expose_provenance() as u64, value };
+        Ok(SystemSharing { pool, _cookie_page: page, cookie })
     }
 
     /// Reads this process's own cookie, to learn whether the call is allowed at all.
@@ -60,18 +73,9 @@ impl Sharing for SystemSharing {
         let protection =
             if access == Access::Write { ProtFlags::READ | ProtFlags::WRITE } else { ProtFlags::READ };
         let flags = MapFlags::SHARED | MapFlags::POPULATE;
-        without_fork(|| {
-            // SAFETY: a new mapping disturbs nothing.
-            let address =
-                unsafe { mmap(std::ptr::null_mut(), len, protection, flags, descriptor(file), range.start) }?;
-            let mapping = FileMapping {
-                memory: Region::new(address.cast(), len),
-                generation: ForkGeneration::current(),
-            };
-            // SAFETY: the advice is for that mapping, which a child never touches.
-            unsafe { madvise(address, len, Advice::LinuxDontFork) }?;
-            Ok(Box::new(mapping) as _)
-        })
+        // SAFETY: a new mapping disturbs nothing.
+        let map = |len| unsafe { mmap(null_mut(), len, protection, flags, descriptor(file), range.start) };
+        Ok(Box::new(OwnMapping::new(len, map)?))
     }
 
     fn pass(&self, socket: Handle, message: &[u8], descriptors: &[Handle]) -> io::Result<()> {
@@ -115,7 +119,7 @@ impl Sharing for SystemSharing {
     }
 
     fn cookie(&self) -> Cookie {
-        Cookie { address: (&raw const *self.cookie).addr() as u64, value: *self.cookie }
+        self.cookie
     }
 
     fn process_at(&self, socket: Handle, cookie: Cookie) -> Option<Process> {
@@ -146,19 +150,35 @@ impl Sharing for SystemSharing {
     }
 }
 
-impl Descriptor for Unshared<OwnedFd> {
+impl<T: AsRawFd + Send + Sync> Descriptor for Unshared<T> {
     fn handle(&self) -> Handle {
         Handle(self.as_raw_fd())
     }
 }
 
-impl Mapping for FileMapping {
+impl OwnMapping {
+    /// `map` must make a new mapping of the length that it is given.
+    fn new(len: usize, map: impl FnOnce(usize) -> Result<*mut c_void, Errno>) -> io::Result<OwnMapping> {
+        without_fork(|| {
+            let address = map(len)?;
+            let mapping = OwnMapping {
+                memory: Region::new(address.cast(), len),
+                generation: ForkGeneration::current(),
+            };
+            // SAFETY: the advice is for that mapping, which a child never touches.
+            unsafe { madvise(address, len, Advice::LinuxDontFork) }?;
+            Ok(mapping)
+        })
+    }
+}
+
+impl Mapping for OwnMapping {
     fn memory(&self) -> Region {
         self.memory
     }
 }
 
-impl Drop for FileMapping {
+impl Drop for OwnMapping {
     fn drop(&mut self) {
         // In a forked child something else may have been mapped there.
         if !self.generation.is_forked() {

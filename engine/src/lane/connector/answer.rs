@@ -136,6 +136,7 @@ impl Connector {
                 return false;
             }
             Ok(Answer::Concluded(Caller { rank: peer, purpose: Purpose::Shared }, Verdict::Accepted)) => {
+                self.drop_answering_exchange(peer, backend);
                 let Handshake { stream, side } = &mut self.handshakes[key];
                 let exchange = Exchange::for_answerer(peer, stream.lend_socket());
                 if let Side::Answering { since, .. } =

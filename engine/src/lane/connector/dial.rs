@@ -131,6 +131,7 @@ impl Connector {
     }
 
     pub(in crate::lane) fn drop_dials(&mut self, peer: Rank, backend: &mut dyn Backend) {
+        self.drop_answering_exchange(peer, backend);
         for key in self.dials_by_peer.get(&peer).cloned().unwrap_or_default() {
             self.end_dial(key, backend);
         }

@@ -87,7 +87,8 @@ impl RoutePlan {
 
     /// Whether any route was, so that it may have.
     pub(super) fn has_refusal(&self) -> bool {
-        !self.refused.is_empty()
+        // A rank that lives may have given up sharing memory.
+        self.is_refused() || self.refused.iter().any(|route| !route.is_shared)
     }
 
     /// Each address, with what became of it.

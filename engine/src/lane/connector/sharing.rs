@@ -1,6 +1,6 @@
 //! The end of a handshake for a shared lane: the two ranks exchange their memory, and only then open the lane.
 
-use ringway_protocol::{Admission, Endpoint};
+use ringway_protocol::{Admission, Endpoint, Rank};
 use ringway_transport::{Backend, shielded};
 
 use super::Connector;
@@ -9,6 +9,16 @@ use crate::lane::shared::Setback;
 use crate::runtime::Runtime;
 
 impl Connector {
+    /// Each has made a pair of rings, so a peer has only one at a time.
+    pub(super) fn drop_answering_exchange(&mut self, caller: Rank, backend: &mut dyn Backend) {
+        let is_it = |side: &Side| matches!(side, &Side::Sharing { peer, dial: None, .. } if peer == caller);
+        if let Some(key) =
+            self.handshakes.iter().find_map(|(key, handshake)| is_it(&handshake.side).then_some(key))
+        {
+            self.drop_handshake(key, backend);
+        }
+    }
+
     /// Returns whether the exchange waits for its socket. If not, its handshake is gone.
     pub(super) fn advance_exchange(
         &mut self,

@@ -83,6 +83,11 @@ fn attend(runtime: &Runtime) -> bool {
     Senders::cut_chunks(&mut core.port());
     core.unlock();
     receivers(runtime).poll(&mut core, 1);
+    core.relock();
+    // A leader that has just fallen asleep must not depend on this thread, which may be about to run a hook.
+    if core.port().parts().senders.has_transfers() {
+        core.wake_leader();
+    }
     core.unlock();
     core.relock();
     let awaits_eager = core.awaits_eager();

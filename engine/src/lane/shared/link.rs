@@ -136,9 +136,9 @@ impl Link {
         self.flags(self.peer_half).load(Ordering::Relaxed) & HAS_ENDED != 0
     }
 
-    /// Asks the peer to lend no more memory of this kind.
-    pub(super) fn refuse(&self, origin: Origin) {
-        self.flags(self.own_half).fetch_or(refusal_of(origin), Ordering::Relaxed);
+    /// Asks the peer to lend no more memory of this kind, and returns whether that is news.
+    pub(super) fn refuse(&self, origin: Origin) -> bool {
+        self.flags(self.own_half).fetch_or(refusal_of(origin), Ordering::Relaxed) & refusal_of(origin) == 0
     }
 
     pub(super) fn peer_accepts(&self, origin: Origin) -> bool {

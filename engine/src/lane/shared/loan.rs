@@ -104,8 +104,9 @@ impl Loans {
 
     /// Reads the socket, where the peer rings and passes its pool. Returns whether it has ended.
     pub(super) fn read_socket(&mut self, link: &Link) -> bool {
-        let mut room = [0; 64];
-        loop {
+        let mut room = [0; 1024];
+        // A peer that writes without end must not keep this thread.
+        for _ in 0..16 {
             match link.sharing().take(link.socket().handle(), &mut room) {
                 Ok((0, _)) => return true,
                 Ok((len_bytes, mut passed)) => match passed.pop() {
@@ -118,6 +119,7 @@ impl Loans {
                 Err(error) => return !matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::OutOfMemory),
             }
         }
+        false
     }
 
     /// Copies up to `step_bytes` of the next loan. It gives up the engine's lock for that, and ends with it held.
@@ -141,11 +143,12 @@ impl Loans {
             Some(Ok(())) if !loan.target.rest().is_empty() => self.pending.push_back(loan),
             Some(Ok(())) | None => loan.target.finish(link, way, &mut port),
             Some(Err(error)) => {
-                link.refuse(loan.origin);
-                let peer = link.peer();
-                port.parts()
-                    .work
-                    .log(move || tracing::info!(peer, ?way, %error, "large messages take two copies"));
+                if link.refuse(loan.origin) {
+                    let peer = link.peer();
+                    port.parts()
+                        .work
+                        .log(move || tracing::info!(peer, ?way, %error, "large messages take two copies"));
+                }
                 loan.target.finish(link, way, &mut port);
             }
         }

@@ -37,6 +37,7 @@ pub(crate) struct Senders {
 }
 
 /// Something for a thread to do with the lock free.
+#[expect(clippy::large_enum_variant, reason = "a box would cost each message an allocation")]
 pub(crate) enum Write {
     Copy(Copy),
     Wake(Arc<Link>, Sleeper),
@@ -191,7 +192,7 @@ impl Senders {
     }
 
     /// Some reader may have made room.
-    pub(super) fn check_room(&mut self, peers: &mut Peers) {
+    pub(crate) fn check_room(&mut self, peers: &mut Peers) {
         self.blocked.retain(|&peer| {
             let Some(lane) = peers.shared_lane(peer) else { return false };
             lane.check_room();

@@ -276,8 +276,8 @@ impl Connection {
             let landing = port.handle_frame(peer, frame)?;
             let own =
                 staged.split_off(..len_bytes.min(staged.len() as u64) as usize).expect("it has so many");
-            // SAFETY: the slice is borrowed for the call.
             if let Some(unfinished) =
+                // SAFETY: the slice is borrowed for the call.
                 unsafe { Payload::begin(landing, len_bytes, Region::reading(own), port) }
             {
                 self.payload = Some(unfinished);
