@@ -84,8 +84,9 @@ def stream(size: int, scenario: str = "stream") -> Row:
 
 
 def on_host(row: Row) -> Row:
-    """The same work through shared memory."""
-    return replace(row, name=f"host-{row.name}", peers=HOST_PEERS, variants=(), shares_memory=True)
+    """The same work through shared memory. MPICH never yields, so it is left out above two ranks."""
+    peers = HOST_PEERS if row.ranks == 2 else HOST_PEERS[:2]
+    return replace(row, name=f"host-{row.name}", peers=peers, variants=(), shares_memory=True)
 
 
 def overlap(size: int, rate: str | None) -> Row:

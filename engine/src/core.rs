@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Instant;
 
+use ringway_protocol::collective::Call;
 use ringway_protocol::{Arrival, ClaimId, Context, Endpoint, Failure, Pattern, Rank, RequestId};
 use ringway_transport::Network;
 
@@ -23,7 +24,7 @@ pub(crate) use self::port::{Parts, Port};
 use self::poster::Poster;
 pub(crate) use self::poster::Posting;
 use crate::Stats;
-use crate::collective::{Collectives, LocalStep};
+use crate::collective::{Collectives, LocalStep, Task};
 use crate::groups::{Group, GroupKey, Groups};
 use crate::lane::{Neighbourhood, Senders, Urgency, Write};
 use crate::peers::Peers;
@@ -290,6 +291,12 @@ impl Core {
         self.groups.count_child(key, description)
     }
 
+    /// A task that was planned for an equal call, and has ended.
+    #[inline]
+    pub(crate) fn take_idle_task(&mut self, call: &Call<'_>) -> Option<Box<Task>> {
+        self.collectives.take_idle_task(call)
+    }
+
     /// Counts a collective whose arguments were refused.
     pub(crate) fn refuse_collective(&mut self, context: Context) {
         self.with_collectives(|collectives, poster| collectives.refuse(context, poster));
@@ -520,12 +527,12 @@ impl Core {
                 self.effects.waiters.count_hooks(-(slot.extras().hooks().len() as isize));
                 slot.extras().hooks().drain(..).for_each(|hook| self.effects.work.push(Chore::Hook(hook)))
             }
-            Owner::Collective(call) => {
+            Owner::Collective(call, step) => {
                 let (slot, extras) = self.effects.requests.remove(id);
                 let outcome =
                     extras.and_then(|mut extras| extras.take_failure()).map_or(Ok(*slot.message()), Err);
                 self.with_collectives(|collectives, poster| {
-                    collectives.handle_transfer_done(call, id, outcome, poster)
+                    collectives.handle_transfer_done(call, step, outcome, poster)
                 });
             }
             Owner::Nobody => self.bury(id),

@@ -218,6 +218,20 @@ impl Requests {
         (slot, extras)
     }
 
+    /// Makes a request done and takes it out, if it is the last to have finished and has neither extras nor chunks.
+    #[inline(always)]
+    pub(crate) fn remove_if_just_succeeded(&mut self, id: RequestId) -> Option<&Slot> {
+        let slot = &mut self.slots[index(id)];
+        let is_last = self.finished.back() == Some(&(index(id) as u32));
+        if !is_last || slot.existing_extras().is_some() || slot.chunked_peer().is_some() {
+            return None;
+        }
+        self.finished.pop_back();
+        self.done_count += 1;
+        slot.mark_done(self.done_count);
+        Some(self.remove(id).0)
+    }
+
     #[inline(always)]
     fn change(&mut self, id: RequestId, change: impl FnOnce(&mut Slot)) {
         let slot = self.slot(id);

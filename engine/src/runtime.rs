@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use ringway_transport::{Doorbell, ForkGeneration, Network, is_shielded, shielded};
 
-use crate::collective::{LocalStep, TaskCache};
+use crate::collective::LocalStep;
 use crate::core::Core;
 use crate::lane::{Neighbourhood, Receivers};
 use crate::progress::{Chore, Signal};
@@ -25,7 +25,6 @@ pub(crate) struct Runtime {
     neighbourhood: Option<Arc<Neighbourhood>>,
     core: Lock<Core>,
     receivers: Receivers,
-    task_cache: TaskCache,
     /// One for each progress thread.
     doorbells: Vec<Box<dyn Doorbell>>,
     /// Wakes the caller that polls the lanes, whichever thread that is.
@@ -59,7 +58,6 @@ impl Runtime {
             doorbells: (0..tuning.progress_threads).map(|_| network.doorbell()).collect::<Result<_, _>>()?,
             membership,
             receivers,
-            task_cache: TaskCache::default(),
             leader_signal,
             network,
             neighbourhood,
@@ -86,10 +84,6 @@ impl Runtime {
     #[inline]
     pub(crate) fn tuning(&self) -> &Tuning {
         &self.tuning
-    }
-
-    pub(crate) fn task_cache(&self) -> &TaskCache {
-        &self.task_cache
     }
 
     #[inline]
@@ -157,15 +151,8 @@ impl<'a> Locked<'a> {
             if core.has_work() {
                 self.do_work();
             }
-            drop(self.core.take());
+            self.core = None;
         }
-    }
-
-    /// Does what dropping it would, but inline.
-    #[inline(always)]
-    pub(crate) fn finish(mut self) {
-        self.unlock();
-        std::mem::forget(self);
     }
 
     /// Gives up the lock and leaves the work, for a thread that holds another lock. It must relock afterwards.

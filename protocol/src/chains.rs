@@ -165,7 +165,8 @@ impl<T: Keyed<N>, const N: usize> Chains<T, N> {
         if let Some(Queue { key, head: Some(head) }) = self.latest[queue] {
             self.heads.insert(key, head);
         }
-        self.latest[queue].insert(Queue { key, head: self.heads.remove(&key) })
+        let head = if self.heads.is_empty() { None } else { self.heads.remove(&key) };
+        self.latest[queue].insert(Queue { key, head })
     }
 
     /// Gives a queue in `heads` a new head or none, if `index` was its head.

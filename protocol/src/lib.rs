@@ -27,6 +27,7 @@ mod matcher;
 mod membership;
 mod peers;
 mod reach;
+mod recent_map;
 
 pub mod collective;
 
@@ -41,6 +42,7 @@ pub use matcher::{ClaimId, Depth, Intent};
 pub use membership::{Admission, DialFailure};
 pub use peers::{Advice, Contact, ENTRY_BYTES};
 pub use reach::{Reach, Stall, TICKS_PER_TIMEOUT, Timeout};
+pub use recent_map::RecentMap;
 
 /// A process's number in the whole job.
 pub type Rank = u32;

@@ -113,13 +113,11 @@ impl<B> Request<B> {
         handling: Handling<B>,
         post: impl FnOnce(&mut B) -> Result<RequestId>,
     ) -> Request<B> {
-        let (requests, buffer) = (comm.requests().clone(), MaybeUninit::new(buffer));
-        // It is laid out first, so that a move of it need not wait for all these writes.
-        let mut request = Request { requests, state: State::Spent, buffer, handling };
+        let mut buffer = MaybeUninit::new(buffer);
         // SAFETY: the buffer was just put there.
-        let posted = post(unsafe { request.buffer.assume_init_mut() });
-        request.state = posted.map_or_else(|error| State::Refused(Box::new(error)), State::Posted);
-        request
+        let posted = post(unsafe { buffer.assume_init_mut() });
+        let state = posted.map_or_else(|error| State::Refused(Box::new(error)), State::Posted);
+        Request { requests: comm.requests().clone(), state, buffer, handling }
     }
 
     /// Whether it has ended, so that [`wait`](Self::wait) would return at once. If it has not, this polls the lanes once.

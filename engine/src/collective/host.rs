@@ -1,6 +1,6 @@
 //! All that collectives need from the engine that runs them.
 
-use ringway_protocol::collective::{CallId, Notice};
+use ringway_protocol::collective::{CallId, Notice, StepId};
 use ringway_protocol::{Arrival, Context, Envelope, Failure, Pattern, Rank, RequestId};
 use ringway_transport::Region;
 
@@ -19,18 +19,24 @@ pub(crate) trait Host {
     /// Why this peer is lost, if it is.
     fn loss_of(&self, peer: Rank) -> Option<Failure>;
 
-    /// Posts a send, which should leave at once since steps on other ranks wait for it. Its end comes back through
-    /// `handle_transfer_done`, never during this call.
+    /// Posts a send, which should leave at once since steps on other ranks wait for it. Gives `None` if it has succeeded
+    /// already. Otherwise its end comes back through `handle_transfer_done`, never during this call.
     ///
     /// # Safety
     /// The memory must stay readable, and unchanged, until then.
-    unsafe fn send(&mut self, call: CallId, peer: Rank, envelope: Envelope, memory: Region) -> RequestId;
+    unsafe fn send(
+        &mut self,
+        step: (CallId, StepId),
+        peer: Rank,
+        envelope: Envelope,
+        memory: Region,
+    ) -> Option<RequestId>;
 
     /// Posts a receive. Its end comes back through `handle_transfer_done`, never during this call.
     ///
     /// # Safety
     /// The memory must stay writable, and otherwise unused, until then.
-    unsafe fn receive(&mut self, call: CallId, pattern: Pattern, memory: Region) -> RequestId;
+    unsafe fn receive(&mut self, step: (CallId, StepId), pattern: Pattern, memory: Region) -> RequestId;
 
     /// Tries to take back a send or a receive. Its end is reported either way.
     fn cancel(&mut self, transfer: RequestId);

@@ -1,5 +1,7 @@
 //! A collective's copies and reductions, in a form that can be performed with the lock free.
 
+use std::slice::{from_raw_parts, from_raw_parts_mut};
+
 use ringway_protocol::collective::{CallId, ElementType, Op, StepId};
 use ringway_transport::Region;
 
@@ -32,49 +34,65 @@ pub(super) enum Operation {
     Supplied(Reducer),
 }
 
-impl LocalStep {
-    /// # Safety
-    /// Until the step has been performed, the source must be initialised and the target writable, and no other step may
-    /// write the one or use the other. Unless it is a copy, the target must be initialised and apart from the source.
-    pub(super) unsafe fn new(
-        call: CallId,
-        id: StepId,
-        [source, target]: [Region; 2],
-        operation: Operation,
-    ) -> Self {
-        assert_eq!(source.len(), target.len());
-        Self { call, id, source, target, operation, has_panicked: false }
+impl Operation {
+    /// The thread that should apply it to so many bytes, or `None` if that is short enough to do at once, under the lock.
+    #[inline]
+    pub(super) fn performer(&self, len_bytes: usize) -> Option<Performer> {
+        match len_bytes {
+            _ if matches!(self, Operation::Supplied(_)) => Some(Performer::Caller),
+            ..=LOCKED_STEP_BYTES => None,
+            len if len <= THIS_THREAD_STEP_BYTES => Some(Performer::ThisThread),
+            _ => Some(Performer::ProgressThread),
+        }
     }
 
-    /// It never unwinds.
-    pub(crate) fn perform(&mut self) {
-        let (source, target, len) = (self.source.address(), self.target.address(), self.source.len());
-        // SAFETY: `new` requires all this of a step that is no copy.
+    /// Returns false if a reducer has panicked.
+    ///
+    /// # Safety
+    /// The source must be initialised and the target writable, and nothing else may write the one or use the other. Unless
+    /// it is a copy, the target must be initialised and apart from the source.
+    #[inline]
+    pub(super) unsafe fn apply(&self, source: Region, target: Region) -> bool {
+        assert_eq!(source.len(), target.len());
+        // SAFETY: the caller vouches for all this, unless it is a copy.
         let operands = || unsafe {
-            (std::slice::from_raw_parts(source, len), std::slice::from_raw_parts_mut(target, len))
+            (
+                from_raw_parts(source.address(), source.len()),
+                from_raw_parts_mut(target.address(), target.len()),
+            )
         };
-        match &self.operation {
-            // SAFETY: `new` requires both to be valid, and this copy lets them overlap.
-            Operation::Copy => unsafe { std::ptr::copy(source, target, len) },
+        match self {
+            // SAFETY: the caller vouches for both, and this copy lets them overlap.
+            Operation::Copy => unsafe { target.copy_from(source) },
             &Operation::BuiltIn(op, element) => {
                 let (source, target) = operands();
                 with_default_float_mode(|| kernel::combine(op, element, source, target));
             }
             Operation::Supplied(reducer) => {
                 let (source, target) = operands();
-                self.has_panicked = !reducer.apply(source, target);
+                return reducer.apply(source, target);
             }
         }
+        true
+    }
+}
+
+impl LocalStep {
+    /// # Safety
+    /// As for [`Operation::apply`], until the step has been performed.
+    pub(super) unsafe fn new(
+        call: CallId,
+        id: StepId,
+        [source, target]: [Region; 2],
+        operation: Operation,
+    ) -> Self {
+        Self { call, id, source, target, operation, has_panicked: false }
     }
 
-    /// The thread that should perform it, or `None` if it is short enough to perform at once, under the lock.
-    pub(super) fn performer(&self) -> Option<Performer> {
-        match self.source.len() {
-            _ if matches!(self.operation, Operation::Supplied(_)) => Some(Performer::Caller),
-            ..=LOCKED_STEP_BYTES => None,
-            len if len <= THIS_THREAD_STEP_BYTES => Some(Performer::ThisThread),
-            _ => Some(Performer::ProgressThread),
-        }
+    /// It never unwinds.
+    pub(crate) fn perform(&mut self) {
+        // SAFETY: `new` requires what this does.
+        self.has_panicked = !unsafe { self.operation.apply(self.source, self.target) };
     }
 
     pub(super) fn call(&self) -> CallId {

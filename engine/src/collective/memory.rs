@@ -51,6 +51,7 @@ impl Memory {
         };
     }
 
+    #[inline(always)]
     pub(super) fn at(&self, span: Span) -> Region {
         let whole = match span.buffer {
             Buffer::Input => self.input,

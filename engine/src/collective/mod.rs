@@ -13,12 +13,12 @@ mod memory;
 mod reducer;
 mod task;
 
-use ringway_protocol::collective::{CallId, Fault, Notice, Register};
-use ringway_protocol::{Arrival, Context, Failure, Map, Rank, RequestId};
+use ringway_protocol::collective::{Call, CallId, Fault, Notice, Register, StepId};
+use ringway_protocol::{Arrival, Context, Failure, Rank, RecentMap, RequestId};
 
 pub(crate) use self::audit::AUDIT_PERIOD;
 use self::audit::{AUDIT_EFFORT, Audits, EFFORT_PER_FINDING};
-pub(crate) use self::cache::TaskCache;
+use self::cache::TaskCache;
 pub(crate) use self::host::{Host, Performer};
 pub(crate) use self::local::LocalStep;
 pub(crate) use self::memory::input_offset;
@@ -29,7 +29,8 @@ pub(crate) use self::task::{Binding, PlanError, Task};
 #[derive(Default)]
 pub(crate) struct Collectives {
     register: Register,
-    running: Map<CallId, Running>,
+    running: RecentMap<CallId, Running>,
+    idle: TaskCache,
     audits: Audits,
 }
 
@@ -53,8 +54,13 @@ impl Collectives {
         if task.is_over() {
             self.end(request, task, host);
         } else {
-            self.running.insert(call, Running { request, task });
+            self.running.get_or_insert_with(call, || Running { request, task });
         }
+    }
+
+    #[inline]
+    pub(crate) fn take_idle_task(&mut self, call: &Call<'_>) -> Option<Box<Task>> {
+        self.idle.take(call)
     }
 
     #[inline]
@@ -95,14 +101,14 @@ impl Collectives {
     pub(crate) fn handle_transfer_done(
         &mut self,
         call: CallId,
-        transfer: RequestId,
+        step: StepId,
         outcome: Result<Arrival, Failure>,
         host: &mut impl Host,
     ) {
         let now = self.audits.count();
         self.update(call, host, |task, register, host| {
             task.note_progress(now);
-            task.handle_transfer_done(transfer, outcome, register, host);
+            task.handle_transfer_done(step, outcome, register, host);
         });
     }
 
@@ -116,7 +122,7 @@ impl Collectives {
     }
 
     pub(crate) fn handle_notice(&mut self, peer: Rank, call: CallId, notice: Notice, host: &mut impl Host) {
-        if !matches!(notice, Notice::Stalled(_)) && self.running.contains_key(&call) {
+        if !matches!(notice, Notice::Stalled(_)) && self.running.get(call).is_some() {
             self.ask_about_stalled(EFFORT_PER_FINDING, host);
         }
         match notice {
@@ -125,7 +131,7 @@ impl Collectives {
                 if let Some(fault) = self.register.fault(call) {
                     host.notify(peer, call, Notice::Abandoned(fault));
                 } else if (self.register.has_begun(call) || host.is_dropped(call.context))
-                    && !self.running.contains_key(&call)
+                    && self.running.get(call).is_none()
                 {
                     host.notify(peer, call, Notice::Finished);
                 }
@@ -145,9 +151,9 @@ impl Collectives {
     /// Has stalled collectives ask those they await whether they agree, and frees the messages that failed ones
     /// have left. Returns whether to do so again after [`AUDIT_PERIOD`].
     pub(crate) fn audit(&mut self, host: &mut impl Host) -> bool {
-        self.audits.begin(self.running.keys().copied());
+        self.audits.begin(self.running.keys());
         self.ask_about_stalled(AUDIT_EFFORT, host);
-        host.discard_stale(|call| self.register.has_begun(call) && !self.running.contains_key(&call));
+        host.discard_stale(|call| self.register.has_begun(call) && self.running.get(call).is_none());
         self.audits.end(!self.running.is_empty())
     }
 
@@ -169,23 +175,28 @@ impl Collectives {
         host: &mut H,
         change: impl FnOnce(&mut Task, &mut Register, &mut H),
     ) {
-        let Some(Running { task, .. }) = self.running.get_mut(&call) else { return };
+        let Some(Running { task, .. }) = self.running.get_mut(call) else { return };
         change(task, &mut self.register, host);
         task.advance(host);
         if task.is_over() {
-            let Running { request, task } = self.running.remove(&call).expect("it was running");
+            let Running { request, task } = self.running.remove(call).expect("it was running");
             self.end(request, task, host);
         }
     }
 
     fn running_calls(&self) -> Vec<CallId> {
-        self.running.keys().copied().collect()
+        self.running.keys().collect()
     }
 
     fn end(&mut self, request: RequestId, mut task: Box<Task>, host: &mut impl Host) {
         self.end_call(task.context(), host);
-        host.finish(request, task.take_outcome(host.rank()), task.unsent());
-        task.recycle(host);
+        let outcome = task.take_outcome(host.rank());
+        let unsent = if outcome.is_ok() { None } else { task.unsent() };
+        host.finish(request, outcome, unsent);
+        task.unbind(host);
+        if let Some(unwanted) = self.idle.keep(task) {
+            host.drop_unlocked(unwanted);
+        }
     }
 
     fn begin_call(&mut self, context: Context, host: &mut impl Host) -> CallId {

@@ -4,14 +4,15 @@ use std::collections::TryReserveError;
 use std::sync::Arc;
 
 use ringway_protocol::collective::{
-    Call, CallError, CallId, Cursor, Fault, Notice, Register, SavedCall, Signature, Step, StepId, Tuning,
+    Call, CallError, CallId, Cursor, Fault, Notice, Register, SavedCall, Signature, Span, Step, StepId,
+    Tuning,
 };
-use ringway_protocol::{Arrival, Context, Envelope, Failure, Map, Pattern, Rank, RequestId, Subject};
+use ringway_protocol::{Arrival, Context, Envelope, Failure, Pattern, Rank, RequestId, Subject};
 use ringway_transport::Region;
 
 use super::local::Operation;
 use super::memory::Memory;
-use super::{Host, LocalStep, Reducer, TaskCache};
+use super::{Host, LocalStep, Reducer};
 
 /// How many steps of a stalled task are searched for a lost rank.
 const STEPS_AHEAD: usize = 256;
@@ -22,8 +23,9 @@ pub(crate) struct Task {
     signature: Signature,
     cursor: Cursor,
     memory: Memory,
-    /// The sends and receives that are posted.
-    transfers: Map<RequestId, StepId>,
+    /// By step: its send or receive, while that is posted.
+    transfers: Vec<Option<RequestId>>,
+    heap_bytes: usize,
     run: Run,
 }
 
@@ -51,9 +53,7 @@ struct Run {
     output_bytes: usize,
     /// What a combining step does.
     reduction: Option<Operation>,
-    /// Where the task goes when it has ended.
-    cache: Option<TaskCache>,
-    /// Once there is one, no more steps start.
+    /// Once there is one, no more steps start. It is taken when the task ends.
     failure: Option<Failure>,
     /// The first of its sends to have failed.
     failed_send: Option<Step>,
@@ -67,7 +67,6 @@ impl Run {
         members: None,
         output_bytes: 0,
         reduction: None,
-        cache: None,
         failure: None,
         failed_send: None,
         progressed_at_audit: 0,
@@ -79,16 +78,17 @@ impl Task {
         self.memory.longest_buffer()
     }
 
-    pub(super) fn plan(call: &Call<'_>, tuning: &Tuning) -> Result<Box<Task>, PlanError> {
+    pub(crate) fn plan(call: &Call<'_>, tuning: &Tuning) -> Result<Box<Task>, PlanError> {
         let schedule = call.plan(tuning).map_err(PlanError::Arguments)?;
-        Ok(Box::new(Task {
-            planned_for: SavedCall::new(call),
-            signature: schedule.signature(),
-            memory: Memory::new(schedule.scratch_bytes()).map_err(PlanError::Scratch)?,
-            cursor: Cursor::new(schedule),
-            transfers: Map::default(),
-            run: Run::IDLE,
-        }))
+        let (signature, planned_for) = (schedule.signature(), SavedCall::new(call));
+        let memory = Memory::new(schedule.scratch_bytes()).map_err(PlanError::Scratch)?;
+        let cursor = Cursor::new(schedule);
+        let transfers = vec![None; cursor.step_count()];
+        let heap_bytes = memory.scratch_bytes()
+            + cursor.heap_bytes()
+            + planned_for.heap_bytes()
+            + size_of_val(&*transfers);
+        Ok(Box::new(Task { planned_for, signature, cursor, memory, transfers, heap_bytes, run: Run::IDLE }))
     }
 
     pub(super) fn planned_for(&self) -> &SavedCall {
@@ -96,39 +96,29 @@ impl Task {
     }
 
     /// Readies the task to run `call`, for which it was planned.
-    pub(super) fn bind(&mut self, call: &Call<'_>, binding: Binding, cache: TaskCache) {
+    #[inline(always)]
+    pub(crate) fn bind(&mut self, call: &Call<'_>, binding: Binding) {
         let Binding { context, members, buffers, reducer } = binding;
         let built_in =
             || call.pattern.op().and_then(|op| Some(Operation::BuiltIn(op, call.element.reduced_as(op)?)));
         self.cursor.rewind();
         self.memory.bind(buffers);
-        self.run = Run {
-            call: CallId { context, number: 0 },
-            members,
-            output_bytes: call.output_bytes,
-            reduction: reducer.map(Operation::Supplied).or_else(built_in),
-            cache: Some(cache),
-            ..Run::IDLE
-        };
+        let run = &mut self.run;
+        (run.call.context, run.members, run.output_bytes) = (context, members, call.output_bytes);
+        run.reduction = reducer.map(Operation::Supplied).or_else(built_in);
+        run.failed_send = None;
     }
 
-    /// Gives a task that has ended back to its cache. Whatever must be freed is dropped with the lock free.
-    pub(super) fn recycle(mut self: Box<Self>, host: &mut impl Host) {
-        let Run { reduction, cache, .. } = std::mem::replace(&mut self.run, Run::IDLE);
-        if let Some(Operation::Supplied(reducer)) = reduction {
+    /// Lets go of the caller's reducer, once the task has ended.
+    pub(super) fn unbind(&mut self, host: &mut impl Host) {
+        self.run.members = None;
+        if let Some(Operation::Supplied(reducer)) = self.run.reduction.take() {
             host.drop_unlocked(Box::new(reducer));
-        }
-        if let Some(unwanted) = cache.expect("the task was bound").keep(self) {
-            host.drop_unlocked(unwanted);
         }
     }
 
     pub(super) fn heap_bytes(&self) -> usize {
-        let transfers_bytes = self.transfers.capacity() * size_of::<(RequestId, StepId)>();
-        self.memory.scratch_bytes()
-            + self.cursor.heap_bytes()
-            + self.planned_for.heap_bytes()
-            + transfers_bytes
+        self.heap_bytes
     }
 
     pub(super) fn context(&self) -> Context {
@@ -150,26 +140,38 @@ impl Task {
             && let Some((id, step)) = self.cursor.poll_step()
         {
             let CallId { context, number: tag } = self.run.call;
-            let transfer = match step {
+            let is_over = match *step {
                 Step::Send { to, span } => {
                     let envelope =
                         Envelope { context, tag, len_bytes: span.len as u64, signature: self.signature };
                     // SAFETY: the task's request keeps its memory, and is not done before this send. The cursor lets no
                     // other step write what this one reads.
-                    unsafe { host.send(self.run.call, self.job_rank(to), envelope, self.memory.at(span)) }
+                    let send = unsafe {
+                        host.send((self.run.call, id), self.job_rank(to), envelope, self.memory.at(span))
+                    };
+                    self.transfers[id.index()] = send;
+                    send.is_none()
                 }
                 Step::Receive { from, span } => {
                     let subject = Subject { context, tag: Some(tag) };
                     let pattern = Pattern { source: Some(self.job_rank(from)), subject };
                     // SAFETY: as for a send. The cursor lets no other step use what this one writes.
-                    unsafe { host.receive(self.run.call, pattern, self.memory.at(span)) }
+                    let receive = unsafe { host.receive((self.run.call, id), pattern, self.memory.at(span)) };
+                    self.transfers[id.index()] = Some(receive);
+                    false
                 }
-                _ => {
-                    self.start_local_step(id, step, host);
-                    continue;
+                Step::Copy { source, target } => {
+                    self.start_local_step(id, source, target, &Operation::Copy, host)
                 }
+                Step::Combine { source, target } => {
+                    let reduction = self.run.reduction.as_ref().expect("only a reduction combines");
+                    self.start_local_step(id, source, target, reduction, host)
+                }
+                Step::AwaitReceives => unreachable!("the cursor gives none"),
             };
-            self.transfers.insert(transfer, id);
+            if is_over {
+                self.cursor.handle_finished(id);
+            }
         }
     }
 
@@ -181,16 +183,23 @@ impl Task {
 
     pub(super) fn handle_transfer_done(
         &mut self,
-        transfer: RequestId,
+        id: StepId,
         outcome: Result<Arrival, Failure>,
         register: &mut Register,
         host: &mut impl Host,
     ) {
-        let id = self.transfers.remove(&transfer).expect("the task posted it");
-        if let (Err(_), send @ Step::Send { .. }) = (&outcome, self.cursor.step(id)) {
-            self.run.failed_send.get_or_insert(send);
-        }
-        if let Some((fault, failure)) = self.find_fault(id, outcome, host.rank()) {
+        self.transfers[id.index()].take().expect("the task posted it");
+        let is_as_planned = match (&outcome, self.cursor.step(id)) {
+            (Ok(Arrival { envelope, .. }), Step::Receive { span, .. }) => {
+                envelope.signature == self.signature && envelope.len_bytes == span.len as u64
+            }
+            (outcome, _) => outcome.is_ok(),
+        };
+        if !is_as_planned {
+            if let send @ Step::Send { .. } = *self.cursor.step(id) {
+                self.run.failed_send.get_or_insert(send);
+            }
+            let (fault, failure) = self.find_fault(id, outcome, host.rank());
             self.fail_with(fault, failure, register, host);
         }
         self.cursor.handle_finished(id);
@@ -252,8 +261,9 @@ impl Task {
     }
 
     pub(super) fn cancel_transfers_with(&self, peer: Rank, host: &mut impl Host) {
-        let with_peer = self.transfers.iter().filter(|&(_, &step)| self.peer_of(step) == peer);
-        with_peer.for_each(|(&transfer, _)| host.cancel(transfer));
+        self.posted()
+            .filter(|&(step, _)| self.peer_of(step) == peer)
+            .for_each(|(_, transfer)| host.cancel(transfer));
     }
 
     /// Lets all sends start at once if only sends are left, and fails otherwise.
@@ -285,27 +295,37 @@ impl Task {
         for peer in self.cursor.remaining_peers() {
             host.notify(self.job_rank(peer), self.run.call, Notice::Abandoned(fault));
         }
-        self.transfers.keys().for_each(|&transfer| host.cancel(transfer));
+        self.posted().for_each(|(_, transfer)| host.cancel(transfer));
     }
 
-    fn start_local_step(&mut self, id: StepId, step: Step, host: &mut impl Host) {
-        let (spans, operation) = match step {
-            Step::Copy { source, target } => ([source, target], Operation::Copy),
-            Step::Combine { source, target } => {
-                ([source, target], self.run.reduction.clone().expect("only a reduction combines"))
-            }
-            _ => unreachable!("{step:?} is not local"),
-        };
+    fn posted(&self) -> impl Iterator<Item = (StepId, RequestId)> {
+        self.cursor.running_ids().filter_map(|step| Some((step, self.transfers[step.index()]?)))
+    }
+
+    /// Returns whether it is over already.
+    #[inline(always)]
+    fn start_local_step(
+        &self,
+        id: StepId,
+        source: Span,
+        target: Span,
+        operation: &Operation,
+        host: &mut impl Host,
+    ) -> bool {
+        let (source, target) = (self.memory.at(source), self.memory.at(target));
+        let performer = operation.performer(source.len());
         // SAFETY: the task's request keeps its memory until every step is over, and the cursor keeps other steps away
         // from it. A schedule reads scratch memory or an output only where it has written, or the caller has.
-        let mut step =
-            unsafe { LocalStep::new(self.run.call, id, spans.map(|span| self.memory.at(span)), operation) };
-        if let Some(performer) = step.performer() {
-            host.perform_unlocked(Box::new(step), performer);
-        } else {
-            step.perform();
-            self.cursor.handle_finished(id);
+        unsafe {
+            match performer {
+                Some(by) => host.perform_unlocked(
+                    Box::new(LocalStep::new(self.run.call, id, [source, target], operation.clone())),
+                    by,
+                ),
+                None => _ = operation.apply(source, target),
+            }
         }
+        performer.is_none()
     }
 
     fn job_rank(&self, member: usize) -> Rank {
@@ -317,30 +337,24 @@ impl Task {
         self.job_rank(self.cursor.step(id).peer().expect("it is a transfer"))
     }
 
-    /// If a transfer did not go as planned, gives what to tell other ranks and the caller.
-    fn find_fault(
-        &self,
-        id: StepId,
-        outcome: Result<Arrival, Failure>,
-        own_rank: Rank,
-    ) -> Option<(Fault, Failure)> {
-        let fault = match (outcome, self.cursor.step(id)) {
+    /// For a transfer that did not go as planned: what to tell other ranks, and the caller.
+    #[cold]
+    fn find_fault(&self, id: StepId, outcome: Result<Arrival, Failure>, own_rank: Rank) -> (Fault, Failure) {
+        let fault = match (outcome, *self.cursor.step(id)) {
             (Ok(arrival) | Err(Failure::Truncated(arrival)), Step::Receive { span, .. }) => {
                 let Arrival { source: sender, envelope: Envelope { signature, len_bytes, .. }, .. } = arrival;
                 if signature != self.signature {
                     Fault::Differ { ranks: [own_rank, sender], calls: [self.signature, signature] }
-                } else if len_bytes != span.len as u64 {
+                } else {
                     Fault::Length {
                         sender,
                         sent_bytes: len_bytes,
                         receiver: own_rank,
                         expected_bytes: span.len as u64,
                     }
-                } else {
-                    return None;
                 }
             }
-            (Ok(_), _) => return None,
+            (Ok(_), _) => unreachable!("a send that succeeds has gone as planned"),
             // A task that has not failed cancels only on hearing that the peer has finished.
             (Err(Failure::Cancelled | Failure::Discarded(_)), _) => {
                 Fault::Unanswered { finished: self.peer_of(id), waiting: own_rank, call: self.signature }
@@ -352,10 +366,10 @@ impl Task {
                     Failure::Closed => Fault::Closed { rank: own_rank },
                     _ => Fault::Lost { rank: own_rank },
                 };
-                return Some((fault, failure));
+                return (fault, failure);
             }
         };
-        Some((fault, self.failure_from(fault)))
+        (fault, self.failure_from(fault))
     }
 
     fn failure_from(&self, fault: Fault) -> Failure {
@@ -398,15 +412,13 @@ mod tests {
         let call = Call::new(pattern, 0, 3, element, [0, SEGMENTS]);
         let mut task = Task::plan(&call, &Tuning { segment_bytes: 1, ..Tuning::default() }).unwrap();
         let start = Instant::now();
-        let transfers = (0..SEGMENTS as u64).map(RequestId);
-        let transfers = transfers.inspect(|_| assert!(start.elapsed() < Duration::from_secs(60), "it hangs"));
+        let check_time = || assert!(start.elapsed() < Duration::from_secs(60), "it hangs");
         task.cursor.widen();
-        for transfer in transfers.clone() {
-            let (id, _) = task.cursor.poll_step().expect("no send waits for another");
-            task.transfers.insert(transfer, id);
-        }
-        for transfer in transfers.rev() {
-            task.cursor.handle_finished(task.transfers.remove(&transfer).unwrap());
+        let start_send = |_| task.cursor.poll_step().expect("no send waits for another").0;
+        let sends = Vec::from_iter((0..SEGMENTS).inspect(|_| check_time()).map(start_send));
+        for send in sends.into_iter().rev() {
+            check_time();
+            task.cursor.handle_finished(send);
         }
         assert!(task.cursor.is_idle() && task.cursor.poll_step().is_none());
     }

@@ -2,7 +2,7 @@
 
 use std::alloc::Layout;
 
-use ringway_protocol::collective::{CallId, Notice};
+use ringway_protocol::collective::{CallId, Notice, StepId};
 use ringway_protocol::{
     Arrival, ClaimId, Class, Contact, Context, Endpoint, Envelope, Failure, Intent, Pattern, Rank, RequestId,
 };
@@ -84,6 +84,7 @@ impl<'a> Posting<'a> {
 
     /// # Safety
     /// The task's buffers must be valid until the request is done.
+    #[inline]
     pub(crate) unsafe fn collective(&mut self, task: Box<Task>, product: Product) -> RequestId {
         let id = self.insert(Role::Collective, None, task.longest_buffer(), product);
         // Steps on other ranks wait for its sends.
@@ -103,6 +104,7 @@ impl<'a> Posting<'a> {
         self.insert(Role::Custom, None, Region::EMPTY, Product::Nothing)
     }
 
+    #[inline(always)]
     fn insert(&mut self, role: Role, peer: Option<Rank>, memory: Region, product: Product) -> RequestId {
         let slot = self.poster.effects.requests.insert(Owner::Caller(self.group), role, peer, memory);
         if !matches!(product, Product::Nothing) {
@@ -209,14 +211,29 @@ impl Host for Poster<'_> {
         }
     }
 
-    unsafe fn send(&mut self, call: CallId, peer: Rank, envelope: Envelope, memory: Region) -> RequestId {
+    unsafe fn send(
+        &mut self,
+        (call, step): (CallId, StepId),
+        peer: Rank,
+        envelope: Envelope,
+        memory: Region,
+    ) -> Option<RequestId> {
         // SAFETY: the caller vouches for the memory.
-        let id = unsafe { self.post_send(Owner::Collective(call), peer, envelope, false, memory) };
-        self.start_age(id)
+        let id = unsafe { self.post_send(Owner::Collective(call, step), peer, envelope, false, memory) };
+        let Some(slot) = self.effects.requests.remove_if_just_succeeded(id) else {
+            return Some(self.start_age(id));
+        };
+        self.effects.meter.handle_sent(slot, self.effects.peers.traffic_mut(peer));
+        None
     }
 
-    unsafe fn receive(&mut self, call: CallId, pattern: Pattern, memory: Region) -> RequestId {
-        let id = self.post_receive(Owner::Collective(call), pattern, memory);
+    unsafe fn receive(
+        &mut self,
+        (call, step): (CallId, StepId),
+        pattern: Pattern,
+        memory: Region,
+    ) -> RequestId {
+        let id = self.post_receive(Owner::Collective(call, step), pattern, memory);
         self.start_age(id)
     }
 
@@ -228,6 +245,7 @@ impl Host for Poster<'_> {
         self.endpoint.notify(peer, call, notice, self.effects);
     }
 
+    #[inline]
     fn finish(
         &mut self,
         request: RequestId,

@@ -14,8 +14,9 @@ use super::{Interrupter, Neighbourhood, shared, tcp};
 use crate::runtime::Locked;
 use crate::tuning::Tuning;
 
-/// One step of a spin looks at the rings this many times, which takes about as long as reading the clock four times.
-const LOOKS_PER_STEP: u32 = 32;
+/// One step of a spin looks at the rings this many times, which covers a round trip. With TCP to poll too, steps are shorter.
+const LOOKS_PER_STEP: u32 = 128;
+const LOOKS_PER_STEP_BESIDE_TCP: u32 = 32;
 
 /// After news from a ring, TCP is polled once in so many steps. On a host with more ranks than CPUs spins are short.
 const STEPS_PER_TCP_POLL: u32 = 16;
@@ -64,7 +65,7 @@ impl Receivers {
         let Some(shared) = &self.shared else { return self.tcp.poll_likeliest(core) };
         let looks = if spins && !self.is_crowded { LOOKS_PER_STEP } else { 1 };
         if self.tcp.has_connections() {
-            self.poll_both(shared, core, looks)
+            self.poll_both(shared, core, looks.min(LOOKS_PER_STEP_BESIDE_TCP))
         } else {
             shared.poll(core, looks)
         }

@@ -228,7 +228,7 @@ impl Senders {
     }
 
     /// It has stopped. If it is expected back soon, the lanes may go unpolled for a moment.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn stop_leading(&mut self, outlook: Outlook) {
         self.lease.leave(outlook, &*self.network);
         self.set_leader(Leader::Absent);

@@ -203,8 +203,11 @@ impl Waiters {
 
     #[inline]
     pub(crate) fn wake(&mut self, set: WaiterSet, work: &mut Work) {
-        if set.0 != 0 {
-            self.wake_some(set, work);
+        if set.0 & WaiterSet::LEADER.0 != 0 && self.leader_signal.raise() {
+            work.wake_caller(self.leader_signal.clone());
+        }
+        if set.0 & !WaiterSet::LEADER.0 != 0 {
+            self.wake_followers(set, work);
         }
     }
 
@@ -252,15 +255,12 @@ impl Waiters {
         poller.part = Part::None;
     }
 
-    fn wake_some(&mut self, set: WaiterSet, work: &mut Work) {
-        let mut wake = |member: WaiterSet, signal: &Arc<Signal>| {
-            if set.0 & member.0 != 0 && signal.raise() {
+    #[inline(never)]
+    fn wake_followers(&mut self, set: WaiterSet, work: &mut Work) {
+        for (key, signal) in &self.followers {
+            if set.0 & WaiterSet::follower(key).0 != 0 && signal.raise() {
                 work.wake_caller(signal.clone());
             }
-        };
-        wake(WaiterSet::LEADER, &self.leader_signal);
-        if set.0 != WaiterSet::LEADER.0 {
-            self.followers.iter().for_each(|(key, signal)| wake(WaiterSet::follower(key), signal));
         }
     }
 

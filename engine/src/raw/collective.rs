@@ -6,7 +6,9 @@ use ringway_transport::Region;
 use super::{Comm, Reducer, RequestId, region};
 use crate::api::is_untyped;
 use crate::collective::{Binding, PlanError, Task, input_offset};
+use crate::core::Posting;
 use crate::requests::Product;
+use crate::runtime::Locked;
 use crate::{Error, Result, Status};
 
 /// One rank's call of a collective.
@@ -145,6 +147,7 @@ impl<'a> Collective<'a> {
     }
 
     /// The input and the output, with an empty one in the place of any that this rank does not use.
+    #[inline(always)]
     fn operands_at(&self, rank: usize) -> [Operand; 2] {
         let Collective { pattern, input, output, .. } = *self;
         let is_off_root = pattern.root().is_some_and(|root| root != rank);
@@ -161,6 +164,7 @@ impl<'a> Collective<'a> {
     }
 
     /// What the operands hold, or why that cannot be told.
+    #[inline(always)]
     fn element(&self, [input, output]: [Operand; 2]) -> Result<ElementType, String> {
         if let Some(reducer) = self.reducer {
             return Ok(ElementType::Other(reducer.element_bytes()));
@@ -208,9 +212,9 @@ impl Comm {
     /// - With displacements, these promises cover only the blocks. The caller may use the gaps meanwhile.
     /// - If the operands overlap, each one's pointer is valid for the memory of both.
     pub unsafe fn icollective(&self, collective: &Collective<'_>) -> Result<RequestId> {
-        let task = self.plan(collective)?;
         // SAFETY: the caller vouches for the memory.
-        self.start(|posting| unsafe { posting.collective(task, Product::Nothing) })
+        let post = |task, posting: &mut Posting<'_>| unsafe { posting.collective(task, Product::Nothing) };
+        self.start_with(|core| self.plan(core, collective), post)
     }
 
     /// Starts a collective, and waits for it.
@@ -218,9 +222,9 @@ impl Comm {
     /// # Safety
     /// As for [`icollective`](Self::icollective), during the call.
     pub unsafe fn collective(&self, collective: &Collective<'_>) -> Result<Status> {
-        let task = self.plan(collective)?;
         // SAFETY: the caller vouches for the memory, and the request is done before this returns.
-        self.run(|posting| unsafe { posting.collective(task, Product::Nothing) })
+        let post = |task, posting: &mut Posting<'_>| unsafe { posting.collective(task, Product::Nothing) };
+        self.run_with(|core| self.plan(core, collective), post)
     }
 
     /// Takes the place of a collective whose arguments the caller has refused itself. The ranks that wait for this one
@@ -233,18 +237,22 @@ impl Comm {
         }
     }
 
-    pub(super) fn plan(&self, collective: &Collective<'_>) -> Result<Box<Task>> {
+    /// Gives a task that is ready to start. It may give up the lock for a while.
+    #[inline(always)]
+    pub(super) fn plan(&self, core: &mut Locked<'_>, collective: &Collective<'_>) -> Result<Box<Task>> {
         if self.group().is_inter() {
             return Err(Error::InvalidArgument("an intercommunicator has no collectives".into()));
         }
-        self.task(collective).inspect_err(|_| self.refuse_collective())
+        self.task(core, collective)
+            .inspect_err(|_| core.refuse_collective(self.group().context().for_collectives()))
     }
 
-    fn task(&self, collective: &Collective<'_>) -> Result<Box<Task>> {
+    #[inline(always)]
+    fn task(&self, core: &mut Locked<'_>, collective: &Collective<'_>) -> Result<Box<Task>> {
         let &Collective { pattern, input_displacements, output_displacements, in_place, reducer, .. } =
             collective;
         let refuse = |reason: String| Error::InvalidArgument(format!("{}: {reason}", pattern.name()));
-        let (runtime, group) = (self.requests().runtime()?, self.group());
+        let group = self.group();
         let operands = collective.operands_at(self.rank());
         let element = collective.element(operands).map_err(refuse)?;
         let buffers = operands.map(|operand| operand.memory);
@@ -257,15 +265,27 @@ impl Comm {
             reducer: reducer.map(Reducer::order),
             ..Call::new(pattern, self.rank(), self.size(), element, buffers.map(Region::len))
         };
+        let mut task = match core.take_idle_task(&call) {
+            Some(task) => task,
+            None => plan_anew(core, &call)?,
+        };
         let context = group.context().for_collectives();
-        let binding = Binding { context, members: group.job_ranks(), buffers, reducer: reducer.cloned() };
-        runtime.task_cache().task(&call, &runtime.tuning().thresholds, binding).map_err(|error| match error {
-            PlanError::Arguments(error) => refuse(error.to_string()),
-            PlanError::Scratch(error) => {
-                Error::system(format!("allocate scratch memory for {}", pattern.name()), error)
-            }
-        })
+        task.bind(&call, Binding { context, members: group.job_ranks(), buffers, reducer: reducer.cloned() });
+        Ok(task)
     }
+}
+
+/// It gives up the lock meanwhile.
+#[inline(never)]
+fn plan_anew(core: &mut Locked<'_>, call: &Call<'_>) -> Result<Box<Task>> {
+    core.unlock();
+    let name = call.pattern.name();
+    let task = Task::plan(call, &core.runtime().tuning().thresholds);
+    core.relock();
+    task.map_err(|error| match error {
+        PlanError::Arguments(error) => Error::InvalidArgument(format!("{name}: {error}")),
+        PlanError::Scratch(error) => Error::system(format!("allocate scratch memory for {name}"), error),
+    })
 }
 
 /// Whether the result depends on where one element ends and the next begins.

@@ -8,8 +8,9 @@ use std::time::Duration;
 use ringway_protocol::{Envelope, Intent, Rank};
 
 use super::{Completion, RequestId, Requests, region};
-use crate::core::{Manner, Posting};
+use crate::core::{Ended, Manner, Posting};
 use crate::groups::{Group, GroupKey};
+use crate::runtime::Locked;
 use crate::sync::NoUnwind;
 use crate::{Error, NULL_RANK, Result, Source, Status, Tag};
 
@@ -184,27 +185,58 @@ impl Comm {
         &self,
         post: impl FnOnce(&mut Posting<'_>) -> ringway_protocol::RequestId,
     ) -> Result<RequestId> {
+        self.start_with(|_| Ok(()), |(), posting| post(posting))
+    }
+
+    /// The same, with something that must first be prepared under the lock.
+    #[inline(always)]
+    pub(super) fn start_with<T>(
+        &self,
+        prepare: impl FnOnce(&mut Locked<'_>) -> Result<T>,
+        post: impl FnOnce(T, &mut Posting<'_>) -> ringway_protocol::RequestId,
+    ) -> Result<RequestId> {
         let mut core = self.0.requests.runtime()?.lock();
         core.requests().check_room()?;
-        let id = core.post(self.0.key, Manner::Leaves, post);
-        core.finish();
+        let prepared = prepare(&mut core)?;
+        let id = core.post(self.0.key, Manner::Leaves, |posting| post(prepared, posting));
+        core.unlock();
+        // Its drop would do nothing more, but is not inlined.
+        std::mem::forget(core);
         Ok(RequestId(id))
     }
 
-    /// The same, and waits for it. It never returns or unwinds while the request is pending.
+    /// Has `post` make a request, and waits for it. It never returns or unwinds while the request is pending.
     #[inline(always)]
     pub(super) fn run(
         &self,
         post: impl FnOnce(&mut Posting<'_>) -> ringway_protocol::RequestId,
     ) -> Result<Status> {
-        let _guard = NoUnwind::new();
+        self.run_with(|_| Ok(()), |(), posting| post(posting))
+    }
+
+    #[inline(always)]
+    pub(super) fn run_with<T>(
+        &self,
+        prepare: impl FnOnce(&mut Locked<'_>) -> Result<T>,
+        post: impl FnOnce(T, &mut Posting<'_>) -> ringway_protocol::RequestId,
+    ) -> Result<Status> {
         let mut core = self.0.requests.runtime()?.lock();
         core.requests().check_room()?;
-        let id = core.post(self.0.key, Manner::Waits, post);
+        let prepared = prepare(&mut core)?;
+        let _guard = NoUnwind::new();
+        let id = core.post(self.0.key, Manner::Waits, |posting| post(prepared, posting));
         core.poll(None, |core, interest| core.watch(id, interest).is_some());
-        let ended = core.take(id);
-        core.finish();
-        Completion::new(&self.0.requests, ended).result()
+        // Fields stay in registers. A copy of the whole would have to wait until they had been written.
+        let Ended { status: Status { source, tag, bytes }, remainder } = core.take(id);
+        core.unlock();
+        std::mem::forget(core);
+        match remainder {
+            None => Ok(Status { source, tag, bytes }),
+            remainder => {
+                Completion::new(&self.0.requests, Ended { status: Status { source, tag, bytes }, remainder })
+                    .result()
+            }
+        }
     }
 
     /// A send's peer in the job, which is `None` for the null rank, and its envelope.

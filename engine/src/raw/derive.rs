@@ -7,6 +7,7 @@ use bytemuck::cast_slice_mut;
 use ringway_protocol::{Descent, Map, Rank, digest};
 
 use super::{Collective, Comm, Operand, Pattern, RequestId};
+use crate::core::Posting;
 use crate::groups::Group;
 use crate::requests::Product;
 use crate::{ElementType, Error, Result};
@@ -62,9 +63,11 @@ impl Comm {
         let (all, own) = table.split_at_mut(self.size());
         let element = ElementType::of::<[u64; 2]>();
         let [input, output] = [own, all].map(|part| Operand::new(from_mut(cast_slice_mut(part)), element));
-        let task = self.plan(&Collective::new(Pattern::Split, input, output))?;
+        let split = Collective::new(Pattern::Split, input, output);
         // SAFETY: the request owns the table, whose elements do not move with it.
-        self.start(|posting| unsafe { posting.collective(task, Product::Split(table)) })
+        let post =
+            |task, posting: &mut Posting<'_>| unsafe { posting.collective(task, Product::Split(table)) };
+        self.start_with(|core| self.plan(core, &split), post)
     }
 
     /// The communicator that results from this one's split, which was its collective of this `number`.

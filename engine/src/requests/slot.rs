@@ -3,7 +3,7 @@
 use std::alloc::Layout;
 use std::task::Waker;
 
-use ringway_protocol::collective::CallId;
+use ringway_protocol::collective::{CallId, StepId};
 use ringway_protocol::{Arrival, ClaimId, Context, Envelope, Failure, Rank, RequestId, Ticket};
 use ringway_transport::Region;
 use smallvec::SmallVec;
@@ -66,7 +66,7 @@ pub(crate) enum Owner {
     /// The application, which takes it. It counts as a user of this communicator.
     Caller(GroupKey),
     /// It is a step of this collective.
-    Collective(CallId),
+    Collective(CallId, StepId),
     /// It is detached.
     Nobody,
     /// It is a detached receive whose message is back among the unexpected ones. It keeps the payload meanwhile.

@@ -19,7 +19,9 @@ pub(crate) struct Traffic {
     lane: Option<LaneKind>,
 }
 
+/// Both numbers are added to at once, which is slow if they straddle two cache lines.
 #[derive(Clone, Copy, Default)]
+#[repr(align(16))]
 struct Total {
     messages: u64,
     bytes: u64,

@@ -221,7 +221,11 @@ impl SavedCall {
         saved.into_iter().position(|saved| {
             saved.scalars == scalars
                 && saved.hosts.as_ref() == call.hosts
-                && saved.lists.iter().zip(lists).all(|(saved, list)| saved.iter().eq(list))
+                && saved
+                    .lists
+                    .iter()
+                    .zip(lists)
+                    .all(|(saved, list)| saved.len() == list.len() && (list.is_empty() || **saved == *list))
         })
     }
 

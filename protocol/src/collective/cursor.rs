@@ -24,16 +24,26 @@ pub struct Cursor {
 
 /// A step's place in its schedule.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct StepId(usize);
+pub struct StepId(u32);
+
+impl StepId {
+    /// It is below [`Cursor::step_count`].
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
 
 impl Cursor {
     /// A cursor before the first step.
     pub fn new(schedule: Schedule) -> Self {
+        assert!(u32::try_from(schedule.steps.len()).is_ok(), "so many steps would not fit in memory");
         let (window, places) = (schedule.window, vec![0; schedule.steps.len()]);
         Self { schedule, next: 0, window, sends: Vec::new(), writers: Vec::new(), places }
     }
 
     /// Goes back to before the first step. No step may be running.
+    #[inline]
     pub fn rewind(&mut self) {
         assert!(self.is_idle());
         (self.next, self.window) = (0, self.schedule.window);
@@ -45,37 +55,40 @@ impl Cursor {
     }
 
     /// Starts the next step, unless it must wait for a running one. Never gives [`Step::AwaitReceives`].
-    pub fn poll_step(&mut self) -> Option<(StepId, Step)> {
+    #[inline]
+    pub fn poll_step(&mut self) -> Option<(StepId, &Step)> {
         loop {
-            let step = *self.schedule.steps.get(self.next)?;
-            if self.must_wait(&step) {
+            let step = self.schedule.steps.get(self.next)?;
+            if !self.is_idle() && self.must_wait(step) {
                 return None;
             }
-            let id = StepId(self.next);
+            let id = StepId(self.next as u32);
             self.next += 1;
             let running = match step {
                 Step::AwaitReceives => continue,
                 Step::Send { .. } => &mut self.sends,
                 _ => &mut self.writers,
             };
-            self.places[id.0] = running.len();
+            self.places[id.index()] = running.len();
             running.push(id);
             return Some((id, step));
         }
     }
 
     /// Records that a running step has finished.
+    #[inline(always)]
     pub fn handle_finished(&mut self, id: StepId) {
         let running =
             if matches!(self.step(id), Step::Send { .. }) { &mut self.sends } else { &mut self.writers };
-        let place = self.places[id.0];
+        let place = self.places[id.index()];
         assert_eq!(running.swap_remove(place), id, "the step is not running");
         if let Some(moved) = running.get(place) {
-            self.places[moved.0] = place;
+            self.places[moved.index()] = place;
         }
     }
 
     /// Whether no step is running. If [`poll_step`](Self::poll_step) then gives none, all have finished.
+    #[inline]
     pub fn is_idle(&self) -> bool {
         self.sends.is_empty() && self.writers.is_empty()
     }
@@ -96,8 +109,19 @@ impl Cursor {
     }
 
     /// The step with this id.
-    pub fn step(&self, id: StepId) -> Step {
-        self.schedule.steps[id.0]
+    #[inline]
+    pub fn step(&self, id: StepId) -> &Step {
+        &self.schedule.steps[id.index()]
+    }
+
+    /// How many steps the schedule has.
+    pub fn step_count(&self) -> usize {
+        self.schedule.steps.len()
+    }
+
+    /// The steps that are running.
+    pub fn running_ids(&self) -> impl Iterator<Item = StepId> {
+        self.writers.iter().chain(&self.sends).copied()
     }
 
     /// The ranks at the other end of the running steps, each once.
@@ -115,11 +139,11 @@ impl Cursor {
     }
 
     fn running(&self) -> impl Iterator<Item = &Step> {
-        self.writers.iter().chain(&self.sends).map(|id| &self.schedule.steps[id.0])
+        self.running_ids().map(|id| &self.schedule.steps[id.index()])
     }
 
     fn must_wait(&self, step: &Step) -> bool {
-        let mut writers = self.writers.iter().map(|id| &self.schedule.steps[id.0]);
+        let mut writers = self.writers.iter().map(|id| &self.schedule.steps[id.index()]);
         match step {
             Step::AwaitReceives => writers.any(|writer| matches!(writer, Step::Receive { .. })),
             // Sends only read, so they never conflict with each other.

@@ -5,11 +5,11 @@
 use rangemap::RangeInclusiveMap;
 
 use super::{CallId, Fault};
-use crate::{Context, Map};
+use crate::{Context, RecentMap};
 
 /// The collectives that this rank has begun, and those known to have failed.
 #[derive(Default)]
-pub struct Register(Map<Context, Record>);
+pub struct Register(RecentMap<Context, Record>);
 
 #[derive(Default)]
 struct Record {
@@ -23,14 +23,16 @@ struct Record {
 
 impl Register {
     /// Names a communicator's next collective, for which [`end`](Self::end) must follow.
+    #[inline]
     pub fn begin(&mut self, context: Context) -> CallId {
-        let record = self.0.entry(context).or_default();
+        let record = self.0.get_or_insert_with(context, Record::default);
         record.begun += 1;
         record.running += 1;
         CallId { context, number: record.begun - 1 }
     }
 
     /// Notes that a collective is over on this rank. Returns whether its context has no more use.
+    #[inline]
     pub fn end(&mut self, context: Context) -> bool {
         self.change(context, |record| record.running -= 1)
     }
@@ -43,28 +45,31 @@ impl Register {
     /// Whether this rank has made the call. It may still be running. Of a context that has no more use, this may
     /// know nothing.
     pub fn has_begun(&self, call: CallId) -> bool {
-        self.0.get(&call.context).is_some_and(|record| call.number < record.begun)
+        self.0.get(call.context).is_some_and(|record| call.number < record.begun)
     }
 
     /// Records why a call fails, unless that is known already.
     pub fn record(&mut self, call: CallId, fault: Fault) {
-        let faults = &mut self.0.entry(call.context).or_default().faults;
+        let faults = &mut self.0.get_or_insert_with(call.context, Record::default).faults;
         if !faults.contains_key(&call.number) {
             faults.insert(call.number..=call.number, fault);
         }
     }
 
     /// Why a call fails, if it is known to.
+    #[inline]
     pub fn fault(&self, call: CallId) -> Option<Fault> {
-        self.0.get(&call.context)?.faults.get(&call.number).copied()
+        let faults = &self.0.get(call.context)?.faults;
+        if faults.is_empty() { None } else { faults.get(&call.number).copied() }
     }
 
+    #[inline]
     fn change(&mut self, context: Context, change: impl FnOnce(&mut Record)) -> bool {
-        let record = self.0.entry(context).or_default();
+        let record = self.0.get_or_insert_with(context, Record::default);
         change(record);
         let is_unused = record.is_retired && record.running == 0;
         if is_unused && record.faults.is_empty() {
-            self.0.remove(&context);
+            self.0.remove(context);
         }
         is_unused
     }
@@ -88,7 +93,7 @@ mod tests {
         };
         let calls: Vec<CallId> = (0..6000).map(&mut end_one).collect();
         assert!(calls.iter().step_by(2).all(|&call| register.fault(call) == Some(Fault::Lost { rank: 1 })));
-        assert_eq!(register.0.len(), 3000);
+        assert_eq!(register.0.keys().count(), 3000);
     }
 
     #[test]
@@ -97,6 +102,6 @@ mod tests {
         for number in (0..1000).chain([u64::MAX]) {
             register.record(CallId { context, number }, Fault::Lost { rank: 1 });
         }
-        assert_eq!(register.0[&context].faults.len(), 2);
+        assert_eq!(register.0.get(context).unwrap().faults.len(), 2);
     }
 }

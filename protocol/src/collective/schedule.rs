@@ -160,6 +160,7 @@ impl Schedule {
 
 impl Step {
     /// The rank at the other end of a send or a receive.
+    #[inline]
     pub fn peer(&self) -> Option<usize> {
         match *self {
             Self::Send { to: peer, .. } | Self::Receive { from: peer, .. } => Some(peer),
@@ -169,13 +170,12 @@ impl Step {
 
     /// Whether one of the two steps writes memory that the other uses.
     pub(super) fn conflicts_with(&self, other: &Self) -> bool {
-        let disturbs = |writer: &Self, user: &Self| {
-            let used = [user.read(), user.written()];
-            writer
-                .written()
-                .is_some_and(|written| used.into_iter().flatten().any(|span| span.overlaps(written)))
+        let meet = |one: Option<Span>, other: Option<Span>| {
+            one.zip(other).is_some_and(|(one, other)| one.overlaps(other))
         };
-        disturbs(self, other) || disturbs(other, self)
+        meet(self.written(), other.written())
+            || meet(self.written(), other.read())
+            || meet(self.read(), other.written())
     }
 
     fn read(&self) -> Option<Span> {

@@ -29,8 +29,8 @@ use crate::budget::Budget;
 use crate::collective::CallId;
 use crate::peers::{CloseProgress, Peers, PendingSend, end_turn, price};
 use crate::{
-    Action, Arrival, Class, Context, Envelope, Failure, Frame, Landing, Matching, Pattern, Rank, RequestId,
-    Set, Sink, Turn, Violation,
+    Action, Arrival, Class, Context, Envelope, Failure, Frame, Landing, Matching, Pattern, Rank, RecentMap,
+    RequestId, Sink, Turn, Violation,
 };
 
 pub(crate) struct Matcher {
@@ -42,7 +42,7 @@ pub(crate) struct Matcher {
     /// How many were thrown away because their communicator had been dropped.
     discarded_messages: u64,
     /// The contexts of collectives that may have gained stale messages since the last look.
-    unswept: Set<Context>,
+    unswept: RecentMap<Context, ()>,
     /// This rank is closing, and matches nothing more.
     is_closed: bool,
 }
@@ -56,7 +56,7 @@ impl Matcher {
             groups: Groups::new(size),
             arrivals: 0,
             discarded_messages: 0,
-            unswept: Set::default(),
+            unswept: RecentMap::default(),
             is_closed: false,
         }
     }
@@ -515,7 +515,7 @@ impl Matcher {
     #[inline]
     pub(crate) fn note_collective_activity(&mut self, context: Context) {
         if context.class() == Class::Collective {
-            self.unswept.insert(context);
+            self.unswept.get_or_insert_with(context, || ());
         }
     }
 
@@ -526,10 +526,12 @@ impl Matcher {
         budget: &mut Budget,
         sink: &mut impl Sink,
     ) {
-        self.unswept.retain(|&context| {
+        for context in Vec::from_iter(self.unswept.keys()) {
             let is_stale = |arrival: &Arrival| is_over(CallId { context, number: arrival.envelope.tag });
-            !self.messages.forget_stale(context, is_stale, peers, budget, sink)
-        });
+            if self.messages.forget_stale(context, is_stale, peers, budget, sink) {
+                self.unswept.remove(context);
+            }
+        }
     }
 
     #[cold]

@@ -112,6 +112,7 @@ impl Comm {
         self.run_collective(Pattern::ReduceScatter { op }, input, output)
     }
 
+    #[inline]
     fn run_collective<T: Pod>(&self, pattern: Pattern<'_>, input: &[T], output: &mut [T]) -> Result<()> {
         let element = ElementType::of::<T>();
         let [input, output] =

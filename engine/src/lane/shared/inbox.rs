@@ -21,6 +21,9 @@ const LOCKED_COPY_BYTES: usize = 8 << 10;
 /// No more of a ring is read while this many loans wait.
 const MAX_LOANS: usize = 4096;
 
+/// After so many bytes of a ring, the answers that its writer has not read are counted.
+const CHECK_BYTES: u64 = 1 << 10;
+
 const TOO_LONG: Violation = Violation("a record with more bytes than its payload has left");
 
 pub(super) struct Inbox {
@@ -78,11 +81,10 @@ impl Inbox {
     #[inline(always)]
     pub(super) fn read(&mut self, extent: Extent, core: &mut Locked<'_>) -> Result<bool, Violation> {
         core.relock();
-        let budget_bytes = core.runtime().tuning().memory_budget_bytes;
         let mut port = core.port();
         port.handle_heard(self.peer);
         let may_stop = extent == Extent::Needed && port.parts().requests.has_running();
-        let (horizon, mut has_stopped) = (self.ring.horizon(), false);
+        let (start, horizon, mut has_stopped) = (self.ring.position(), self.ring.horizon(), false);
         while let Some(record) = self.ring.peek()? {
             if record.kind == record::EAGER
                 && record.body.len() <= LOCKED_COPY_BYTES
@@ -94,6 +96,7 @@ impl Inbox {
             } else {
                 self.deliver_other(record, core)?;
                 port = core.port();
+                port.end_frames(self.peer);
             }
             if self.ring.consume(record) {
                 self.tell_of_room(core);
@@ -105,8 +108,10 @@ impl Inbox {
             }
             self.ring.read_ahead();
         }
-        port.end_frames(self.peer);
-        check_unread_answers(self.peer, budget_bytes, &mut port).map(|()| has_stopped)
+        if start / CHECK_BYTES != self.ring.position() / CHECK_BYTES {
+            check_unread_answers(self.peer, core.runtime().tuning().memory_budget_bytes, &mut core.port())?;
+        }
+        Ok(has_stopped)
     }
 
     /// Takes one step with its loans. It ends with the engine's lock held, if there were any.

@@ -50,7 +50,7 @@ impl Member {
     }
 
     pub(super) fn start_steps(&mut self) {
-        self.running.extend(std::iter::from_fn(|| self.cursor.poll_step()));
+        self.running.extend(std::iter::from_fn(|| self.cursor.poll_step().map(|(id, &step)| (id, step))));
     }
 }
 
