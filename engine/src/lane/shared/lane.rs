@@ -122,8 +122,9 @@ impl Lane {
         // SAFETY: the link keeps the ring, and the caller vouches for the payload.
         let (kind, head_bytes) = unsafe { record::write_frame(frame, room) };
         // SAFETY: likewise.
-        unsafe { room.after(head_bytes).copy_from(payload) };
+        unsafe { room.after(head_bytes).copy_forward(payload) };
         ring.commit(kind, head_bytes + payload.len());
+        ring.write_ahead(head_bytes + payload.len());
         Some(self.priority_of(frame))
     }
 

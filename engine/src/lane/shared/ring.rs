@@ -25,7 +25,6 @@ pub(super) const SURE_BODY_BYTES: usize = LINE_BYTES + SPARE_BYTES - HEADER_BYTE
 /// How far ahead each side fetches lines while records are short. Further ahead, they take lines from each other.
 const WRITE_AHEAD_BYTES: usize = 4 * LINE_BYTES;
 const READ_AHEAD_BYTES: usize = 2 * LINE_BYTES;
-const SHORT_BYTES: usize = 512;
 
 /// Before the records lie a word for each side of [`Room`].
 const WORDS_BYTES: usize = 2 * APART_BYTES;
@@ -118,11 +117,16 @@ impl RingWriter {
         }
         header
             .store(u64::from(number) | u64::from(kind) << 32 | (body_bytes as u64) << 40, Ordering::Release);
-        // Otherwise each short record would wait for the reader's core to give up its line.
-        if body_bytes < SHORT_BYTES {
-            let lines = (0..HEADER_BYTES + body_bytes).step_by(LINE_BYTES);
-            lines.for_each(|offset| self.cursor.rest.prefetch_to_write(WRITE_AHEAD_BYTES + offset));
-        }
+    }
+
+    /// Starts to take the lines of a later record from the reader's core, if that is as long as this one. Otherwise each
+    /// short record would wait for them.
+    #[inline(always)]
+    pub(super) fn write_ahead(&self, body_bytes: usize) {
+        let lines = (0..HEADER_BYTES + body_bytes).step_by(LINE_BYTES);
+        lines.for_each(|offset| {
+            self.cursor.rest.prefetch_to_write(WRITE_AHEAD_BYTES.max(body_bytes) + offset)
+        });
     }
 
     /// Asks to be notified once half of the ring is free. Returns whether it is already.
