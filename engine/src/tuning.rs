@@ -20,7 +20,6 @@ pub(crate) struct Tuning {
     pub(crate) hosts: Option<Hosts>,
     pub(crate) memory_budget_bytes: u64,
     pub(crate) eager_limit_bytes: u64,
-    /// Ranks that take turns on a CPU spin for longer, so that each may use as much of it as it would alone.
     pub(crate) spin: Duration,
     /// This host has more ranks than CPUs, so a caller that spins may be keeping its peer from running.
     pub(crate) crowded: bool,
@@ -38,7 +37,7 @@ impl Tuning {
         rank: Rank,
         size: u32,
         hosts: Option<Hosts>,
-        ranks_per_cpu: usize,
+        crowded: bool,
     ) -> Tuning {
         Tuning {
             rank,
@@ -46,8 +45,8 @@ impl Tuning {
             hosts,
             memory_budget_bytes: settings.memory_budget,
             eager_limit_bytes: settings.eager_limit,
-            spin: settings.spin * ranks_per_cpu as u32,
-            crowded: ranks_per_cpu > 1,
+            spin: settings.spin,
+            crowded,
             peer_timeout: settings.peer_timeout,
             progress_threads: settings.progress_threads,
             bulk_lanes: settings.bulk_lanes,

@@ -78,7 +78,7 @@ impl Neighbourhood {
         self.ranks.binary_search(&rank).expect("the rank is a neighbour")
     }
 
-    pub(super) fn seats(&self) -> usize {
+    pub(crate) fn seats(&self) -> usize {
         self.ranks.len()
     }
 
