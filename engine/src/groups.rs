@@ -88,6 +88,11 @@ impl Group {
         self.size
     }
 
+    #[inline]
+    pub(crate) fn own_job_rank(&self) -> Rank {
+        self.own_job_rank
+    }
+
     pub(crate) fn hosts(&self) -> Option<&Hosts> {
         self.hosts.as_ref()
     }

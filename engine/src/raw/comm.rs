@@ -243,7 +243,21 @@ impl Comm {
     #[inline(always)]
     fn address(&self, dest: usize, tag: u64, len_bytes: usize) -> Result<(Option<Rank>, Envelope)> {
         let peer = (dest != NULL_RANK).then(|| self.0.group.job_rank("dest", dest)).transpose()?;
+        if peer == Some(self.0.group.own_job_rank()) {
+            self.catch_up()?;
+        }
         Ok((peer, Envelope::new(self.0.group.context(), tag, len_bytes as u64)))
+    }
+
+    /// Whether a send to this rank itself is buffered depends on the budget. Messages that lie unread in a ring still count
+    /// against that, even those that will be thrown away.
+    #[cold]
+    fn catch_up(&self) -> Result<()> {
+        let runtime = self.0.requests.runtime()?;
+        if runtime.neighbourhood().is_some() {
+            runtime.receivers().catch_up(&mut runtime.lock());
+        }
+        Ok(())
     }
 }
 

@@ -17,7 +17,7 @@ fn a_flooded_rank_grows_by_no_more_than_its_budget() {
         let mut setup = Setup::draw(rng, size);
         let budget_bytes = pick(rng, &[64 << 10, 256 << 10]);
         (setup.tuning.memory_budget_bytes, setup.tuning.eager_limit_bytes) = (budget_bytes as u64, 20_000);
-        setup.conditions.window_bytes = 1 << 20;
+        (setup.conditions.window_bytes, setup.shared_sizes.longest_ring_bytes) = (1 << 20, 128 << 10);
         let len_bytes = pick(rng, &[0, 25, 1500, 2500, 15_000, 20_001]);
         // Entries alone would fill the budget, and so would payloads.
         let count = (budget_bytes / 128).min(4 * budget_bytes / (len_bytes % 20_000 + 1)) / (size - 1);

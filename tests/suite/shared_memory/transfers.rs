@@ -174,6 +174,26 @@ fn a_probe_finds_a_neighbours_message_while_a_transfer_over_tcp_is_stuck() {
 }
 
 #[test]
+fn an_unread_message_for_a_dropped_communicator_keeps_no_send_to_oneself_from_being_buffered() {
+    sharing(2).set("peer_timeout", "off").set("memory_budget", 1200).run(|world| {
+        let dropped = world.dup().unwrap();
+        if world.rank() == 1 {
+            harness::wait_for("dropped");
+            dropped.send(0, 0, &[1u8]).unwrap();
+            harness::announce("sent");
+            return harness::wait_for("buffered");
+        }
+        drop(dropped);
+        harness::announce("dropped");
+        harness::wait_for("sent");
+        let send = world.isend(0, 0, vec![1u8]);
+        eventually("the send ends", || send.is_done());
+        harness::announce("buffered");
+        world.recv(0, 0, &mut [0u8]).unwrap();
+    });
+}
+
+#[test]
 fn many_ranks_that_all_talk_to_each_other_fit_in_little_memory_and_few_descriptors() {
     const SIZE: usize = 48;
     sharing(SIZE).unprivileged().limit(Resource::Nofile, 128).run(|world| {

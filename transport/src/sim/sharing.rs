@@ -164,7 +164,8 @@ impl Sharing for HostSharing {
     unsafe fn read_process(&self, process: Process, address: u64, into: Region) -> io::Result<()> {
         self.may_refuse(ErrorKind::PermissionDenied)?;
         let mut kernel = self.world.kernel();
-        if kernel.deaths[process.id as usize].is_some() {
+        // The threads of a killed host run on, but no longer see the flag that ends a loan.
+        if [self.host, process.id as usize].iter().any(|&host| kernel.deaths[host].is_some()) {
             return Err(ErrorKind::NotFound.into());
         }
         kernel.tally.pulled_bytes += into.len() as u64;
