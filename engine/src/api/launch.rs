@@ -42,8 +42,8 @@ pub(super) fn launch(settings: &Settings, job: Job) -> Result<Launched> {
     });
     let ranks_per_cpu = Machine::detect().map_or(1, |machine| job.local_size.div_ceil(machine.limit.len()));
     let mut tuning = Tuning::new(settings, job.rank, job.size, hosts, ranks_per_cpu > 1);
-    // Ranks that take turns on a CPU may each use as much of it as they would alone. That halved the time of a frame of
-    // `render` through shared memory, and made it a third longer over TCP, whose polls are system calls.
+    // Ranks that take turns on a CPU may each use as much of it as they would alone. Over TCP, whose polls are system
+    // calls, that made a frame of `render` a third longer.
     if neighbourhood.as_ref().is_some_and(|neighbourhood| neighbourhood.seats() == job.size as usize) {
         tuning.spin *= ranks_per_cpu as u32;
     }

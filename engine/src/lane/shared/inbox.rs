@@ -6,6 +6,7 @@ use ringway_protocol::{Frame, Rank, Violation};
 use ringway_transport::Region;
 
 use super::doorbell::Priority;
+use super::lane::LOCKED_COPY_BYTES;
 use super::link::Link;
 use super::loan::{Loans, Target};
 use super::record;
@@ -14,9 +15,6 @@ use crate::core::Port;
 use crate::lane::{Payload, check_unread_answers};
 use crate::runtime::Locked;
 use crate::stats::SharedWay;
-
-/// A longer piece is copied with the engine's lock free.
-const LOCKED_COPY_BYTES: usize = 8 << 10;
 
 /// No more of a ring is read while this many loans wait.
 const MAX_LOANS: usize = 4096;

@@ -14,8 +14,8 @@ use super::ring::RingWriter;
 use super::stores::Stores;
 use crate::requests::Pin;
 
-/// A longer payload is copied with the engine's lock free, and in pieces, so that the reader can start on it.
-const LOCKED_COPY_BYTES: usize = 8 << 10;
+/// Both sides copy anything longer with the engine's lock free. It is written in pieces, so that the reader can start on it.
+pub(super) const LOCKED_COPY_BYTES: usize = 8 << 10;
 
 /// A payload is cut into this many pieces, if their length is then between that and this. More pieces gained a lone message
 /// nothing, and cost a stream up to a third of its speed.
