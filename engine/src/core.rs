@@ -1,8 +1,10 @@
 //! Everything under the engine's lock, and what callers can ask of it: to post, watch, take, cancel and close.
 //!
-//! The core owns one type for each concern, and only joins them. The others see it through three narrow views:
-//! the endpoint writes to [`Effects`], a collective posts through a [`Poster`], and a lane reports to a [`Port`].
+//! The core owns one type for each concern, and only joins them. The others see it through narrow views: the
+//! endpoint writes to [`Effects`], a collective posts through a [`Poster`], a lane reports to a [`Port`], and
+//! [`Detaching`] sees to the requests that nobody will take.
 
+mod detaching;
 mod effects;
 mod ended;
 mod port;
@@ -17,23 +19,24 @@ use ringway_protocol::collective::Call;
 use ringway_protocol::{Arrival, ClaimId, Context, Endpoint, Failure, Pattern, Rank, RequestId};
 use ringway_transport::Network;
 
+use self::detaching::Detaching;
 use self::effects::{Effects, Event};
 use self::ended::status_of;
 pub(crate) use self::ended::{Ended, Peeked, Remainder};
 pub(crate) use self::port::{Parts, Port};
 use self::poster::Poster;
 pub(crate) use self::poster::Posting;
-use crate::Stats;
 use crate::collective::{Collectives, LocalStep, Task};
 use crate::groups::{Group, GroupKey, Groups};
 use crate::lane::{Neighbourhood, Senders, Urgency, Write};
 use crate::peers::Peers;
 use crate::progress::{Chore, Chores, Interest, Order, Poller, Round, Signal, Waiters, Work};
 use crate::requests::{
-    Attachment, IdError, LocalCopy, Owner, Product, Requests, Reservation, Role, Undelivered, Unread,
+    Attachment, DiscardHook, IdError, LocalCopy, Owner, Requests, Reservation, Role, Undelivered, Unread,
 };
 use crate::stats::Meter;
 use crate::tuning::Tuning;
+use crate::{Stats, Status};
 
 pub(crate) struct Core {
     endpoint: Endpoint,
@@ -229,39 +232,17 @@ impl Core {
         Ok(())
     }
 
-    /// Lets go of a caller's request. What it had matched, or been told, and nobody has seen goes to the next request.
+    /// Lets go of a caller's request.
     pub(crate) fn detach(&mut self, id: RequestId, unread: Unread, keep: Option<Attachment>) {
-        let _ = self.remove_hooks(id, |_| true);
-        let _ = self.end_custom(id);
-        let ticket = self.effects.requests.slot(id).ticket();
-        self.drive(|endpoint, effects| endpoint.withdraw(id, ticket, effects));
-        self.follow_up();
-        let slot = self.effects.requests.slot(id);
-        let key = slot.group().expect("a caller owns it");
-        self.effects.waiters.wake(std::mem::take(slot.waiters()), &mut self.effects.work);
-        if let Some(keep) = keep {
-            let attachment = slot.extras().attachment();
-            *attachment =
-                Some(if let Some(other) = attachment.take() { Box::new((other, keep)) } else { keep });
-        }
-        let passes_on =
-            unread == Unread::PassesOn && slot.role() == Role::Receive && slot.failure().is_none();
-        slot.set_owner(Owner::Nobody);
-        if passes_on {
-            self.pass_on(id);
-        } else {
-            self.give_back_product(id);
-            if self.effects.requests.slot(id).is_done() {
-                self.bury(id);
-            }
-        }
-        self.follow_up();
-        self.release_group(key);
+        self.detach_with(id, unread, keep, None);
     }
 
-    pub(crate) fn detach_with_discard_hook(&mut self, id: RequestId, hook: Waker) {
-        *self.effects.requests.slot(id).extras().discard_hook() = Some(hook);
-        self.detach(id, Unread::PassesOn, None);
+    /// The same for a receive whose message passes on. `hook` is called if that is then thrown away unread.
+    pub(crate) fn pass_on(&mut self, id: RequestId, hook: impl FnOnce(Status, &[u8]) + Send + 'static) {
+        let key = self.effects.requests.slot(id).group().expect("a caller owns it");
+        let group = self.groups.get(key).clone();
+        let hook = Box::new(move |message: &Arrival, payload: &[u8]| hook(group.status(message), payload));
+        self.detach_with(id, Unread::PassesOn, None, Some(hook));
     }
 
     pub(crate) fn discard_claimed(&mut self, claim: ClaimId) {
@@ -535,7 +516,7 @@ impl Core {
                     collectives.handle_transfer_done(call, step, outcome, poster)
                 });
             }
-            Owner::Nobody => self.bury(id),
+            Owner::Nobody => self.detaching().bury(id),
             Owner::Unexpected => {}
             Owner::Successor(successor) => LocalCopy::start_from_detached(
                 id,
@@ -556,15 +537,8 @@ impl Core {
                 collectives.handle_notice(peer, call, notice, poster)
             }),
             Event::PassOn(detached, successor) => {
-                if let Some((successor, message)) = successor {
-                    let slot = self.effects.requests.slot(successor);
-                    slot.set_message(message);
-                    slot.note_mut().mark_counted();
-                    *slot.extras().predecessor() = Some(detached);
-                }
-                let slot = self.effects.requests.slot(detached);
-                slot.set_owner(Owner::Successor(successor.map(|(successor, _)| successor)));
-                if slot.is_done() {
+                self.detaching().set_successor(detached, successor);
+                if self.effects.requests.slot(detached).is_done() {
                     self.tell_owner(detached);
                 }
             }
@@ -573,47 +547,27 @@ impl Core {
         }
     }
 
-    /// Puts a detached receive's message back at its old place in the order. The receive stays in the table and keeps the
-    /// payload, which may still be arriving.
-    fn pass_on(&mut self, id: RequestId) {
+    fn detach_with(
+        &mut self,
+        id: RequestId,
+        unread: Unread,
+        keep: Option<Attachment>,
+        if_discarded: Option<DiscardHook>,
+    ) {
+        let _ = self.remove_hooks(id, |_| true);
+        let _ = self.end_custom(id);
         let slot = self.effects.requests.slot(id);
-        let message = *slot.message();
-        // If it has yet to copy its message from an earlier detached receive, that one goes on keeping the message.
-        // Otherwise dropping many receives would copy the message once for each.
-        let keeper = slot.existing_extras().and_then(|extras| extras.predecessor().take()).unwrap_or(id);
-        if keeper != id {
-            self.effects.requests.fail(id, Failure::Cancelled);
-        }
-        self.effects.requests.slot(keeper).set_owner(Owner::Unexpected);
-        self.drive(|endpoint, effects| endpoint.pass_on(keeper, message, effects));
+        let (ticket, key) = (slot.ticket(), slot.group().expect("a caller owns it"));
+        self.drive(|endpoint, effects| endpoint.withdraw(id, ticket, effects));
+        self.follow_up();
+        self.detaching().disown(id, unread, keep, if_discarded);
+        self.follow_up();
+        self.release_group(key);
     }
 
-    /// Gives the endpoint back a claim, or the news of a loss, that a detached request had got.
-    fn give_back_product(&mut self, id: RequestId) {
-        let slot = self.effects.requests.slot(id);
-        let failure = slot.failure().cloned();
-        match (slot.existing_extras().map(|extras| extras.product()), failure) {
-            (Some(Product::Claim(claim)), _) => {
-                if let Some(claim) = claim.take() {
-                    self.drive(|endpoint, effects| endpoint.unclaim(claim, effects));
-                }
-            }
-            (Some(&mut Product::Notice(context)), Some(failure)) => {
-                self.drive(|endpoint, effects| endpoint.notify_group(context, failure, effects))
-            }
-            _ => {}
-        }
-    }
-
-    /// Removes a detached request that is done.
-    fn bury(&mut self, id: RequestId) {
-        self.effects.undelivered.note(self.effects.requests.slot(id));
-        self.effects
-            .requests
-            .remove(id)
-            .1
-            .into_iter()
-            .for_each(|extras| self.effects.work.push(Chore::Drop(extras)));
+    fn detaching(&mut self) -> Detaching<'_> {
+        let (_, endpoint, effects) = self.split(Urgency::Now);
+        Detaching::new(endpoint, effects)
     }
 
     #[cold]

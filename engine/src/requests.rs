@@ -14,7 +14,7 @@ use ringway_transport::Region;
 
 pub use self::array::Array;
 pub(crate) use self::copy::{CopySource, LocalCopy};
-pub(crate) use self::slot::{Extras, Owner, Product, Reservation, Role, Slot};
+pub(crate) use self::slot::{DiscardHook, Extras, Owner, Product, Reservation, Role, Slot};
 pub use self::terms::{Attachment, IdError, Unread};
 pub(crate) use self::undelivered::Undelivered;
 use crate::Error;

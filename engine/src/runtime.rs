@@ -124,7 +124,7 @@ impl Runtime {
             Chore::Hook(hook) => shielded(|| hook.wake()),
             Chore::Forget(hook) => shielded(|| drop(hook)),
             Chore::Drop(value) => shielded(|| drop(value)),
-            Chore::Log(log) => shielded(log),
+            Chore::Call(call) => shielded(call),
             Chore::WakeCaller(signal) => signal.end_sleep_of_owner(),
             Chore::WakeThread(thread) => self.doorbells[thread].ring(),
             Chore::Compute(step) => self.perform(step),

@@ -80,7 +80,7 @@ impl Channel {
 
     fn irecv_bytes(&self, source: &Object<'_>, tag: &Object<'_>, waits: bool) -> PyResult<Request> {
         let (source, tag) = self.pattern(source, tag)?;
-        let posted = Posted::receive_to_fit(self.comm()?, source, tag).map_err(exception)?;
+        let posted = Posted::receive_head(self.comms()?, source, tag).map_err(exception)?;
         Ok(self.line_up(
             (Gives::Bytes, source, tag),
             Operation::receiving_bytes(&self.comms, posted, waits),

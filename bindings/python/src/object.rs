@@ -8,9 +8,8 @@
 //! cancel can take everything back.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Weak};
-use std::task::Wake;
 
 use ringway::raw::{Comm, SendMode};
 use ringway::{Error, NULL_RANK, Result, Source, Tag};
@@ -49,10 +48,6 @@ pub(crate) struct LargeObject {
     part_tags: Range<u64>,
 }
 
-/// Discards the parts of an object whose head was passed on and then thrown away unread. Their sends may have ended by then,
-/// so the sender cannot take them back.
-struct PartsDiscarder(Weak<Comms>, LargeObject);
-
 impl Comms {
     pub(crate) fn new(user: Comm) -> Result<Arc<Comms>> {
         Ok(Arc::new(Comms { companion: user.companion()?, user }))
@@ -88,7 +83,7 @@ impl Comms {
 
     pub(crate) fn receive_object(self: &Arc<Self>, source: Source, tag: Tag) -> Result<Operation> {
         Operation::in_steps(&self.user, WhenDropped::PassOn, || {
-            let head = Posted::receive_to_fit(&self.user, source, tag)?;
+            let head = Posted::receive_head(self, source, tag)?;
             let (comms, id, mut untaken) = (self.clone(), head.id(), vec![head]);
             Ok((id, async move { Ending { result: comms.receive_parts(&mut untaken).await, untaken } }))
         })
@@ -96,13 +91,14 @@ impl Comms {
 
     /// `receives` has the receive of the head, and gets those of the parts. None of them is taken, so if the operation
     /// is dropped, they all pass their messages on to the next receive.
-    async fn receive_parts(self: &Arc<Self>, receives: &mut Vec<Posted>) -> Result<Status, Failure> {
+    async fn receive_parts(&self, receives: &mut Vec<Posted>) -> Result<Status, Failure> {
         let head = receives[0].done().await?;
         let tags = match head.source {
             NULL_RANK => 0..0,
-            _ => part_tags(&receives[0]).ok_or(Failure::NotAnObject(head))?.1,
+            _ => (receives[0].peek_message().and_then(|(head, header)| part_tags(head, header?)))
+                .ok_or(Failure::NotAnObject(head))?,
         };
-        let parts = LargeObject { head, part_tags: tags }.hold(&receives[0], self)?;
+        let parts = LargeObject { head, part_tags: tags }.hold(self)?;
         receives.extend(parts);
         let mut result = Ok(without_header(head));
         for receive in &receives[1..] {
@@ -116,18 +112,23 @@ impl Comms {
 impl LargeObject {
     /// `None` unless this receive has succeeded, and its message is the head of one.
     pub(crate) fn received_by(receive: &Posted) -> Option<LargeObject> {
-        let (head, part_tags) = part_tags(receive)?;
+        receive.peek_message().and_then(|(head, header)| LargeObject::with_head(head, header))
+    }
+
+    /// `None` unless a message that starts with these bytes is the head of one.
+    pub(crate) fn with_head(
+        head: ringway::Status,
+        header: Option<[u8; HEADER_BYTES]>,
+    ) -> Option<LargeObject> {
+        let part_tags = part_tags(head, header?)?;
         (!part_tags.is_empty() || head.bytes >= LARGE_BYTES).then_some(LargeObject { head, part_tags })
     }
 
-    /// Posts the receives of its parts, which lets its send end. If they are dropped with that of the `head`, the object goes
+    /// Posts the receives of its parts, which lets its send end. If they are dropped with that of the head, the object goes
     /// to the next receive.
-    pub(crate) fn hold(self, head: &Posted, comms: &Arc<Comms>) -> Result<Vec<Posted>> {
-        let (source, tags) = (self.head.source.into(), self.part_tags.clone());
-        if !tags.is_empty() {
-            head.wake_if_discarded(Arc::new(PartsDiscarder(Arc::downgrade(comms), self)).into());
-        }
-        tags.map(|tag| Posted::receive_to_fit(&comms.companion, source, tag.into())).collect()
+    pub(crate) fn hold(self, comms: &Comms) -> Result<Vec<Posted>> {
+        let source = self.head.source.into();
+        self.part_tags.map(|tag| Posted::receive_to_fit(&comms.companion, source, tag.into())).collect()
     }
 
     /// Lets its send end, and gives the failure of the receive that met it.
@@ -139,14 +140,6 @@ impl LargeObject {
             Task::spawn(async move { receive?.done().await });
         }
         Failure::LargeObject(self.head)
-    }
-}
-
-impl Wake for PartsDiscarder {
-    fn wake(self: Arc<Self>) {
-        if let Some(comms) = self.0.upgrade() {
-            self.1.discard(&comms);
-        }
     }
 }
 
@@ -193,12 +186,11 @@ async fn finish_sending(status: Status, head: Posted, parts: Vec<Posted>) -> End
     ending
 }
 
-/// If this receive has got the head of an object: the head's status, and the tags of the parts.
-fn part_tags(receive: &Posted) -> Option<(ringway::Status, Range<u64>)> {
-    let (head, header) = receive.peek_message::<HEADER_BYTES>()?;
-    let [MARK, first, count] = *header?.as_chunks().0 else { return None };
+/// If a message with this header is the head of an object: the tags of the parts.
+fn part_tags(head: ringway::Status, header: [u8; HEADER_BYTES]) -> Option<Range<u64>> {
+    let [MARK, first, count] = *header.as_chunks().0 else { return None };
     let (first, count) = (u64::from_le_bytes(first), u64::from_le_bytes(count));
     let lacks_pickle = head.bytes == HEADER_BYTES as u64;
     let is_valid = (u64::from(lacks_pickle)..=MAX_PARTS as u64).contains(&count);
-    is_valid.then_some((head, first..first.checked_add(count)?))
+    is_valid.then_some(first..first.checked_add(count)?)
 }

@@ -138,7 +138,7 @@ impl Operation {
                 let _ = posted.done_unawaited().await;
                 // Parts whose receives cannot be posted stay where they are.
                 LargeObject::received_by(&posted)
-                    .and_then(|object| object.hold(&posted, &comms).ok())
+                    .and_then(|object| object.hold(&comms).ok())
                     .unwrap_or_default()
             })
         });

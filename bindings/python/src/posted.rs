@@ -3,7 +3,7 @@
 use std::alloc::Layout;
 use std::any::Any;
 use std::future::poll_fn;
-use std::sync::OnceLock;
+use std::sync::{Arc, Weak};
 use std::task::{Poll, Waker};
 
 use ringway::raw::{
@@ -13,6 +13,7 @@ use ringway::raw::{
 use ringway::{ElementType, Result, Source, Tag};
 
 use crate::buffer::{Input, Output};
+use crate::object::{Comms, LargeObject};
 
 /// A request that is in the engine's table until this is taken or dropped.
 ///
@@ -24,7 +25,8 @@ pub(crate) struct Posted {
     /// `RequestId::NONE` once it is taken.
     id: RequestId,
     unread: Unread,
-    if_discarded: OnceLock<Waker>,
+    /// For a receive that may pass the head of an object on: where that object's parts are.
+    comms: Option<Weak<Comms>>,
     buffers: Option<Box<dyn Any + Send + Sync>>,
 }
 
@@ -53,6 +55,14 @@ impl Posted {
         // SAFETY: it uses no memory of ours.
         let mut posted = Posted::new(comm, unsafe { comm.irecv_to_fit(source, tag, Layout::new::<u8>())? });
         posted.unread = Unread::PassesOn;
+        Ok(posted)
+    }
+
+    /// The same on the user's communicator. If it passes the head of an object on, and that is then thrown away unread, so are
+    /// the parts. The head's send has ended by then, so the sender would not take them back.
+    pub(crate) fn receive_head(comms: &Arc<Comms>, source: Source, tag: Tag) -> Result<Posted> {
+        let mut posted = Posted::receive_to_fit(&comms.user, source, tag)?;
+        posted.comms = Some(Arc::downgrade(comms));
         Ok(posted)
     }
 
@@ -116,12 +126,6 @@ impl Posted {
         Some((status, is_long_enough.then(|| unsafe { memory.cast::<[u8; N]>().read() })))
     }
 
-    /// For a receive into new memory that has succeeded: has `hook` woken if this is dropped, and the message that it passes
-    /// on is then thrown away unread.
-    pub(crate) fn wake_if_discarded(&self, hook: Waker) {
-        let _ = self.if_discarded.set(hook);
-    }
-
     pub(crate) fn cancel(&self) {
         let _ = self.requests.cancel(self.id);
     }
@@ -155,13 +159,7 @@ impl Posted {
     }
 
     fn new(comm: &Comm, id: RequestId) -> Posted {
-        Posted {
-            requests: comm.requests().clone(),
-            id,
-            unread: Unread::Stays,
-            if_discarded: OnceLock::new(),
-            buffers: None,
-        }
+        Posted { requests: comm.requests().clone(), id, unread: Unread::Stays, comms: None, buffers: None }
     }
 
     fn owning(mut self, buffers: impl Any + Send + Sync) -> Posted {
@@ -174,8 +172,13 @@ impl Drop for Posted {
     fn drop(&mut self) {
         if self.id != RequestId::NONE {
             // This fails only in a forked child, where no engine uses the buffers.
-            let _ = match self.if_discarded.take() {
-                Some(hook) => self.requests.pass_on(self.id, hook),
+            let _ = match self.comms.take() {
+                Some(comms) => self.requests.pass_on(self.id, move |status, message| {
+                    let object = LargeObject::with_head(status, message.first_chunk().copied());
+                    if let Some((object, comms)) = object.zip(comms.upgrade()) {
+                        object.discard(&comms);
+                    }
+                }),
                 None => self.requests.detach(self.id, self.unread, self.buffers.take().map(|it| it as _)),
             };
         }

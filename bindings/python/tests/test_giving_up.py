@@ -3,9 +3,11 @@
 import asyncio
 import os
 import random
+import resource
 import signal
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -159,6 +161,40 @@ def test_a_receive_gives_up_in_mid_transfer_and_the_next_finishes_it(world):
             with pytest.raises(TimeoutError):
                 receive(0, tag, timeout=0.02)
     assert np.frombuffer(world.recv_bytes(0)).sum() == world.recv_object(0).sum() == 1 << 20
+    assert world.recv_object(0) == "behind"
+
+
+@ranks(2)
+def test_an_object_that_is_given_up_in_mid_transfer_and_then_discarded_lets_its_send_end(world):
+    if world.rank == 0:
+        world.send_object(os.getpid(), 1)
+        ringway.wait_all([world.isend_object(np.ones(1 << 20), 1, tag) for tag in (1, 2)], PATIENCE_S / 8)
+    else:
+        sender = world.recv_object(0)
+        world.probe(0, 2)
+        with stopped(sender):
+            assert not world.irecv_object(0, 1).test() and not world.irecv_bytes(0, 2).test()
+        for tag in 1, 2:
+            with pytest.raises(ringway.Truncated):
+                world.recv(bytearray(1), 0, tag)
+    world.barrier()
+    eventually(lambda: not unreceived(world))
+
+
+@ranks(2)
+def test_a_dropped_receive_that_found_no_memory_passes_that_failure_on(world):
+    huge = np.zeros(1 << 30, np.uint8)
+    if world.rank == 0:
+        world.send_object([np.ones(1 << 18), huge], 1)
+        world.send(huge, 1)
+        return world.send_object("behind", 1)
+    used_bytes = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (used_bytes + (1 << 29), resource.RLIM_INFINITY))
+    for start, receive in (world.irecv_object, world.recv_object), (world.irecv_bytes, world.recv_bytes):
+        for _ in range(2):
+            eventually(start(0).test)
+        with pytest.raises(ringway.Error, match=f"allocate {1 << 30} bytes"):
+            receive(0, timeout=PATIENCE_S / 8)
     assert world.recv_object(0) == "behind"
 
 

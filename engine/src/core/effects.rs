@@ -187,6 +187,7 @@ impl Effects {
             (request, len_bytes)
         });
         if into.is_none() {
+            slot.set_message(message);
             self.requests.fail(request, Failure::NoMemory(message));
         }
         self.events.push_back(Event::ReceiveClaimed(claim, into));

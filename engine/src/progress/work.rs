@@ -27,8 +27,7 @@ pub(crate) enum Chore {
     Hook(Waker),
     Forget(Waker),
     Drop(Box<dyn Send>),
-    /// A subscriber is the application's code too.
-    Log(Box<dyn FnOnce() + Send>),
+    Call(Box<dyn FnOnce() + Send>),
     WakeCaller(Arc<Signal>),
     WakeThread(usize),
     Copy(Box<LocalCopy>),
@@ -68,8 +67,9 @@ impl Work {
         self.chores.insert(0, Chore::WakeCaller(signal));
     }
 
+    /// A subscriber is the application's code too.
     pub(crate) fn log(&mut self, log: impl FnOnce() + Send + 'static) {
-        self.push(Chore::Log(Box::new(log)));
+        self.push(Chore::Call(Box::new(log)));
     }
 
     #[inline]

@@ -9,11 +9,11 @@ use std::time::Duration;
 use ringway_protocol::Failure;
 
 use super::{Attachment, Completion, IdError, Preview, Unread};
-use crate::Error;
 use crate::core::{Core, Ended};
 use crate::groups::Group;
 use crate::requests::{INDEX_BITS, SERIAL_BITS};
 use crate::runtime::{Locked, Runtime};
+use crate::{Error, Status};
 
 /// Reserving or taking many requests gives up the lock after so many, which is some microseconds.
 const REQUESTS_PER_LOCK: usize = 1024;
@@ -204,12 +204,17 @@ impl Requests {
         Ok(())
     }
 
-    /// [Detaches](Self::detach) a receive that has succeeded, and [passes its message on](Unread::PassesOn). If that is then
-    /// thrown away unread, as by a receive that is too short for it, `if_discarded` is woken as a [hook](Self::add_hook) is.
-    pub fn pass_on(&self, RequestId(id): RequestId, if_discarded: Waker) -> Result<(), IdError> {
+    /// [Detaches](Self::detach) a receive, and [passes its message on](Unread::PassesOn) if it has matched one. If that is then
+    /// thrown away unread, as by a receive that is too short for it, `if_discarded` is given the message once all of it has
+    /// arrived. It runs as a [hook](Self::add_hook) does.
+    pub fn pass_on(
+        &self,
+        RequestId(id): RequestId,
+        if_discarded: impl FnOnce(Status, &[u8]) + Send + 'static,
+    ) -> Result<(), IdError> {
         let mut core = self.runtime()?.lock();
         core.requests().check_unreserved(id)?;
-        core.detach_with_discard_hook(id, if_discarded);
+        core.pass_on(id, if_discarded);
         Ok(())
     }
 

@@ -57,8 +57,14 @@ impl LocalCopy {
                 return LocalCopy::start(from, successor, message, requests, work);
             };
             requests.fail(successor, failure);
-        } else if let Some(hook) = extras.as_mut().and_then(|extras| extras.discard_hook().take()) {
-            work.push(Chore::Hook(hook));
+        } else if let Some(mut owner) = extras.take_if(|extras| extras.take_failure().is_none()) {
+            return work.push(Chore::Call(Box::new(move || {
+                if let Some(hook) = owner.discard_hook().take() {
+                    let payload = memory.first(message.envelope.len_bytes as usize);
+                    // SAFETY: the receive has succeeded, and its memory stays as it is until what it owns is dropped.
+                    hook(&message, unsafe { std::slice::from_raw_parts(payload.address(), payload.len()) });
+                }
+            })));
         }
         extras.into_iter().for_each(|extras| work.push(Chore::Drop(extras)));
     }

@@ -93,9 +93,12 @@ pub(crate) struct Extras {
     hooks: SmallVec<[Waker; 1]>,
     /// The detached receive that it waits to copy its message from.
     predecessor: Option<RequestId>,
-    /// For a detached receive: woken if the message that it has passed on is thrown away unread.
-    discard_hook: Option<Waker>,
+    /// For a detached receive: called if the message that it has passed on is thrown away unread.
+    discard_hook: Option<DiscardHook>,
 }
+
+/// It is given a message and its payload.
+pub(crate) type DiscardHook = Box<dyn FnOnce(&Arrival, &[u8]) + Send>;
 
 /// What a request makes, besides its outcome.
 #[derive(Default)]
@@ -358,7 +361,7 @@ impl Extras {
         &mut self.predecessor
     }
 
-    pub(crate) fn discard_hook(&mut self) -> &mut Option<Waker> {
+    pub(crate) fn discard_hook(&mut self) -> &mut Option<DiscardHook> {
         &mut self.discard_hook
     }
 

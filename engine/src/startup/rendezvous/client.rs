@@ -5,7 +5,9 @@ use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
 use ringway_protocol::handshake::{self, Caller, Dialer, Purpose, Refusal};
+use ringway_transport::Unshared;
 use rustix::io::Errno;
+use socket2::{Domain, SockRef, Socket, Type};
 
 use super::Rendezvous;
 use super::mac::SessionKey;
@@ -149,14 +151,16 @@ fn register(
     timeout: Duration,
 ) -> Result<Roster, RegisterError> {
     let Rendezvous { root, deadline, rank, size, attempt, .. } = *rendezvous;
-    let socket = TcpStream::connect_timeout(&address, timeout)?;
+    let open = || Socket::new(Domain::for_address(address), Type::STREAM, None).map(TcpStream::from);
+    let socket = Unshared::open(open)?;
+    SockRef::from(&*socket).connect_timeout(&address.into(), timeout)?;
     let source = socket.local_addr()?;
     // The kernel may pick the dialled port as the source, and then connects the socket to itself.
     if source == address {
-        socket2::SockRef::from(&socket).set_linger(Some(Duration::ZERO))?;
+        SockRef::from(&*socket).set_linger(Some(Duration::ZERO))?;
         return Err(io::Error::from(ErrorKind::ConnectionRefused).into());
     }
-    let mut stream = Timed { socket, deadline: Deadline::after(timeout) };
+    let mut stream = Timed { socket: &*socket, deadline: Deadline::after(timeout) };
     let caller = Caller { rank, purpose: Purpose::Rendezvous };
     let nonce = random().map_err(RegisterError::Fatal)?;
     let mut dialer = Dialer::new(&rendezvous.credentials, caller, 0, nonce);

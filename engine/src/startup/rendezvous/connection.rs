@@ -7,12 +7,13 @@ use bytes::buf::Chain;
 use bytes::{Buf, Bytes};
 use ringway_protocol::Rank;
 use ringway_protocol::handshake::{Answer, Answerer, Purpose, Refusal, Verdict};
+use ringway_transport::Unshared;
 
 use super::mac::SessionKey;
 use super::message::{EncodedReply, REGISTRATION_BYTES, Registration};
 
 pub(super) struct Connection {
-    socket: TcpStream,
+    socket: Unshared<TcpStream>,
     state: ConnectionState,
 }
 
@@ -37,7 +38,7 @@ pub(super) enum Event {
 }
 
 impl Connection {
-    pub(super) fn new(socket: TcpStream, handshake: Answerer) -> Self {
+    pub(super) fn new(socket: Unshared<TcpStream>, handshake: Answerer) -> Self {
         Self { socket, state: ConnectionState::Handshake(Box::new(handshake), None) }
     }
 
@@ -73,7 +74,7 @@ impl Connection {
     fn step(&mut self) -> io::Result<Option<Event>> {
         match &mut self.state {
             ConnectionState::Handshake(handshake, session) => {
-                match (handshake.advance(&mut self.socket)?, *session) {
+                match (handshake.advance(&mut *self.socket)?, *session) {
                     (Answer::Authenticated(caller), _) => {
                         let is_welcome = caller.purpose == Purpose::Rendezvous;
                         let key =
@@ -89,7 +90,7 @@ impl Connection {
                 }
             }
             &mut ConnectionState::Registering(rank, session, ref mut received) => {
-                (&self.socket).take((REGISTRATION_BYTES - received.len()) as u64).read_to_end(received)?;
+                (&*self.socket).take((REGISTRATION_BYTES - received.len()) as u64).read_to_end(received)?;
                 let record = received.first_chunk().ok_or(ErrorKind::UnexpectedEof)?;
                 let registration = Registration::decode(rank, record, &session).map(Box::new);
                 self.state = ConnectionState::Waiting(rank, session);

@@ -4,7 +4,7 @@
 //! instead, so a job may have more ranks than the server has descriptors.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpStream, UdpSocket};
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
@@ -183,7 +183,9 @@ impl<'a> Server<'a> {
     /// Accepts connections while there is room, and gives whether that was all of them.
     fn accept(&mut self) -> Result<bool, StartupError> {
         while !self.is_full() {
-            let socket = match accept_with(&*self.listener, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK) {
+            let accept = || accept_with(&*self.listener, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK);
+            let accepted = Unshared::open(|| accept().map(TcpStream::from));
+            let socket = match accepted.map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO)) {
                 Ok(socket) => socket,
                 Err(Errno::AGAIN) => return Ok(true),
                 // These belong to the one connection, which is gone.
@@ -196,9 +198,9 @@ impl<'a> Server<'a> {
             };
             self.last_id += 1;
             let interest = EventFlags::IN | EventFlags::OUT | EventFlags::ET;
-            epoll::add(&self.poller, &socket, EventData::new_u64(self.last_id), interest).map_err(failed)?;
+            epoll::add(&self.poller, &*socket, EventData::new_u64(self.last_id), interest).map_err(failed)?;
             let handshake = Answerer::new(&self.rendezvous.credentials, 0, random()?);
-            self.connections.insert(self.last_id, Connection::new(socket.into(), handshake));
+            self.connections.insert(self.last_id, Connection::new(socket, handshake));
             self.unregistered.insert(self.last_id, Instant::now());
         }
         Ok(false)
