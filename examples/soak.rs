@@ -59,8 +59,12 @@ fn main() -> Result<()> {
             break;
         }
     }
+    let stats = engine.stats();
     engine.close()?;
     if world.rank() == 0 {
+        let [zero_copy, lent, copied] =
+            [stats.zero_copy_bytes, stats.lent_bytes, stats.copied_bytes].map(|bytes| bytes / 1_000_000);
+        println!("over TCP, rank 0 sent {zero_copy} MB by zero-copy, lent {lent} MB and copied {copied} MB");
         println!("every payload was checked; the last three columns are the largest rank's");
     }
     Ok(())

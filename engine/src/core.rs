@@ -28,7 +28,7 @@ use self::poster::Poster;
 pub(crate) use self::poster::Posting;
 use crate::collective::{Collectives, LocalStep, Task};
 use crate::groups::{Group, GroupKey, Groups};
-use crate::lane::{Neighbourhood, Senders, Urgency, Write};
+use crate::lane::{Neighbourhood, ReceivingLane, Senders, Urgency, Write};
 use crate::peers::Peers;
 use crate::progress::{Chore, Chores, Interest, Order, Poller, Round, Signal, Waiters, Work};
 use crate::requests::{
@@ -381,6 +381,7 @@ impl Core {
     pub(crate) fn begin_round(&mut self, poller: &mut Poller, now: Instant) -> Round {
         let awaits_chunks =
             poller.awaits_chunks().unwrap_or_else(|| self.effects.peers.has_chunked_transfer(None));
+        self.effects.senders.nudge_stalled(now, &mut self.effects.peers);
         let round = self.effects.waiters.begin_round(
             poller,
             now,
@@ -391,7 +392,7 @@ impl Core {
         if self.effects.senders.has_transfers() && matches!(round, Round::PollAll | Round::PollLikeliest) {
             Senders::advance_transfers(&mut self.port());
         } else if round == Round::Sleep {
-            self.effects.senders.check_room(&mut self.effects.peers);
+            self.effects.senders.prepare_for_sleep(now, &mut self.effects.peers);
         }
         round
     }
@@ -439,6 +440,16 @@ impl Core {
 
     pub(crate) fn unwatch_steps(&mut self, watcher: &Waker) {
         self.effects.waiters.unwatch_steps(watcher);
+    }
+
+    /// Has a caller that only waits read this bulk lane, or gives it back if there is none.
+    pub(crate) fn offer_lane(&mut self, lane: Box<ReceivingLane>) -> Option<Box<ReceivingLane>> {
+        self.effects.waiters.offer_lane(lane, &mut self.effects.work)
+    }
+
+    #[inline]
+    pub(crate) fn take_lane(&mut self) -> Option<Box<ReceivingLane>> {
+        self.effects.waiters.take_lane()
     }
 
     /// Whether anything is to be done with the lock free.

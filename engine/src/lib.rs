@@ -39,6 +39,7 @@ mod error;
 mod groups;
 mod lane;
 mod log;
+mod parallelism;
 mod peers;
 mod placement;
 mod progress;

@@ -10,14 +10,24 @@ use ringway_transport::shielded;
 #[cfg(feature = "hwloc")]
 use crate::config::Part;
 use crate::config::{ConfigError, Cores, Place, Settings};
+use crate::parallelism::CpuShare;
 
-/// One affinity for each progress thread of the rank that is `local_rank` of `local_size` on this machine.
+/// The CPUs of the rank that is `local_rank` of `local_size` on this machine. Progress threads sleep unless data is moving, so
+/// they may have half of them, or all those that `cores` lists.
+pub(crate) fn cpu_share(settings: &Settings, local_rank: usize, local_size: usize) -> CpuShare {
+    Machine::detect().map_or(CpuShare { for_threads: 0, has_one_for_caller: false }, |machine| {
+        share_of(&machine, &settings.cores, Share { process: local_rank, processes: local_size, threads: 1 })
+    })
+}
+
+/// One affinity for each of that rank's progress threads.
 pub(crate) fn plan(
     settings: &Settings,
     local_rank: usize,
     local_size: usize,
+    threads: usize,
 ) -> Result<Vec<Affinity>, ConfigError> {
-    let share = Share { process: local_rank, processes: local_size, threads: settings.progress_threads };
+    let share = Share { process: local_rank, processes: local_size, threads };
     let (place, share) = own_place(&settings.cores, share).map_err(|why| settings.refuse("cores", why))?;
     let unpinned = vec![Affinity::default(); share.threads];
     if *place == Place::Unpinned {
@@ -30,6 +40,21 @@ pub(crate) fn plan(
             Ok(unpinned)
         }
         Err(error) => Err(settings.refuse("cores", format!("cannot pin threads here: {error}; use none"))),
+    }
+}
+
+fn share_of(machine: &Machine, cores: &Cores, share: Share) -> CpuShare {
+    let own = machine.allocation.len().min(machine.limit.len() / share.processes);
+    match own_place(cores, share) {
+        Ok((Place::Cpus(ranges), share)) => {
+            let listed = || ranges.iter().cloned().flatten();
+            let is_unlisted = |cpu| !ranges.iter().any(|range| range.contains(&cpu));
+            CpuShare {
+                for_threads: listed().count() / share.processes,
+                has_one_for_caller: own > 0 && machine.allocation.iter().any(is_unlisted),
+            }
+        }
+        _ => CpuShare { for_threads: own / 2, has_one_for_caller: own > 1 },
     }
 }
 
@@ -169,9 +194,22 @@ mod tests {
     }
 
     #[test]
+    fn progress_threads_may_have_half_of_a_ranks_cpus_or_those_that_are_listed() {
+        let spare = |machine: Machine, cores: &str, processes| {
+            let cores = Config::default().cores(cores).resolve().unwrap().cores;
+            let share = share_of(&machine, &cores, Share { process: 0, processes, threads: 1 });
+            (share.for_threads, share.has_one_for_caller)
+        };
+        let all = || machine(0..=15, 0..=15);
+        assert_eq!([1, 8, 16].map(|ranks| spare(all(), "auto", ranks)), [(8, true), (1, true), (0, false)]);
+        assert_eq!(spare(machine(0..=0, 0..=15), "auto", 1), (0, false));
+        assert_eq!(spare(machine(0..=0, 0..=15), "10-15", 2), (3, true));
+    }
+
+    #[test]
     fn none_gives_every_thread_an_unpinned_affinity() {
-        let settings = Config::default().cores("none").progress_threads(3).resolve().unwrap();
-        assert_eq!(plan(&settings, 0, 1).unwrap(), vec![Affinity::default(); 3]);
+        let settings = Config::default().cores("none").resolve().unwrap();
+        assert_eq!(plan(&settings, 0, 1, 3).unwrap(), vec![Affinity::default(); 3]);
     }
 
     #[cfg(not(feature = "hwloc"))]

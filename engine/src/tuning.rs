@@ -7,6 +7,7 @@ use ringway_protocol::{Rank, TICKS_PER_TIMEOUT};
 use ringway_transport::WayPolicy;
 
 use crate::config::Settings;
+use crate::parallelism::Parallelism;
 
 /// Small enough that transfers share a lane within milliseconds, and that a few fit a locked-memory limit. Chunks of
 /// 256 KiB cost 5% of the bandwidth. Those of 4 MiB gain 3%, and make other transfers wait four times as long.
@@ -26,6 +27,7 @@ pub(crate) struct Tuning {
     pub(crate) peer_timeout: Option<Duration>,
     pub(crate) progress_threads: usize,
     pub(crate) bulk_lanes: usize,
+    pub(crate) callers_help: bool,
     pub(crate) chunk_bytes: u32,
     pub(crate) way_policy: WayPolicy,
     pub(crate) thresholds: ringway_protocol::collective::Tuning,
@@ -34,6 +36,7 @@ pub(crate) struct Tuning {
 impl Tuning {
     pub(crate) fn new(
         settings: &Settings,
+        parallelism: &Parallelism,
         rank: Rank,
         size: u32,
         hosts: Option<Hosts>,
@@ -48,8 +51,9 @@ impl Tuning {
             spin: settings.spin,
             crowded,
             peer_timeout: settings.peer_timeout,
-            progress_threads: settings.progress_threads,
-            bulk_lanes: settings.bulk_lanes,
+            progress_threads: parallelism.progress_threads,
+            bulk_lanes: parallelism.bulk_lanes,
+            callers_help: parallelism.callers_help,
             chunk_bytes: CHUNK_BYTES,
             thresholds: Default::default(),
             way_policy: settings.way_policy(),

@@ -128,6 +128,8 @@ frames! {
     38 Discard { id: RequestId },
     /// The receiver will not read this rest of a lent chunk, and wants it copied.
     39 Resend { id: RequestId, offset_bytes: u64, len_bytes: u32 },
+    /// Means nothing. It follows a packet that may have been lost, so that TCP notices.
+    40 Nudge,
 }
 
 impl Frame {
@@ -177,14 +179,14 @@ pub struct Chunk {
 }
 
 impl Chunk {
-    /// The header's bytes.
+    /// The header's bytes. The first is 0 or 1.
     pub fn encode(&self) -> [u8; CHUNK_HEADER_BYTES] {
         let mut header = [0; CHUNK_HEADER_BYTES];
         let out = &mut &mut header[..];
+        self.lent.put(out);
         self.id.put(out);
         self.offset_bytes.put(out);
         self.len_bytes.put(out);
-        self.lent.put(out);
         header
     }
 
@@ -192,10 +194,10 @@ impl Chunk {
     pub fn decode(header: &[u8; CHUNK_HEADER_BYTES]) -> Result<Chunk, Violation> {
         fn get(input: &mut &[u8]) -> Result<Chunk, Stop> {
             Ok(Chunk {
+                lent: Field::get(input)?,
                 id: Field::get(input)?,
                 offset_bytes: Field::get(input)?,
                 len_bytes: Field::get(input)?,
-                lent: Field::get(input)?,
             })
         }
         get(&mut &header[..]).map_err(|_| Violation("a malformed chunk header"))

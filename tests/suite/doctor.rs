@@ -44,7 +44,7 @@ fn the_readable_report_has_every_section_and_a_verdict() {
         ended.stdout.lines().filter(|line| !line.is_empty() && !line.contains(' ')).collect();
     assert_eq!(
         headings,
-        ["kernel", "backend", "zero_copy", "lanes", "launcher", "limits", "network", "placement", "settings"]
+        ["kernel", "backend", "zero_copy", "lanes", "launcher", "network", "placement", "limits", "settings"]
     );
     assert!(
         ended.stdout.ends_with("No problems found.\n") || ended.stdout.ends_with("despite the warnings.\n")

@@ -20,6 +20,7 @@ mod guest;
 mod harness_checks;
 mod kernel_resources;
 mod living_peers;
+mod lost_packets;
 mod lost_peers;
 mod matching;
 mod memory_safety;

@@ -36,6 +36,27 @@ fn the_setting_picks_the_way_and_the_counters_show_it() {
 }
 
 #[test]
+fn a_caller_that_only_waits_reads_a_lane_that_its_thread_cannot_keep_up_with() {
+    if std::thread::available_parallelism().unwrap().get() < 2 {
+        return harness::skip("it needs two CPUs");
+    }
+    let job = Job::new(2).over_tcp().set("local_rank", 0).set("local_size", 1);
+    job.set("bulk_lanes", 3).set("progress_threads", 1).run(|world| {
+        let (data, mut helped) = (pattern(16 * MIB + 1, 7), [0]);
+        harness::eventually("the caller helps", || {
+            if world.rank() == 0 {
+                world.send(1, 7, &data).unwrap();
+            } else {
+                recv_pattern(world, 0, 7, data.len());
+                helped = [world.stats().helped_bytes];
+            }
+            world.broadcast(1, &mut helped).unwrap();
+            helped[0] > 8 * MIB as u64
+        });
+    });
+}
+
+#[test]
 fn sizes_on_each_side_of_every_threshold_arrive_exactly() {
     // A frame's copy, the control connection's payloads, the two kinds of zero-copy, the eager limit, a wake-up,
     // and one chunk and two.

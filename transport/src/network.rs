@@ -79,8 +79,10 @@ pub trait Socket: Send + Sync {
 
     /// Makes it count as readable only when this many bytes wait. Ask only for bytes that are sure to come.
     fn set_wake_threshold(&self, _bytes: usize) {}
-    /// Acknowledges what has arrived without the usual delay.
+    /// Acknowledges what has arrived without the usual delay, and what arrives next too.
     fn acknowledge(&self) {}
+    /// The same, but later acknowledgements may again wait for an answer to carry them.
+    fn acknowledge_once(&self) {}
     /// Has the kernel probe the connection while it is idle, so that no firewall forgets it and a lost reset is
     /// repeated. The kernel must not give up on a peer that is out of reach before `timeout` has long passed.
     fn keep_alive(&self, _timeout: Option<Duration>) {}
@@ -94,7 +96,15 @@ pub trait Socket: Send + Sync {
     fn remote(&self) -> IpAddr;
     /// What the kernel has measured of the connection.
     fn health(&self) -> Health {
-        Health::default()
+        Health::NONE
+    }
+    /// That one of its counters alone, which is cheaper.
+    fn unacked_bytes(&self) -> u64 {
+        self.health().unacked_bytes
+    }
+    /// Whether packets that TCP has sent still wait in this host's queues, or in its card.
+    fn has_queued_packets(&self) -> bool {
+        false
     }
 }
 
@@ -113,7 +123,7 @@ impl dyn Socket {
 }
 
 /// A connection's counters.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub struct Health {
     /// Segments sent again.
     pub retransmits: u64,
@@ -121,10 +131,18 @@ pub struct Health {
     pub needless_retransmits: u64,
     /// The smoothed round-trip time.
     pub rtt: Duration,
+    /// The shortest round trip of the last minutes.
+    pub min_rtt: Duration,
     /// Bytes that the other host has acknowledged.
     pub acked_bytes: u64,
+    /// Bytes that have arrived in order, whether or not they have been read.
+    pub received_bytes: u64,
     /// Bytes that the kernel has taken, and that the other host has not acknowledged.
     pub unacked_bytes: u64,
+    /// Those of them that have not been sent, because a window is full.
+    pub unsent_bytes: u64,
+    /// The other host has reported a gap, which has yet to be filled.
+    pub has_gap: bool,
     /// How many retransmission timeouts in a row the oldest of those bytes have had.
     pub timeouts: u32,
     /// The kernel's probes since the other host last answered.
@@ -133,6 +151,36 @@ pub struct Health {
     pub mtu_bytes: u32,
     /// The connection is broken, or one side has ended it.
     pub has_ended: bool,
+}
+
+impl Health {
+    /// That of a connection which has done nothing.
+    pub const NONE: Health = Health {
+        retransmits: 0,
+        needless_retransmits: 0,
+        rtt: Duration::ZERO,
+        min_rtt: Duration::ZERO,
+        acked_bytes: 0,
+        received_bytes: 0,
+        unacked_bytes: 0,
+        unsent_bytes: 0,
+        has_gap: false,
+        timeouts: 0,
+        unanswered_probes: 0,
+        mtu_bytes: 0,
+        has_ended: false,
+    };
+
+    /// The segments that had to be sent again.
+    pub fn lost_segments(&self) -> u64 {
+        self.retransmits.saturating_sub(self.needless_retransmits)
+    }
+}
+
+impl Default for Health {
+    fn default() -> Health {
+        Health::NONE
+    }
 }
 
 /// Wakes a thread that sleeps in a backend.

@@ -89,6 +89,11 @@ pub(crate) fn set_receive_low_water(socket: BorrowedFd, bytes: usize) {
     set_option(socket, libc::SOL_SOCKET, libc::SO_RCVLOWAT, c_int::try_from(bytes).unwrap_or(1));
 }
 
+/// With an even value, the kernel sends the acknowledgement that is pending and then goes back to delaying them.
+pub(crate) fn acknowledge_once(socket: BorrowedFd) {
+    set_option(socket, libc::IPPROTO_TCP, libc::TCP_QUICKACK, 2);
+}
+
 /// Leaves the choice of a port from `bind` to `connect`, which can use one port for many destinations.
 pub(crate) fn defer_port_choice(socket: BorrowedFd) {
     set_option(socket, libc::IPPROTO_IP, libc::IP_BIND_ADDRESS_NO_PORT, 1);
@@ -108,35 +113,32 @@ fn set_option(socket: BorrowedFd, level: c_int, option: c_int, value: c_int) {
 
 pub(crate) fn health(socket: BorrowedFd) -> Health {
     const ESTABLISHED: u8 = 1;
+    // The states of congestion control with no sign of loss: the usual one, and that after a signal to slow down.
+    const OPEN: u8 = 0;
+    const REDUCING: u8 = 2;
     // Positions in the kernel's `tcp_info`, in 32-bit words. It only grows, and what is missing stays zero.
+    const SACKED: usize = 7;
     const MTU: usize = 15;
     const RTT_US: usize = 17;
     const TOTAL_RETRANS: usize = 25;
     const BYTES_ACKED: usize = 30;
+    const BYTES_RECEIVED: usize = 32;
+    const NOTSENT_BYTES: usize = 36;
+    const MIN_RTT_US: usize = 37;
     const DSACK_DUPS: usize = 54;
-    let mut info = [0u32; 58];
-    let mut len = size_of_val(&info) as libc::socklen_t;
-    // SAFETY: the pointer and length describe `info`.
-    unsafe {
-        libc::getsockopt(
-            socket.as_raw_fd(),
-            libc::SOL_TCP,
-            libc::TCP_INFO,
-            info.as_mut_ptr().cast(),
-            &mut len,
-        )
+    let info: [u32; 58] = get_words(socket, libc::SOL_TCP, libc::TCP_INFO);
+    let [state, congestion_state, timeouts, unanswered_probes] = info[0].to_ne_bytes();
+    let double = |at: usize| {
+        let mut bytes = [0; 8];
+        bytes.copy_from_slice([info[at], info[at + 1]].map(u32::to_ne_bytes).as_flattened());
+        u64::from_ne_bytes(bytes)
     };
-    // The kernel leaves it alone if the call fails.
-    let mut unacked_bytes: c_int = 0;
-    // SAFETY: this request writes one `c_int`.
-    unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut unacked_bytes) };
-    let [state, _, timeouts, unanswered_probes] = info[0].to_ne_bytes();
-    let mut acked_bytes = [0; 8];
-    acked_bytes
-        .copy_from_slice([info[BYTES_ACKED], info[BYTES_ACKED + 1]].map(u32::to_ne_bytes).as_flattened());
     Health {
-        acked_bytes: u64::from_ne_bytes(acked_bytes),
-        unacked_bytes: unacked_bytes.unsigned_abs().into(),
+        acked_bytes: double(BYTES_ACKED),
+        received_bytes: double(BYTES_RECEIVED),
+        unacked_bytes: unacked_bytes(socket),
+        unsent_bytes: info[NOTSENT_BYTES].into(),
+        has_gap: info[SACKED] > 0 || !matches!(congestion_state, OPEN | REDUCING),
         timeouts: timeouts.into(),
         unanswered_probes: unanswered_probes.into(),
         mtu_bytes: info[MTU],
@@ -144,5 +146,32 @@ pub(crate) fn health(socket: BorrowedFd) -> Health {
         retransmits: info[TOTAL_RETRANS].into(),
         needless_retransmits: info[DSACK_DUPS].into(),
         rtt: Duration::from_micros(info[RTT_US].into()),
+        // It is all ones before the first measurement.
+        min_rtt: Duration::from_micros(info[MIN_RTT_US].min(info[RTT_US]).into()),
     }
+}
+
+pub(crate) fn unacked_bytes(socket: BorrowedFd) -> u64 {
+    // The kernel leaves it alone if the call fails.
+    let mut unacked_bytes: c_int = 0;
+    // SAFETY: this request writes one `c_int`.
+    unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut unacked_bytes) };
+    unacked_bytes.unsigned_abs().into()
+}
+
+/// A packet is charged to its socket until the card has sent it. A bare acknowledgement is charged two bytes.
+pub(crate) fn has_queued_packets(socket: BorrowedFd) -> bool {
+    const SO_MEMINFO: c_int = 55;
+    const SMALLEST_PACKET_BYTES: u32 = 256;
+    let [_, _, charged_bytes] = get_words(socket, libc::SOL_SOCKET, SO_MEMINFO);
+    charged_bytes >= SMALLEST_PACKET_BYTES
+}
+
+/// The start of an option's value. What the kernel does not give stays zero.
+fn get_words<const WORDS: usize>(socket: BorrowedFd, level: c_int, option: c_int) -> [u32; WORDS] {
+    let mut words = [0; WORDS];
+    let mut len = size_of_val(&words) as libc::socklen_t;
+    // SAFETY: the pointer and length describe `words`.
+    unsafe { libc::getsockopt(socket.as_raw_fd(), level, option, words.as_mut_ptr().cast(), &mut len) };
+    words
 }

@@ -67,7 +67,7 @@ fn lane(backend: &mut dyn Backend, policy: WayPolicy) -> (BulkSender<u8, 1>, Bul
     unsafe { backend.submit(Token { owner: RECEIVER, detail: 0 }, Operation::Readable(listener.handle())) };
     wait(backend);
     let way = policy.first_way(backend.has_zero_copy(), route.same_host);
-    (BulkSender::new(near, SENDER, policy, way), BulkReceiver::new(listener.accept().unwrap(), RECEIVER))
+    (BulkSender::new(near, SENDER, policy, way), BulkReceiver::new(listener.accept().unwrap()))
 }
 
 /// Moves `from` to `to` in chunks, and returns the way that each went.
@@ -78,7 +78,7 @@ fn transfer(backend: &mut dyn Backend, policy: WayPolicy, from: &[u8], to: &mut 
     let (mut unsent, mut ways, mut received) = (0..CHUNKS, Vec::new(), 0);
     // SAFETY: the loop goes on until both ends have given back every chunk, and so have no operation.
     unsafe {
-        receiver.resume(backend);
+        receiver.resume(backend, RECEIVER);
         while received < CHUNKS || !sender.is_drained() {
             while let Some(number) = sender.is_free().then(|| unsent.next()).flatten() {
                 sender.start(backend, [number], chunk(from, number), number, Instant::now());
@@ -92,7 +92,7 @@ fn transfer(backend: &mut dyn Backend, policy: WayPolicy, from: &[u8], to: &mut 
                             receiver.expect(chunk(to, number), number);
                         }
                         if received < CHUNKS {
-                            receiver.resume(backend);
+                            receiver.resume(backend, RECEIVER);
                         }
                     }
                     event => sender.handle(backend, token, event),

@@ -8,6 +8,7 @@ use ringway_transport::{Epoll, Pool, RingFeatures, SystemNetwork, SystemSharing,
 
 use crate::config::Settings;
 use crate::lane::{ConnectorSetup, Neighbourhood, Sizes};
+use crate::parallelism::Parallelism;
 use crate::progress::ProgressThread;
 use crate::runtime::Runtime;
 use crate::startup::Job;
@@ -26,7 +27,9 @@ pub(super) struct Launched {
 }
 
 pub(super) fn launch(settings: &Settings, job: Job) -> Result<Launched> {
-    let affinities = placement::plan(settings, job.local_rank, job.local_size)?;
+    let cpus = placement::cpu_share(settings, job.local_rank, job.local_size);
+    let parallelism = Parallelism::choose(settings, job.directory.cards(), cpus);
+    let affinities = placement::plan(settings, job.local_rank, job.local_size, parallelism.progress_threads)?;
     let cannot_open = |error| Error::system("open the engine's descriptors", error);
     let network = SystemNetwork::new(settings.tcp()).map_err(cannot_open)?;
     let job_name = job.credentials.job_name();
@@ -41,7 +44,7 @@ pub(super) fn launch(settings: &Settings, job: Job) -> Result<Launched> {
         routes: Box::new(move |peer, lane| directory.routes(peer, lane)),
     });
     let ranks_per_cpu = Machine::detect().map_or(1, |machine| job.local_size.div_ceil(machine.limit.len()));
-    let mut tuning = Tuning::new(settings, job.rank, job.size, hosts, ranks_per_cpu > 1);
+    let mut tuning = Tuning::new(settings, &parallelism, job.rank, job.size, hosts, ranks_per_cpu > 1);
     // Ranks that take turns on a CPU may each use as much of it as they would alone. Over TCP, whose polls are system
     // calls, that made a frame of `render` a third longer.
     if neighbourhood.as_ref().is_some_and(|neighbourhood| neighbourhood.seats() == job.size as usize) {

@@ -95,12 +95,14 @@ settings! {
     /// rank such as `2;6`. With the `hwloc` feature also `numa:1`, `l3:0` or `nic:eth0`.
     cores: Cores = "auto", cores::parse, |cores: impl AsRef<str>| cores.as_ref();
 
-    /// Threads that move data, each with a ring of its own, from 1 to 64. Bulk lanes are spread over them.
-    progress_threads: usize = "1", whole(1..=64), |threads: usize| threads.to_string();
+    /// Threads that move data, each with a ring of its own, from 1 to 64. Bulk lanes are spread over them. `auto` gives
+    /// each lane one, but takes no more than half of the rank's CPUs.
+    progress_threads: Option<usize> = "auto", or("auto", whole(1..=64)), |threads: usize| threads.to_string();
 
     /// Connections that carry large messages to each peer, from 1 to 16. One transfer is striped over
-    /// them, and over several network cards when `interface` lists them.
-    bulk_lanes: usize = "1", whole(1..=16), |lanes: usize| lanes.to_string();
+    /// them, and over several network cards when `interface` lists them. `auto` has one for each 25 Gbit/s of the card's
+    /// speed, as far as the rank has CPUs to copy with.
+    bulk_lanes: Option<usize> = "auto", or("auto", whole(1..=16)), |lanes: usize| lanes.to_string();
 
     /// `uring` or `epoll`; naming one that is unavailable is an error. `auto` uses io_uring where the
     /// kernel allows it.

@@ -56,7 +56,10 @@ fn code_beats_variables_which_beat_the_file() {
     let found = variables(&[("RINGWAY_CONFIG", path), ("RINGWAY_SPIN", "2us"), ("RINGWAY_BULK_LANES", "3")]);
     let config = found.into_result().unwrap().spin(Duration::from_micros(3));
     let settings = config.resolve().unwrap();
-    assert_eq!((settings.spin.as_micros(), settings.bulk_lanes, settings.progress_threads), (3, 3, 2));
+    assert_eq!(
+        (settings.spin.as_micros(), settings.bulk_lanes, settings.progress_threads),
+        (3, Some(3), Some(2))
+    );
 
     let origin = |name| config.settings().into_iter().find(|setting| setting.name == name).unwrap().origin;
     assert_eq!(origin("spin"), Origin::Code);

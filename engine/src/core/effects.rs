@@ -14,7 +14,7 @@ use crate::lane::{Senders, Urgency};
 use crate::peers::Peers;
 use crate::progress::{Waiters, Work};
 use crate::requests::{Array, CopySource, LocalCopy, Product, Requests, Role, Undelivered};
-use crate::stats::Meter;
+use crate::stats::{LaneKind, Meter, Sent};
 
 /// The parts of the core that the endpoint's actions change.
 pub(super) struct Effects {
@@ -72,6 +72,8 @@ impl Sink for Effects {
             self.peers.lane_and_traffic(peer).expect("the endpoint only transmits on open lanes");
         let mut request = self.requests.entry(send);
         let payload = request.slot().memory().first(frame.payload_bytes() as usize);
+        let way = if lane.kind() == LaneKind::Tcp { Sent::Control } else { Sent::SharedRing };
+        self.meter.ways().count_sent(way, payload.len() as u64);
         // SAFETY: the send has no outcome, so it keeps its memory.
         if !unsafe { self.senders.write_at_once(lane, frame, payload) } {
             self.senders.queue(lane, frame, Some(request.pin()), self.urgency);

@@ -5,6 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use ringway_transport::placement::{Affinity, Machine};
 
 use super::{Diagnosis, Origin, Reading, Settings};
+use crate::parallelism::Parallelism;
 use crate::placement;
 use crate::startup::survey::{self, Launch};
 
@@ -32,7 +33,11 @@ impl Diagnosis {
     }
 
     /// `local` is the local rank and size, where they are known before the ranks have met.
-    pub(super) fn examine_placement(&mut self, settings: &Settings, local: Option<(usize, usize)>) {
+    pub(super) fn examine_placement(
+        &mut self,
+        settings: &Settings,
+        local: Option<(usize, usize)>,
+    ) -> Parallelism {
         if let Ok(machine) = Machine::detect() {
             self.note("placement", "allocation", Reading::text(&machine.allocation));
             self.note("placement", "cpuset", Reading::text(&machine.limit));
@@ -41,10 +46,20 @@ impl Diagnosis {
         let rank = settings.local_rank.or(local.map(|(rank, _)| rank)).unwrap_or(0);
         let size = settings.local_size.or(local.map(|(_, size)| size)).unwrap_or(0).max(rank + 1);
         self.note("placement", "planned_for", Reading::Text(format!("local rank {rank} of {size}")));
-        match placement::plan(settings, rank, size) {
+        let chosen = Parallelism::choose(
+            settings,
+            survey::cards(settings),
+            placement::cpu_share(settings, rank, size),
+        );
+        match placement::plan(settings, rank, size, chosen.progress_threads) {
             Ok(affinities) => self.examine_affinities(&affinities),
             Err(error) => self.refuse(error),
         }
+        self.note("placement", "progress_threads", Reading::number(chosen.progress_threads));
+        self.note("placement", "bulk_lanes", Reading::number(chosen.bulk_lanes));
+        self.note("placement", "callers_help", Reading::Flag(chosen.callers_help));
+        self.note("placement", "lanes_reason", Reading::text(&chosen.reason));
+        chosen
     }
 
     fn examine_affinities(&mut self, affinities: &[Affinity]) {

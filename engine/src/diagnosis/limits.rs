@@ -2,13 +2,13 @@
 
 use rustix::process::{Resource, getrlimit};
 
-use super::{Diagnosis, Reading, Settings};
+use super::{Diagnosis, Reading};
 
 /// Room for the rings, listeners and pipes, and for the application's own files.
 const SPARE_DESCRIPTORS: u64 = 64;
 
 impl Diagnosis {
-    pub(super) fn examine_limits(&mut self, settings: &Settings, ranks: usize) {
+    pub(super) fn examine_limits(&mut self, bulk_lanes: usize, ranks: usize) {
         let unlimited = || Reading::text("unlimited");
         let descriptors = getrlimit(Resource::Nofile);
         self.note(
@@ -19,7 +19,8 @@ impl Diagnosis {
         self.note("limits", "descriptors", descriptors.current.map_or_else(unlimited, Reading::Number));
         self.note("limits", "descriptors_hard", descriptors.maximum.map_or_else(unlimited, Reading::Number));
 
-        let needed = descriptors_per_peer(settings) * (ranks as u64 - 1) + SPARE_DESCRIPTORS;
+        // A control connection, and bulk connections in each direction.
+        let needed = (1 + 2 * bulk_lanes as u64) * (ranks as u64 - 1) + SPARE_DESCRIPTORS;
         if let Some(limit) = descriptors.current.filter(|&limit| limit < needed) {
             let by_whom = match descriptors.maximum {
                 Some(hard) if hard < needed => {
@@ -37,9 +38,4 @@ impl Diagnosis {
             );
         }
     }
-}
-
-/// A control connection, and bulk connections in each direction.
-fn descriptors_per_peer(settings: &Settings) -> u64 {
-    1 + 2 * settings.bulk_lanes as u64
 }

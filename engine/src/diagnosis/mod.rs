@@ -112,9 +112,9 @@ impl Diagnosis {
         self.examine_backend(&settings);
         self.examine_shared_memory(&settings);
         let launch = self.examine_launcher(&settings);
-        self.examine_limits(&settings, launch.as_ref().map_or(1, |launch| launch.size));
         self.examine_network(&settings);
-        self.examine_placement(&settings, launch.and_then(|launch| launch.local));
+        let parallelism = self.examine_placement(&settings, launch.as_ref().and_then(|launch| launch.local));
+        self.examine_limits(parallelism.bulk_lanes, launch.map_or(1, |launch| launch.size));
         self.problems.sort_by_key(|problem| !problem.fatal);
         self
     }

@@ -45,19 +45,18 @@ impl Diagnosis {
             asked.receive_buffer,
             granted.receive_buffer,
         );
-        if let RtoMin::Fixed(floor) = granted.rto_min {
-            return self.note("network", "rto_min", Reading::Text(format_duration(floor)));
-        }
-        self.note("network", "rto_min", Reading::text("kernel"));
-        let system_floor_us = sysctl("net.ipv4.tcp_rto_min_us");
-        if asked.rto_min != RtoMin::Kernel && system_floor_us.is_none_or(|floor| floor >= 200_000) {
-            let or_sysctl = system_floor_us.map_or("", |_| ", or `sysctl net.ipv4.tcp_rto_min_us=8000`");
+        let floor = if let RtoMin::Fixed(floor) = granted.rto_min {
+            format_duration(floor)
+        } else {
+            "kernel".to_owned()
+        };
+        self.note("network", "rto_min", Reading::Text(floor));
+        for name in
+            ["net.ipv4.tcp_sack", "net.ipv4.tcp_recovery"].into_iter().filter(|name| sysctl(name) == Some(0))
+        {
             self.warn(
-                "this kernel cannot lower rto_min per socket, so a lost packet may stall a message for 200ms",
-                format!(
-                    "on every host, as root: `ip route change ROUTE rto_min 8ms quickack 1` for the \
-                     cluster's route{or_sysctl}; or use Linux 6.15 or later"
-                ),
+                format!("{name} is 0, so a nudge cannot reveal a lost packet, which may then stall a message for 200ms"),
+                format!("on every host, as root: `sysctl {name}=1`"),
             );
         }
     }

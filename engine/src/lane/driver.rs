@@ -9,7 +9,7 @@ use ringway_protocol::{Rank, Stall};
 use ringway_transport::{Backend, Completion, Event, Operation, Socket, Token};
 
 use super::connector::{Connector, ConnectorSetup};
-use super::tcp::{BulkLanes, PACE_TICK};
+use super::tcp::{BulkLanes, PACE_TICK, ReceivingLane};
 use super::{Lane, Senders, shared};
 use crate::runtime::Runtime;
 
@@ -40,10 +40,7 @@ pub(crate) enum Order {
         socket: Arc<dyn Socket>,
         same_host: bool,
     },
-    AdoptReceiver {
-        peer: Rank,
-        socket: Arc<dyn Socket>,
-    },
+    AdoptReceiver(Box<ReceivingLane>),
     StartPaceTicks,
     /// A shared lane has opened.
     WatchLink(Arc<shared::Link>),
@@ -116,7 +113,7 @@ impl Driver {
                 let way = runtime.tuning().way_policy.first_way(backend.has_zero_copy(), same_host);
                 self.bulk.adopt_sender(peer, lane, socket, way, runtime);
             }
-            Order::AdoptReceiver { peer, socket } => self.bulk.adopt_receiver(peer, socket, backend),
+            Order::AdoptReceiver(lane) => self.bulk.adopt_receiver(lane, backend),
             Order::StartPaceTicks => self.next_pace_tick = Some(runtime.network().now() + PACE_TICK),
             Order::WatchLink(link) => self.shared.watch(link, backend),
             Order::PollShared => self.shared.call(),
@@ -134,6 +131,7 @@ impl Driver {
         let timeouts = [
             self.run_timers(runtime, backend),
             self.bulk.run_timer(runtime),
+            self.bulk.nudge_stalled(runtime),
             self.bulk.release_when_idle(runtime, backend),
         ];
         timeouts.into_iter().flatten().min()

@@ -4,7 +4,7 @@
 //! lease for all connections, so that receives from any source and collectives are as fast as a named receive.
 //!
 //! The lease lingers after the wait, so that a ping-pong keeps it, and an alarm ends it if the caller stays away. The same
-//! alarm flushes the rest of a burst. An active caller pushes the alarm ahead of itself, because a periodic timer would
+//! alarm flushes the rest of a burst, and has connections nudged. An active caller pushes the alarm ahead of itself, because a periodic timer would
 //! keep waking the progress thread on the caller's core.
 //!
 //! Only liveness rests on this: the reader has a lock of its own. Once there is a connection, the invariant is that the
@@ -22,9 +22,13 @@ use crate::lane::Outlook;
 /// The longest that the connections go unwatched while a request is pending, or that the rest of a burst waits.
 const ALARM: Duration = Duration::from_micros(400);
 
-/// With nothing pending, each push doubles the alarm's distance, this many times at most. Setting a near timer takes
-/// microseconds in a virtual machine, and doing so in one round trip of twenty would show in a ping-pong's tail.
-const MAX_DOUBLINGS: u32 = 5;
+/// With nothing pending, each push doubles the alarm's distance, up to this. Setting a near timer takes microseconds in a
+/// virtual machine, and doing so in more than one round trip of a hundred would show in a ping-pong's tail.
+const DISTANT_ALARM: Duration = Duration::from_micros(1600);
+
+/// How late a look at a connection may be while the leader sleeps, and otherwise.
+const SLACK_IN_SLEEP: Duration = Duration::from_micros(500);
+const SLACK: Duration = Duration::from_micros(1200);
 
 #[derive(Default)]
 pub(super) struct Lease {
@@ -32,8 +36,10 @@ pub(super) struct Lease {
     has_connections: bool,
     is_gate_shut: bool,
     alarm: Option<Instant>,
-    /// The alarm was set `ALARM` ahead, doubled so many times.
-    doublings: u32,
+    /// The alarm is no further off than this.
+    distance: Duration,
+    /// That of the last leader.
+    outlook: Outlook,
     /// A request has been left pending since the alarm was last pushed, so another soon will be.
     leaves_requests: bool,
 }
@@ -50,14 +56,32 @@ enum Watcher {
 impl Lease {
     /// Takes or keeps the lease for the leader, while no write is deferred.
     #[inline]
-    pub(super) fn take(&mut self, now: Instant, outlook: Outlook, poller: &dyn Poller) {
-        self.watcher = Watcher::Caller;
+    pub(super) fn take(&mut self, outlook: Outlook, poller: &dyn Poller) {
+        (self.watcher, self.outlook) = (Watcher::Caller, outlook);
         self.set_gate(poller);
-        if outlook.is_brief && (self.has_connections || self.alarm.is_some()) {
-            self.postpone_alarm(outlook.pending_count == 0, now, poller);
-        } else if self.alarm.is_some() {
-            // This spares the progress thread a wake-up during a long sleep.
+    }
+
+    /// The leader, which has just taken the lease, is about to poll. It makes the looks that fall due meanwhile itself.
+    #[inline]
+    pub(super) fn poll(&mut self, next_look: Option<Instant>, now: Instant, poller: &dyn Poller) {
+        if self.outlook.is_brief && (self.has_connections || self.alarm.is_some()) {
+            self.postpone_alarm(self.outlook.pending_count == 0, now, poller);
+        } else if self.alarm.is_some() && next_look.is_none() {
+            // This spares the progress thread a wake-up during a long wait.
             self.set_alarm(None, poller);
+        }
+    }
+
+    /// The same for a leader that is about to sleep. The alarm then serves for the next look.
+    pub(super) fn sleep(&mut self, next_look: Option<Instant>, now: Instant, poller: &dyn Poller) {
+        match (next_look, self.alarm) {
+            (None, _) => self.poll(None, now, poller),
+            // The next write is likely to come within half the time, and to move the look on.
+            (Some(due), Some(alarm)) if alarm < due - due.saturating_duration_since(now) / 2 => {
+                self.set_alarm_at(due + SLACK_IN_SLEEP, now, poller)
+            }
+            (Some(due), Some(alarm)) if alarm <= due + SLACK_IN_SLEEP => {}
+            (Some(due), _) => self.set_alarm_at(due, now, poller),
         }
     }
 
@@ -68,7 +92,7 @@ impl Lease {
         if !outlook.is_brief {
             return self.end_lingering(network.poller());
         }
-        if self.alarm.is_none() && self.has_connections {
+        if self.has_connections && (self.alarm.is_none() || self.distance > DISTANT_ALARM) {
             self.ensure_alarm(network.now(), network.poller());
         }
         if outlook.pending_count > 0 {
@@ -80,7 +104,7 @@ impl Lease {
     #[inline]
     pub(super) fn note_pending(&mut self, network: &dyn Network) {
         self.leaves_requests |= self.has_connections;
-        if self.doublings > 0 {
+        if self.distance > ALARM && self.watcher == Watcher::Lingering {
             self.ensure_alarm(network.now(), network.poller());
         }
     }
@@ -89,7 +113,7 @@ impl Lease {
     pub(super) fn bound_lingering(&mut self, network: &dyn Network) -> bool {
         let is_lingering = self.watcher == Watcher::Lingering;
         self.leaves_requests |= is_lingering;
-        if is_lingering && (self.alarm.is_none() || self.doublings > 0) {
+        if is_lingering && (self.alarm.is_none() || self.distance > ALARM) {
             self.ensure_alarm(network.now(), network.poller());
         }
         is_lingering
@@ -122,33 +146,46 @@ impl Lease {
 
     /// Sees to it that the alarm goes off within `ALARM`.
     pub(super) fn ensure_alarm(&mut self, now: Instant, poller: &dyn Poller) {
-        if self.alarm.is_none() || self.doublings > 0 {
-            self.set_alarm(Some((now, 0)), poller);
+        if self.alarm.is_none_or(|alarm| alarm > now + ALARM) {
+            self.set_alarm(Some((now, ALARM)), poller);
+        }
+        self.distance = self.distance.min(ALARM);
+    }
+
+    /// Sees to it that the alarm goes off no later than shortly after this time.
+    #[inline]
+    pub(super) fn ensure_alarm_near(&mut self, due: Instant, now: Instant, poller: &dyn Poller) {
+        if self.alarm.is_none_or(|alarm| alarm > due + SLACK) {
+            self.set_alarm_at(due, now, poller);
         }
     }
 
-    /// For the progress thread: ends a lingering lease if the alarm has gone off, and says whether it has.
+    /// For the progress thread: ends a lingering lease if the alarm has gone off, and says whether it has. If so,
+    /// [`rearm`](Self::rearm) must follow.
     pub(super) fn handle_wake(&mut self, now: Instant, poller: &dyn Poller) -> bool {
         let has_gone_off = self.alarm.is_some_and(|alarm| alarm <= now);
         if has_gone_off {
-            self.set_alarm(None, poller);
             self.end_lingering(poller);
         }
         has_gone_off
     }
 
-    /// Moves the alarm on once half of its time has gone. It moves further each time if the leader's request is the only
+    pub(super) fn rearm(&mut self, next_look: Option<Instant>, now: Instant, poller: &dyn Poller) {
+        self.set_alarm(next_look.map(|due| (now, due.saturating_duration_since(now))), poller);
+    }
+
+    /// Moves the alarm on once it is near. It moves further each time if the leader's request is the only
     /// one.
     fn postpone_alarm(&mut self, is_alone: bool, now: Instant, poller: &dyn Poller) {
-        if self.alarm.is_some_and(|alarm| alarm >= now + ALARM * (1 << self.doublings) / 2) {
+        if self.alarm.is_some_and(|alarm| alarm >= now + ALARM / 2) {
             return;
         }
         if !self.has_connections && !self.leaves_requests {
             return self.set_alarm(None, poller);
         }
         let backs_off = !std::mem::take(&mut self.leaves_requests) && is_alone && self.alarm.is_some();
-        let doublings = if backs_off { MAX_DOUBLINGS.min(self.doublings + 1) } else { 0 };
-        self.set_alarm(Some((now, doublings)), poller);
+        let distance = if backs_off { (2 * self.distance).clamp(ALARM, DISTANT_ALARM) } else { ALARM };
+        self.set_alarm(Some((now, distance)), poller);
     }
 
     #[inline]
@@ -159,10 +196,14 @@ impl Lease {
         }
     }
 
-    fn set_alarm(&mut self, from: Option<(Instant, u32)>, poller: &dyn Poller) {
-        self.doublings = from.map_or(0, |(_, doublings)| doublings);
-        let after = ALARM * (1 << self.doublings);
-        self.alarm = from.map(|(now, _)| now + after);
-        poller.set_alarm(from.map(|_| after));
+    fn set_alarm_at(&mut self, time: Instant, now: Instant, poller: &dyn Poller) {
+        self.set_alarm(Some((now, time.saturating_duration_since(now))), poller);
+    }
+
+    /// Sets it from the time now and its distance, or clears it.
+    fn set_alarm(&mut self, alarm: Option<(Instant, Duration)>, poller: &dyn Poller) {
+        self.distance = alarm.map_or(Duration::ZERO, |(_, distance)| distance);
+        self.alarm = alarm.map(|(now, distance)| now + distance);
+        poller.set_alarm(alarm.map(|(_, distance)| distance));
     }
 }

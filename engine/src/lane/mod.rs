@@ -29,7 +29,7 @@ pub(crate) use self::payload::Payload;
 pub(crate) use self::receivers::Receivers;
 pub(crate) use self::senders::{Senders, Write};
 pub(crate) use self::shared::{Neighbourhood, Sizes};
-pub(crate) use self::tcp::{Gauge, Interrupter};
+pub(crate) use self::tcp::{Gauge, Interrupter, ReceivingLane};
 use crate::LaneKind;
 use crate::core::Port;
 use crate::peers::Peers;
@@ -41,7 +41,7 @@ const SPARE_ANSWERS: u64 = 1 << 16;
 /// The sending half of a peer's lane.
 pub(crate) enum Lane {
     Shared(shared::Lane),
-    Tcp(tcp::Lane),
+    Tcp(Box<tcp::Lane>),
 }
 
 /// Whether a frame may wait for others to be written with it.
@@ -55,7 +55,7 @@ pub(crate) enum Urgency {
 }
 
 /// What the leader is likely to do next.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Outlook {
     /// Its waits are short, and follow each other closely.
     pub(crate) is_brief: bool,
@@ -64,6 +64,7 @@ pub(crate) struct Outlook {
 }
 
 impl Lane {
+    #[inline(always)]
     pub(crate) fn kind(&self) -> LaneKind {
         match self {
             Lane::Shared(_) => LaneKind::SharedMemory,

@@ -71,6 +71,11 @@ impl Payload {
         self.rest
     }
 
+    /// Whether it goes to a receive's own buffer.
+    pub(crate) fn is_for_receive(&self) -> bool {
+        matches!(self.destination, Destination::Receive(_))
+    }
+
     pub(crate) fn left_bytes(&self) -> u64 {
         self.left_bytes
     }

@@ -51,7 +51,7 @@ impl Senders {
     pub(crate) fn limits(&self, lane: Option<&Lane>) -> LaneLimits {
         match (lane, &self.shared) {
             (Some(Lane::Shared(_)), Some(shared)) => shared.limits(),
-            (Some(Lane::Tcp(lane)), _) => self.tcp.limits(Some(lane), self.lease.is_with_caller()),
+            (Some(Lane::Tcp(lane)), _) => self.tcp.limits(Some(&**lane), self.lease.is_with_caller()),
             _ => self.tcp.limits(None, false),
         }
     }
@@ -185,7 +185,22 @@ impl Senders {
     pub(crate) fn end_write(port: &mut Port<'_>, write: Write) {
         match write {
             Write::Shared(write) => shared::Senders::end_write(port, write),
-            Write::Tcp(write) => tcp::Senders::end_write(port, write),
+            Write::Tcp(write) => {
+                let now = port.parts().senders.network.now();
+                if let Some(due) = tcp::Senders::end_write(port, write, now) {
+                    let Senders { lease, network, .. } = port.parts().senders;
+                    lease.ensure_alarm_near(due, now, network.poller());
+                }
+            }
+        }
+    }
+
+    /// Follows a read from the control connection of a lane that loses packets.
+    #[cold]
+    pub(super) fn handle_lossy_read(&mut self, lane: &mut tcp::Lane, is_in_payload: bool) {
+        let now = self.network.now();
+        if let Some(due) = self.tcp.handle_read(lane, is_in_payload.then_some(now)) {
+            self.lease.ensure_alarm_near(due, now, self.network.poller());
         }
     }
 
@@ -207,9 +222,17 @@ impl Senders {
         self.shared.as_ref().is_some_and(shared::Senders::has_transfers)
     }
 
-    /// The leader is about to sleep. A neighbour's stray write may have wiped out the news that a ring has room again.
-    pub(crate) fn check_room(&mut self, peers: &mut Peers) {
+    /// A thread is about to poll. It nudges the connections that have stalled, so a caller that spins needs no alarm for that.
+    #[inline]
+    pub(crate) fn nudge_stalled(&mut self, now: Instant, peers: &mut Peers) {
+        self.tcp.nudge_stalled(now, peers);
+    }
+
+    /// The leader is about to sleep.
+    pub(crate) fn prepare_for_sleep(&mut self, now: Instant, peers: &mut Peers) {
+        // A neighbour's stray write may have wiped out the news that a ring has room again.
         self.shared.iter_mut().for_each(|shared| shared.check_room(peers));
+        self.lease.sleep(self.tcp.next_needed_look(peers), now, self.network.poller());
     }
 
     /// A thread is about to poll, and makes its share of those copies as it gives up the lock.
@@ -221,9 +244,13 @@ impl Senders {
 /// Who polls.
 impl Senders {
     /// A caller polls the lanes for one more round, so no progress thread need wake for them. Its burst has been ended.
+    /// If it `sleeps`, [`prepare_for_sleep`](Self::prepare_for_sleep) must follow.
     #[inline]
     pub(crate) fn lead(&mut self, now: Instant, outlook: Outlook, sleeps: bool) {
-        self.lease.take(now, outlook, self.network.poller());
+        self.lease.take(outlook, self.network.poller());
+        if !sleeps {
+            self.lease.poll(self.tcp.next_look(), now, self.network.poller());
+        }
         self.set_leader(if sleeps { Leader::Asleep } else { Leader::Polling });
     }
 
@@ -276,9 +303,12 @@ impl Senders {
     /// For the first progress thread: does what the lease's alarm is for if that has gone off, and says whether it has.
     pub(super) fn handle_wake(port: &mut Port<'_>) -> bool {
         let Parts { senders, peers, .. } = port.parts();
-        let has_gone_off = senders.lease.handle_wake(senders.network.now(), senders.network.poller());
+        let now = senders.network.now();
+        let has_gone_off = senders.lease.handle_wake(now, senders.network.poller());
         if has_gone_off {
             senders.end_burst(peers);
+            senders.tcp.nudge_stalled(now, peers);
+            senders.lease.rearm(senders.tcp.next_needed_look(peers), now, senders.network.poller());
         }
         has_gone_off
     }

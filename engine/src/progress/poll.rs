@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use super::waiters::Purpose;
 use super::{Interest, Poller, Round};
 use crate::core::Core;
+use crate::lane::ReceivingLane;
 use crate::runtime::{Locked, is_in_callback};
 use crate::sync::NoUnwind;
 
@@ -56,12 +57,15 @@ impl Locked<'_> {
         let _guard = NoUnwind::new();
         let (runtime, is_caller) = (self.runtime(), purpose != Purpose::Progress);
         let (mut started, mut is_time_up, mut had_news) = (None, false, false);
+        // A bulk lane that it reads for a progress thread.
+        let mut lane = None;
         let is_over = loop {
             if self.has_work() {
                 self.do_writes();
                 // A leader that is busy with something else would keep every other thread from reading the lanes.
                 if self.work().may_take_long() {
                     self.end_polling(&mut poller);
+                    self.stop_helping(lane.take(), purpose);
                     self.ensure_attention();
                 }
                 self.do_chores();
@@ -69,6 +73,7 @@ impl Locked<'_> {
                 matches!(purpose, Purpose::Wait | Purpose::Test).then(|| self.take_step()).flatten()
             {
                 self.end_polling(&mut poller);
+                self.stop_helping(lane.take(), purpose);
                 self.unlock();
                 runtime.perform(step);
             } else if is_time_up {
@@ -80,14 +85,22 @@ impl Locked<'_> {
                 if is_time_up && purpose == Purpose::Wait {
                     break false;
                 }
-                let round = self.begin_round(&mut poller, now);
-                if matches!(round, Round::Spin | Round::Sleep | Round::Follow) {
-                    poller.signal(runtime.leader_signal()).lower();
-                    if is_over(self, &mut poller.interest(round, runtime.leader_signal())) {
-                        break true;
+                if let Some(own) =
+                    lane.take().or_else(|| (purpose == Purpose::Wait).then(|| self.take_lane())?)
+                {
+                    self.end_polling(&mut poller);
+                    self.unlock();
+                    lane = own.help(runtime);
+                } else {
+                    let round = self.begin_round(&mut poller, now);
+                    if matches!(round, Round::Spin | Round::Sleep | Round::Follow) {
+                        poller.signal(runtime.leader_signal()).lower();
+                        if is_over(self, &mut poller.interest(round, runtime.leader_signal())) {
+                            break true;
+                        }
                     }
+                    had_news |= self.run_round(round, &mut poller, now, left);
                 }
-                had_news |= self.run_round(round, &mut poller, now, left);
             }
             self.relock();
             self.follow_up();
@@ -101,7 +114,16 @@ impl Locked<'_> {
             poller.handle_look(&look);
         };
         self.end_polling(&mut poller);
+        self.stop_helping(lane, purpose);
         Summary { is_over, had_news }
+    }
+
+    /// Gives the caller's bulk lane back to its thread, and one that may have been offered to it.
+    #[inline(always)]
+    fn stop_helping(&mut self, own: Option<Box<ReceivingLane>>, purpose: Purpose) {
+        if purpose == Purpose::Wait {
+            own.into_iter().chain(self.take_lane()).for_each(|lane| lane.pass_to_thread(&mut self.port()));
+        }
     }
 
     /// Returns whether anything may have changed. If a lane had frames, the lock is held again from their delivery on.

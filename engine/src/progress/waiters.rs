@@ -13,7 +13,7 @@ use slab::Slab;
 
 use super::{Chore, Signal, Work};
 use crate::collective::LocalStep;
-use crate::lane::{Outlook, Senders};
+use crate::lane::{Outlook, ReceivingLane, Senders};
 use crate::tuning::Tuning;
 
 /// After spins that failed, at most this many waits sleep at once.
@@ -38,6 +38,8 @@ pub(crate) struct Waiters {
     steps: VecDeque<Box<LocalStep>>,
     /// For callers that would perform a step, but wait in another engine.
     step_watchers: Vec<Waker>,
+    /// A bulk lane that a waiting caller is to read. Any caller that leaves gives it back to its thread.
+    offered_lane: Option<Box<ReceivingLane>>,
     may_spin: bool,
     /// Spins in a row that ended in sleep, whether the peer was slow or needed our core.
     failed_spins: u32,
@@ -117,6 +119,7 @@ impl Waiters {
             watching_lanes: WaiterSet::default(),
             steps: VecDeque::new(),
             step_watchers: Vec::new(),
+            offered_lane: None,
             may_spin: !tuning.spin.is_zero(),
             failed_spins: 0,
             spins_to_skip: 0,
@@ -236,6 +239,24 @@ impl Waiters {
     #[inline]
     pub(crate) fn take_step(&mut self) -> Option<Box<LocalStep>> {
         self.steps.pop_front()
+    }
+
+    /// Gives the lane back unless a follower will take it.
+    pub(crate) fn offer_lane(
+        &mut self,
+        lane: Box<ReceivingLane>,
+        work: &mut Work,
+    ) -> Option<Box<ReceivingLane>> {
+        let follower = self.followers.iter().next().filter(|_| self.offered_lane.is_none());
+        let Some((key, _)) = follower else { return Some(lane) };
+        self.offered_lane = Some(lane);
+        self.wake(WaiterSet::follower(key), work);
+        None
+    }
+
+    #[inline]
+    pub(crate) fn take_lane(&mut self) -> Option<Box<ReceivingLane>> {
+        self.offered_lane.take()
     }
 
     pub(crate) fn take_step_or_watch(&mut self, watcher: &Waker) -> Option<Box<LocalStep>> {

@@ -61,6 +61,7 @@ impl Setup {
             thresholds: Default::default(),
             progress_threads: pick(rng, &[1, 1, 2, 3]),
             bulk_lanes: pick(rng, &[1, 1, 2, 3]),
+            callers_help: chance(rng, 70),
             chunk_bytes: pick(rng, &[1500, 9000, 40_000, 1 << 16, 1 << 16, 1 << 20]),
             way_policy: pick(rng, &[WayPolicy::Auto, WayPolicy::Auto, WayPolicy::Always, WayPolicy::Never]),
         };

@@ -13,6 +13,7 @@ use super::interfaces::Interfaces;
 use super::rank_info::{Address, Host, HostId};
 use super::roster::Roster;
 use crate::SharedMemory;
+use crate::parallelism::Cards;
 
 /// How to reach every rank of the job from this one.
 pub(crate) struct Directory {
@@ -52,6 +53,11 @@ impl Directory {
             let host = self.roster.find(rank).0;
             (host.id, (is_one_host && host.shared_memory == SharedMemory::Off).then_some(rank))
         }))
+    }
+
+    /// The cards that this rank's lanes take.
+    pub(crate) fn cards(&self) -> Cards {
+        if self.is_one_host() { Cards::default() } else { self.interfaces.cards() }
     }
 
     /// What the host of `peer` calls itself, for messages.

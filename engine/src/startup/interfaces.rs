@@ -7,6 +7,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::StartupError;
+use crate::parallelism::Cards;
 
 /// Names that container and virtual-machine managers give to networks that usually end at this host.
 const PRIVATE_BRIDGES: [&str; 9] =
@@ -67,6 +68,13 @@ impl Interfaces {
             if is_first { &mut chosen } else { &mut aliases }.push((link.clone(), nic));
         }
         Ok(Self { owned, chosen, aliases, by_user })
+    }
+
+    /// The cards that the user has listed, or else the best.
+    pub(super) fn cards(&self) -> Cards {
+        let mut speeds_mbit = HashMap::new();
+        self.chosen.iter().for_each(|(link, nic)| _ = speeds_mbit.entry(nic).or_insert(link.speed_mbit));
+        Cards { count: speeds_mbit.len(), speed_mbit: speeds_mbit.into_values().fold(0, u32::saturating_add) }
     }
 }
 

@@ -5,6 +5,7 @@ use super::joining::{self, JoiningRank};
 use super::launcher::{Exchange, Launcher};
 use super::{StartupError, pmi, pmix, rank_lock};
 use crate::config::Settings;
+use crate::parallelism::Cards;
 
 /// The launcher that started this process.
 #[derive(Clone, Debug)]
@@ -56,4 +57,9 @@ pub(crate) fn try_out(settings: &Settings) -> Result<&'static str, StartupError>
 pub(crate) fn interfaces(settings: &Settings) -> Result<Vec<(String, String)>, StartupError> {
     let chosen = Interfaces::discover(&settings.interface)?.chosen;
     Ok(chosen.into_iter().map(|(link, _)| (link.name, link.subnet.to_string())).collect())
+}
+
+/// The cards that a job of several hosts would use.
+pub(crate) fn cards(settings: &Settings) -> Cards {
+    Interfaces::discover(&settings.interface).map_or(Cards::default(), |interfaces| interfaces.cards())
 }

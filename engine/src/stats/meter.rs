@@ -5,9 +5,9 @@
 use std::sync::Arc;
 
 use ringway_protocol::{Failure, Rank};
-use ringway_transport::{Network, Way};
+use ringway_transport::Network;
 
-use super::{LaneKind, RequestKind, Stats, Traffic};
+use super::{LaneKind, RequestKind, Stats, Traffic, Ways};
 use crate::Backend;
 use crate::lane::Lane;
 use crate::peers::Peers;
@@ -23,27 +23,9 @@ pub(crate) struct Meter {
     burst_clock: (Option<u64>, u64),
     threads: Vec<ThreadReport>,
     shared_memory_refusal: Option<String>,
-    counters: Counters,
-    recorder: Option<Box<Recorder>>,
-}
-
-#[derive(Default)]
-struct Counters {
-    zero_copy_bytes: u64,
-    registered_bytes: u64,
-    lent_bytes: u64,
-    copied_bytes: u64,
-    /// By [`SharedWay`].
-    shared_bytes: [u64; 3],
+    ways: Ways,
     refused_connections: u64,
-}
-
-/// How a chunk has come through a shared lane.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum SharedWay {
-    Ring,
-    Pool,
-    Kernel,
+    recorder: Option<Box<Recorder>>,
 }
 
 /// What a progress thread has found when it starts.
@@ -76,7 +58,8 @@ impl Meter {
             burst_clock: (None, 0),
             threads: Vec::new(),
             shared_memory_refusal: None,
-            counters: Counters::default(),
+            ways: Ways::default(),
+            refused_connections: 0,
             recorder: None,
             network,
         }
@@ -108,23 +91,12 @@ impl Meter {
     }
 
     pub(crate) fn count_refused_connections(&mut self, count: u64) {
-        self.counters.refused_connections += count;
+        self.refused_connections += count;
     }
 
-    pub(crate) fn count_chunk(&mut self, way: Way, len_bytes: u64) {
-        let counters = &mut self.counters;
-        match way {
-            Way::ZeroCopy | Way::Registered => counters.zero_copy_bytes += len_bytes,
-            Way::Lent => counters.lent_bytes += len_bytes,
-            Way::Copied => counters.copied_bytes += len_bytes,
-        }
-        if way == Way::Registered {
-            counters.registered_bytes += len_bytes;
-        }
-    }
-
-    pub(crate) fn count_shared_chunk(&mut self, way: SharedWay, len_bytes: u64) {
-        self.counters.shared_bytes[way as usize] += len_bytes;
+    #[inline(always)]
+    pub(crate) fn ways(&mut self) -> &mut Ways {
+        &mut self.ways
     }
 
     /// The request may stay pending for long enough to show in the statistics.
@@ -232,32 +204,16 @@ impl Meter {
     /// Its share of the statistics.
     pub(super) fn report(&self, now_ns: u64) -> Stats {
         let is_on_ring = self.threads.iter().all(|thread| thread.backend == Backend::Uring);
-        let Counters {
-            zero_copy_bytes,
-            registered_bytes,
-            lent_bytes,
-            copied_bytes,
-            shared_bytes,
-            refused_connections,
-        } = self.counters;
-        let [shared_ring_bytes, shared_pool_bytes, shared_kernel_bytes] = shared_bytes;
         Stats {
             job: hex::encode(self.job_name),
             uptime_us: (now_ns - self.started_ns) / 1000,
             backend: if is_on_ring { "uring" } else { "epoll" }.to_owned(),
             fallback_reason: self.threads.iter().find_map(|thread| thread.fallback_reason.clone()),
             pinned_cpus: self.threads.iter().filter_map(|thread| thread.cpu).collect(),
-            zero_copy_bytes,
-            registered_bytes,
-            lent_bytes,
-            copied_bytes,
             shared_memory_refusal: self.shared_memory_refusal.clone(),
-            shared_ring_bytes,
-            shared_pool_bytes,
-            shared_kernel_bytes,
-            refused_connections,
+            refused_connections: self.refused_connections,
             trace_dropped_records: self.recorder.as_ref().map(|recorder| recorder.dropped_records()),
-            ..Stats::default()
+            ..self.ways.report()
         }
     }
 }

@@ -5,13 +5,15 @@ mod server;
 mod snapshot;
 mod text;
 mod traffic;
+mod ways;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::meter::{Meter, Note, SharedWay, ThreadReport};
+pub(crate) use self::meter::{Meter, Note, ThreadReport};
 pub(crate) use self::server::Server;
 pub(crate) use self::snapshot::{collect, lane_health, snapshot};
 pub(crate) use self::traffic::Traffic;
+pub(crate) use self::ways::{Received, Sent, Ways};
 
 /// What an engine has done so far, and what it waits for.
 ///
@@ -35,23 +37,37 @@ pub struct Stats {
     pub fallback_reason: Option<String>,
     /// The CPUs that the progress threads are pinned to.
     pub pinned_cpus: Vec<usize>,
-    /// Bulk bytes sent by the ring's zero-copy send.
+    /// Payload bytes sent over TCP by the ring's zero-copy send.
     pub zero_copy_bytes: u64,
     /// Those of them that came from registered buffers.
     pub registered_bytes: u64,
-    /// Bulk bytes sent by lending their pages.
+    /// Payload bytes sent over TCP by lending their pages.
     pub lent_bytes: u64,
-    /// Bulk bytes sent by copying.
+    /// Payload bytes sent over TCP by copying.
     pub copied_bytes: u64,
+    /// Those of them that took the control connection: eager messages, and others that were sent inline.
+    pub control_bytes: u64,
+    /// Payload bytes that the kernel has copied from a TCP connection straight into a receive's buffer.
+    pub received_direct_bytes: u64,
+    /// About how many of them a waiting caller took over from a progress thread.
+    pub helped_bytes: u64,
+    /// Payload bytes that came over TCP into the engine's memory first: short messages, and unexpected ones.
+    pub received_staged_bytes: u64,
+    /// Payload bytes that this rank has sent to itself.
+    pub local_bytes: u64,
     /// Why this rank reaches the others of its host over TCP, if `shared_memory` is `auto` and it cannot share any.
     pub shared_memory_refusal: Option<String>,
     /// The shared memory that its open lanes map. Each neighbour maps as much of the same.
     pub shared_memory_bytes: u64,
-    /// Bulk bytes received through shared rings, which copy twice.
+    /// Payload bytes sent through shared rings.
+    pub shared_sent_ring_bytes: u64,
+    /// Payload bytes that neighbours have fetched from this rank's memory.
+    pub shared_lent_bytes: u64,
+    /// Payload bytes received through shared rings, which copy twice.
     pub shared_ring_bytes: u64,
-    /// Bulk bytes copied straight from a neighbour's [`Engine::buffer`](crate::Engine::buffer).
+    /// Payload bytes copied straight from a neighbour's [`Engine::buffer`](crate::Engine::buffer).
     pub shared_pool_bytes: u64,
-    /// Bulk bytes that the kernel has copied straight from a neighbour's other memory.
+    /// Payload bytes that the kernel has copied straight from a neighbour's other memory.
     pub shared_kernel_bytes: u64,
     /// Connections that were dropped because they did not prove that they belong to the job.
     pub refused_connections: u64,
@@ -131,6 +147,8 @@ pub struct PeerStats {
     pub credit_stall_us: u64,
     /// TCP segments that this rank has had to send to it again.
     pub retransmits: u64,
+    /// Packets of one byte that this rank has sent to it, in case an earlier one was lost.
+    pub nudges: u64,
     /// TCP's smoothed round-trip time on the control connection, or zero if there is none.
     pub rtt_us: u64,
 }

@@ -73,6 +73,7 @@ pub(crate) fn snapshot(
             .filter_map(|rank| peers.lane(rank))
             .map(Lane::mapped_bytes)
             .sum::<usize>() as u64,
+        local_bytes: peers.traffic(endpoint.rank()).map_or(0, Traffic::sent_bytes),
         discarded_messages: endpoint.discarded_messages(),
         budget_used_bytes: endpoint.budget_use().bytes,
         peak_budget_used_bytes: endpoint.budget_use().peak_bytes,

@@ -24,34 +24,16 @@ impl Display for Stats {
         let budget = [self.budget_used_bytes, self.memory_budget_bytes, self.peak_budget_used_bytes];
         let [used, budget, peak] = budget.map(size);
         writeln!(f, "  memory budget: {used} of {budget} used, at most {peak}")?;
-        let ways = [self.zero_copy_bytes, self.registered_bytes, self.lent_bytes, self.copied_bytes];
-        let [zero_copy, registered, lent, copied] = ways.map(size);
-        writeln!(
-            f,
-            "  bulk sends: {zero_copy} zero-copy ({registered} registered), {lent} lent, {copied} copied"
-        )?;
-        if self.peers.iter().any(|peer| peer.lane == Some(LaneKind::SharedMemory)) {
-            let ways = [
-                self.shared_memory_bytes,
-                self.shared_ring_bytes,
-                self.shared_pool_bytes,
-                self.shared_kernel_bytes,
-            ];
-            let [mapped, ring, pool, kernel] = ways.map(size);
-            writeln!(
-                f,
-                "  shared memory: {mapped} mapped; bulk receives: {ring} by ring, {pool} from pools, {kernel} by the kernel"
-            )?;
-        }
-        let collective =
-            |bytes: fn(&PeerStats) -> u64| self.peers.iter().map(bytes).fold(0, u64::saturating_add);
-        if collective(|peer| peer.collective_sent_messages | peer.collective_received_messages) > 0 {
-            let sent = size(collective(|peer| peer.collective_sent_bytes));
-            let received = size(collective(|peer| peer.collective_received_bytes));
+        self.write_ways(f)?;
+        let total = |bytes: fn(&PeerStats) -> u64| self.peers.iter().map(bytes).fold(0, u64::saturating_add);
+        if total(|peer| peer.collective_sent_messages | peer.collective_received_messages) > 0 {
+            let sent = size(total(|peer| peer.collective_sent_bytes));
+            let received = size(total(|peer| peer.collective_received_bytes));
             writeln!(f, "  collectives: {sent} sent, {received} received")?;
         }
         let rare = [
             ("receives posted for any source", self.posted_any_source_receives),
+            ("nudges sent", total(|peer| peer.nudges)),
             ("connections refused", self.refused_connections),
             ("messages discarded on dropped communicators", self.discarded_messages),
             ("trace records dropped", self.trace_dropped_records.unwrap_or(0)),
@@ -65,6 +47,36 @@ impl Display for Stats {
 }
 
 impl Stats {
+    fn write_ways(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let has_lane = |kind| self.peers.iter().any(|peer| peer.lane == Some(kind));
+        if has_lane(LaneKind::Tcp) {
+            let [zero_copy, registered, lent, copied, control] = [
+                self.zero_copy_bytes,
+                self.registered_bytes,
+                self.lent_bytes,
+                self.copied_bytes,
+                self.control_bytes,
+            ]
+            .map(size);
+            writeln!(
+                f,
+                "  TCP sends: {zero_copy} zero-copy ({registered} registered), {lent} lent, {copied} copied \
+                 ({control} eager or inline)"
+            )?;
+            let [direct, staged] = [self.received_direct_bytes, self.received_staged_bytes].map(size);
+            writeln!(f, "  TCP receives: {direct} direct, {staged} staged")?;
+        }
+        if has_lane(LaneKind::SharedMemory) {
+            writeln!(f, "  shared memory: {} mapped", size(self.shared_memory_bytes))?;
+            let [ring, lent] = [self.shared_sent_ring_bytes, self.shared_lent_bytes].map(size);
+            writeln!(f, "  shared sends: {ring} by ring, {lent} lent")?;
+            let [ring, pool, kernel] =
+                [self.shared_ring_bytes, self.shared_pool_bytes, self.shared_kernel_bytes].map(size);
+            writeln!(f, "  shared receives: {ring} by ring, {pool} from pools, {kernel} by the kernel")?;
+        }
+        Ok(())
+    }
+
     fn write_peers(&self, f: &mut Formatter<'_>) -> fmt::Result {
         const HEADINGS: [&str; 12] = [
             "peer",

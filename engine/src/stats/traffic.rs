@@ -16,6 +16,7 @@ pub(crate) struct Traffic {
     stalled_since_ns: Option<u64>,
     /// The retransmissions of its lane, once that has ended.
     past_retransmits: u64,
+    nudges: u64,
     lane: Option<LaneKind>,
 }
 
@@ -33,6 +34,15 @@ impl Traffic {
         if envelope.context.class() == Class::User {
             self.queued.add(envelope.len_bytes);
         }
+    }
+
+    pub(crate) fn count_nudge(&mut self) {
+        self.nudges += 1;
+    }
+
+    /// The bytes of all its sends that have succeeded.
+    pub(super) fn sent_bytes(&self) -> u64 {
+        self.sent.iter().map(|total| total.bytes).sum()
     }
 
     /// Whether any send has succeeded whose loss would matter. An empty step of a collective carries no data.
@@ -85,6 +95,7 @@ impl Traffic {
             .map(|class| [self.sent[class as usize], self.received[class as usize]]);
         PeerStats {
             lane: self.lane,
+            nudges: self.nudges,
             queued_send_messages: self.queued.messages,
             queued_send_bytes: self.queued.bytes,
             peak_queued_send_messages: self.queued.peak_messages,

@@ -54,5 +54,5 @@ pub fn exchange(world: &Comm, peer: usize, len: usize) {
 /// What this rank has sent over bulk lanes, in any way.
 pub fn bulk_bytes(world: &Comm) -> u64 {
     let stats = world.stats();
-    stats.zero_copy_bytes + stats.lent_bytes + stats.copied_bytes
+    stats.zero_copy_bytes + stats.lent_bytes + stats.copied_bytes - stats.control_bytes
 }

@@ -8,6 +8,26 @@ use super::peer;
 use crate::harness::{self, Job, Signal, announce, eventually, wait_for};
 
 #[test]
+fn every_payload_byte_is_counted_once_under_its_way_at_each_end() {
+    const LENS: [usize; 8] = [0, 1, 600, 20_000, 200_000, 300_000, 1 << 21, 5_000_001];
+    Job::new(3).run(|world| {
+        for (len, shift) in LENS.into_iter().flat_map(|len| [0, 1, 2].map(|shift| (len, shift))) {
+            let (dest, source) = ((world.rank() + shift) % 3, (world.rank() + 3 - shift) % 3);
+            world.sendrecv(dest, 0, &vec![1u8; len], source, 0, &mut vec![0u8; len]).unwrap();
+        }
+        let (stats, each) = (world.stats(), LENS.iter().sum::<usize>() as u64);
+        let over = |kind| each * stats.peers.iter().filter(|peer| peer.lane == Some(kind)).count() as u64;
+        let (tcp, shared) = (over(LaneKind::Tcp), over(LaneKind::SharedMemory));
+        assert_eq!((stats.local_bytes, tcp + shared), (each, 2 * each));
+        assert_eq!(stats.zero_copy_bytes + stats.lent_bytes + stats.copied_bytes, tcp);
+        assert_eq!(stats.received_direct_bytes + stats.received_staged_bytes, tcp);
+        assert!(stats.received_direct_bytes >= tcp * 9 / 10 && stats.control_bytes >= tcp / 40);
+        assert_eq!(stats.shared_sent_ring_bytes + stats.shared_lent_bytes, shared);
+        assert_eq!(stats.shared_ring_bytes + stats.shared_pool_bytes + stats.shared_kernel_bytes, shared);
+    });
+}
+
+#[test]
 fn queues_and_totals_equal_what_was_sent() {
     const LARGE: u64 = 3 << 20;
     Job::new(2).run(|world| {
@@ -25,7 +45,7 @@ fn queues_and_totals_equal_what_was_sent() {
             assert_eq!((to.queued_send_messages, to.peak_queued_send_bytes), (0, LARGE));
             assert_eq!(
                 stats.zero_copy_bytes + stats.lent_bytes + stats.copied_bytes,
-                LARGE * u64::from(lane == LaneKind::Tcp)
+                (2500 + LARGE) * u64::from(lane == LaneKind::Tcp)
             );
             // The barrier's message would take from the budget.
             wait_for("emptied");
@@ -53,7 +73,7 @@ fn queues_and_totals_equal_what_was_sent() {
             assert_eq!((later.budget_used_bytes, later.peak_budget_used_bytes), (0, stats.budget_used_bytes));
             assert_eq!(
                 later.shared_ring_bytes + later.shared_kernel_bytes,
-                LARGE * u64::from(lane != LaneKind::Tcp)
+                (2500 + LARGE) * u64::from(lane != LaneKind::Tcp)
             );
             announce("emptied");
         }

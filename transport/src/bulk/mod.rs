@@ -11,3 +11,6 @@ mod ways;
 pub use self::receiver::BulkReceiver;
 pub use self::sender::{BulkSender, Departed};
 pub use self::ways::{Way, WayPolicy};
+
+/// A byte that means nothing. It may stand between two chunks, and it is all that a receiver ever sends.
+const NUDGE: u8 = 0xff;

@@ -7,8 +7,12 @@ use std::time::Instant;
 
 use slab::Slab;
 
+use super::NUDGE;
 use super::ways::{Way, WayPolicy, Ways};
-use crate::{Backend, Event, Operation, Region, Socket, Token};
+use crate::{Backend, Event, Health, Operation, Region, Socket, Token};
+
+/// Keeps a receiver that never stops sending from holding the thread.
+const MAX_NUDGE_READS: usize = 64;
 
 /// A chunk whose memory the lane no longer uses.
 pub struct Departed<C> {
@@ -27,6 +31,8 @@ pub struct BulkSender<C, const HEADER: usize> {
     /// The current chunk, and earlier ones that await the kernel's release. The key is the `detail` of a token.
     chunks: Slab<InFlight<C>>,
     departed: VecDeque<Departed<C>>,
+    /// The nudges that have been written since the last chunk.
+    trailing_nudges: u64,
     error: Option<io::Error>,
 }
 
@@ -59,7 +65,7 @@ impl<C, const HEADER: usize> BulkSender<C, HEADER> {
     /// An idle lane whose operations carry `owner` in their tokens.
     pub fn new(socket: Arc<dyn Socket>, owner: u32, policy: WayPolicy, first: Way) -> Self {
         let (ways, (chunks, departed)) = (Ways::new(policy, first), Default::default());
-        BulkSender { socket, owner, ways, current: None, chunks, departed, error: None }
+        BulkSender { socket, owner, ways, current: None, chunks, departed, trailing_nudges: 0, error: None }
     }
 
     /// Whether it can start a chunk.
@@ -85,6 +91,8 @@ impl<C, const HEADER: usize> BulkSender<C, HEADER> {
         now: Instant,
     ) {
         assert!(self.is_free(), "one chunk at a time");
+        assert_ne!(header[0], NUDGE, "no header starts as a nudge does");
+        self.trailing_nudges = 0;
         let departed = Departed { cookie, way: None };
         let key = self.chunks.insert(InFlight { departed, releases_due: 0, had_failure: false });
         let way = self.way_for(payload.len(), now);
@@ -118,6 +126,27 @@ impl<C, const HEADER: usize> BulkSender<C, HEADER> {
                 }
             }
         }
+    }
+
+    /// Writes a byte that the receiver skips, if the lane is free and has room. Returns whether it has.
+    pub fn nudge(&mut self) -> bool {
+        let is_written = self.is_free() && self.socket.write(&[NUDGE], false).is_ok();
+        self.trailing_nudges += u64::from(is_written);
+        is_written
+    }
+
+    /// Throws away the receiver's nudges, and gives the error that ends them: `WouldBlock` unless the connection has broken.
+    pub fn skip_nudges(&self) -> io::Error {
+        let mut results = std::iter::repeat_with(|| self.socket.read(&mut [0; 1024])).take(MAX_NUDGE_READS);
+        let end =
+            results.find(|result| !matches!(result, Ok(1..))).unwrap_or(Err(ErrorKind::WouldBlock.into()));
+        end.err().unwrap_or(ErrorKind::UnexpectedEof.into())
+    }
+
+    /// The socket's counters, in which nudges do not count as unacknowledged.
+    pub fn health(&self) -> Health {
+        let health = self.socket.health();
+        Health { unacked_bytes: health.unacked_bytes.saturating_sub(self.trailing_nudges), ..health }
     }
 
     /// The next chunk whose memory is the caller's again.

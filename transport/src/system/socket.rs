@@ -80,6 +80,10 @@ impl Socket for TcpSocket {
         let _ = self.socket.set_tcp_quickack(true);
     }
 
+    fn acknowledge_once(&self) {
+        sys::acknowledge_once(self.socket.as_fd());
+    }
+
     fn keep_alive(&self, timeout: Option<Duration>) {
         let _ = self.keepalive.apply(&self.socket, timeout);
     }
@@ -101,5 +105,13 @@ impl Socket for TcpSocket {
 
     fn health(&self) -> Health {
         sys::health(self.socket.as_fd())
+    }
+
+    fn unacked_bytes(&self) -> u64 {
+        sys::unacked_bytes(self.socket.as_fd())
+    }
+
+    fn has_queued_packets(&self) -> bool {
+        sys::has_queued_packets(self.socket.as_fd())
     }
 }

@@ -14,7 +14,7 @@ use super::ring::{Record, RingReader};
 use crate::core::Port;
 use crate::lane::{Payload, check_unread_answers};
 use crate::runtime::Locked;
-use crate::stats::SharedWay;
+use crate::stats::Received;
 
 /// No more of a ring is read while this many loans wait.
 const MAX_LOANS: usize = 4096;
@@ -138,6 +138,7 @@ impl Inbox {
         // Unlike the frames of one system call, this one may have been sent since the last.
         port.parts().meter.trace(|trace| trace.read_clock());
         let landing = port.handle_frame(self.peer, frame)?;
+        port.parts().meter.ways().count_received(Received::SharedRing, len_bytes);
         // SAFETY: the link keeps the ring.
         if let Some(unfinished) = unsafe { Payload::begin(landing, len_bytes, bytes, port) } {
             self.arriving = Some(Arriving::Payload(unfinished));
@@ -157,6 +158,9 @@ impl Inbox {
                 // SAFETY: the link keeps the ring.
                 let (frame, bytes) = unsafe { read(record) }?;
                 self.deliver_frame(frame, bytes.first(0), &mut core.port())?;
+                if let Frame::Resend { len_bytes, .. } = frame {
+                    core.meter().ways().take_back_loan(len_bytes.into());
+                }
                 bytes
             }
             (None, _) => self.begin_chunk(record, core)?,
@@ -177,7 +181,7 @@ impl Inbox {
         unsafe { target.fill(bytes) };
         core.relock();
         if target.rest().is_empty() {
-            target.finish(&self.link, SharedWay::Ring, &mut core.port());
+            target.finish(&self.link, Received::SharedRing, &mut core.port());
             core.port().end_frame();
         } else {
             self.arriving = Some(Arriving::Chunk(target));

@@ -11,7 +11,7 @@ use super::record::Origin;
 use crate::core::Port;
 use crate::requests::Pin;
 use crate::runtime::Locked;
-use crate::stats::SharedWay;
+use crate::stats::Received;
 
 /// A block of the peer's pool is mapped in windows of this length, and so many of them stay mapped. They take no memory of
 /// their own, but count as resident in this process too.
@@ -71,7 +71,7 @@ impl Target {
     }
 
     /// Reports the bytes that have come. The peer is asked to copy the rest, which only a loan may have.
-    pub(super) fn finish(self, link: &Link, way: SharedWay, port: &mut Port<'_>) {
+    pub(super) fn finish(self, link: &Link, way: Received, port: &mut Port<'_>) {
         let (chunk, filled_bytes) = (self.chunk, self.filled_bytes as u32);
         if filled_bytes < chunk.len_bytes {
             let offset_bytes = chunk.offset_bytes + u64::from(filled_bytes);
@@ -81,7 +81,7 @@ impl Target {
             );
         }
         if filled_bytes > 0 {
-            port.parts().meter.count_shared_chunk(way, filled_bytes.into());
+            port.parts().meter.ways().count_received(way, filled_bytes.into());
             port.handle_chunk_received(link.peer(), &Chunk { len_bytes: filled_bytes, ..chunk });
         }
         self.abandon(port);
@@ -128,7 +128,7 @@ impl Loans {
         core.unlock_leaving_work();
         let (way, left_bytes) = (loan.way(), loan.target.rest().len());
         // A sender that has come to wait has a core for its share of the faster way.
-        let is_faster_by_ring = way == SharedWay::Kernel
+        let is_faster_by_ring = way == Received::SharedKernel
             && left_bytes > 2 * step_bytes
             && link.has_waiting_caller()
             && !core.runtime().tuning().crowded;
@@ -207,10 +207,10 @@ impl Loans {
 }
 
 impl Loan {
-    fn way(&self) -> SharedWay {
+    fn way(&self) -> Received {
         match self.origin {
-            Origin::Private { .. } => SharedWay::Kernel,
-            Origin::Pool { .. } => SharedWay::Pool,
+            Origin::Private { .. } => Received::SharedKernel,
+            Origin::Pool { .. } => Received::SharedPool,
         }
     }
 }

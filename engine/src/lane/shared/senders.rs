@@ -18,6 +18,7 @@ use crate::core::{Parts, Port};
 use crate::lane::Urgency;
 use crate::peers::Peers;
 use crate::requests::{Pin, Requests};
+use crate::stats::Sent;
 use crate::tuning::Tuning;
 
 pub(crate) struct Senders {
@@ -144,6 +145,8 @@ impl Senders {
             Some((pin, None)) => port.fail(peer, pin),
             Some((pin, Some(chunk))) => {
                 if is_written {
+                    let way = if chunk.lent { Sent::SharedLoan } else { Sent::SharedRing };
+                    port.parts().meter.ways().count_sent(way, chunk.len_bytes.into());
                     port.handle_chunk_sent(peer, &chunk);
                 }
                 port.parts().requests.unpin(pin);

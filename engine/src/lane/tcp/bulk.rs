@@ -8,35 +8,35 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ringway_protocol::{CHUNK_HEADER_BYTES, Chunk, Map, Rank, Stall};
-use ringway_transport::{Backend, BulkReceiver, BulkSender, Departed, Event, Region, Socket, Token, Way};
+use ringway_transport::{Backend, BulkSender, Departed, Event, Socket, Token, Way};
 use slab::Slab;
 
+use super::bulk_receiver::{Cookie, KIND, ReceivingLane, payload};
 use super::delivery::{Delivery, DeliveryWatch};
 use super::loss::LossWatch;
+use super::nudge::NudgeTimer;
 use super::pacing::report_loss;
 use super::stall::{explain_break, explain_timeout, sever};
 use crate::core::{Parts, Port};
 use crate::lane::Order;
 use crate::lane::driver::Owner;
 use crate::progress::FIRST_THREAD;
-use crate::requests::Pin;
 use crate::runtime::Runtime;
+use crate::stats::Sent;
 
 /// How long after its last chunk a thread keeps its pipes and registered buffers. Both count against quotas that
 /// all the user's processes share, and both are quick to set up again compared with this.
 const IDLE_AFTER: Duration = Duration::from_millis(100);
 
-const KIND: &str = "bulk connection";
-
 /// With `peer_timeout` off, lanes are still checked for having broken.
 const CHECK_PERIOD_WITHOUT_TIMEOUT: Duration = Duration::from_secs(1);
-
-type Cookie = (Chunk, Pin);
 
 #[derive(Default)]
 pub(in crate::lane) struct BulkLanes {
     senders: Slab<SendingLane>,
-    receivers: Slab<(Rank, BulkReceiver<Cookie, CHUNK_HEADER_BYTES>)>,
+    receivers: Slab<Box<ReceivingLane>>,
+    /// The receivers whose last receives left bytes in their sockets.
+    backlog_count: usize,
     peers: Map<Rank, PeerLanes>,
     /// Peers that may have both a chunk and a free lane.
     ready: Vec<Rank>,
@@ -45,6 +45,10 @@ pub(in crate::lane) struct BulkLanes {
     /// The senders whose bytes may not all have arrived, and when to check them.
     unsettled: BTreeSet<usize>,
     next_check: Option<Instant>,
+    /// The senders that have no more to send, by when their last chunks are to be looked at.
+    looks: BTreeSet<(Instant, usize)>,
+    /// The same for the receivers that wait for the rest of a chunk.
+    silences: BTreeSet<(Instant, usize)>,
 }
 
 struct SendingLane {
@@ -53,13 +57,8 @@ struct SendingLane {
     number: usize,
     sender: BulkSender<Cookie, CHUNK_HEADER_BYTES>,
     losses: LossWatch,
+    nudges: NudgeTimer,
     delivery: DeliveryWatch,
-}
-
-/// Why a receiver ends.
-enum Ending {
-    Broken(io::Error),
-    Violation(String),
 }
 
 #[derive(Default)]
@@ -84,23 +83,16 @@ impl BulkLanes {
             number,
             sender: BulkSender::new(socket, owner, runtime.tuning().way_policy, way),
             losses: LossWatch::default(),
+            nudges: NudgeTimer::new(),
             delivery: DeliveryWatch::default(),
         });
         self.peers.entry(peer).or_default().senders.push(key);
         self.mark_ready(peer);
     }
 
-    pub(in crate::lane) fn adopt_receiver(
-        &mut self,
-        peer: Rank,
-        socket: Arc<dyn Socket>,
-        backend: &mut dyn Backend,
-    ) {
-        let owner = Owner::Receiver(self.receivers.vacant_key()).pack();
-        let key = self.receivers.insert((peer, BulkReceiver::new(socket, owner)));
-        self.peers.entry(peer).or_default().receivers.push(key);
-        // SAFETY: a receiver is removed only in `handle_receiver`, when it has no operation.
-        unsafe { self.receivers[key].1.resume(backend) };
+    pub(in crate::lane) fn adopt_receiver(&mut self, lane: Box<ReceivingLane>, backend: &mut dyn Backend) {
+        self.peers.entry(lane.peer()).or_default();
+        self.resume_receiver(lane, backend);
     }
 
     /// Breaks a peer's lanes. Each is removed when its last operation has ended.
@@ -108,13 +100,14 @@ impl BulkLanes {
         let Some(lanes) = self.peers.remove(&peer) else { return };
         for key in lanes.senders {
             self.unsettled.remove(&key);
+            self.unlist(key);
             self.senders[key].sender.abort();
             if self.senders[key].sender.is_drained() {
                 self.senders.remove(key);
             }
         }
         for key in lanes.receivers {
-            self.receivers[key].1.socket().reset();
+            self.receivers[key].reset();
         }
     }
 
@@ -130,6 +123,26 @@ impl BulkLanes {
             self.unsettled.retain(|&key| self.senders[key].check(runtime));
         }
         Some(*self.next_check.get_or_insert(now + period) - now)
+    }
+
+    /// Nudges the lanes that may have lost a packet. Returns the time until the next look.
+    pub(in crate::lane) fn nudge_stalled(&mut self, runtime: &Runtime) -> Option<Duration> {
+        self.looks.first().or(self.silences.first())?;
+        let now = runtime.network().now();
+        while let Some(&(_, key)) = self.looks.first().filter(|&&(due, _)| due <= now) {
+            self.looks.pop_first();
+            let SendingLane { peer, sender, nudges, .. } = &mut self.senders[key];
+            if nudges.look(sender.socket(), now) && sender.nudge() {
+                runtime.inspect(|core| core.port().parts().peers.traffic_mut(*peer).count_nudge());
+            }
+            self.looks.extend(nudges.due().map(|due| (due, key)));
+        }
+        while let Some(&(_, key)) = self.silences.first().filter(|&&(due, _)| due <= now) {
+            self.silences.pop_first();
+            self.receivers[key].nudge_if_silent(now, runtime);
+            self.silences.extend(self.receivers[key].next_look().map(|due| (due, key)));
+        }
+        self.looks.first().into_iter().chain(self.silences.first()).min().map(|&(due, _)| due - now)
     }
 
     pub(in crate::lane) fn handle_probe_answered(&mut self, peer: Rank, address: IpAddr) {
@@ -183,7 +196,7 @@ impl BulkLanes {
                     break;
                 };
                 if self.senders[key].sender.is_free() && self.start_chunk(key, runtime, backend) {
-                    self.collect(key, runtime);
+                    self.collect(key, false, runtime);
                 }
             }
         }
@@ -198,8 +211,9 @@ impl BulkLanes {
         runtime: &Runtime,
         backend: &mut dyn Backend,
     ) {
+        let was_free = self.senders[key].sender.is_free();
         self.senders[key].sender.handle(backend, token, event);
-        self.collect(key, runtime);
+        self.collect(key, was_free, runtime);
     }
 
     pub(in crate::lane) fn handle_receiver(
@@ -209,54 +223,36 @@ impl BulkLanes {
         runtime: &Runtime,
         backend: &mut dyn Backend,
     ) {
-        let (peer, receiver) = &mut self.receivers[key];
-        let peer = *peer;
-        let step = receiver.handle(result).map_err(Ending::Broken);
-        let step = step.and_then(|reception| {
-            if reception.finished.as_ref().is_some_and(|(chunk, _)| !chunk.lent) {
-                // A zero-copy send is not released until it is acknowledged.
-                receiver.socket().acknowledge();
-            }
-            handle_reception(&mut runtime.lock().port(), peer, reception.finished, reception.header)
-                .map_err(Ending::Violation)
-        });
-        match step {
-            // SAFETY: the pin in the cookie keeps the payload, and the lane is removed only just below.
-            Ok(next) => unsafe {
-                if let Some(cookie) = next {
-                    receiver.expect(payload(&cookie), cookie);
-                }
-                receiver.resume(backend);
-            },
-            Err(ending) => {
-                let receiver = self.receivers.remove(key).1;
-                let (trouble, is_violation) = match ending {
-                    Ending::Broken(error) => {
-                        (format!("its {KIND} at {} broke: {error}", receiver.socket().remote()), false)
-                    }
-                    Ending::Violation(trouble) => (trouble, true),
-                };
-                let unfinished = receiver.end();
-                if let Some(lanes) = self.peers.get_mut(&peer) {
-                    lanes.receivers.retain(|&other| other != key);
-                }
-                let mut core = runtime.lock();
-                let mut port = core.port();
-                if is_violation || unfinished.is_some() {
-                    sever(&mut port, peer, trouble);
-                } else if let Some(lane) = port.tcp_lane(peer) {
-                    // Only the sender can tell whether more was on its way, and it then ends the whole lane.
-                    lane.bulk().handle_receiver_ended();
-                }
-                unfinished.into_iter().for_each(|(_, pin)| port.parts().requests.unpin(pin));
-            }
+        let lane = self.receivers.remove(key);
+        lane.next_look().inspect(|&due| _ = self.silences.remove(&(due, key)));
+        if let Some(lanes) = self.peers.get_mut(&lane.peer()) {
+            lanes.receivers.retain(|&other| other != key);
         }
+        self.backlog_count -= usize::from(lane.has_backlog());
+        let mut lane = lane.handle(result, runtime);
+        if self.backlog_count > 0 && runtime.tuning().callers_help {
+            lane =
+                lane.and_then(
+                    |lane| if lane.has_backlog() { runtime.lock().offer_lane(lane) } else { Some(lane) },
+                );
+        }
+        lane.into_iter().for_each(|lane| self.resume_receiver(lane, backend));
+    }
+
+    fn resume_receiver(&mut self, lane: Box<ReceivingLane>, backend: &mut dyn Backend) {
+        self.backlog_count += usize::from(lane.has_backlog());
+        let place = self.receivers.vacant_entry();
+        let owner = Owner::Receiver(place.key()).pack();
+        self.silences.extend(lane.next_look().map(|due| (due, place.key())));
+        self.peers.get_mut(&lane.peer()).into_iter().for_each(|lanes| lanes.receivers.push(place.key()));
+        // SAFETY: a receiver leaves the slab only with the result of its operation.
+        unsafe { place.insert(lane).resume(backend, owner) };
     }
 
     fn start_chunk(&mut self, key: usize, runtime: &Runtime, backend: &mut dyn Backend) -> bool {
         let now = runtime.network().now();
         let SendingLane { peer, sender, delivery, .. } = &mut self.senders[key];
-        if delivery.is_stale(sender.socket(), now) {
+        if delivery.is_stale(|| sender.health(), now) {
             // Otherwise a release is still due, which brings the lane here again.
             if sender.is_drained() {
                 self.retire_sender(key, runtime);
@@ -272,10 +268,17 @@ impl BulkLanes {
         unsafe { sender.start(backend, cookie.0.encode(), payload(&cookie), cookie, now) };
         delivery.handle_start(now);
         self.unsettled.insert(key);
+        self.unlist(key);
         true
     }
 
+    /// The sender needs no look, since more follows or it has ended.
+    fn unlist(&mut self, key: usize) {
+        self.senders[key].nudges.due().inspect(|&due| _ = self.looks.remove(&(due, key)));
+    }
+
     fn retire_sender(&mut self, key: usize, runtime: &Runtime) {
+        self.unlist(key);
         let SendingLane { peer, number, mut sender, .. } = self.senders.remove(key);
         sender.abort();
         self.unsettled.remove(&key);
@@ -297,13 +300,16 @@ impl BulkLanes {
     }
 
     /// Reports what has become of a sender's chunks.
-    fn collect(&mut self, key: usize, runtime: &Runtime) {
-        let SendingLane { peer, sender, losses, .. } = &mut self.senders[key];
-        let peer = *peer;
+    fn collect(&mut self, key: usize, was_free: bool, runtime: &Runtime) {
+        let SendingLane { peer, sender, losses, nudges, .. } = &mut self.senders[key];
+        let (peer, now) = (*peer, runtime.network().now());
+        if sender.is_free() && !was_free {
+            nudges.handle_write(now, true);
+            self.looks.extend(nudges.due().map(|due| (due, key)));
+        }
         while let Some(departed) = sender.poll_departed() {
-            let now = runtime.network().now();
             self.idle_at = Some(now + IDLE_AFTER);
-            if losses.handle_sent(sender.socket(), departed.cookie.0.len_bytes as usize, || now) {
+            if losses.handle_sent(sender.socket(), departed.cookie.0.len_bytes as usize, now) {
                 report_loss(&mut runtime.lock().port(), peer);
             }
             handle_departed(&mut runtime.lock().port(), peer, departed);
@@ -329,7 +335,11 @@ impl SendingLane {
     /// Ends a tick, and returns whether to check again at the next.
     fn check(&mut self, runtime: &Runtime) -> bool {
         let (peer, socket) = (self.peer, self.sender.socket());
-        let trouble = match self.delivery.handle_tick(socket, self.sender.is_free()) {
+        let health = self.sender.health();
+        if !health.has_ended {
+            self.sender.skip_nudges();
+        }
+        let trouble = match self.delivery.handle_tick(health, self.sender.is_free()) {
             Delivery::Complete => return false,
             Delivery::UnderWay(stall) => match stall.filter(|_| runtime.tuning().peer_timeout.is_some()) {
                 None => return true,
@@ -339,34 +349,11 @@ impl SendingLane {
                 }
                 Some(Stall::Fatal(timeout)) => explain_timeout(KIND, socket, timeout),
             },
-            Delivery::Failed => {
-                let error = socket.read(&mut [0]).err().unwrap_or(io::ErrorKind::UnexpectedEof.into());
-                explain_break(KIND, socket, &error)
-            }
+            Delivery::Failed => explain_break(KIND, socket, &self.sender.skip_nudges()),
         };
         handle_trouble(runtime, peer, trouble);
         false
     }
-}
-
-/// Returns the next chunk to expect, or what is wrong with its header.
-fn handle_reception(
-    port: &mut Port<'_>,
-    peer: Rank,
-    finished: Option<Cookie>,
-    header: Option<[u8; CHUNK_HEADER_BYTES]>,
-) -> Result<Option<Cookie>, String> {
-    port.handle_heard(peer);
-    if let Some((chunk, pin)) = finished {
-        port.handle_chunk_received(peer, &chunk);
-        port.parts().requests.unpin(pin);
-    }
-    let Some(header) = header else { return Ok(None) };
-    let chunk = Chunk::decode(&header).map_err(|violation| violation.to_string())?;
-    let pin = port.handle_chunk_header(peer, &chunk).map_err(|violation| violation.to_string())?;
-    port.mark_chunked(&pin, peer);
-    port.parts().senders.hand_over();
-    Ok(Some((chunk, pin)))
 }
 
 fn handle_departed(
@@ -375,7 +362,7 @@ fn handle_departed(
     Departed { cookie: (chunk, pin), way }: Departed<Cookie>,
 ) {
     if let Some(way) = way {
-        port.parts().meter.count_chunk(way, chunk.len_bytes.into());
+        port.parts().meter.ways().count_sent(Sent::Bulk(way), chunk.len_bytes.into());
         port.handle_chunk_sent(peer, &chunk);
     }
     port.parts().requests.unpin(pin);
@@ -387,8 +374,4 @@ fn handle_trouble(runtime: &Runtime, peer: Rank, trouble: String) {
     if core.port().endpoint().may_await_chunks(peer) {
         sever(&mut core.port(), peer, trouble);
     }
-}
-
-fn payload((chunk, pin): &Cookie) -> Region {
-    pin.memory().after(chunk.offset_bytes as usize).first(chunk.len_bytes as usize)
 }

@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 use ringway_protocol::{DialFailure, Rank};
 use ringway_transport::Socket;
 
+use super::ReceivingLane;
 use crate::lane::Order;
 use crate::progress::{FIRST_THREAD, Work};
 
@@ -15,6 +16,8 @@ pub(in crate::lane) struct BulkPlan {
     peer: Rank,
     senders: Vec<SenderState>,
     receiver_count: usize,
+    /// The chunks whose headers have come, and not all of their bytes.
+    arriving_count: usize,
     /// No lane could be made through the network, so transfers do not wait for the next try.
     is_blocked: bool,
 }
@@ -32,7 +35,13 @@ enum SenderState {
 
 impl BulkPlan {
     pub(in crate::lane) fn new(peer: Rank, count: usize) -> BulkPlan {
-        BulkPlan { peer, senders: vec![SenderState::Closed; count], receiver_count: 0, is_blocked: false }
+        BulkPlan {
+            peer,
+            senders: vec![SenderState::Closed; count],
+            receiver_count: 0,
+            arriving_count: 0,
+            is_blocked: false,
+        }
     }
 
     /// There are chunks for the peer: tells the threads that have lanes to it, and has the other lanes dialled. Returns
@@ -69,7 +78,8 @@ impl BulkPlan {
     pub(in crate::lane) fn adopt_receiver(&mut self, socket: Arc<dyn Socket>, work: &mut Work) {
         let peer = self.peer;
         if self.receiver_count < MAX_LANES_PER_PEER {
-            work.order(thread_of(peer, self.receiver_count, work), Order::AdoptReceiver { peer, socket });
+            let thread = thread_of(peer, self.receiver_count, work);
+            work.order(thread, Order::AdoptReceiver(ReceivingLane::new(peer, thread, socket)));
             self.receiver_count += 1;
         }
     }
@@ -106,6 +116,15 @@ impl BulkPlan {
             });
         }
         false
+    }
+
+    pub(in crate::lane) fn count_arriving(&mut self, has_begun: bool, has_ended: bool) {
+        self.arriving_count = self.arriving_count + usize::from(has_begun) - usize::from(has_ended);
+    }
+
+    /// Whether a chunk is on its way, in either direction.
+    pub(in crate::lane) fn is_moving_chunks(&self) -> bool {
+        self.arriving_count > 0 || self.sockets().any(|socket| socket.unacked_bytes() > 0)
     }
 
     pub(in crate::lane) fn sockets(&self) -> impl Iterator<Item = Arc<dyn Socket>> {

@@ -26,18 +26,18 @@ pub(super) struct Burst {
 }
 
 impl Burst {
-    /// The clock is read only if a burst can follow: if sends have been posted without a wait, or many were written.
+    /// A burst can follow only if sends have been posted without a wait, or many were written.
     pub(super) fn handle_write(
         &mut self,
         len_bytes: usize,
         sends: usize,
         waits: u64,
         may_be_in_burst: bool,
-        now: impl FnOnce() -> Instant,
+        now: Instant,
     ) {
         let earlier_bytes = if waits == self.waits { self.written_bytes } else { 0 };
         let written_bytes = earlier_bytes.saturating_add(len_bytes);
-        let last_write = (may_be_in_burst || sends >= MANY_SENDS).then(now);
+        let last_write = (may_be_in_burst || sends >= MANY_SENDS).then_some(now);
         *self = Burst { last_write, last_sends: sends, waits, written_bytes };
     }
 
@@ -65,11 +65,11 @@ mod tests {
     fn a_wait_ends_a_burst_unless_many_messages_have_just_left() {
         let (mut burst, now) = (Burst::default(), Instant::now());
         assert_eq!(burst.open_until(0), None);
-        burst.handle_write(50, 1, 0, true, || now);
+        burst.handle_write(50, 1, 0, true, now);
         assert_eq!([burst.open_until(0), burst.open_until(1)], [Some(now + GAP), None]);
-        burst.handle_write(3000, 60, 1, true, || now);
+        burst.handle_write(3000, 60, 1, true, now);
         assert_eq!(burst.open_until(2), Some(now + GAP_AFTER_MANY));
-        burst.handle_write(50, 1, 2, true, || now);
+        burst.handle_write(50, 1, 2, true, now);
         assert_eq!(burst.open_until(3), None);
     }
 
@@ -77,9 +77,9 @@ mod tests {
     fn batches_grow_with_their_burst_and_start_small_after_a_wait() {
         let (mut burst, now) = (Burst::default(), Instant::now());
         assert!(burst.is_full(MIN_FULL_BYTES));
-        burst.handle_write(64 << 20, 1, 0, true, || now);
+        burst.handle_write(64 << 20, 1, 0, true, now);
         assert!(!burst.is_full(MAX_FULL_BYTES - 1) && burst.is_full(MAX_FULL_BYTES));
-        burst.handle_write(50, 1, 1, true, || now);
+        burst.handle_write(50, 1, 1, true, now);
         assert!(burst.is_full(MIN_FULL_BYTES));
     }
 }

@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 use ringway_protocol::{Reach, Stall};
-use ringway_transport::{Health, Socket};
+use ringway_transport::Health;
 
 /// A lane that has started no chunk for this long is looked at before it starts another.
 const PAUSE: Duration = Duration::from_millis(1);
@@ -35,15 +35,14 @@ impl DeliveryWatch {
 
     /// Whether a free lane has broken while it was idle, or has stopped answering the kernel's keepalives. It can
     /// then be replaced with no harm, because the peer's host has all its bytes.
-    pub(super) fn is_stale(&self, socket: &dyn Socket, now: Instant) -> bool {
+    pub(super) fn is_stale(&self, health: impl FnOnce() -> Health, now: Instant) -> bool {
         let is_stale =
             |health: Health| health.unacked_bytes == 0 && (health.has_ended || health.unanswered_probes > 0);
-        self.last_start.is_none_or(|last_start| now > last_start + PAUSE) && is_stale(socket.health())
+        self.last_start.is_none_or(|last_start| now > last_start + PAUSE) && is_stale(health())
     }
 
     /// Ends a tick. A lane that `is_free` has given all its bytes to the kernel.
-    pub(super) fn handle_tick(&mut self, socket: &dyn Socket, is_free: bool) -> Delivery {
-        let health = socket.health();
+    pub(super) fn handle_tick(&mut self, health: Health, is_free: bool) -> Delivery {
         let is_complete = is_free && health.unacked_bytes == 0;
         if std::mem::replace(&mut self.acked_bytes, health.acked_bytes) != health.acked_bytes || is_complete {
             self.reach.handle_progress();

@@ -18,22 +18,12 @@ pub(super) struct LossWatch {
 
 impl LossWatch {
     /// Follows a write, and returns whether packets have been lost since it last did so.
-    pub(super) fn handle_sent(
-        &mut self,
-        socket: &dyn Socket,
-        len_bytes: usize,
-        now: impl FnOnce() -> Instant,
-    ) -> bool {
-        if (len_bytes as u64) < PACED_BYTES {
-            return false;
-        }
-        let now = now();
-        if self.next_look.is_some_and(|next_look| now < next_look) {
+    pub(super) fn handle_sent(&mut self, socket: &dyn Socket, len_bytes: usize, now: Instant) -> bool {
+        if (len_bytes as u64) < PACED_BYTES || self.next_look.is_some_and(|next_look| now < next_look) {
             return false;
         }
         self.next_look = Some(now + INTERVAL);
-        let health = socket.health();
-        let lost_segments = health.retransmits.saturating_sub(health.needless_retransmits);
+        let lost_segments = socket.health().lost_segments();
         std::mem::replace(&mut self.lost_segments, lost_segments) < lost_segments
     }
 }

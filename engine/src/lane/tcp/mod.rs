@@ -8,18 +8,23 @@
 mod batch;
 mod bulk;
 mod bulk_plan;
+mod bulk_receiver;
 mod burst;
 mod delivery;
 mod lane;
 mod loss;
+mod nudge;
 mod pacer;
 mod pacing;
 mod reader;
+mod recovery;
 mod senders;
+mod silence;
 pub(super) mod stall;
 mod writer;
 
 pub(super) use self::bulk::BulkLanes;
+pub(crate) use self::bulk_receiver::ReceivingLane;
 pub(crate) use self::lane::Gauge;
 pub(super) use self::lane::Lane;
 pub(super) use self::pacer::PACE_TICK;

@@ -49,6 +49,7 @@ impl Pacing {
 
     pub(in crate::lane) fn handle_word(&mut self, lane: &mut Lane, word: u8) {
         if word == CONGESTED {
+            lane.mark_lossy();
             self.pacer.handle_loss(lane.peer());
             self.has_changed = true;
         } else {

@@ -14,6 +14,7 @@ use super::stall::{explain_break, sever};
 use crate::core::{Parts, Port};
 use crate::lane::{Payload, check_unread_answers};
 use crate::runtime::{Locked, Runtime};
+use crate::stats::Received;
 use crate::sync::Lock;
 use crate::tuning::Tuning;
 
@@ -224,12 +225,14 @@ impl Reader {
                     let is_same_peer = self.last.replace(peer) == Some(peer);
                     self.streak = if is_same_peer { self.streak.saturating_add(1) } else { 0 };
                     let direct_bytes = read_bytes.min(direct.len());
+                    core.relock();
                     if let Some(payload) = &mut connection.payload {
+                        let way = if payload.is_for_receive() { Received::Direct } else { Received::Staged };
+                        core.meter().ways().count_received(way, direct_bytes as u64);
                         // SAFETY: the kernel fills the regions in order.
                         unsafe { payload.handle_written(direct_bytes) };
                     }
                     let staged = &staging[..connection.stub.len() + read_bytes - direct_bytes];
-                    core.relock();
                     let budget_bytes = core.runtime().tuning().memory_budget_bytes;
                     let consumed = connection.consume(peer, staged, &mut core.port());
                     if let Err(violation) = check_unread_answers(peer, budget_bytes, &mut core.port()) {
@@ -272,10 +275,15 @@ impl Connection {
             self.feed(payload, &mut staged, port);
         }
         while let Some(frame) = Frame::decode(&mut staged)? {
+            if matches!(frame, Frame::Nudge | Frame::Pong) {
+                // No answer will carry the acknowledgement, and a peer with a low `rto_min` would not wait for a delayed one.
+                self.socket.acknowledge_once();
+            }
             let len_bytes = frame.payload_bytes();
             let landing = port.handle_frame(peer, frame)?;
             let own =
                 staged.split_off(..len_bytes.min(staged.len() as u64) as usize).expect("it has so many");
+            port.parts().meter.ways().count_received(Received::Staged, own.len() as u64);
             if let Some(unfinished) =
                 // SAFETY: the slice is borrowed for the call.
                 unsafe { Payload::begin(landing, len_bytes, Region::reading(own), port) }
@@ -291,6 +299,10 @@ impl Connection {
         }
         self.stub = staged.into();
         port.end_frames(peer);
+        let Parts { senders, peers, .. } = port.parts();
+        if let Some(lane) = peers.tcp_lane(peer).filter(|lane| lane.is_lossy()) {
+            senders.handle_lossy_read(lane, self.payload.is_some());
+        }
         Ok(())
     }
 
@@ -298,7 +310,9 @@ impl Connection {
     #[inline(always)]
     fn feed(&mut self, mut payload: Payload, staged: &mut &[u8], port: &mut Port<'_>) {
         // SAFETY: the slice is borrowed for the call.
-        *staged = &staged[unsafe { payload.fill(Region::reading(staged)) }..];
+        let own_bytes = unsafe { payload.fill(Region::reading(staged)) };
+        *staged = &staged[own_bytes..];
+        port.parts().meter.ways().count_received(Received::Staged, own_bytes as u64);
         if let Some(unfinished) = payload.deliver(port) {
             self.payload = Some(unfinished);
         }

@@ -9,6 +9,7 @@ use ringway_transport::{Network, Socket, WayPolicy};
 use super::Lane;
 use super::pacer::PACED_BYTES;
 use super::pacing::{self, Pacing};
+use super::recovery::Recovery;
 use super::writer::{Write, WriteQueue, Writer};
 use crate::core::{Parts, Port};
 use crate::lane::{self, Urgency};
@@ -31,6 +32,7 @@ pub(crate) struct Senders {
     may_copy_long_payloads: bool,
     bulk_lanes: usize,
     writes: WriteQueue,
+    recovery: Recovery,
     pacing: Pacing,
     /// Peers that have chunks to send and no bulk lane to be had.
     without_bulk_lane: Vec<Rank>,
@@ -44,6 +46,7 @@ impl Senders {
             may_copy_long_payloads: tuning.way_policy != WayPolicy::Always,
             bulk_lanes: tuning.bulk_lanes,
             writes: WriteQueue::default(),
+            recovery: Recovery::default(),
             pacing: Pacing::default(),
             without_bulk_lane: Vec::new(),
         }
@@ -54,7 +57,7 @@ impl Senders {
         port.parts().senders.handle_tcp_opened();
         let senders = port.parts().senders.tcp();
         let lane = Lane::new(Writer::new(peer, socket, greeting, &mut senders.writes), senders.bulk_lanes);
-        port.handle_connected(peer, lane::Lane::Tcp(lane));
+        port.handle_connected(peer, lane::Lane::Tcp(Box::new(lane)));
         pacing::handle_connected(port, peer);
     }
 
@@ -142,15 +145,46 @@ impl Senders {
         self.writes.begin_write(peers)
     }
 
-    pub(crate) fn end_write(port: &mut Port<'_>, mut write: Write) {
+    /// Gives the time at which that connection is to be looked at, if any.
+    pub(crate) fn end_write(port: &mut Port<'_>, mut write: Write, now: Instant) -> Option<Instant> {
         let Parts { senders, peers, requests, .. } = port.parts();
         let (senders, peer, sends) = (senders.tcp(), write.peer(), write.finish_sends(requests));
-        let Some(lane) = peers.tcp_lane(peer) else {
-            return write.into_pins().for_each(|pin| port.fail(peer, pin));
+        let Some(writer) = peers.tcp_lane(peer).map(Lane::writer) else {
+            write.into_pins().for_each(|pin| port.fail(peer, pin));
+            return None;
         };
-        if lane.writer().end_write(write, sends, &mut senders.writes, &*senders.network) {
+        let has_lost_packets = writer.end_write(write, sends, now, &mut senders.writes, &*senders.network);
+        let next_look = writer.next_look().inspect(|&due| senders.recovery.list(peer, due));
+        if has_lost_packets {
             pacing::report_loss(port, peer);
         }
+        next_look
+    }
+
+    /// Follows a read from a lossy lane, as [`Lane::handle_read`] does, and gives the time of its next look.
+    pub(crate) fn handle_read(&mut self, lane: &mut Lane, now: Option<Instant>) -> Option<Instant> {
+        lane.handle_read(now);
+        lane.next_look().inspect(|&due| self.recovery.list(lane.peer(), due))
+    }
+
+    /// No connection is due for a look before this.
+    #[inline]
+    pub(crate) fn next_look(&self) -> Option<Instant> {
+        self.recovery.earliest()
+    }
+
+    /// Nudges the connections that are due for it.
+    #[inline]
+    pub(crate) fn nudge_stalled(&mut self, now: Instant, peers: &mut Peers) {
+        if self.next_look().is_some_and(|due| due <= now) {
+            self.recovery.look(now, peers, &mut self.writes);
+        }
+    }
+
+    /// The same as `next_look`, but it first drops the connections that will need no look.
+    pub(crate) fn next_needed_look(&mut self, peers: &mut Peers) -> Option<Instant> {
+        self.recovery.glance(peers);
+        self.next_look()
     }
 
     #[inline]

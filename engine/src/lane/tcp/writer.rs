@@ -15,6 +15,7 @@ use ringway_transport::{Network, Socket};
 use super::batch::Batch;
 use super::burst::Burst;
 use super::loss::LossWatch;
+use super::nudge::NudgeTimer;
 use super::stall::explain_break;
 use crate::lane::Urgency;
 use crate::peers::Peers;
@@ -34,10 +35,23 @@ pub(super) struct Writer {
     /// Frames in `back` that the peer has called for while its socket was full.
     unread_answers: u64,
     losses: LossWatch,
+    nudges: NudgeTimer,
+    /// The most pressing of the frames that are still to be written.
+    stake: Stake,
     /// What has been written since the last write that finished a send.
     bytes_since_message: u64,
     /// What went wrong, if we ended the connection ourselves.
     trouble: Option<String>,
+}
+
+/// What the loss of a frame would hold up.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Stake {
+    /// A heartbeat or a nudge. Watching those would wake an idle rank.
+    Nothing,
+    /// Credit that the peer will need later, or the end of one transfer while others may go on.
+    Little,
+    Awaited,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -143,6 +157,8 @@ impl Writer {
             hangs_up: false,
             unread_answers: 0,
             losses: LossWatch::default(),
+            nudges: NudgeTimer::new(),
+            stake: Stake::Awaited,
             bytes_since_message: 0,
             trouble: None,
         }
@@ -175,6 +191,11 @@ impl Writer {
         network: &dyn Network,
     ) -> Option<Instant> {
         self.back.push(frame, send);
+        self.stake = self.stake.max(match frame {
+            Frame::Ping | Frame::Pong => Stake::Nothing,
+            Frame::Grant { .. } | Frame::Read { .. } | Frame::Confirm { .. } => Stake::Little,
+            _ => Stake::Awaited,
+        });
         queue.may_be_in_burst |= urgency == Urgency::Burst;
         let may_wait = urgency == Urgency::Burst && !self.burst.is_full(self.back.len_bytes());
         if may_wait && self.schedule == Schedule::Deferred {
@@ -182,6 +203,32 @@ impl Writer {
         }
         let is_answer = urgency == Urgency::Answer || matches!(frame, Frame::Grant { .. });
         self.schedule(may_wait, is_answer, queue, network)
+    }
+
+    /// When to call [`look`](Self::look).
+    #[inline]
+    pub(super) fn next_look(&self) -> Option<Instant> {
+        self.nudges.due()
+    }
+
+    /// Returns whether that has ended its looks, because all its bytes are acknowledged.
+    pub(super) fn glance(&mut self) -> bool {
+        self.nudges.glance(&*self.socket)
+    }
+
+    /// Returns whether its last write calls for a nudge. `is_moving_chunks` says whether the peer's bulk lanes are.
+    pub(super) fn look(&mut self, now: Instant, is_moving_chunks: impl FnOnce() -> bool) -> bool {
+        !self.nudges.postpone(now, is_moving_chunks) && self.nudges.look(&*self.socket, now)
+    }
+
+    /// Queues a nudge, and returns true, unless something else is about to be written that serves as one.
+    pub(super) fn nudge(&mut self, queue: &mut WriteQueue) -> bool {
+        let nudges = self.schedule == Schedule::Idle && !self.hangs_up;
+        if nudges {
+            self.back.push(&Frame::Nudge, None);
+            self.make_due(queue);
+        }
+        nudges
     }
 
     pub(super) fn handle_writable(&mut self, queue: &mut WriteQueue, network: &dyn Network) {
@@ -227,6 +274,7 @@ impl Writer {
         &mut self,
         Write { batch, result, .. }: Write,
         sends: usize,
+        now: Instant,
         queue: &mut WriteQueue,
         network: &dyn Network,
     ) -> bool {
@@ -234,7 +282,13 @@ impl Writer {
         self.front = Some(batch);
         self.bytes_since_message =
             if sends > 0 { 0 } else { self.bytes_since_message + written_bytes as u64 };
-        self.burst.handle_write(written_bytes, sends, queue.waits, queue.may_be_in_burst, || network.now());
+        self.burst.handle_write(written_bytes, sends, queue.waits, queue.may_be_in_burst, now);
+        if self.stake > Stake::Nothing && written_bytes > 0 {
+            self.nudges.handle_write(now, self.stake == Stake::Awaited);
+            if !is_unfinished && self.back.len_bytes() == 0 {
+                self.stake = Stake::Nothing;
+            }
+        }
         match result {
             Ok(_) if is_unfinished || self.hangs_up || self.schedule == Schedule::Due => self.make_due(queue),
             Ok(_) => {}
@@ -244,7 +298,7 @@ impl Writer {
             }
             Err(error) => self.sever(explain_break("connection", &*self.socket, &error)),
         }
-        self.losses.handle_sent(&*self.socket, written_bytes, || network.now())
+        self.losses.handle_sent(&*self.socket, written_bytes, now)
     }
 
     /// Decides when a frame that has just been queued is written.

@@ -30,6 +30,7 @@ fn connected(network: Arc<dyn Network>, socket: Arc<dyn Socket>) -> Arc<Runtime>
         peer_timeout: None,
         progress_threads: 1,
         bulk_lanes: 1,
+        callers_help: false,
         chunk_bytes: 1 << 20,
         way_policy: WayPolicy::Never,
         crowded: false,
