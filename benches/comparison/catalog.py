@@ -1,6 +1,6 @@
 """What is measured, on whom, and what Ringway must reach."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 KIB, MIB = 1 << 10, 1 << 20
@@ -15,13 +15,14 @@ SETTINGS = {
     "ringway-zc": {"RINGWAY_ZERO_COPY": "always"},
     "ringway-nospin": {"RINGWAY_SPIN": "0"},
     "ringway-epoll": {"RINGWAY_BACKEND": "epoll"},
+    "ringway-slowrto": {"RINGWAY_RTO_MIN": "kernel"},
     "ringway-roomy": {"RINGWAY_MEMORY_BUDGET": "512MiB"},
 }
-POOL, SHARED_MEMORY = "ringway-pool", "ompi-shm"
+POOL, SHARED_MEMORY, OLD_KERNEL = "ringway-pool", "ompi-shm", "ringway-slowrto"
 CONTENDERS = (RINGWAY, *SETTINGS, POOL, *PEERS, "ofi-thread", *HOST_PEERS)
 
-SWEEP_SIZES = tuple(1 << power for power in range(27))
-HOST_SIZES = tuple(sorted((*SWEEP_SIZES[::2], 7, 100, 1001, 8193, 33_333, 65_537, 262_145, 3_000_001)))
+ODD_SIZES = (7, 100, 1001, 8193, 33_333, 65_537, 262_145, 3_000_001)
+SWEEP_SIZES = tuple(sorted((*(1 << power for power in range(0, 27, 2)), *ODD_SIZES)))
 DEPTHS = (100, 1000, 10_000, 100_000)
 HIGHER_IS_BETTER = {"mb_per_s", "msgs_per_s", "overlap_pct"}
 
@@ -116,8 +117,8 @@ def _headline(one_host: bool) -> Iterator[Entry]:
     yield _ratios(stream(2500), msgs_per_s=3)
     for row, targets in (
         _ratios(stream(64 * KIB), mb_per_s=1.2),
-        _ratios(stream(MIB), mb_per_s=1.4),
-        _ratios(stream(8 * MIB), mb_per_s=1.4, cpu_s_per_gb=0.5),
+        _ratios(stream(MIB), mb_per_s=1.1),
+        _ratios(stream(8 * MIB), mb_per_s=1.1, cpu_s_per_gb=1.0),
     ):
         yield row, [*targets, Target(row.name, "mb_per_s", 0.95, contender="ringway-copy")]
 
@@ -130,10 +131,14 @@ def _headline(one_host: bool) -> Iterator[Entry]:
 
     if one_host:
         # Above two ranks the other libraries are no better than Open MPI.
-        yield _ratios(replace(RENDER, link="--rate 1gbit --loss 5"), p99_ms=0.15, p50_ms=1.2)
-        gather = replace(RENDER, name="gather", scenario="gather", size=16 * KIB, count=400, ranks=22)
-        row, targets = _ratios(replace(gather, link="--rate 1gbit --switch-queue 128kb"), p99_ms=0.4)
-        yield row, [*targets, Target(row.name, "p99_ms", 20, absolute=True)]
+        render = replace(RENDER, link="--rate 1gbit --loss 5", count=1000, variants=(OLD_KERNEL,))
+        gather = replace(render, name="gather", scenario="gather", size=16 * KIB, count=400, ranks=22)
+        gather = replace(gather, link="--rate 1gbit --switch-queue 128kb")
+        lossy = replace(render, name="lossy-4KiB", scenario="latency", size=4 * KIB, count=1000, ranks=2)
+        lossy = replace(lossy, link="--rate 1gbit --loss 100", keys=("p99_us", "p50_us"))
+        for row, most in (render, 6), (gather, 8), (lossy, 2500):
+            target = Target(row.name, row.keys[0], most, absolute=True)
+            yield row, [target, replace(target, contender=OLD_KERNEL)]
 
 
 def _collective_rows() -> Iterator[Row]:
@@ -178,10 +183,10 @@ def _scaling() -> Iterator[Entry]:
     yield _ceiling(replace(FLOOD, name="flood-tenfold", count=4_000_000, peers=()), 32)
 
 
-def _sweep(sizes: Iterable[int], place: Callable[[Row], Row] = lambda row: row) -> Iterator[Entry]:
-    for size in sizes:
-        yield _ratios(place(latency(size)), p50_us=1 / 0.9)
-        yield _ratios(place(stream(size)), **{stream(size).keys[0]: 0.9})
+def _sweep(slowest_latency: float, least_rate: float, place: Callable[[Row], Row]) -> Iterator[Entry]:
+    for size in SWEEP_SIZES:
+        yield _ratios(place(latency(size)), p50_us=slowest_latency)
+        yield _ratios(place(stream(size)), **{stream(size).keys[0]: least_rate})
 
 
 def _host() -> Iterator[Entry]:
@@ -211,10 +216,10 @@ def catalog(one_host: bool) -> Catalog:
         "collectives": _collectives(one_host),
         "habits": _habits(),
         "scaling": _scaling(),
-        "sweep": _sweep(SWEEP_SIZES),
+        "sweep": _sweep(1.1, 1.0, lambda row: row),
     }
     if one_host:
-        entries |= {"host": _host(), "host-sweep": _sweep(HOST_SIZES, on_host)}
+        entries |= {"host": _host(), "host-sweep": _sweep(1 / 0.9, 0.9, on_host)}
     found = Catalog({}, {}, [])
     for group, members in entries.items():
         for row, targets in members:

@@ -447,6 +447,12 @@ impl Core {
         self.effects.waiters.offer_lane(lane, &mut self.effects.work)
     }
 
+    pub(crate) fn begin_helping(&mut self, poller: &mut Poller) {
+        self.end_polling(poller);
+        self.effects.waiters.begin_helping(poller);
+        self.effects.senders.hand_over();
+    }
+
     #[inline]
     pub(crate) fn take_lane(&mut self) -> Option<Box<ReceivingLane>> {
         self.effects.waiters.take_lane()

@@ -119,6 +119,11 @@ impl Requests {
         self.slots.iter().filter(|slot| !slot.is_vacant()).take(self.slots.len() - self.vacant.len())
     }
 
+    /// Whether any request's memory is in use with the lock free. It looks at them all.
+    pub(crate) fn has_pins(&self) -> bool {
+        self.iter().any(Slot::is_pinned)
+    }
+
     /// The most requests that it has held at once.
     pub(crate) fn capacity(&self) -> usize {
         self.slots.len()

@@ -241,7 +241,7 @@ fn a_chunk_outside_its_message_ends_the_link_and_writes_nothing() {
         (chunk(ID, len.into(), 1), "not cleared"),
         (chunk(ID, u64::MAX, 2), "not cleared"),
         (chunk(ID, 0, 0), "not cleared"),
-        ([0xff; 21], "malformed"),
+        ([0xfe; 21], "malformed"),
     ];
     let announcement = encode(&[Frame::Announce { id: ID, envelope: envelope(len.into()) }]);
     with_targets(|outer| {

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use ringway_transport::placement::{Affinity, Machine};
 use ringway_transport::{Epoll, Pool, RingFeatures, SystemNetwork, SystemSharing, Uring, shielded, thread};
@@ -80,11 +81,15 @@ impl Launched {
         Launched { runtime, pool, threads: Vec::new(), observers: (None, None) }
     }
 
-    /// Drops every link that is left, and waits until the kernel is done with every buffer.
+    /// Drops every link that is left, and waits until the kernel and all threads are done with every buffer.
     pub(super) fn stop(&mut self) {
         self.runtime.lock().stop();
         for thread in self.threads.drain(..) {
             thread.join().expect("a progress thread aborts rather than unwinds");
+        }
+        // Another caller may be in the middle of a receive, a write or a copy.
+        while self.runtime.inspect(|core| core.requests().has_pins()) {
+            self.runtime.lock().poll(Some(Duration::from_micros(100)), |_, _| false);
         }
         self.observers = (None, None);
     }

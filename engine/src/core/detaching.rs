@@ -76,6 +76,11 @@ impl<'a> Detaching<'a> {
         // Otherwise dropping many receives would copy the message once for each.
         let keeper = slot.existing_extras().and_then(|extras| extras.predecessor().take()).unwrap_or(id);
         if keeper != id {
+            let hook = slot.extras().discard_hook().take();
+            // One that is not needed is dropped with the lock free, as this receive's.
+            let kept = self.effects.requests.slot(keeper).extras().discard_hook();
+            let spare = if kept.is_none() { std::mem::replace(kept, hook) } else { hook };
+            *self.effects.requests.slot(id).extras().discard_hook() = spare;
             self.effects.requests.fail(id, Failure::Cancelled);
         }
         self.effects.requests.slot(keeper).set_owner(Owner::Unexpected);

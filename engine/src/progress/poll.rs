@@ -88,7 +88,7 @@ impl Locked<'_> {
                 if let Some(own) =
                     lane.take().or_else(|| (purpose == Purpose::Wait).then(|| self.take_lane())?)
                 {
-                    self.end_polling(&mut poller);
+                    self.begin_helping(&mut poller);
                     self.unlock();
                     lane = own.help(runtime);
                 } else {

@@ -30,6 +30,8 @@ pub(crate) struct Waiters {
     leader_signal: Arc<Signal>,
     has_leader: bool,
     followers: Slab<Arc<Signal>>,
+    /// The callers that read a bulk lane, and poll nothing else meanwhile.
+    helper_count: usize,
     /// The hooks of all pending requests.
     hook_count: usize,
     /// Those that wait for a lane to open or end.
@@ -79,6 +81,7 @@ enum Part {
     None,
     Leader,
     Follower(usize, Arc<Signal>),
+    Helper,
 }
 
 /// What a thread does with the lock free.
@@ -115,6 +118,7 @@ impl Waiters {
             leader_signal,
             has_leader: false,
             followers: Slab::new(),
+            helper_count: 0,
             hook_count: 0,
             watching_lanes: WaiterSet::default(),
             steps: VecDeque::new(),
@@ -178,7 +182,7 @@ impl Waiters {
     /// Whether anybody waits for a request without polling for it.
     #[inline(always)]
     pub(crate) fn has_absentees(&self) -> bool {
-        self.hook_count > 0 || !self.followers.is_empty()
+        self.hook_count + self.helper_count > 0 || !self.followers.is_empty()
     }
 
     /// Ends a thread's part. While there are chunks to move, the progress thread needs the lanes back at once.
@@ -193,6 +197,7 @@ impl Waiters {
         self.learn_from(poller);
         match poller.part {
             Part::None => {}
+            Part::Helper => (self.helper_count, poller.part) = (self.helper_count - 1, Part::None),
             Part::Follower(key, _) => self.remove_follower(key, poller),
             Part::Leader => {
                 (self.has_leader, poller.part) = (false, Part::None);
@@ -252,6 +257,11 @@ impl Waiters {
         self.offered_lane = Some(lane);
         self.wake(WaiterSet::follower(key), work);
         None
+    }
+
+    /// The thread has left its part, and is about to read a lane.
+    pub(crate) fn begin_helping(&mut self, poller: &mut Poller) {
+        (self.helper_count, poller.part) = (self.helper_count + 1, Part::Helper);
     }
 
     #[inline]

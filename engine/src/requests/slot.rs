@@ -308,6 +308,10 @@ impl Slot {
         self.pins == 0 && self.extras.is_none() && !self.is_chunked && self.group().is_some()
     }
 
+    pub(super) fn is_pinned(&self) -> bool {
+        self.pins > 0
+    }
+
     #[inline]
     pub(super) fn is_finished(&self) -> bool {
         self.pins == 0 && matches!(self.phase, Phase::Concluded)

@@ -50,7 +50,7 @@ struct Current<const HEADER: usize> {
 enum Awaiting {
     Room,
     Transfer,
-    /// Locked memory has run out, and an earlier send will give some back.
+    /// The lane has used its share of locked memory, and an earlier send will give some back.
     Release,
 }
 
@@ -91,7 +91,7 @@ impl<C, const HEADER: usize> BulkSender<C, HEADER> {
         now: Instant,
     ) {
         assert!(self.is_free(), "one chunk at a time");
-        assert_ne!(header[0], NUDGE, "no header starts as a nudge does");
+        assert_ne!(header.first(), Some(&NUDGE), "no header starts as a nudge does");
         self.trailing_nudges = 0;
         let departed = Departed { cookie, way: None };
         let key = self.chunks.insert(InFlight { departed, releases_due: 0, had_failure: false });
@@ -128,11 +128,10 @@ impl<C, const HEADER: usize> BulkSender<C, HEADER> {
         }
     }
 
-    /// Writes a byte that the receiver skips, if the lane is free and has room. Returns whether it has.
-    pub fn nudge(&mut self) -> bool {
+    /// Writes a byte that the receiver skips, if the lane is free and has room.
+    pub fn nudge(&mut self) {
         let is_written = self.is_free() && self.socket.write(&[NUDGE], false).is_ok();
         self.trailing_nudges += u64::from(is_written);
-        is_written
     }
 
     /// Throws away the receiver's nudges, and gives the error that ends them: `WouldBlock` unless the connection has broken.
@@ -188,6 +187,7 @@ impl<C, const HEADER: usize> BulkSender<C, HEADER> {
             // are left in the pipe would be sent by the next call of `lend`.
             Err(error) if current.awaiting == Awaiting::Room => _ = self.error.get_or_insert(error),
             Err(error) if zero_copy && is_lack_of_memory(&error) && self.chunks.len() > 1 => {
+                self.ways.handle_lack_of_memory(self.chunks.len());
                 current.awaiting = Awaiting::Release;
                 return;
             }
@@ -227,6 +227,9 @@ impl<C, const HEADER: usize> BulkSender<C, HEADER> {
             } else if current.way == Way::Copied {
                 let operation = Operation::Send(socket, current.rest);
                 return self.submit(backend, operation, Awaiting::Transfer);
+            } else if self.chunks.len() > self.ways.most_chunks_in_flight() {
+                current.awaiting = Awaiting::Release;
+                return;
             } else {
                 let index = backend.registered_index(current.rest);
                 current.way = if index.is_some() { Way::Registered } else { Way::ZeroCopy };

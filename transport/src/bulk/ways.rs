@@ -15,6 +15,9 @@ const MIN_LEND_BYTES: usize = 64 << 10;
 /// How long a lane avoids a way of sending after the kernel has lacked the resources for it.
 const PAUSE: Duration = Duration::from_millis(50);
 
+/// Once locked memory has run out, a lane may have one more chunk in flight after each so many.
+const CHUNKS_PER_STEP: usize = 32;
+
 /// How bytes get from the sender's buffer to the kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Way {
@@ -57,6 +60,8 @@ pub(super) struct Ways {
     zero_copy: Availability,
     lending: Availability,
     blend: Blend,
+    /// The limit on chunks in flight, times [`CHUNKS_PER_STEP`].
+    allowance: usize,
     /// Only the first refusal is logged.
     was_refused: bool,
 }
@@ -76,7 +81,7 @@ impl Ways {
             Way::Lent => (Availability::Never, Availability::Always),
             Way::Copied => (Availability::Never, Availability::Never),
         };
-        Ways { policy, zero_copy, lending, blend: Blend::default(), was_refused: false }
+        Ways { policy, zero_copy, lending, blend: Blend::default(), allowance: usize::MAX, was_refused: false }
     }
 
     pub(super) fn choose(&self, len_bytes: usize, now: Instant) -> Way {
@@ -92,9 +97,21 @@ impl Ways {
     }
 
     pub(super) fn handle_start(&mut self, len_bytes: usize, now: Instant) {
+        self.allowance = self.allowance.saturating_add(1);
         if self.policy == WayPolicy::Auto {
             self.blend.handle_start(len_bytes, now);
         }
+    }
+
+    /// How many chunks may await their release, the one that is being sent included.
+    pub(super) fn most_chunks_in_flight(&self) -> usize {
+        self.allowance / CHUNKS_PER_STEP
+    }
+
+    /// All the user's lanes share one limit on locked memory. One that took whatever it freed would keep the others from
+    /// ever getting any, so it halves its own share.
+    pub(super) fn handle_lack_of_memory(&mut self, chunks_in_flight: usize) {
+        self.allowance = (chunks_in_flight / 2).max(2) * CHUNKS_PER_STEP;
     }
 
     /// The kernel copied a zero-copy send, as it will every other on this route.

@@ -131,9 +131,16 @@ impl BulkLanes {
         let now = runtime.network().now();
         while let Some(&(_, key)) = self.looks.first().filter(|&&(due, _)| due <= now) {
             self.looks.pop_first();
-            let SendingLane { peer, sender, nudges, .. } = &mut self.senders[key];
-            if nudges.look(sender.socket(), now) && sender.nudge() {
-                runtime.inspect(|core| core.port().parts().peers.traffic_mut(*peer).count_nudge());
+            let SendingLane { peer, number, sender, nudges, .. } = &mut self.senders[key];
+            if nudges.look(sender.socket(), now) {
+                runtime.inspect(|core| {
+                    core.port().parts().peers.traffic_mut(*peer).count_nudge();
+                    core.port()
+                        .tcp_lane(*peer)
+                        .into_iter()
+                        .for_each(|lane| lane.bulk().note_write(*number, true));
+                });
+                sender.nudge();
             }
             self.looks.extend(nudges.due().map(|due| (due, key)));
         }
@@ -251,7 +258,7 @@ impl BulkLanes {
 
     fn start_chunk(&mut self, key: usize, runtime: &Runtime, backend: &mut dyn Backend) -> bool {
         let now = runtime.network().now();
-        let SendingLane { peer, sender, delivery, .. } = &mut self.senders[key];
+        let SendingLane { peer, number, sender, delivery, .. } = &mut self.senders[key];
         if delivery.is_stale(|| sender.health(), now) {
             // Otherwise a release is still due, which brings the lane here again.
             if sender.is_drained() {
@@ -260,10 +267,12 @@ impl BulkLanes {
             return false;
         }
         let lends = |chunk: &Chunk| sender.way_for(chunk.len_bytes as usize, now) == Way::Lent;
-        let Some(cookie) = runtime.lock().port().poll_chunk(*peer, runtime.tuning().chunk_bytes, lends)
-        else {
+        let mut core = runtime.lock();
+        let Some(cookie) = core.port().poll_chunk(*peer, runtime.tuning().chunk_bytes, lends) else {
             return false;
         };
+        core.port().tcp_lane(*peer).into_iter().for_each(|lane| lane.bulk().note_write(*number, false));
+        drop(core);
         // SAFETY: the pin in the cookie keeps the payload.
         unsafe { sender.start(backend, cookie.0.encode(), payload(&cookie), cookie, now) };
         delivery.handle_start(now);

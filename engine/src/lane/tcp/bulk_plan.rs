@@ -27,8 +27,8 @@ enum SenderState {
     /// The next transfer dials it.
     Closed,
     Dialing,
-    /// Its thread owns the socket.
-    Open(Weak<dyn Socket>),
+    /// Its thread owns the socket. The number counts the nudges since its last chunk.
+    Open(Weak<dyn Socket>, u64),
     /// It is not dialled again while another is open.
     Failed,
 }
@@ -54,7 +54,7 @@ impl BulkPlan {
                     *sender = SenderState::Dialing;
                     work.order(FIRST_THREAD, Order::DialBulk { peer, lane });
                 }
-                SenderState::Open(_) => work.order(thread_of(peer, lane, work), Order::SendChunks(peer)),
+                SenderState::Open(..) => work.order(thread_of(peer, lane, work), Order::SendChunks(peer)),
                 SenderState::Dialing | SenderState::Failed => {}
             }
         }
@@ -70,7 +70,7 @@ impl BulkPlan {
         work: &mut Work,
     ) {
         let peer = self.peer;
-        (self.senders[lane], self.is_blocked) = (SenderState::Open(Arc::downgrade(&socket)), false);
+        (self.senders[lane], self.is_blocked) = (SenderState::Open(Arc::downgrade(&socket), 0), false);
         work.order(thread_of(peer, lane, work), Order::AdoptSender { peer, lane, socket, same_host });
     }
 
@@ -103,7 +103,7 @@ impl BulkPlan {
         work: &mut Work,
     ) -> bool {
         self.senders[lane] = SenderState::Failed;
-        if self.senders.iter().any(|sender| matches!(sender, SenderState::Open(_) | SenderState::Dialing)) {
+        if self.senders.iter().any(|sender| matches!(sender, SenderState::Open(..) | SenderState::Dialing)) {
             return true;
         }
         self.senders.fill(SenderState::Closed);
@@ -122,14 +122,31 @@ impl BulkPlan {
         self.arriving_count = self.arriving_count + usize::from(has_begun) - usize::from(has_ended);
     }
 
+    /// A lane is about to write a nudge, or else a chunk.
+    pub(in crate::lane) fn note_write(&mut self, lane: usize, is_nudge: bool) {
+        if let SenderState::Open(_, nudges) = &mut self.senders[lane] {
+            *nudges = if is_nudge { *nudges + 1 } else { 0 };
+        }
+    }
+
+    /// Whether the peer's host has yet to acknowledge some chunk.
+    pub(in crate::lane) fn has_unacked_chunks(&self) -> bool {
+        self.senders.iter().any(|sender| match sender {
+            SenderState::Open(socket, nudges) => {
+                socket.upgrade().is_some_and(|socket| socket.unacked_bytes() > *nudges)
+            }
+            _ => false,
+        })
+    }
+
     /// Whether a chunk is on its way, in either direction.
     pub(in crate::lane) fn is_moving_chunks(&self) -> bool {
-        self.arriving_count > 0 || self.sockets().any(|socket| socket.unacked_bytes() > 0)
+        self.arriving_count > 0 || self.has_unacked_chunks()
     }
 
     pub(in crate::lane) fn sockets(&self) -> impl Iterator<Item = Arc<dyn Socket>> {
         self.senders.iter().filter_map(|sender| match sender {
-            SenderState::Open(socket) => socket.upgrade(),
+            SenderState::Open(socket, _) => socket.upgrade(),
             _ => None,
         })
     }

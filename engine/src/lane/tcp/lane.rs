@@ -93,8 +93,7 @@ impl Lane {
     }
 
     pub(crate) fn has_unacked_messages(&self) -> bool {
-        self.writer.has_unacked_messages()
-            || self.bulk.sockets().any(|socket| socket.health().unacked_bytes > 0)
+        self.writer.has_unacked_messages() || self.bulk.has_unacked_chunks()
     }
 
     pub(crate) fn gauge(&self) -> Gauge {

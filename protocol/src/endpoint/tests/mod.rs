@@ -270,7 +270,7 @@ proptest! {
 
     #[test]
     fn a_chunk_header_is_refused_or_means_what_it_says(mut header: [u8; CHUNK_HEADER_BYTES], flag in 0..3u8) {
-        header[CHUNK_HEADER_BYTES - 1] = flag;
+        header[0] = flag;
         prop_assert_eq!(Chunk::decode(&header).ok().map(|chunk| chunk.encode()), (flag < 2).then_some(header));
     }
 }
