@@ -116,7 +116,7 @@ def _curve_panel(title: str, series: dict[str, dict[int, Spread]], logarithmic: 
             _line([(left, y), (right, y)], GRID, 1),
             _text(left - 8, y + 4, f"{tick:,.9g}", 'text-anchor="end"'),
         ]
-    for size in SWEEP_SIZES[::2]:
+    for size in (size for size in SWEEP_SIZES if size.bit_count() == 1):
         x, _ = place(size, ticks[0])
         label = _text(x, bottom + 18, size_name(size), 'text-anchor="middle"')
         shapes += [_line([(x, top), (x, bottom)], GRID, 1), label]

@@ -3,7 +3,6 @@
 //! Both ends carry a `C` of the caller's with each chunk, and give it back once the kernel is done with the
 //! chunk's memory.
 
-mod blend;
 mod receiver;
 mod sender;
 mod ways;

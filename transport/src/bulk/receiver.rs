@@ -7,7 +7,7 @@ use super::NUDGE;
 use crate::{Backend, Operation, Region, Socket, Token};
 
 /// While a payload is arriving, the thread wakes once for this many bytes and not for every packet.
-const WAKE_BYTES: usize = 256 << 10;
+const WAKE_BYTES: usize = 512 << 10;
 
 /// What one completion brought.
 pub struct Reception<C, const HEADER: usize> {

@@ -96,7 +96,7 @@ impl<C, const HEADER: usize> BulkSender<C, HEADER> {
         let departed = Departed { cookie, way: None };
         let key = self.chunks.insert(InFlight { departed, releases_due: 0, had_failure: false });
         let way = self.way_for(payload.len(), now);
-        self.ways.handle_start(payload.len(), now);
+        self.ways.handle_start();
         let awaiting = Awaiting::Room;
         self.current =
             Some(Current { key, header, header_sent: 0, rest: payload, way, started: now, awaiting });

@@ -3,7 +3,6 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use super::blend::Blend;
 use crate::shielded;
 
 /// Below this, pinning pages costs more than copying them.
@@ -59,7 +58,6 @@ pub(super) struct Ways {
     policy: WayPolicy,
     zero_copy: Availability,
     lending: Availability,
-    blend: Blend,
     /// The limit on chunks in flight, times [`CHUNKS_PER_STEP`].
     allowance: usize,
     /// Only the first refusal is logged.
@@ -81,7 +79,7 @@ impl Ways {
             Way::Lent => (Availability::Never, Availability::Always),
             Way::Copied => (Availability::Never, Availability::Never),
         };
-        Ways { policy, zero_copy, lending, blend: Blend::default(), allowance: usize::MAX, was_refused: false }
+        Ways { policy, zero_copy, lending, allowance: usize::MAX, was_refused: false }
     }
 
     pub(super) fn choose(&self, len_bytes: usize, now: Instant) -> Way {
@@ -89,18 +87,15 @@ impl Ways {
             && (len_bytes >= MIN_ZERO_COPY_BYTES || self.policy == WayPolicy::Always)
         {
             Way::ZeroCopy
-        } else if self.lending.is_usable_at(now) && len_bytes >= MIN_LEND_BYTES && self.blend.lends_next() {
+        } else if self.lending.is_usable_at(now) && len_bytes >= MIN_LEND_BYTES {
             Way::Lent
         } else {
             Way::Copied
         }
     }
 
-    pub(super) fn handle_start(&mut self, len_bytes: usize, now: Instant) {
+    pub(super) fn handle_start(&mut self) {
         self.allowance = self.allowance.saturating_add(1);
-        if self.policy == WayPolicy::Auto {
-            self.blend.handle_start(len_bytes, now);
-        }
     }
 
     /// How many chunks may await their release, the one that is being sent included.
