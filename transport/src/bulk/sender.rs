@@ -108,19 +108,22 @@ impl<C, const HEADER: usize> BulkSender<C, HEADER> {
         let key = token.detail as usize;
         match event {
             Event::Done { result, release_follows } => {
+                let holds_memory = self.chunks.len() > 1 || self.chunks[key].releases_due > 0;
                 self.chunks[key].releases_due += u32::from(release_follows);
                 self.chunks[key].had_failure |= result.is_err();
-                self.handle_done(backend, result);
+                self.handle_done(backend, result, holds_memory);
             }
             Event::Released { copied } => {
                 self.chunks[key].releases_due -= 1;
                 if copied && !self.chunks[key].had_failure {
                     self.ways.handle_copy_by_kernel();
                 }
+                // The refused send gets a release too, but only that of an earlier one frees locked memory.
+                let is_last = self.chunks.len() == 1 && self.chunks[key].releases_due == 0;
                 self.retire(key);
-                // The refused send gets a release too, but only that of an earlier chunk frees locked memory.
-                let unblocks =
-                    |current: &Current<HEADER>| current.awaiting == Awaiting::Release && current.key != key;
+                let unblocks = |current: &Current<HEADER>| {
+                    current.awaiting == Awaiting::Release && (current.key != key || is_last)
+                };
                 if self.current.as_ref().is_some_and(unblocks) {
                     self.advance(backend);
                 }
@@ -174,7 +177,8 @@ impl<C, const HEADER: usize> BulkSender<C, HEADER> {
         self.chunks.is_empty() && self.departed.is_empty()
     }
 
-    fn handle_done(&mut self, backend: &mut dyn Backend, result: io::Result<usize>) {
+    /// `holds_memory` says whether an earlier send has yet to be released.
+    fn handle_done(&mut self, backend: &mut dyn Backend, result: io::Result<usize>, holds_memory: bool) {
         let current = self.current.as_mut().expect("an operation belongs to the current chunk");
         let zero_copy = matches!(current.way, Way::ZeroCopy | Way::Registered);
         match result {
@@ -186,7 +190,7 @@ impl<C, const HEADER: usize> BulkSender<C, HEADER> {
             // The wait for room has failed, which breaks the lane. Copying would need the same wait, and pages that
             // are left in the pipe would be sent by the next call of `lend`.
             Err(error) if current.awaiting == Awaiting::Room => _ = self.error.get_or_insert(error),
-            Err(error) if zero_copy && is_lack_of_memory(&error) && self.chunks.len() > 1 => {
+            Err(error) if zero_copy && is_lack_of_memory(&error) && holds_memory => {
                 self.ways.handle_lack_of_memory(self.chunks.len());
                 current.awaiting = Awaiting::Release;
                 return;
@@ -233,7 +237,8 @@ impl<C, const HEADER: usize> BulkSender<C, HEADER> {
             } else {
                 let index = backend.registered_index(current.rest);
                 current.way = if index.is_some() { Way::Registered } else { Way::ZeroCopy };
-                let operation = Operation::SendZeroCopy(socket, current.rest, index);
+                let part = current.rest.first(current.rest.len().min(self.ways.most_bytes_per_send()));
+                let operation = Operation::SendZeroCopy(socket, part, index);
                 return self.submit(backend, operation, Awaiting::Transfer);
             };
             match step {

@@ -17,6 +17,10 @@ const PAUSE: Duration = Duration::from_millis(50);
 /// Once locked memory has run out, a lane may have one more chunk in flight after each so many.
 const CHUNKS_PER_STEP: usize = 32;
 
+/// And each of its zero-copy sends is at most this long. Linux 6.1 charges all that is left of a send again whenever it has had
+/// to wait for room in the socket, so a long one can use up the limit alone.
+const FRUGAL_SEND_BYTES: usize = 128 << 10;
+
 /// How bytes get from the sender's buffer to the kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Way {
@@ -101,6 +105,10 @@ impl Ways {
     /// How many chunks may await their release, the one that is being sent included.
     pub(super) fn most_chunks_in_flight(&self) -> usize {
         self.allowance / CHUNKS_PER_STEP
+    }
+
+    pub(super) fn most_bytes_per_send(&self) -> usize {
+        if self.allowance < usize::MAX { FRUGAL_SEND_BYTES } else { usize::MAX }
     }
 
     /// All the user's lanes share one limit on locked memory. One that took whatever it freed would keep the others from
