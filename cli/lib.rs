@@ -5,6 +5,7 @@
 
 mod bench;
 mod doctor;
+mod mpi;
 mod run;
 mod stats;
 mod top;
@@ -12,6 +13,7 @@ mod trace;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
+use std::path::Path;
 use std::time::Duration;
 
 use clap::Parser;
@@ -19,10 +21,10 @@ use clap::Parser;
 /// Runs a command line, whose first word is the program's name, and gives the exit code.
 ///
 /// It must be all that the process does: it forks, takes over signals, and may start the process's own
-/// command line again as the ranks of a job.
-pub fn main(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
+/// command line again as the ranks of a job. `mpi_folder` has the MPI libraries, if they are not near the executable.
+pub fn main(args: impl IntoIterator<Item = impl Into<OsString> + Clone>, mpi_folder: Option<&Path>) -> u8 {
     let code = match Command::try_parse_from(args) {
-        Ok(command) => command.execute().unwrap_or_else(complain),
+        Ok(command) => command.execute(&mpi::Libraries::new(mpi_folder)).unwrap_or_else(complain),
         Err(usage) => {
             let _ = usage.print();
             if usage.use_stderr() { 2 } else { 0 }
@@ -42,6 +44,7 @@ struct ReadmeExample;
 #[command(name = "ringway", bin_name = "ringway", version)]
 enum Command {
     Run(run::Args),
+    Mpi(mpi::Args),
     Doctor(doctor::Args),
     Bench(bench::Args),
     Stats(stats::Args),
@@ -50,9 +53,10 @@ enum Command {
 }
 
 impl Command {
-    fn execute(self) -> anyhow::Result<u8> {
+    fn execute(self, libraries: &mpi::Libraries) -> anyhow::Result<u8> {
         match self {
-            Self::Run(args) => run::main(args),
+            Self::Run(args) => run::main(args, libraries),
+            Self::Mpi(args) => mpi::main(args, libraries),
             Self::Doctor(args) => doctor::main(args),
             Self::Bench(args) => bench::main(args),
             Self::Stats(args) => stats::main(args),

@@ -19,7 +19,9 @@ SETTINGS = {
     "ringway-roomy": {"RINGWAY_MEMORY_BUDGET": "512MiB"},
 }
 POOL, SHARED_MEMORY, OLD_KERNEL = "ringway-pool", "ompi-shm", "ringway-slowrto"
-CONTENDERS = (RINGWAY, *SETTINGS, POOL, *PEERS, "ofi-thread", *HOST_PEERS)
+#: scenarios.c as it is built for MPICH, on Ringway's MPI library.
+UNCHANGED = "ringway-mpi"
+CONTENDERS = (RINGWAY, *SETTINGS, POOL, UNCHANGED, *PEERS, "ofi-thread", *HOST_PEERS)
 
 ODD_SIZES = (7, 100, 1001, 8193, 33_333, 65_537, 262_145, 3_000_001)
 SWEEP_SIZES = tuple(sorted((*(1 << power for power in range(0, 27, 2)), *ODD_SIZES)))
@@ -48,17 +50,20 @@ class Row:
     #: Otherwise Ringway uses TCP, as the peers do.
     shares_memory: bool = False
     from_pool: bool = False
+    #: Contenders that always run, besides Ringway and the peers.
+    others: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Target:
-    """A bound on a median: on its ratio to the best peer's, to that of a base row, or on the value itself."""
+    """A bound on a median: on its ratio to the best peer's, to that of a base row or contender, or on the value itself."""
 
     row: str
     key: str
     bound: float
     absolute: bool = False
     base_row: str | None = None
+    base_contender: str | None = None
     contender: str = RINGWAY
 
     def holds(self, value: float) -> bool:
@@ -100,6 +105,7 @@ def overlap(size: int, rate: str | None) -> Row:
 Entry = tuple[Row, list[Target]]
 IDLE = Row("idle", "idle", None, ("cpu_pct",), count=2, variants=("ringway-epoll",))
 RENDER = Row("render", "render", KIB, ("p99_ms", "p50_ms"), count=300, ranks=37, peers=("ompi",))
+LOSSY_RENDER = replace(RENDER, link="--rate 1gbit --loss 5", count=1000)
 FLOOD = Row("flood", "flood", 2500, ("receiver_growth_mib", "sender_growth_mib"), count=400_000)
 
 
@@ -131,7 +137,7 @@ def _headline(one_host: bool) -> Iterator[Entry]:
 
     if one_host:
         # Above two ranks the other libraries are no better than Open MPI.
-        render = replace(RENDER, link="--rate 1gbit --loss 5", count=1000, variants=(OLD_KERNEL,))
+        render = replace(LOSSY_RENDER, variants=(OLD_KERNEL,))
         gather = replace(render, name="gather", scenario="gather", size=16 * KIB, count=400, ranks=22)
         gather = replace(gather, link="--rate 1gbit --switch-queue 128kb")
         lossy = replace(render, name="lossy-4KiB", scenario="latency", size=4 * KIB, count=1000, ranks=2)
@@ -202,6 +208,19 @@ def _host() -> Iterator[Entry]:
         yield _ratios(on_host(replace(row, count=count)), mean_us=1.0)
 
 
+def _mpi() -> Iterator[Entry]:
+    def unchanged(row: Row, bound: float, absolute: bool) -> Entry:
+        row = replace(row, name=f"mpi-{row.name}", peers=(), variants=(), others=(UNCHANGED,))
+        base = None if absolute else RINGWAY
+        return row, [Target(row.name, row.keys[0], bound, absolute, base_contender=base, contender=UNCHANGED)]
+
+    for row in (latency(8), *(stream(size) for size in (25, 2500, 64 * KIB, 8 * MIB))):
+        bound = 1.15 if row.scenario == "latency" else 0.9
+        yield from (unchanged(placed, bound, absolute=False) for placed in (row, on_host(row)))
+    for row, bound in (overlap(10**7, "1gbit"), 90), (IDLE, 0.1), (FLOOD, 32), (LOSSY_RENDER, 6):
+        yield unchanged(row, bound, absolute=True)
+
+
 @dataclass(frozen=True)
 class Catalog:
     rows: dict[str, Row]
@@ -219,7 +238,7 @@ def catalog(one_host: bool) -> Catalog:
         "sweep": _sweep(1.1, 1.0, lambda row: row),
     }
     if one_host:
-        entries |= {"host": _host(), "host-sweep": _sweep(1 / 0.9, 0.9, on_host)}
+        entries |= {"host": _host(), "host-sweep": _sweep(1 / 0.9, 0.9, on_host), "mpi": _mpi()}
     found = Catalog({}, {}, [])
     for group, members in entries.items():
         for row, targets in members:

@@ -114,7 +114,9 @@ def _contenders(row: Row, peers: list[str] | None, variants: list[str], one_host
     # A library that counts for no target runs wherever the others do, if it is asked for.
     asked = row.peers if peers is None else peers
     rivals = [name for name in asked if name in row.peers or (name not in PEERS and row.peers == PEERS)]
-    names = dict.fromkeys([RINGWAY, *rivals, *(name for name in row.variants if name in variants)])
+    names = dict.fromkeys(
+        [RINGWAY, *row.others, *rivals, *(name for name in row.variants if name in variants)]
+    )
     return [name for name in names if one_host or name not in HOST_PEERS]
 
 

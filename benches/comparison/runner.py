@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from .catalog import MIB, POOL, RINGWAY, SETTINGS, Row
+from .catalog import MIB, POOL, RINGWAY, SETTINGS, UNCHANGED, Row
 from .results import ComparisonError, Run
 
 BENCHES = Path(__file__).resolve().parent.parent
@@ -33,7 +33,7 @@ class Testbed:
         libraries = {
             "openmpi" if name.startswith("ompi") else "mpich"
             for name in contenders
-            if not name.startswith(RINGWAY)
+            if name == UNCHANGED or not name.startswith(RINGWAY)
         }
         if self.hosts:
             libraries.add("mpich")  # Its launcher starts Ringway too.
@@ -59,7 +59,12 @@ class Testbed:
     def measure(self, row: Row, contender: str, repeat: int, earlier: Iterable[Run]) -> Run:
         count = row.count or self._count(row, earlier)
         lane = {} if row.shares_memory else {"RINGWAY_SHARED_MEMORY": "off"}
-        environment = {**os.environ, **lane, **SETTINGS.get(contender, {})}
+        environment = {
+            **os.environ,
+            **lane,
+            **SETTINGS.get(contender, {}),
+            "PEERS_RINGWAY": str(self.ringway),
+        }
         if self.hosts and self.interface:
             environment |= {"PEERS_HOSTS": self.hosts, "PEERS_INTERFACE": self.interface}
             environment.setdefault("RINGWAY_INTERFACE", self.interface)
@@ -74,7 +79,7 @@ class Testbed:
     def command(self, row: Row, contender: str, count: int) -> list[str]:
         peer = str(BENCHES / "peer")
         link = [] if self.hosts else [str(BENCHES / "on-link"), *row.link.split(), "--"]
-        if not contender.startswith(RINGWAY):
+        if contender == UNCHANGED or not contender.startswith(RINGWAY):
             numbers = [str(number) for number in (row.size, count) if number is not None]
             return [*link, peer, contender, str(row.ranks), row.scenario, *numbers]
 
@@ -107,11 +112,13 @@ class Testbed:
 
 
 def build_ringway() -> Path:
-    command = ["cargo", "build", "--release", "--bin", "ringway", "--message-format=json-render-diagnostics"]
+    command = ["cargo", "build", "--release", "--message-format=json-render-diagnostics"]
+    command += ["--package=ringway-cli", "--package=ringway-mpi-*"]
     messages = map(
         json.loads, _output([*command, "--manifest-path", str(BENCHES.parent / "Cargo.toml")]).splitlines()
     )
-    return next(Path(message["executable"]) for message in messages if message.get("executable"))
+    built = (Path(message["executable"]) for message in messages if message.get("executable"))
+    return next(path for path in built if path.name == "ringway")
 
 
 def parse_figures(output: str) -> dict[str, float]:

@@ -53,6 +53,9 @@ def _summary_line(catalog: Catalog, results: Results, row: Row, key: str, conten
         return None
     targets = [t for t in catalog.targets if (t.row, t.key, t.contender) == (row.name, key, contender)]
     rival = results.best_peer(row, key)
+    for other in (target.base_contender for target in targets if target.base_contender):
+        theirs = results.spread(row.name, other, key)
+        rival = (other, theirs) if theirs else None
     paired = results.paired_ratio(row.name, contender, rival[0], key) if rival else None
     for base in (target.base_row for target in targets if target.base_row):
         theirs = results.spread(base, contender, key)

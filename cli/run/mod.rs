@@ -28,6 +28,8 @@ pub(crate) use binding::Binding;
 use relay::Relay;
 use signals::SignalQueue;
 
+use crate::mpi;
+
 /// Far more than one machine can usefully run, and few enough that a typing error does no harm.
 const MOST_RANKS: u64 = 4096;
 
@@ -41,6 +43,9 @@ pub(crate) struct Args {
     /// How many ranks to start
     #[arg(short = 'n', long, value_name = "N", value_parser = rank_count())]
     ranks: usize,
+    /// Run a program that was built for another MPI on Ringway's, as `ringway mpi` does
+    #[arg(long)]
+    mpi: bool,
     /// Let the other ranks outlive one that fails
     #[arg(long)]
     keep_going: bool,
@@ -58,9 +63,10 @@ pub(crate) struct Args {
     command: Vec<OsString>,
 }
 
-pub(crate) fn main(args: Args) -> Result<u8> {
+pub(crate) fn main(args: Args, libraries: &mpi::Libraries) -> Result<u8> {
     check_size(args.ranks)?;
     let launch = Launch {
+        variable: args.mpi.then(|| mpi::environment(&args.command[0], libraries)).transpose()?,
         label: args.label,
         keep_going: args.keep_going,
         grace: Duration::from_secs(args.grace.into()),
@@ -92,6 +98,8 @@ pub(crate) struct Launch {
     program: OsString,
     /// The first is the name that the program sees as its own.
     arguments: Vec<OsString>,
+    /// One more for the ranks' environment.
+    variable: Option<(&'static str, OsString)>,
     ranks: usize,
     /// The CPUs of the first ranks. The rest are not bound.
     cpus: Vec<Vec<usize>>,
@@ -105,7 +113,16 @@ impl Launch {
 
     pub(crate) fn new(program: OsString, arguments: Vec<OsString>, ranks: usize) -> Self {
         let grace = Duration::from_secs(Self::GRACE_S.into());
-        Self { program, arguments, ranks, cpus: Vec::new(), keep_going: false, label: false, grace }
+        Self {
+            program,
+            arguments,
+            variable: None,
+            ranks,
+            cpus: Vec::new(),
+            keep_going: false,
+            label: false,
+            grace,
+        }
     }
 
     /// Divides the CPUs among the first `ranks` ranks.

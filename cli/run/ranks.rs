@@ -53,6 +53,7 @@ impl<'a> Starter<'a> {
             .envs(["RINGWAY_SIZE", "RINGWAY_LOCAL_SIZE"].map(|name| (name, launch.ranks.to_string())))
             .env("RINGWAY_ROOT", self.root.to_string())
             .env("RINGWAY_SECRET", &self.secret)
+            .envs(launch.variable.clone())
             .stdin(if rank == 0 { Stdio::inherit() } else { Stdio::null() });
         if let Some([stdout, stderr]) = output {
             command.stdout(stdout).stderr(stderr);

@@ -38,10 +38,10 @@ impl Operation {
     /// The thread that should apply it to so many bytes, or `None` if that is short enough to do at once, under the lock.
     #[inline]
     pub(super) fn performer(&self, len_bytes: usize) -> Option<Performer> {
-        match len_bytes {
-            _ if matches!(self, Operation::Supplied(_)) => Some(Performer::Caller),
-            ..=LOCKED_STEP_BYTES => None,
-            len if len <= THIS_THREAD_STEP_BYTES => Some(Performer::ThisThread),
+        match (self, len_bytes) {
+            (Operation::Supplied(reducer), _) if reducer.needs_caller() => Some(Performer::Caller),
+            (Operation::Copy | Operation::BuiltIn(..), ..=LOCKED_STEP_BYTES) => None,
+            (_, ..=THIS_THREAD_STEP_BYTES) => Some(Performer::ThisThread),
             _ => Some(Performer::ProgressThread),
         }
     }
@@ -66,7 +66,7 @@ impl Operation {
             Operation::Copy => unsafe { target.copy_from(source) },
             &Operation::BuiltIn(op, element) => {
                 let (source, target) = operands();
-                with_default_float_mode(|| kernel::combine(op, element, source, target));
+                combine(op, element, source, target);
             }
             Operation::Supplied(reducer) => {
                 let (source, target) = operands();
@@ -75,6 +75,16 @@ impl Operation {
         }
         true
     }
+}
+
+/// Sets each element of `target` to itself combined with the same element of `source`, exactly as a reduction does.
+///
+/// # Panics
+/// If their lengths differ, or if `op` is not [defined](ElementType::reduced_as) on the elements.
+pub fn combine(op: Op, element: ElementType, source: &[u8], target: &mut [u8]) {
+    let element = element.reduced_as(op).expect("the operation is defined on the elements");
+    assert_eq!(source.len(), target.len());
+    with_default_float_mode(|| kernel::combine(op, element, source, target));
 }
 
 impl LocalStep {

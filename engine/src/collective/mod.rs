@@ -21,6 +21,7 @@ use self::audit::{AUDIT_EFFORT, Audits, EFFORT_PER_FINDING};
 use self::cache::TaskCache;
 pub(crate) use self::host::{Host, Performer};
 pub(crate) use self::local::LocalStep;
+pub use self::local::combine;
 pub(crate) use self::memory::input_offset;
 pub use self::reducer::Reducer;
 pub(crate) use self::task::{Binding, PlanError, Task};

@@ -13,6 +13,7 @@ use ringway_transport::shielded;
 pub struct Reducer {
     element_bytes: usize,
     order: OperandOrder,
+    needs_caller: bool,
     combine: Arc<Combine>,
 }
 
@@ -39,10 +40,17 @@ impl Reducer {
         combine: impl Fn(&[u8], &mut [u8]) + Send + Sync + 'static,
     ) -> Reducer {
         let order = if commutes { OperandOrder::Any } else { OperandOrder::ByRank };
-        Reducer { element_bytes, order, combine: Arc::new(combine) }
+        Reducer { element_bytes, order, needs_caller: true, combine: Arc::new(combine) }
     }
 
-    pub(crate) fn element_bytes(&self) -> usize {
+    /// Lets the engine's own threads run the function too, so that the collective advances while the application computes.
+    #[must_use]
+    pub fn on_any_thread(self) -> Reducer {
+        Reducer { needs_caller: false, ..self }
+    }
+
+    /// The size of its elements.
+    pub fn element_bytes(&self) -> usize {
         self.element_bytes
     }
 
@@ -50,8 +58,12 @@ impl Reducer {
         self.order
     }
 
+    pub(super) fn needs_caller(&self) -> bool {
+        self.needs_caller
+    }
+
     /// Calls the function, and gives whether it returned rather than panicked.
-    pub(super) fn apply(&self, left: &[u8], right: &mut [u8]) -> bool {
+    pub fn apply(&self, left: &[u8], right: &mut [u8]) -> bool {
         let mut has_returned = false;
         shielded(|| {
             (self.combine)(left, right);

@@ -74,7 +74,7 @@ pub use self::many::{take_any, wait_all, wait_any};
 pub use self::message::Message;
 pub use self::queue::{NotPopped, Queue};
 pub use self::requests::{RequestId, Requests};
-pub use crate::collective::Reducer;
+pub use crate::collective::{Reducer, combine};
 pub use crate::requests::{Array, Attachment, IdError, Unread};
 
 #[inline]

@@ -273,6 +273,20 @@ impl Requests {
         self.runtime()?.lock().end_custom(id)
     }
 
+    /// For a caller whose test has failed, and that is likely to test again at once: lets another process run if this host has
+    /// more ranks than CPUs.
+    #[inline]
+    pub fn yield_if_crowded(&self) {
+        if self.0.tuning().crowded {
+            std::thread::yield_now();
+        }
+    }
+
+    /// Asks the launcher to end the whole job with this exit status. The caller must then exit with it.
+    pub fn abort_job(&self, status: u8) {
+        self.0.membership().abort_job(status);
+    }
+
     /// Whether the caller is in a child that was forked after the engine started.
     #[inline]
     pub fn is_forked(&self) -> bool {

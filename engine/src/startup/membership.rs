@@ -61,6 +61,14 @@ impl Membership {
         }
     }
 
+    /// A launcher that is not told ends the job too, but not all of them do so at once or with this status.
+    pub(crate) fn abort_job(&self, status: u8) {
+        if let Some(resources) = self.resources() {
+            resources.tell(Report::Aborting);
+            resources.session.iter().for_each(|session| session.abort_job(status));
+        }
+    }
+
     /// The engine has stopped, so another process may be this rank.
     pub(crate) fn end(&self, delivered_everything: bool) {
         if let Some(mut resources) = self.resources() {

@@ -13,7 +13,7 @@ use rustix::net::{AddressFamily, getpeername};
 
 use super::StartupError;
 use super::deadline::{Deadline, Timed};
-use super::session::LauncherSession;
+use super::session::{Farewell, LauncherSession};
 use super::store::Store;
 
 /// The longest line that we accept. Launchers accept 1,024 bytes.
@@ -52,10 +52,15 @@ impl Pmi {
 
     /// Call it after an exchange that has succeeded.
     pub(super) fn into_session(mut self) -> LauncherSession {
-        LauncherSession::keep(move || {
+        LauncherSession::keep(move |farewell| {
             self.line.get_mut().deadline = Deadline::after(FINALIZE_WITHIN);
             // A launcher that does not answer is gone, and has no job left to end.
-            let _ = self.ask("finalize", "", "finalize_ack");
+            match farewell {
+                Farewell::Finalize => _ = self.ask("finalize", "", "finalize_ack"),
+                Farewell::Abort(status) => {
+                    _ = self.line.get_mut().write_all(format!("cmd=abort exitcode={status}\n").as_bytes())
+                }
+            }
         })
     }
 

@@ -15,7 +15,7 @@ use super::StartupError;
 use super::deadline::Deadline;
 use super::host_lock::HostLock;
 use super::pmix_library::{NAME as LIBRARY, PmixLibrary};
-use super::session::LauncherSession;
+use super::session::{Farewell, LauncherSession};
 use super::store::Store;
 
 const SUCCESS: Status = 0;
@@ -97,6 +97,7 @@ struct Functions {
     fence_nb:
         unsafe extern "C" fn(*const Process, usize, *const Info, usize, Callback, *mut c_void) -> Status,
     get: unsafe extern "C" fn(*const Process, *const c_char, *const Info, usize, *mut *mut Value) -> Status,
+    abort: unsafe extern "C" fn(Status, *const c_char, *const Process, usize) -> Status,
     finalize: unsafe extern "C" fn(*const Info, usize) -> Status,
 }
 
@@ -140,14 +141,20 @@ impl Pmix {
         if self.is_shared {
             // MPI may tear down what the library depends on before the engine closes.
             self.finalize();
-            return LauncherSession::keep(|| ());
+            return LauncherSession::keep(drop);
         }
         let is_first = self.exchange == 0;
-        let session = LauncherSession::keep(move || self.finalize());
+        let session = LauncherSession::keep(move |farewell| match farewell {
+            Farewell::Finalize => self.finalize(),
+            Farewell::Abort(status) => {
+                // SAFETY: the text is a C string, and no processes stand for the whole job.
+                _ = unsafe { (self.functions.abort)(status.into(), c"".as_ptr(), ptr::null(), 0) }
+            }
+        });
         // The server of PMIx 4.2 now and then counts a rank that has finalized as dead, and later fences then end
         // without it, or never. So a process that has shown that it starts several engines stays connected until
         // it exits.
-        if is_first { session } else { LauncherSession::keep(|| ()) }
+        if is_first { session } else { LauncherSession::keep(drop) }
     }
 
     /// A launcher that does not hear this is gone, and has no job left to end.
@@ -293,6 +300,7 @@ fn functions_of(library: &PmixLibrary) -> Result<Functions, libloading::Error> {
             commit: library.function("PMIx_Commit")?,
             fence_nb: library.function("PMIx_Fence_nb")?,
             get: library.function("PMIx_Get")?,
+            abort: library.function("PMIx_Abort")?,
             finalize: library.function("PMIx_Finalize")?,
         })
     }

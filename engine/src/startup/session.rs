@@ -16,20 +16,32 @@ use ringway_transport::ForkGeneration;
 /// cuts the wait short.
 const WAIT_FOR_THE_CAUSE: Duration = Duration::from_secs(5);
 
+/// A launcher that is told to end the job drops what output it has not read yet, so the rank's last words get this long.
+const WAIT_FOR_OUTPUT: Duration = Duration::from_millis(50);
+
+/// The last thing that a rank tells its launcher.
+pub(super) enum Farewell {
+    Finalize,
+    /// End the job with this status.
+    Abort(u8),
+}
+
+type Speaker = Box<dyn FnOnce(Farewell) + Send>;
+
 /// Dropping it leaves the connection open, for the process's exit to decide.
 pub(super) struct LauncherSession(Arc<Shared>);
 
 struct Shared {
     generation: ForkGeneration,
-    finalize: Mutex<Option<Box<dyn FnOnce() + Send>>>,
+    speaker: Mutex<Option<Speaker>>,
     peer_left: AtomicBool,
 }
 
 impl LauncherSession {
-    pub(super) fn keep(finalize: impl FnOnce() + Send + 'static) -> Self {
+    pub(super) fn keep(speaker: impl FnOnce(Farewell) + Send + 'static) -> Self {
         let session = Self(Arc::new(Shared {
             generation: ForkGeneration::current(),
-            finalize: Mutex::new(Some(Box::new(finalize))),
+            speaker: Mutex::new(Some(Box::new(speaker))),
             peer_left: AtomicBool::new(false),
         }));
         if !call_at_exit(session.0.clone()) {
@@ -44,8 +56,19 @@ impl LauncherSession {
     }
 
     pub(super) fn finalize(&self) {
-        let finalize = self.0.finalize.lock().unwrap_or_else(PoisonError::into_inner).take();
-        finalize.into_iter().for_each(|finalize| finalize());
+        self.say(Farewell::Finalize);
+    }
+
+    pub(super) fn abort_job(&self, status: u8) {
+        thread::sleep(WAIT_FOR_OUTPUT);
+        self.say(Farewell::Abort(status));
+    }
+
+    fn say(&self, farewell: Farewell) {
+        let speaker = self.0.speaker.lock().unwrap_or_else(PoisonError::into_inner).take();
+        if let Some(speaker) = speaker {
+            speaker(farewell);
+        }
     }
 
     fn handle_exit(&self, status: c_int) {
