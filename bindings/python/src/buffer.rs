@@ -14,6 +14,7 @@ use ringway::ElementType;
 
 use crate::background::BackgroundCall;
 use crate::export::Export;
+use crate::mean::Mean;
 
 /// A copy of up to this size is quicker than getting the GIL back from another thread, or than starting one.
 const SHORT_COPY_BYTES: usize = 1 << 20;
@@ -27,14 +28,17 @@ pub(crate) struct Input {
 /// What the engine writes. Its memory has no Python objects in it, and stays in place until this is dropped.
 pub(crate) struct Output(Input);
 
-/// Takes what the engine wrote to a copy back to the buffer that the copy stands for.
+/// Finishes what the engine has written: divides it for a mean, and takes it back to its buffer if it is a copy.
 pub(crate) struct WriteBack {
-    copy: Arc<Packed>,
-    buffer: Export,
+    copy: Option<Arc<Packed>>,
+    buffer: Arc<Export>,
+    mean: Option<Mean>,
 }
 
 enum Contiguous {
     InPlace(Export),
+    /// The same, for one that a write-back has too.
+    Shared(Arc<Export>),
     Copy(Arc<Packed>),
     Owned(Vec<u8>),
 }
@@ -82,6 +86,7 @@ impl Input {
     pub(crate) fn memory(&self) -> *const [u8] {
         match &self.memory {
             Contiguous::InPlace(buffer) => buffer.memory(),
+            Contiguous::Shared(buffer) => buffer.memory(),
             Contiguous::Copy(copy) => copy.memory,
             Contiguous::Owned(bytes) => bytes.as_slice(),
         }
@@ -147,18 +152,44 @@ impl Output {
             return Ok((Output(Input::of(Contiguous::InPlace(buffer))), None));
         }
         let copy = copy(&buffer)?;
-        Ok((Output(Input::of(Contiguous::Copy(copy.clone()))), Some(WriteBack { copy, buffer })))
+        Ok((
+            Output(Input::of(Contiguous::Copy(copy.clone()))),
+            Some(WriteBack { copy: Some(copy), buffer: buffer.into(), mean: None }),
+        ))
     }
 }
 
 impl WriteBack {
+    /// Has an output of sums become their mean.
+    pub(crate) fn averaging(
+        (output, write_back): (Output, Option<WriteBack>),
+        mean: Mean,
+    ) -> (Output, Option<WriteBack>) {
+        let (Output(Input { memory, element }), mean) = (output, Some(mean));
+        let Contiguous::InPlace(buffer) = memory else {
+            return (Output(Input { memory, element }), write_back.map(|own| WriteBack { mean, ..own }));
+        };
+        let buffer = Arc::new(buffer);
+        (
+            Output(Input { memory: Contiguous::Shared(buffer.clone()), element }),
+            Some(WriteBack { copy: None, buffer, mean }),
+        )
+    }
+
     /// For an operation that has succeeded, and so has filled the first `len_bytes`.
     pub(crate) async fn perform(self, len_bytes: usize) {
         let this = Arc::new(self);
         let copy = move || {
-            let packed = this.copy.memory;
-            // SAFETY: the export keeps the writable buffer alive, and the copy is separate memory of its length.
-            unsafe { this.buffer.layout().unpack(packed.cast(), len_bytes.min(packed.len())) }
+            let written = this.copy.as_ref().map_or(this.buffer.memory().cast_mut(), |copy| copy.memory);
+            let written = slice_from_raw_parts_mut(written.cast::<u8>(), len_bytes.min(written.len()));
+            // SAFETY: the export keeps the writable buffer alive, and a copy is separate memory of its length. The engine
+            // has finished with both, and the application leaves them alone until this has.
+            unsafe {
+                this.mean.inspect(|mean| mean.divide(&mut *written));
+                if this.copy.is_some() {
+                    this.buffer.layout().unpack(written.cast(), written.len());
+                }
+            }
         };
         // A long copy gets a thread of its own: this one may be a progress thread, or have the GIL.
         match (len_bytes > SHORT_COPY_BYTES).then(|| BackgroundCall::spawn("ringway-copy", copy.clone())) {

@@ -12,12 +12,14 @@ use crate::channel::{Channel, whole_number};
 use crate::element::{Scalar, element_type};
 use crate::error::{exception, invalid};
 use crate::export::{Export, release_finished};
+use crate::mean::Mean;
 use crate::operation::{Kind, Operation};
 use crate::posted::Posted;
 use crate::request::Request;
 
-const OPS: [(&str, Op); 7] = [
+const OPS: [(&str, Op); 8] = [
     ("sum", Op::Sum),
+    ("avg", Op::Sum),
     ("product", Op::Product),
     ("min", Op::Min),
     ("max", Op::Max),
@@ -33,7 +35,9 @@ struct Call<'a, 'py> {
     arguments: &'a Bound<'py, PyDict>,
     /// Whether the engine has given it a place in the order of collectives.
     counted: Cell<bool>,
-    /// Set if the output is a copy.
+    /// Set if the operation is "avg".
+    mean: Cell<Option<Mean>>,
+    /// Set if the output is a copy, or a mean.
     write_back: Cell<Option<WriteBack>>,
 }
 
@@ -41,8 +45,15 @@ struct Call<'a, 'py> {
 /// does when the engine refuses it, so that this rank's next one is not taken for it.
 pub(crate) fn start(channel: &Channel, name: &str, arguments: &Bound<'_, PyDict>) -> PyResult<Request> {
     let comm = channel.comm()?;
-    let call =
-        Call { channel, comm, name, arguments, counted: Cell::new(false), write_back: Cell::new(None) };
+    let call = Call {
+        channel,
+        comm,
+        name,
+        arguments,
+        counted: Cell::new(false),
+        mean: Cell::new(None),
+        write_back: Cell::new(None),
+    };
     call.start().inspect_err(|_| {
         if !call.counted.get() {
             comm.refuse_collective();
@@ -162,7 +173,11 @@ impl<'py> Call<'_, 'py> {
         Ok(self.keep_write_back(Output::new(buffer)?).holding(element))
     }
 
-    fn keep_write_back(&self, (output, write_back): (Output, Option<WriteBack>)) -> Output {
+    fn keep_write_back(&self, plain: (Output, Option<WriteBack>)) -> Output {
+        let (output, write_back) = match self.mean.get() {
+            Some(mean) => WriteBack::averaging(plain, mean),
+            None => plain,
+        };
         self.write_back.set(write_back);
         output
     }
@@ -197,6 +212,11 @@ impl<'py> Call<'_, 'py> {
         };
         let buffer = Export::new(&self.get(name)?)?;
         let element = self.element(name, &buffer)?;
+        if text == "avg" {
+            let refusal =
+                || invalid(format!("{}: \"avg\" needs floats, but the elements are {element}", self.name));
+            self.mean.set(Some(Mean::new(element, self.comm.size()).ok_or_else(refusal)?));
+        }
         // For plain numbers, the engine's own refusal says enough.
         if element.reduced_as(op).is_some() || !matches!(element, ElementType::Dtype(_)) {
             return Ok(op);
@@ -206,8 +226,8 @@ impl<'py> Call<'_, 'py> {
             Some(b'c') if op != Op::Sum => "complex numbers can only be summed".to_owned(),
             Some(b'b') => "booleans cannot be summed: use \"or\", or integers to count".to_owned(),
             _ => format!(
-                "elements of format {:?} cannot be reduced: they are {element}; use integers, float32 or \
-                 float64 in this machine's byte order",
+                "elements of format {:?} cannot be reduced: they are {element}; use integers, or floats of \
+                 up to 64 bits, in this machine's byte order",
                 String::from_utf8_lossy(buffer.format())
             ),
         };

@@ -19,11 +19,14 @@ const NATIVE_IS_BIG: bool = cfg!(target_endian = "big");
 pub(crate) fn element_type(owner: &Bound<'_, PyAny>, buffer: &Export) -> PyResult<ElementType> {
     let size_bytes = buffer.item_bytes();
     let dtype = match Scalar::of(buffer) {
+        None if buffer.format() == b"E" => return Ok(ElementType::BF16),
         Some(scalar) => match scalar.number(size_bytes) {
             Some(number) => return Ok(number),
             None => Dtype::new(scalar.kind, scalar.big_endian, size_bytes, ""),
         },
         None => match numpy_dtype(owner) {
+            // That of the package ml_dtypes, which has no format.
+            Some(dtype) if dtype.getattr("name")?.eq("bfloat16")? => return Ok(ElementType::BF16),
             Some(dtype) => describe(&dtype, size_bytes)?,
             None => Dtype::new(b'V', false, size_bytes, &String::from_utf8_lossy(buffer.format())),
         },
@@ -67,6 +70,7 @@ impl Scalar {
             (b'i', 2) => ElementType::I16,
             (b'i', 4) => ElementType::I32,
             (b'i', 8) => ElementType::I64,
+            (b'f', 2) => ElementType::F16,
             (b'f', 4) => ElementType::F32,
             (b'f', 8) => ElementType::F64,
             _ => return None,

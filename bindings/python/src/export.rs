@@ -1,7 +1,6 @@
 //! Access to one of Python's buffers, which any thread may use and drop.
 
 use std::ffi::{CStr, c_int};
-use std::mem::MaybeUninit;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicPtr, Ordering};
 
@@ -9,6 +8,7 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::ffi;
 use pyo3::prelude::*;
 
+use crate::dlpack;
 use crate::error::invalid;
 use crate::layout::{Axis, Layout};
 
@@ -25,6 +25,8 @@ pub(crate) struct Export {
 struct View {
     raw: ffi::Py_buffer,
     next_finished: *mut View,
+    /// What `raw` points to, if it was made from DLPack.
+    lens_and_strides: [Vec<isize>; 2],
 }
 
 // SAFETY: the view is only read until it is released, which happens under the GIL.
@@ -50,6 +52,10 @@ pub(crate) fn release_finished(_: Python<'_>) {
 impl Export {
     pub(crate) fn new(owner: &Bound<'_, PyAny>) -> PyResult<Export> {
         release_finished(owner.py());
+        // SAFETY: the object is alive.
+        if unsafe { ffi::PyObject_CheckBuffer(owner.as_ptr()) } == 0 {
+            return Export::through_dlpack(owner);
+        }
         let export = Export::acquire(owner, ffi::PyBUF_FULL_RO).or_else(|error| untyped(owner, error))?;
         if holds_objects(export.format()) {
             return Err(export.refuse(owner.py(), objects_refused()));
@@ -119,8 +125,8 @@ impl Export {
 
     fn acquire(owner: &Bound<'_, PyAny>, flags: c_int) -> PyResult<Export> {
         // A view may point into itself, so it is filled in where it stays.
-        let view = Box::into_raw(Box::new(MaybeUninit::<View>::zeroed())).cast::<View>();
-        // SAFETY: all zeroes is a valid `View`, and the box is freed here only if nothing was exported.
+        let view = Box::into_raw(View::empty());
+        // SAFETY: the box is freed here only if nothing was exported.
         unsafe {
             if ffi::PyObject_GetBuffer(owner.as_ptr(), &raw mut (*view).raw, flags) != 0 {
                 drop(Box::from_raw(view));
@@ -129,6 +135,31 @@ impl Export {
             let is_in_c_order = ffi::PyBuffer_IsContiguous(&raw const (*view).raw, b'C' as _) != 0;
             Ok(Export { view: NonNull::new_unchecked(view), is_in_c_order })
         }
+    }
+
+    /// Its view holds the capsule, as another holds its exporter.
+    fn through_dlpack(owner: &Bound<'_, PyAny>) -> PyResult<Export> {
+        if !owner.hasattr("__dlpack__")? {
+            return Err(PyTypeError::new_err(format!(
+                "expected a buffer, such as bytes, a bytearray, a NumPy array or a tensor, not {}; send_object, \
+                 recv_object and the collectives named _object carry other objects",
+                owner.get_type().name()?
+            )));
+        }
+        let (array, mut view) = (dlpack::Array::of(owner)?, View::empty());
+        view.lens_and_strides = [array.lens, array.strides_bytes];
+        let View { raw, lens_and_strides: [lens, strides], .. } = &mut *view;
+        let len_bytes = lens.iter().try_fold(array.item_bytes, |product, &len| product.checked_mul(len));
+        raw.len = len_bytes.ok_or_else(|| invalid("the array is larger than any memory"))?;
+        (raw.buf, raw.itemsize, raw.format) =
+            (array.start, array.item_bytes, array.format.as_ptr().cast_mut());
+        (raw.ndim, raw.readonly, raw.obj) =
+            (lens.len() as c_int, array.is_read_only.into(), array.capsule.into_ptr());
+        (raw.shape, raw.strides) =
+            (lens.as_mut_ptr(), if strides.is_empty() { ptr::null_mut() } else { strides.as_mut_ptr() });
+        // SAFETY: the view is complete.
+        let is_in_c_order = unsafe { ffi::PyBuffer_IsContiguous(raw, b'C' as _) } != 0;
+        Ok(Export { view: NonNull::from(Box::leak(view)), is_in_c_order })
     }
 
     /// Lets go at once, so that the caller's handler can close a mapping, say.
@@ -141,6 +172,16 @@ impl Export {
     fn raw(&self) -> &ffi::Py_buffer {
         // SAFETY: the view lives, unchanged, until this is dropped.
         unsafe { &self.view.as_ref().raw }
+    }
+}
+
+impl View {
+    fn empty() -> Box<View> {
+        Box::new(View {
+            raw: ffi::Py_buffer::new(),
+            next_finished: ptr::null_mut(),
+            lens_and_strides: Default::default(),
+        })
     }
 }
 
@@ -157,14 +198,6 @@ impl Drop for Export {
 
 /// Exports an array whose type the buffer protocol cannot describe, such as NumPy's dates, or explains `error`.
 fn untyped(owner: &Bound<'_, PyAny>, error: PyErr) -> PyResult<Export> {
-    // SAFETY: the object is alive.
-    if unsafe { ffi::PyObject_CheckBuffer(owner.as_ptr()) } == 0 {
-        return Err(PyTypeError::new_err(format!(
-            "expected a buffer, such as bytes, a bytearray or a NumPy array, not {}; send_object and \
-             recv_object carry other objects",
-            owner.get_type().name()?
-        )));
-    }
     match owner.getattr("dtype").and_then(|dtype| dtype.getattr("hasobject")?.is_truthy()) {
         Ok(false) => Export::acquire(owner, ffi::PyBUF_INDIRECT),
         Ok(true) => Err(objects_refused()),

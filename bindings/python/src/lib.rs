@@ -10,12 +10,14 @@ mod background;
 mod buffer;
 mod channel;
 mod collective;
+mod dlpack;
 mod element;
 mod engine;
 mod error;
 mod export;
 mod layout;
 mod line;
+mod mean;
 mod membership;
 mod memory;
 mod message;
@@ -59,8 +61,8 @@ mod _ringway {
 
     /// Runs the `ringway` command, and gives its exit code.
     #[pyfunction]
-    fn command(py: Python<'_>, words: Vec<OsString>) -> u8 {
-        py.detach(|| ringway_cli::main(words))
+    fn command(py: Python<'_>, words: Vec<OsString>, mpi_folder: std::path::PathBuf) -> u8 {
+        py.detach(|| ringway_cli::main(words, Some(&mpi_folder)))
     }
 }
 

@@ -1,5 +1,6 @@
 """The ``ringway`` command."""
 
+import os
 import signal
 import sys
 
@@ -12,7 +13,7 @@ def main() -> int:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
-    return command(sys.argv)
+    return command(sys.argv, os.path.join(os.path.dirname(os.path.abspath(__file__)), "mpi"))
 
 
 if __name__ == "__main__":

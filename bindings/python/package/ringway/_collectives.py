@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal
+from numbers import Number
+from typing import TYPE_CHECKING, Any, Literal, cast, overload
+
+from . import _objects
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
+    from ._comm import Comm
     from ._ringway import Channel, Request
     from ._ringway import _Buffer as Buffer
 
-Op = Literal["sum", "product", "min", "max", "and", "or", "xor"]
+Op = Literal["sum", "avg", "product", "min", "max", "and", "or", "xor"]
 
 
 class Collectives:
@@ -21,10 +25,12 @@ class Collectives:
     other ranks. It cannot be cancelled, since other ranks depend on it.
     """
 
-    __slots__ = ("__weakref__", "_channel")
+    __slots__ = ("__weakref__", "_channel", "_private", "_private_calls")
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
+        self._private: Comm | None = None
+        self._private_calls = 0
 
     def barrier(self) -> None:
         """Returns once every rank has called it."""
@@ -42,17 +48,38 @@ class Collectives:
         """Starts a ``broadcast``."""
         return self._channel.collective("broadcast", buffer=buffer, root=root)
 
-    def reduce(self, buffer: Buffer, op: Op = "sum", root: int = 0) -> None:
-        """Combines all ranks' ``buffer``, element by element, into the root's. The others' is only read."""
-        self.ireduce(buffer, op, root)._finish()
+    @overload
+    def reduce(self, buffer: Buffer, op: Op = "sum", root: int = 0) -> None: ...
+    @overload
+    def reduce(self, buffer: complex, op: Op = "sum", root: int = 0) -> Any: ...
+    def reduce(self, buffer: Any, op: Op = "sum", root: int = 0) -> Any:
+        """Combines all ranks' ``buffer``, element by element, into the root's. The others' is only read.
+
+        Given a plain number, it returns the result on the root, and ``None`` elsewhere.
+        """
+        if not _is_number(buffer):
+            self.ireduce(buffer, op, root)._finish()
+            return None
+        result = _objects.combine(self._comm, buffer, op, "reduce", root)
+        return result if self._channel.rank == root else None
 
     def ireduce(self, buffer: Buffer, op: Op = "sum", root: int = 0) -> Request:
         """Starts a ``reduce``."""
         return self._channel.collective("reduce", buffer=buffer, op=op, root=root)
 
-    def allreduce(self, buffer: Buffer, op: Op = "sum") -> None:
-        """Combines all ranks' ``buffer``, element by element and in place. All get the same result."""
+    @overload
+    def allreduce(self, buffer: Buffer, op: Op = "sum") -> None: ...
+    @overload
+    def allreduce(self, buffer: complex, op: Op = "sum") -> Any: ...
+    def allreduce(self, buffer: Any, op: Op = "sum") -> Any:
+        """Combines all ranks' ``buffer``, element by element and in place. All get the same result.
+
+        Given a plain number, it returns the result.
+        """
+        if _is_number(buffer):
+            return _objects.combine(self._comm, buffer, op, "allreduce", 0)
         self.iallreduce(buffer, op)._finish()
+        return None
 
     def iallreduce(self, buffer: Buffer, op: Op = "sum") -> Request:
         """Starts an ``allreduce``."""
@@ -153,3 +180,41 @@ class Collectives:
         return self._channel.collective(
             "alltoall", input=input, output=output, input_counts=input_counts, output_counts=output_counts
         )
+
+    def broadcast_object(self, value: object = None, root: int = 0) -> Any:
+        """Returns the root's ``value`` on every rank. Large arrays in it are not copied into the pickle.
+
+        Like the next three, it unpickles, which can run any code that the sender chose. A rank gets its own
+        value back as it is, and not a copy.
+        """
+        return _objects.broadcast(self._comm, value, root)
+
+    def gather_object(self, value: object, root: int = 0) -> list[Any] | None:
+        """Returns every rank's ``value`` on the root, and ``None`` elsewhere."""
+        return _objects.gather(self._comm, value, root)
+
+    def scatter_object(self, values: Iterable[object] | None = None, root: int = 0) -> Any:
+        """Returns this rank's entry of the root's ``values``, of which there is one for each rank."""
+        return _objects.scatter(self._comm, values, root)
+
+    def allgather_object(self, value: object) -> list[Any]:
+        """Returns every rank's ``value``, in rank order."""
+        return _objects.allgather(self._comm, value)
+
+    @property
+    def _comm(self) -> Comm:
+        return cast("Comm", self)
+
+    def _private_channel(self) -> tuple[Comm, int]:
+        """For a collective that is made of messages: a communicator that only those use, and a new tag."""
+        self._private_calls += 1
+        if self._private is None:
+            self._private = self._comm.split(0)
+        return self._private, self._private_calls
+
+
+def _is_number(value: object) -> bool:
+    """NumPy's scalars count, and its booleans are no ``Number``."""
+    return isinstance(value, Number) or (
+        type(value).__module__ == "numpy" and type(value).__name__ in ("bool", "bool_")
+    )

@@ -1,4 +1,4 @@
-"""Pickling with large buffers out of band. Only ``load`` unpickles, and only for an object receive."""
+"""Pickling with large buffers out of band."""
 
 import pickle
 from typing import Any

@@ -1,0 +1,256 @@
+"""A process group: PyTorch's calls, as those of a communicator. Each returns its ``Work`` at once."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from math import prod
+from typing import TYPE_CHECKING, Any, Final
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from .._world import World, init
+from ._work import Work
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Sequence
+    from datetime import timedelta
+
+    from .._collectives import Op
+    from .._comm import Comm
+    from .._ringway import Request
+
+NAME: Final = "ringway"
+
+_OPS: Final[dict[object, Op]] = {
+    dist.ReduceOp.SUM: "sum",
+    dist.ReduceOp.AVG: "avg",
+    dist.ReduceOp.PRODUCT: "product",
+    dist.ReduceOp.MIN: "min",
+    dist.ReduceOp.MAX: "max",
+    dist.ReduceOp.BAND: "and",
+    dist.ReduceOp.BOR: "or",
+    dist.ReduceOp.BXOR: "xor",
+}
+
+
+def create(options: Any, _: object) -> ProcessGroup:
+    """A group shares the default group's engine. If that is another back end's, it starts one of its own."""
+    members: list[int] = list(options.global_ranks_in_group)
+    default = dist.group.WORLD
+    if isinstance(default, ProcessGroup):
+        return ProcessGroup(default._comm.subgroup(members), members, options)
+    store, rank, size = options.store, options.group_rank, options.group_size
+
+    def allgather(own: bytes) -> list[bytes]:
+        # A program may make its default group again, on the same store.
+        attempt = (store.add("ringway/joined", 1) - 1) // size
+        store.set(f"ringway/{attempt}/{rank}", own)
+        return [store.get(f"ringway/{attempt}/{other}") for other in range(size)]
+
+    return ProcessGroup(init(allgather=allgather, rank=rank, size=size), members, options)
+
+
+class ProcessGroup(dist.ProcessGroup):
+    """What ``init_process_group("ringway")`` and ``new_group`` make."""
+
+    def __init__(self, comm: Comm, members: list[int], options: Any) -> None:
+        super().__init__(comm.rank, comm.size)
+        self._comm, self._members = comm, members
+        self._timeout: timedelta = options.timeout
+        self._name, self._description = str(options.group_id), ""
+        # The collectives that may not have ended, oldest first. A barrier waits for them, as Gloo's does.
+        self._earlier: deque[Work] = deque()
+        self._lock = threading.Lock()
+
+    def getBackendName(self) -> str:
+        return NAME
+
+    def getGroupName(self) -> str:
+        return self._name
+
+    def setGroupName(self, name: str) -> None:
+        self._name = name
+
+    def getGroupDesc(self) -> str:
+        return self._description
+
+    def setGroupDesc(self, description: str) -> None:
+        self._description = description
+
+    group_name = property(getGroupName)
+
+    def set_timeout(self, timeout: timedelta) -> None:
+        self._timeout = timeout
+
+    def shutdown(self) -> None:
+        self._earlier.clear()
+        if isinstance(self._comm, World):
+            self._comm.close(self._timeout.total_seconds())
+
+    def abort(self) -> None:
+        if isinstance(self._comm, World):
+            self._comm.abort()
+
+    def barrier(self, opts: Any = None) -> Work:
+        for work in list(self._earlier):
+            work.wait()
+        return self._collective([self._comm.ibarrier()], [], opts)
+
+    def broadcast(self, tensors: list[Tensor], opts: Any = None) -> Work:
+        (tensor,) = tensors
+        return self._collective([self._comm.ibroadcast(tensor, _root(opts))], tensors, opts)
+
+    def allreduce(self, tensors: list[Tensor], opts: Any = None) -> Work:
+        (tensor,) = tensors
+        return self._collective([self._comm.iallreduce(tensor, _op(opts, tensor))], tensors, opts)
+
+    def allreduce_coalesced(self, tensors: list[Tensor], opts: Any = None) -> Work:
+        return self._collective(
+            [self._comm.iallreduce(each, _op(opts, each)) for each in tensors], tensors, opts
+        )
+
+    def reduce(self, tensors: list[Tensor], opts: Any = None) -> Work:
+        (tensor,) = tensors
+        return self._collective([self._comm.ireduce(tensor, _op(opts, tensor), _root(opts))], tensors, opts)
+
+    def allgather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any = None) -> Work:
+        requests, copies = [], []
+        for blocks, own in zip(outputs, inputs, strict=True):
+            whole, parts = _room_for(blocks)
+            requests.append(self._comm.iallgatherv(own, whole, _counts(blocks)))
+            copies += parts
+        return self._collective(requests, [target for target, _ in copies], opts, copies)
+
+    def allgather_coalesced(
+        self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any = None
+    ) -> Work:
+        return self.allgather([list(blocks) for blocks in zip(*outputs, strict=True)], inputs, opts)
+
+    def all_gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
+        return self.all_gather_single_coalesced([output], [input], opts)
+
+    def all_gather_single_coalesced(
+        self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None
+    ) -> Work:
+        requests = [self._comm.iallgather(own, whole) for whole, own in zip(outputs, inputs, strict=True)]
+        return self._collective(requests, outputs, opts)
+
+    def gather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any = None) -> Work:
+        (own,), blocks = inputs, outputs[0] if outputs else []
+        whole, copies = _room_for(blocks) if blocks else (None, [])
+        return self._collective([self._comm.igather(own, whole, _root(opts))], blocks, opts, copies)
+
+    def gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
+        return self._collective([self._comm.igather(input, output, _root(opts))], [output], opts)
+
+    def scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any = None) -> Work:
+        (own,), whole = outputs, _joined(inputs[0]) if inputs and inputs[0] else None
+        return self._collective([self._comm.iscatter(whole, own, _root(opts))], outputs, opts)
+
+    def reduce_scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any = None) -> Work:
+        (own,), (blocks,) = outputs, inputs
+        if len(set(_counts(blocks))) == 1:
+            return self.reduce_scatter_single(own, _joined(blocks), opts)
+        whole = _joined(blocks)
+        copies = [(own, whole.split(_counts(blocks))[self._comm.rank])]
+        return self._collective([self._comm.iallreduce(whole, _op(opts, own))], outputs, opts, copies)
+
+    def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
+        return self.reduce_scatter_single_coalesced([output], [input], opts)
+
+    def reduce_scatter_single_coalesced(
+        self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None
+    ) -> Work:
+        pairs = zip(outputs, inputs, strict=True)
+        return self._collective(
+            [self._comm.ireduce_scatter(whole, own, _op(opts, own)) for own, whole in pairs], outputs, opts
+        )
+
+    def alltoall(self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None) -> Work:
+        whole, copies = _room_for(outputs)
+        request = self._comm.ialltoallv(_joined(inputs), whole, _counts(inputs), _counts(outputs))
+        return self._collective([request], outputs, opts, copies)
+
+    def all_to_all_single(
+        self, output: Tensor, input: Tensor, output_rows: list[int], input_rows: list[int], opts: Any = None
+    ) -> Work:
+        def counts(tensor: Tensor, rows: list[int]) -> list[int]:
+            return [
+                each * prod(tensor.shape[1:])
+                for each in rows or [len(tensor) // self._comm.size] * self._comm.size
+            ]
+
+        request = self._comm.ialltoallv(input, output, counts(input, input_rows), counts(output, output_rows))
+        return self._collective([request], [output], opts)
+
+    def send(self, tensors: list[Tensor], dest: int, tag: int) -> Work:
+        return self._work([self._comm.isend(each, dest, tag) for each in tensors], tensors, self._timeout)
+
+    def recv(self, tensors: list[Tensor], source: int | None, tag: int) -> Work:
+        return self._work([self._comm.irecv(each, source, tag) for each in tensors], tensors, self._timeout)
+
+    def recv_anysource(self, tensors: list[Tensor], tag: int) -> Work:
+        return self.recv(tensors, None, tag)
+
+    # The names that C++ and earlier releases call.
+    recvAnysource = recv_anysource
+    _allgather_base = all_gather_single
+    _reduce_scatter_base = reduce_scatter_single
+    allgather_into_tensor_coalesced = all_gather_single_coalesced
+    reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
+    alltoall_base = all_to_all_single
+
+    def _collective(
+        self,
+        requests: list[Request],
+        tensors: list[Tensor],
+        opts: Any,
+        copies: Sequence[tuple[Tensor, Tensor]] = (),
+    ) -> Work:
+        own = getattr(opts, "timeout", self._timeout)
+        work = self._work(requests, tensors, own if own.total_seconds() > 0 else self._timeout, copies)
+        # PyTorch waits for any other at once.
+        if getattr(opts, "asyncOp", True):
+            with self._lock:
+                while self._earlier and self._earlier[0].is_completed():
+                    self._earlier.popleft()
+                self._earlier.append(work)
+        return work
+
+    def _work(
+        self,
+        requests: list[Request],
+        tensors: list[Tensor],
+        timeout: timedelta,
+        copies: Sequence[tuple[Tensor, Tensor]] = (),
+    ) -> Work:
+        return Work(requests, tensors, copies, timeout, self._members)
+
+
+def _root(opts: Any) -> int:
+    return int(getattr(opts, "rootRank", 0))
+
+
+def _op(opts: Any, tensor: Tensor) -> Op:
+    given = getattr(opts, "reduceOp", opts or dist.ReduceOp.SUM)
+    op = _OPS.get(getattr(given, "op", given))
+    if op is None:
+        raise ValueError(f"the back end {NAME} has only these operations: {', '.join(map(str, _OPS))}")
+    return "or" if op == "sum" and tensor.dtype == torch.bool else op
+
+
+def _counts(tensors: Iterable[Tensor]) -> list[int]:
+    return [tensor.numel() for tensor in tensors]
+
+
+def _joined(tensors: list[Tensor]) -> Tensor:
+    return torch.cat([tensor.detach().reshape(-1) for tensor in tensors])
+
+
+def _room_for(tensors: list[Tensor]) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
+    """One tensor to receive them all in, and each with its part of that."""
+    whole = tensors[0].new_empty(sum(_counts(tensors)))
+    return whole, list(zip(tensors, whole.split(_counts(tensors)), strict=True))

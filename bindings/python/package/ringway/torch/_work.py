@@ -1,0 +1,102 @@
+"""One of a process group's operations, as PyTorch waits for it."""
+
+from __future__ import annotations
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+import torch
+import torch.distributed as dist
+
+from .._errors import Error
+from .._ringway import wait_all
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from .._ringway import Request
+
+# Each future that is pending has a thread, since its callbacks may wait for other futures.
+_completers = ThreadPoolExecutor(max_workers=1 << 16, thread_name_prefix="ringway-future")
+
+
+class Work(dist.Work):
+    """Some requests, and what is to be copied into the caller's tensors once they have succeeded."""
+
+    def __init__(
+        self,
+        requests: Sequence[Request],
+        tensors: list[torch.Tensor],
+        copies: Sequence[tuple[torch.Tensor, torch.Tensor]],
+        timeout: timedelta,
+        members: list[int],
+    ) -> None:
+        super().__init__()
+        self._requests, self._tensors, self._copies = requests, tensors, copies
+        self._timeout, self._members = timeout, members
+        self._lock = threading.Lock()
+        self._future: torch.futures.Future[Any] | None = None
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        seconds = (timeout or self._timeout).total_seconds()
+        try:
+            wait_all(self._requests, seconds)
+        except TimeoutError:
+            raise dist.DistBackendError(
+                f"ringway: timed out after {seconds:g} s; `ringway stats PID` shows which rank it waits for"
+            ) from None
+        except Error as error:
+            where = f" (in the group of ranks {self._members}, numbered from 0)" if self._members else ""
+            raise dist.DistBackendError(f"ringway: {error}{where}") from error
+        if self._copies:
+            # This mode may write any tensor, whichever thread this is.
+            with self._lock, torch.inference_mode():
+                for target, source in self._copies:
+                    target.copy_(source.view(target.shape))
+                self._copies = ()
+        return True
+
+    def is_completed(self) -> bool:
+        if not all(request.test() for request in self._requests):
+            return False
+        self._failure()
+        return True
+
+    def is_success(self) -> bool:
+        return self.exception() is None
+
+    def exception(self) -> Exception | None:
+        return self._failure() if self.is_completed() else None
+
+    def result(self) -> list[torch.Tensor]:
+        self.wait()
+        return self._tensors
+
+    def source_rank(self) -> int:
+        self.wait()
+        return self._requests[0].wait().source
+
+    _source_rank = source_rank
+
+    def get_future(self) -> torch.futures.Future[Any]:
+        if self._future is None:
+            ended: torch.futures.Future[Any] = torch.futures.Future()
+            # Only an exception that a callback raises is an error to the C++ side, which would take any other for a result.
+            self._future = ended.then(lambda future: future.wait())
+            _completers.submit(self._complete, ended)
+        return self._future
+
+    def _failure(self) -> Exception | None:
+        try:
+            self.wait()
+        except Exception as error:
+            return error
+        return None
+
+    def _complete(self, future: torch.futures.Future[Any]) -> None:
+        if (error := self._failure()) is None:
+            future.set_result(self._tensors)
+        else:
+            future.set_exception(error)

@@ -1,0 +1,182 @@
+"""The ranks of the jobs that test_backend.py starts. The argument names the function that they run."""
+
+import itertools
+import os
+import signal
+import sys
+from datetime import timedelta
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch.distributed import ReduceOp
+from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.fsdp import fully_shard
+from torch.nn.parallel import DistributedDataParallel
+
+import ringway
+import ringway.torch
+
+FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
+INTEGERS = [torch.uint8, torch.int8, torch.int32, torch.int64]
+ARITHMETIC = [ReduceOp.SUM, ReduceOp.PRODUCT, ReduceOp.MIN, ReduceOp.MAX]
+BITWISE = [ReduceOp.BAND, ReduceOp.BOR, ReduceOp.BXOR]
+OPS = {
+    **dict.fromkeys(FLOATS, (*ARITHMETIC, ReduceOp.AVG)),
+    **dict.fromkeys(INTEGERS, (*ARITHMETIC, *BITWISE)),
+    torch.bool: (*ARITHMETIC, *BITWISE),
+    torch.complex64: (ReduceOp.SUM,),
+}
+
+
+def results_of(group, dtype, is_strided):
+    """What every call gives, by name. Gloo cannot take strided tensors in all of them, so it is given dense ones."""
+    rank, size, root = group.rank(), group.size(), group.size() - 1
+    numbers, results = torch.Generator().manual_seed(rank), {}
+
+    def tensor(rows=2):
+        dense = torch.randint(0, 4, (rows, 3), generator=numbers).to(dtype)
+        return dense.T.contiguous().T if is_strided else dense
+
+    def tensors():
+        return [tensor() for _ in range(size)]
+
+    def call(function, output, *arguments, name="", **options):
+        function(output, *arguments, group=group, async_op=True, **options).wait()
+        results[f"{function.__name__} {name}"] = output
+
+    for op in OPS[dtype]:
+        call(dist.all_reduce, tensor(), op, name=op)
+        call(dist.reduce_scatter_tensor, tensor(), tensor(2 * size), op, name=op)
+        call(dist.reduce_scatter, tensor(), tensors(), op, name=op)
+        if not dtype.is_complex:
+            call(dist.reduce, tensor(), root, op, name=op)
+            if rank != root:
+                del results[f"reduce {op}"]
+    call(dist.all_reduce_coalesced, [tensor(), tensor(5)])
+    call(dist.broadcast, tensor(), root)
+    call(dist.all_gather, tensors(), tensor())
+    call(dist.all_gather_into_tensor, tensor(2 * size), tensor())
+    call(dist.all_to_all, tensors(), tensors())
+    call(dist.all_to_all_single, tensor(size), tensor(size))
+    rows = [rank + other for other in range(size)]
+    call(dist.all_to_all_single, tensor(sum(rows)), tensor(sum(rows)), rows, rows, name="uneven")
+    call(dist.scatter, tensor(), tensors() if rank == root else None, root)
+    results["gather"] = tensors() if rank == root else None
+    dist.gather(tensor(), results["gather"], root, group)
+    if size > 1:
+        results["ring"], outgoing = tensor(), tensor()
+        ends = (dist.isend, outgoing, (rank + 1) % size), (dist.irecv, results["ring"], (rank - 1) % size)
+        for work in dist.batch_isend_irecv([dist.P2POp(*end, group) for end in ends]):
+            work.wait()
+    return results
+
+
+def calls_agree_with_gloo():
+    gloo = dist.new_group(backend="gloo")
+    for dtype, is_strided in itertools.product(OPS, [False, True]):
+        ours, theirs = results_of(dist.group.WORLD, dtype, is_strided), results_of(gloo, dtype, False)
+        if dtype == torch.bool:
+            # Gloo adds booleans as bytes.
+            theirs = {
+                name: it.view(torch.uint8) != 0 if torch.is_tensor(it) else it for name, it in theirs.items()
+            }
+            del ours["all_reduce_coalesced "], theirs["all_reduce_coalesced "]
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+
+
+def groups_objects_and_futures_work():
+    rank, size = dist.get_rank(), dist.get_world_size()
+    ends, values = dist.new_group([0, size - 1]), [None] * size
+    dist.all_gather_object(values, {"rank": rank})
+    assert values == [{"rank": other} for other in range(size)]
+    if rank in (0, size - 1):
+        future = dist.all_reduce(torch.tensor(rank + 1), group=ends, async_op=True).get_future()
+        # A callback may wait for another future.
+        again = future.then(
+            lambda it: dist.all_reduce(it.value()[0], group=ends, async_op=True).get_future().wait()
+        )
+        assert again.wait()[0] == 2 * (size + 1)
+    blocks = [torch.empty(1) for _ in range(size)]
+    dist.all_gather(blocks, torch.tensor([float(rank)]), async_op=True)
+    dist.barrier()
+    assert torch.cat(blocks).tolist() == list(range(size))
+    if rank == 0:
+        assert {dist.recv(torch.empty(1), tag=5) for _ in range(1, size)} == set(range(1, size))
+    else:
+        dist.send(torch.ones(1), 0, tag=5)
+    dist.destroy_process_group()
+    dist.init_process_group("ringway")
+
+
+def tensors_need_no_conversion():
+    with ringway.init(rank=0, size=1) as world:
+        weights, copy = (
+            torch.nn.Parameter(torch.ones(4, dtype=torch.bfloat16)),
+            torch.zeros(8, dtype=torch.bfloat16),
+        )
+        world.allreduce(weights, "avg")
+        world.sendrecv(weights, 0, copy[::2], 0)
+        assert copy.tolist() == [1, 0] * 4
+        with pytest.raises(ringway.InvalidArgument, match="negated"):
+            world.allreduce(torch.ones(1, dtype=torch.complex64).conj().imag)
+
+
+def trained(wrap, steps=5):
+    torch.manual_seed(0)
+    model = wrap(torch.nn.Sequential(torch.nn.Linear(9, 301), torch.nn.Tanh(), torch.nn.Linear(301, 9)))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    torch.manual_seed(1 + dist.get_rank())
+    for _ in range(steps):
+        optimizer.zero_grad()
+        batch = torch.randn(8, 9)
+        (model(batch) - batch).square().mean().backward()
+        optimizer.step()
+    return [it.full_tensor() if hasattr(it, "full_tensor") else it for it in model.parameters()]
+
+
+def models_learn_the_same_weights():
+    def compressed(model, group):
+        model = DistributedDataParallel(model, process_group=group)
+        model.register_comm_hook(group, default_hooks.allreduce_hook)
+        return model
+
+    def sharded(model, group):
+        for part in model[0], model:
+            fully_shard(part, mesh=DeviceMesh.from_group(group, "cpu"))
+        return model
+
+    groups = dist.group.WORLD, dist.new_group(backend="gloo")
+    for wrap in lambda model, group: DistributedDataParallel(model, process_group=group), compressed, sharded:
+        ours, theirs = (trained(lambda model, wrap=wrap, group=group: wrap(model, group)) for group in groups)
+        # A sum of more than two depends on its order.
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=0 if dist.get_world_size() <= 2 else 1e-6)
+
+
+def a_wait_times_out():
+    hasty = dist.new_group(timeout=timedelta(seconds=0.2))
+    if dist.get_rank() == 0:
+        work = dist.all_reduce(torch.ones(1), group=hasty, async_op=True)
+        for wait in work.wait, work.get_future().wait:
+            with pytest.raises(RuntimeError, match="timed out"):
+                wait()
+        assert not work.is_completed()
+    dist.barrier()
+
+
+def a_dead_rank_is_named():
+    model = DistributedDataParallel(torch.nn.Linear(3, 3))
+    loss = model(torch.ones(3)).sum()
+    if dist.get_rank() == 1:
+        os.kill(os.getpid(), signal.SIGKILL)
+    for step in loss.backward, lambda: dist.all_reduce(torch.ones(1)), lambda: dist.recv(torch.ones(1), 1):
+        with pytest.raises(RuntimeError, match="rank 1 is lost"):
+            step()
+    print("named")
+
+
+torch.set_num_threads(1)
+dist.init_process_group("ringway")
+globals()[sys.argv[1]]()
+dist.destroy_process_group()
