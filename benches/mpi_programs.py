@@ -3,8 +3,8 @@
 
     benches/on-link -- benches/mpi_programs.py RINGWAY [REPEATS]
 
-RINGWAY is a command that has its MPI libraries. It needs `benches/peer install mpich`, and Debian's netpipe-mpich2 and
-scalapack-mpi-test. MPICH runs `xdlu` only when told to yield, since it otherwise takes minutes with more ranks than CPUs.
+RINGWAY is a command that has its MPI libraries. It needs `benches/peer install mpich`, and Debian's
+netpipe-mpich2 and scalapack-mpi-test. For `xdlu` MPICH is told to yield, since it otherwise takes minutes.
 """
 
 import os

@@ -56,7 +56,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Target:
-    """A bound on a median: on its ratio to the best peer's, to that of a base row or contender, or on the value itself."""
+    """A bound on a median, or on its ratio to the best peer's, a base row's or a base contender's."""
 
     row: str
     key: str

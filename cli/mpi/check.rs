@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::{Libraries, Program};
 
@@ -72,13 +72,13 @@ fn loaded_by(program: &Path, libraries: &Libraries) -> Result<Vec<PathBuf>> {
         Command::new("ldd").arg(program).envs([libraries.variable()?]).output().context("cannot run ldd")?;
     let (listing, errors) =
         (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
-    ensure!(
-        output.status.success() && !errors.starts_with("ringway: "),
-        "{program:?}: {}",
-        errors.trim().trim_start_matches("ringway: ")
-    );
+    ensure!(output.status.success(), "{program:?}: {}", errors.trim());
     let path_in = |line: &str| {
         let (name, place) = line.trim().split_once(" => ").unwrap_or(("", line.trim()));
+        // The loader puts that before a library that it refuses.
+        if let Some(other) = name.strip_prefix("/dev/null/") {
+            bail!("{program:?} needs {other:?}, whose ABI Ringway does not have");
+        }
         ensure!(place != "not found", "{program:?} needs {name:?}, which the dynamic linker cannot find");
         Ok(place.rsplit_once(" (").map(|(path, _)| PathBuf::from(path)).filter(|path| path.is_file()))
     };

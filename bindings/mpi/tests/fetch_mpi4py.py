@@ -1,4 +1,4 @@
-"""Unpacks the source of the installed mpi4py into a folder. pip would run its build, which needs an MPI of its own."""
+"""Unpacks the source of the installed mpi4py. pip would run its build, which needs an MPI."""
 
 import hashlib
 import io
@@ -21,6 +21,9 @@ with urlopen(f"{index.rstrip('/')}/mpi4py/") as page:
     link = urljoin(page.url, re.search(rf'href="([^"#]*{re.escape(name)}\.tar\.gz)', page.read().decode())[1])
 archive = urlopen(link).read()
 assert hashlib.sha256(archive).hexdigest() == SHA256[version("mpi4py")]
-with tempfile.TemporaryDirectory(dir=folder.parent) as work:
-    tarfile.open(fileobj=io.BytesIO(archive)).extractall(work)
+with (
+    tempfile.TemporaryDirectory(dir=folder.parent) as work,
+    tarfile.open(fileobj=io.BytesIO(archive)) as source,
+):
+    source.extractall(work)
     Path(work, name).rename(folder)

@@ -1,4 +1,4 @@
-"""Runs mpi4py's own suite, from its folder, without what needs the parts of MPI that Ringway does not have yet."""
+"""Runs mpi4py's own suite, from its folder, without the parts of MPI that Ringway lacks."""
 
 import runpy
 import sys
@@ -9,7 +9,7 @@ CASES = ["TestErrhandlerFile", "TestErrhandlerSession", "TestMessageRMA", "TestO
 
 
 def compile_module(loader, name, plain=SourceFileLoader.get_code):
-    """Two modules try sessions, windows and files as they load, and expect a library that lacks them to have no symbol."""
+    """Two modules try sessions, windows and files as they load, and expect another exception."""
     if name not in ("test_exceptions", "test_subclass"):
         return plain(loader, name)
     source = loader.get_source(name).replace("\nexcept NotImplementedError:", "\nexcept MPI.Exception:")

@@ -79,6 +79,9 @@ impl<'py> Array<'py> {
             len @ 1.. if !start.is_null() => unsafe { slice::from_raw_parts(start, len as usize) },
             _ => &[],
         };
+        if tensor.data.is_null() && !list(tensor.shape).contains(&0) {
+            return Err(invalid("the array has elements, but no memory"));
+        }
         Ok(Array {
             start: tensor.data.wrapping_byte_add(tensor.offset_bytes),
             lens: list(tensor.shape).to_vec(),
@@ -102,20 +105,25 @@ fn capsule_of<'py>(owner: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
              copy it there, as with .cpu()"
         )));
     }
-    // PyTorch exports no tensor that has a gradient. It does export one that it negates as it is read, with the wrong sign.
-    let mut owner = owner.clone();
-    if let Some(requires_grad) = owner.getattr_opt("requires_grad")? {
-        if owner.getattr_opt("is_neg")?.map_or(Ok(false), |is_neg| is_neg.call0()?.is_truthy())? {
-            return Err(invalid("the tensor is a negated view of another: use its resolve_neg()"));
-        }
-        if requires_grad.is_truthy()? {
-            owner = owner.call_method0("detach")?;
-        }
-    }
+    let owner = if owner.hasattr("is_neg")? { plain_tensor(owner)? } else { owner.clone() };
     match owner.call_method("__dlpack__", (), Some(&[("max_version", (1, 0))].into_py_dict(py)?)) {
         Err(error) if error.is_instance_of::<PyTypeError>(py) => owner.call_method0("__dlpack__"),
         result => result,
     }
+}
+
+/// PyTorch exports some tensors whose memory does not hold their values, and refuses one that has a gradient.
+fn plain_tensor<'py>(given: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    // The result of a functional collective, which may not be there yet.
+    let tensor = given.getattr_opt("trigger_wait")?.map_or(Ok(given.clone()), |wait| wait.call0())?;
+    if tensor.call_method0("is_neg")?.is_truthy()? {
+        return Err(invalid("the tensor is a negated view of another: use its resolve_neg()"));
+    }
+    if tensor.hasattr("__tensor_flatten__")? {
+        return Err(invalid("the tensor only wraps others, as a DTensor does: pass the local one"));
+    }
+    // A view of its own also keeps the memory if the program gives the tensor other data.
+    tensor.call_method0("detach")
 }
 
 fn format_of(tensor: &Tensor) -> &'static CStr {

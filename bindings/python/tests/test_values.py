@@ -68,6 +68,7 @@ def test_a_reduction_of_a_number_returns_the_result(world):
     assert world.allreduce(0.5 if world.rank else 0) == 1.0
     assert world.allreduce(world.rank, "avg") == 1.0 and world.allreduce(world.rank > 0, "and") is False
     assert world.allreduce(np.float32(2), "product") == 8 and world.allreduce(np.bool_(world.rank), "or")
+    assert world.allreduce(np.bool_(True)) == 3 and world.allreduce(np.uint8(200)) == 600
     assert math.isnan(world.allreduce(math.nan if world.rank == 1 else 1.0, "min"))
     assert world.reduce(world.rank, "max", root=1) == (2 if world.rank == 1 else None)
     with pytest.raises(ringway.Mismatch):

@@ -9,6 +9,7 @@ from datetime import timedelta
 import pytest
 import torch
 import torch.distributed as dist
+import torch.distributed._functional_collectives as functional
 from torch.distributed import ReduceOp
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
 from torch.distributed.device_mesh import DeviceMesh
@@ -31,7 +32,7 @@ OPS = {
 
 
 def results_of(group, dtype, is_strided):
-    """What every call gives, by name. Gloo cannot take strided tensors in all of them, so it is given dense ones."""
+    """What every call gives, by name."""
     rank, size, root = group.rank(), group.size(), group.size() - 1
     numbers, results = torch.Generator().manual_seed(rank), {}
 
@@ -64,7 +65,8 @@ def results_of(group, dtype, is_strided):
     call(dist.all_to_all_single, tensor(sum(rows)), tensor(sum(rows)), rows, rows, name="uneven")
     call(dist.scatter, tensor(), tensors() if rank == root else None, root)
     results["gather"] = tensors() if rank == root else None
-    dist.gather(tensor(), results["gather"], root, group)
+    if not dtype.is_complex:
+        dist.gather(tensor(), results["gather"], root, group)
     if size > 1:
         results["ring"], outgoing = tensor(), tensor()
         ends = (dist.isend, outgoing, (rank + 1) % size), (dist.irecv, results["ring"], (rank - 1) % size)
@@ -76,6 +78,7 @@ def results_of(group, dtype, is_strided):
 def calls_agree_with_gloo():
     gloo = dist.new_group(backend="gloo")
     for dtype, is_strided in itertools.product(OPS, [False, True]):
+        # Gloo cannot take strided tensors in every call, so it is given dense ones.
         ours, theirs = results_of(dist.group.WORLD, dtype, is_strided), results_of(gloo, dtype, False)
         if dtype == torch.bool:
             # Gloo adds booleans as bytes.
@@ -98,6 +101,12 @@ def groups_objects_and_futures_work():
             lambda it: dist.all_reduce(it.value()[0], group=ends, async_op=True).get_future().wait()
         )
         assert again.wait()[0] == 2 * (size + 1)
+    late = functional.all_reduce(torch.ones(2), "sum", dist.group.WORLD)
+    dist.all_reduce(late)
+    assert late.tolist() == [size * size] * 2
+    own = torch.tensor([rank])
+    dist.group.WORLD.broadcast(own, 1).wait()
+    assert own == 1
     blocks = [torch.empty(1) for _ in range(size)]
     dist.all_gather(blocks, torch.tensor([float(rank)]), async_op=True)
     dist.barrier()

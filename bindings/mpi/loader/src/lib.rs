@@ -51,5 +51,5 @@ fn refuse(file: &str) -> *const c_char {
          for MPICH or for the standard ABI, or compile it with Ringway's mpicc\n"
     );
     let _ = io::stderr().write_all(message.as_bytes());
-    c"/dev/null/another MPI".as_ptr()
+    CString::new(format!("/dev/null/{file}")).expect("it is made of a C string").into_raw()
 }

@@ -89,7 +89,8 @@ def gather(comm: Comm, value: object, root: int) -> list[Any] | None:
 
 
 def scatter(comm: Comm, values: Iterable[object] | None, root: int) -> Any:
-    is_root, listed = comm.rank == root, []
+    is_root = comm.rank == root
+    listed: list[object] = []
 
     def entry(rank: int) -> object:
         if rank == 0:
@@ -112,8 +113,10 @@ def scatter(comm: Comm, values: Iterable[object] | None, root: int) -> Any:
     return listed[root]
 
 
-def combine(comm: Comm, number: object, op: str, name: str, root: int) -> Any:
+def combine(comm: Comm, number: Any, op: str, name: str, root: int) -> Any:
     """Python's own arithmetic, in rank order: integers never wrap, and may meet floats."""
+    if getattr(getattr(number, "dtype", None), "kind", "f") in "biu":
+        number = number.item()
     calls = allgather(comm, (number, (op, root)))
     if op not in _OPERATIONS:
         raise InvalidArgument(f"{name}: op = {op!r}: expected one of {', '.join(_OPERATIONS)}")

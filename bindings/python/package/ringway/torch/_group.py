@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections import deque
+from contextlib import suppress
 from math import prod
 from typing import TYPE_CHECKING, Any, Final
 
@@ -15,7 +17,7 @@ from .._world import World, init
 from ._work import Work
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Sequence
+    from collections.abc import Callable, Iterable, Sequence
     from datetime import timedelta
 
     from .._collectives import Op
@@ -45,19 +47,33 @@ def create(options: Any, _: object) -> ProcessGroup:
     store, rank, size = options.store, options.group_rank, options.group_size
 
     def allgather(own: bytes) -> list[bytes]:
-        # A program may make its default group again, on the same store.
-        attempt = (store.add("ringway/joined", 1) - 1) // size
-        store.set(f"ringway/{attempt}/{rank}", own)
-        return [store.get(f"ringway/{attempt}/{other}") for other in range(size)]
+        # The store may outlive a restart of the ranks, or a default group that the program has destroyed.
+        place = f"ringway/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}"
+        place += f"/{(store.add(place, 1) - 1) // size}"
+        store.set(f"{place}/{rank}", own)
+        return [store.get(f"{place}/{other}") for other in range(size)]
 
     return ProcessGroup(init(allgather=allgather, rank=rank, size=size), members, options)
+
+
+def _with_short_forms(method: Callable[..., Work]) -> Callable[..., Any]:
+    """PyTorch has forms that take one tensor, as in ``broadcast(tensor, root)``, and call the full form."""
+
+    def either(group: ProcessGroup, *arguments: Any, **named: Any) -> Any:
+        if named or any(isinstance(argument, Tensor) for argument in arguments):
+            return getattr(dist.ProcessGroup, method.__name__)(group, *arguments, **named)
+        return method(group, *arguments)
+
+    return either
 
 
 class ProcessGroup(dist.ProcessGroup):
     """What ``init_process_group("ringway")`` and ``new_group`` make."""
 
+    supports_coalescing = supports_splitting = False
+
     def __init__(self, comm: Comm, members: list[int], options: Any) -> None:
-        super().__init__(comm.rank, comm.size)
+        super().__init__(comm.rank, comm.size)  # type: ignore[call-arg]
         self._comm, self._members = comm, members
         self._timeout: timedelta = options.timeout
         self._name, self._description = str(options.group_id), ""
@@ -82,11 +98,21 @@ class ProcessGroup(dist.ProcessGroup):
 
     group_name = property(getGroupName)
 
+    @property
+    def _device_types(self) -> list[torch.device]:
+        return [torch.device("cpu")]
+
+    def _get_backend(self, device: torch.device) -> Any:
+        """PyTorch asks it only what it supports."""
+        return self
+
     def set_timeout(self, timeout: timedelta) -> None:
         self._timeout = timeout
 
     def shutdown(self) -> None:
-        self._earlier.clear()
+        with suppress(RuntimeError):
+            for work in self._take_earlier():
+                work.wait()
         if isinstance(self._comm, World):
             self._comm.close(self._timeout.total_seconds())
 
@@ -95,14 +121,17 @@ class ProcessGroup(dist.ProcessGroup):
             self._comm.abort()
 
     def barrier(self, opts: Any = None) -> Work:
-        for work in list(self._earlier):
-            work.wait()
-        return self._collective([self._comm.ibarrier()], [], opts)
+        earlier = self._take_earlier()
+        work = self._collective([self._comm.ibarrier()], [], opts)
+        work.include(earlier)
+        return work
 
+    @_with_short_forms
     def broadcast(self, tensors: list[Tensor], opts: Any = None) -> Work:
         (tensor,) = tensors
         return self._collective([self._comm.ibroadcast(tensor, _root(opts))], tensors, opts)
 
+    @_with_short_forms
     def allreduce(self, tensors: list[Tensor], opts: Any = None) -> Work:
         (tensor,) = tensors
         return self._collective([self._comm.iallreduce(tensor, _op(opts, tensor))], tensors, opts)
@@ -112,10 +141,12 @@ class ProcessGroup(dist.ProcessGroup):
             [self._comm.iallreduce(each, _op(opts, each)) for each in tensors], tensors, opts
         )
 
+    @_with_short_forms
     def reduce(self, tensors: list[Tensor], opts: Any = None) -> Work:
         (tensor,) = tensors
         return self._collective([self._comm.ireduce(tensor, _op(opts, tensor), _root(opts))], tensors, opts)
 
+    @_with_short_forms
     def allgather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any = None) -> Work:
         requests, copies = [], []
         for blocks, own in zip(outputs, inputs, strict=True):
@@ -127,7 +158,8 @@ class ProcessGroup(dist.ProcessGroup):
     def allgather_coalesced(
         self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any = None
     ) -> Work:
-        return self.allgather([list(blocks) for blocks in zip(*outputs, strict=True)], inputs, opts)
+        work: Work = self.allgather([list(blocks) for blocks in zip(*outputs, strict=True)], inputs, opts)
+        return work
 
     def all_gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
         return self.all_gather_single_coalesced([output], [input], opts)
@@ -138,6 +170,7 @@ class ProcessGroup(dist.ProcessGroup):
         requests = [self._comm.iallgather(own, whole) for whole, own in zip(outputs, inputs, strict=True)]
         return self._collective(requests, outputs, opts)
 
+    @_with_short_forms
     def gather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any = None) -> Work:
         (own,), blocks = inputs, outputs[0] if outputs else []
         whole, copies = _room_for(blocks) if blocks else (None, [])
@@ -146,10 +179,12 @@ class ProcessGroup(dist.ProcessGroup):
     def gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
         return self._collective([self._comm.igather(input, output, _root(opts))], [output], opts)
 
+    @_with_short_forms
     def scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any = None) -> Work:
         (own,), whole = outputs, _joined(inputs[0]) if inputs and inputs[0] else None
         return self._collective([self._comm.iscatter(whole, own, _root(opts))], outputs, opts)
 
+    @_with_short_forms
     def reduce_scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any = None) -> Work:
         (own,), (blocks,) = outputs, inputs
         if len(set(_counts(blocks))) == 1:
@@ -198,10 +233,15 @@ class ProcessGroup(dist.ProcessGroup):
     # The names that C++ and earlier releases call.
     recvAnysource = recv_anysource
     _allgather_base = all_gather_single
-    _reduce_scatter_base = reduce_scatter_single
-    allgather_into_tensor_coalesced = all_gather_single_coalesced
-    reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
-    alltoall_base = all_to_all_single
+    _reduce_scatter_base: Any = reduce_scatter_single
+    allgather_into_tensor_coalesced: Any = all_gather_single_coalesced
+    reduce_scatter_tensor_coalesced: Any = reduce_scatter_single_coalesced
+    alltoall_base: Any = all_to_all_single
+
+    def _take_earlier(self) -> list[Work]:
+        with self._lock:
+            earlier, self._earlier = self._earlier, deque()
+        return list(earlier)
 
     def _collective(
         self,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -12,14 +11,12 @@ import torch.distributed as dist
 
 from .._errors import Error
 from .._ringway import wait_all
+from ._threads import run_soon
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from .._ringway import Request
-
-# Each future that is pending has a thread, since its callbacks may wait for other futures.
-_completers = ThreadPoolExecutor(max_workers=1 << 16, thread_name_prefix="ringway-future")
 
 
 class Work(dist.Work):
@@ -36,11 +33,15 @@ class Work(dist.Work):
         super().__init__()
         self._requests, self._tensors, self._copies = requests, tensors, copies
         self._timeout, self._members = timeout, members
+        self._earlier: Sequence[Work] = ()
         self._lock = threading.Lock()
         self._future: torch.futures.Future[Any] | None = None
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         seconds = (timeout or self._timeout).total_seconds()
+        for work in self._earlier:
+            work.wait(timeout or self._timeout)
+        self._earlier = ()
         try:
             wait_all(self._requests, seconds)
         except TimeoutError:
@@ -58,8 +59,14 @@ class Work(dist.Work):
                 self._copies = ()
         return True
 
+    def include(self, earlier: Sequence[Work]) -> None:
+        """Has it end only after these too."""
+        self._earlier = earlier
+
     def is_completed(self) -> bool:
         if not all(request.test() for request in self._requests):
+            return False
+        if not all(work.is_completed() for work in self._earlier):
             return False
         self._failure()
         return True
@@ -83,9 +90,9 @@ class Work(dist.Work):
     def get_future(self) -> torch.futures.Future[Any]:
         if self._future is None:
             ended: torch.futures.Future[Any] = torch.futures.Future()
-            # Only an exception that a callback raises is an error to the C++ side, which would take any other for a result.
+            # C++ takes an exception for a result, unless a callback has raised it.
             self._future = ended.then(lambda future: future.wait())
-            _completers.submit(self._complete, ended)
+            run_soon(lambda: self._complete(ended))
         return self._future
 
     def _failure(self) -> Exception | None:
