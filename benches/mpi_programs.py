@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times Debian's NetPIPE and ScaLAPACK on Ringway and on conda-forge's MPICH, in turn.
 
-    benches/on-link -- benches/mpi_programs.py RINGWAY [REPEATS]
+    benches/on-link -- benches/mpi_programs.py RINGWAY [REPEATS OF NETPIPE]
 
 RINGWAY is a command that has its MPI libraries. It needs `benches/peer install mpich`, and Debian's
 netpipe-mpich2 and scalapack-mpi-test. For `xdlu` MPICH is told to yield, since it otherwise takes minutes.
@@ -20,12 +20,8 @@ from statistics import median
 MPICH = Path(os.environ.get("MPICH_PREFIX", Path.home() / ".cache/mpi-peers/mpich"))
 TESTERS = next(Path("/usr/lib").glob("*/scalapack/mpich-tests"))
 YIELDING = {"MPIR_CVAR_CH4_PROGRESS_THROTTLE": "1", "MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT": "16"}
-OVER_TCP = {
-    "RINGWAY_SHARED_MEMORY": "off",
-    "MPIR_CVAR_NOLOCAL": "1",
-    "FI_PROVIDER": "tcp",
-    "FI_TCP_IFACE": "lo",
-}
+OVER_TCP = {"RINGWAY_SHARED_MEMORY": "off", "MPIR_CVAR_NOLOCAL": "1"}
+NETWORK = {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
 #: A size in bytes, and how many round trips to time.
 NETPIPE = [(8, 20_000), (4096, 10_000), (1 << 16, 2000), (1 << 20, 200), (1 << 23, 30)]
 
@@ -36,12 +32,14 @@ def run(library: str, ranks: int, command: list[str], variables: dict[str, str])
     if library == "MPICH":
         binding = "core" if ranks <= len(os.sched_getaffinity(0)) else "none"
         start = [str(MPICH / "bin/mpiexec"), "-launcher", "fork", "-hosts", "127.0.0.1", "-bind-to", binding]
-        variables = {**variables, "LD_LIBRARY_PATH": os.getcwd(), "MPIR_CVAR_CH4_NETMOD": "ofi"}
+        variables = {**variables, "LD_LIBRARY_PATH": os.getcwd(), **NETWORK}
     began, environment = time.monotonic(), {**os.environ, "OPENBLAS_NUM_THREADS": "1", **variables}
     subprocess.run(
-        [*start, "-n", str(ranks), *command], env=environment, capture_output=True, check=True, timeout=300
+        [*start, "-n", str(ranks), *command], env=environment, capture_output=True, stdin=subprocess.DEVNULL, check=True, timeout=120
     )
-    return time.monotonic() - began
+    seconds = time.monotonic() - began
+    print(f"{library}: {' '.join(command)}: {seconds:.1f} s", file=sys.stderr)
+    return seconds
 
 
 def half_trip_us(library: str, size: int, count: int, variables: dict[str, str]) -> float:
@@ -57,12 +55,13 @@ def main() -> None:
     Path("libmpichfort.so.12").symlink_to(MPICH / "lib/libmpifort.so.12")
     times: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for library in ["Ringway", "MPICH"] * (int(sys.argv[2]) if sys.argv[2:] else 3):
-        times["xdlu, 4 ranks, s"][library].append(run(library, 4, [str(TESTERS / "xdlu")], YIELDING))
         for lane, variables in ("shared memory", {}), ("TCP", OVER_TCP):
             for size, count in NETPIPE:
                 times[f"NetPIPE, {lane}, {size} B, µs"][library].append(
                     half_trip_us(library, size, count, variables)
                 )
+    for library in "Ringway", "MPICH":
+        times["xdlu, 4 ranks, s"][library].append(run(library, 4, [str(TESTERS / "xdlu")], YIELDING))
     print("| | Ringway | MPICH | ratio |\n|---|---|---|---|")
     for row, both in times.items():
         ours, theirs = median(both["Ringway"]), median(both["MPICH"])

@@ -117,6 +117,13 @@ impl Handle {
         Ok(Handle::new(top << INDEX_BITS | index as u32))
     }
 
+    /// The one of the next generation, for the same place.
+    #[inline]
+    pub(crate) fn successor(self) -> Handle {
+        let field = ((1 << GENERATION_BITS) - 1) << INDEX_BITS;
+        Handle::new(self.bits() & !field | self.bits().wrapping_add(1 << INDEX_BITS) & field)
+    }
+
     #[inline]
     pub(crate) fn index(self) -> usize {
         self.0 as usize % (1 << INDEX_BITS)

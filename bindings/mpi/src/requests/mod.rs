@@ -16,7 +16,7 @@ use crate::abi::REQUEST_NULL;
 use crate::arguments::{ListOut, Out, count};
 use crate::comm::Comm;
 use crate::errors::Result;
-use crate::handles::{Handle, Held, Kind};
+use crate::handles::{Handle, Held};
 use crate::job::Job;
 use crate::lock;
 use crate::plan::{Plan, Run, Started};
@@ -27,7 +27,8 @@ use crate::status::Ended;
 pub(crate) struct Request {
     /// 0 while the place is free.
     handle: AtomicU32,
-    generation: AtomicU32,
+    /// The handle that it has or last had.
+    latest: AtomicU32,
     /// 0 unless it is active.
     id: AtomicU64,
     /// Whose error handler it has.
@@ -53,12 +54,13 @@ impl Request {
         out: Out<Handle>,
         fill: impl FnOnce(&Request) -> Result<()>,
     ) -> Result<()> {
-        let (index, request) = table::take();
-        let generation = request.generation.load(Relaxed).wrapping_add(1);
-        let made =
-            Handle::made(Kind::Request, generation, index).and_then(|handle| fill(request).map(|()| handle));
-        let handle = made.inspect_err(|_| table::give_back(index))?;
-        request.generation.store(generation, Relaxed);
+        let request = table::take()?;
+        if let Err(error) = fill(request) {
+            table::give_back(request);
+            return Err(error);
+        }
+        let handle = Handle::new(request.latest.load(Relaxed)).successor();
+        request.latest.store(handle.bits(), Relaxed);
         request.comm.store(comm.bits(), Relaxed);
         request.handle.store(handle.bits(), Relaxed);
         out.set(handle);
@@ -72,7 +74,7 @@ impl Request {
         out: Out<Handle>,
         post: impl FnOnce() -> ringway::Result<RequestId>,
     ) -> Result<()> {
-        Request::make(comm, out, |request| Ok(post().map(|id| request.activate(Started { id, run: None }))?))
+        Request::make(comm, out, #[inline(always)] |request| { request.id.store(post()?.to_bits(), Release); Ok(()) })
     }
 
     #[inline(always)]
@@ -144,7 +146,7 @@ impl Request {
 
     /// The same once the engine's request has been taken. It then becomes inactive, or is freed.
     #[inline(always)]
-    fn conclude(&self, handle: Out<Handle>, result: ringway::Result<ringway::Status>) -> Ended {
+    fn conclude(&'static self, handle: Out<Handle>, result: ringway::Result<ringway::Status>) -> Ended {
         match result {
             Ok(status) if !self.has_details.load(Relaxed) => {
                 self.vacate();
@@ -156,7 +158,7 @@ impl Request {
     }
 
     #[inline(never)]
-    fn conclude_slowly(&self, handle: Out<Handle>, result: ringway::Result<ringway::Status>) -> Ended {
+    fn conclude_slowly(&'static self, handle: Out<Handle>, result: ringway::Result<ringway::Status>) -> Ended {
         let mut ended = self.ended(result);
         if lock(&self.details).persistent.is_some() {
             self.id.store(0, Relaxed);
@@ -170,7 +172,7 @@ impl Request {
     }
 
     /// Frees it, which calls a generalized request's function for that.
-    fn release(&self) -> Result<()> {
+    fn release(&'static self) -> Result<()> {
         let details = std::mem::take(&mut *lock(&self.details));
         self.has_details.store(false, Relaxed);
         self.vacate();
@@ -178,11 +180,10 @@ impl Request {
     }
 
     #[inline(always)]
-    fn vacate(&self) {
-        let index = self.handle().index();
+    fn vacate(&'static self) {
         self.id.store(0, Relaxed);
         self.handle.store(0, Relaxed);
-        table::give_back(index);
+        table::give_back(self);
     }
 }
 

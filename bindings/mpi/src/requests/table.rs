@@ -4,20 +4,22 @@ use std::cell::RefCell;
 use std::sync::Mutex;
 
 use super::Request;
+use crate::errors::Result;
+use crate::handles::{Handle, Kind};
 use crate::lock;
 
 /// A thread that only completes requests passes on so many places at a time to the threads that make them.
 const PLACES_PER_HANDOVER: usize = 4096;
 
 static REQUESTS: boxcar::Vec<Request> = boxcar::Vec::new();
-static SHARED: Mutex<Vec<usize>> = Mutex::new(Vec::new());
+static SHARED: Mutex<Vec<&'static Request>> = Mutex::new(Vec::new());
 
 thread_local! {
     static OWN: Vacant = const { Vacant(RefCell::new(Vec::new())) };
 }
 
 /// A thread's free places.
-struct Vacant(RefCell<Vec<usize>>);
+struct Vacant(RefCell<Vec<&'static Request>>);
 
 impl Drop for Vacant {
     fn drop(&mut self) {
@@ -36,31 +38,38 @@ pub(super) fn all() -> impl Iterator<Item = &'static Request> {
 
 /// A place that no request has.
 #[inline(always)]
-pub(super) fn take() -> (usize, &'static Request) {
-    let index = OWN.try_with(|own| own.0.borrow_mut().pop()).ok().flatten().unwrap_or_else(take_shared);
-    (index, &REQUESTS[index])
-}
-
-#[inline(always)]
-pub(super) fn give_back(index: usize) {
-    let kept = OWN.try_with(|own| {
-        let mut own = own.0.borrow_mut();
-        own.push(index);
-        if own.len() == 2 * PLACES_PER_HANDOVER {
-            lock(&SHARED).extend(own.drain(PLACES_PER_HANDOVER..));
-        }
-    });
-    // The thread is ending.
-    if kept.is_err() {
-        lock(&SHARED).push(index);
+pub(super) fn take() -> Result<&'static Request> {
+    match own().and_then(|own| own.borrow_mut().pop()) {
+        Some(request) => Ok(request),
+        None => take_shared(),
     }
 }
 
+#[inline(always)]
+pub(super) fn give_back(request: &'static Request) {
+    let Some(mut own) = own().map(RefCell::borrow_mut) else { return lock(&SHARED).push(request) };
+    own.push(request);
+    if own.len() == 2 * PLACES_PER_HANDOVER {
+        lock(&SHARED).extend(own.drain(PLACES_PER_HANDOVER..));
+    }
+}
+
+/// `None` once the thread is ending.
+#[inline(always)]
+fn own() -> Option<&'static RefCell<Vec<&'static Request>>> {
+    // SAFETY: no caller keeps it, it cannot be sent to another thread, and this one does not end during a call.
+    OWN.try_with(|own| unsafe { &*std::ptr::from_ref(&own.0) }).ok()
+}
+
 #[cold]
-fn take_shared() -> usize {
+fn take_shared() -> Result<&'static Request> {
     let mut shared = lock(&SHARED);
-    let Some(index) = shared.pop() else { return REQUESTS.push(Request::default()) };
+    let Some(request) = shared.pop() else {
+        // Only the holder of the lock adds a place.
+        let first = Handle::made(Kind::Request, 0, REQUESTS.count())?;
+        return Ok(&REQUESTS[REQUESTS.push(Request { latest: first.bits().into(), ..Request::default() })]);
+    };
     let rest = shared.len().saturating_sub(PLACES_PER_HANDOVER);
-    let _ = OWN.try_with(|own| own.0.borrow_mut().extend(shared.drain(rest..)));
-    index
+    own().inspect(|own| own.borrow_mut().extend(shared.drain(rest..)));
+    Ok(request)
 }
