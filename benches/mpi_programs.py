@@ -20,8 +20,8 @@ from statistics import median
 MPICH = Path(os.environ.get("MPICH_PREFIX", Path.home() / ".cache/mpi-peers/mpich"))
 TESTERS = next(Path("/usr/lib").glob("*/scalapack/mpich-tests"))
 YIELDING = {"MPIR_CVAR_CH4_PROGRESS_THROTTLE": "1", "MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT": "16"}
-OVER_TCP = {"RINGWAY_SHARED_MEMORY": "off", "MPIR_CVAR_NOLOCAL": "1"}
-NETWORK = {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
+OVER_TCP = {"RINGWAY_SHARED_MEMORY": "off", "MPIR_CVAR_NOLOCAL": "1", "MPIR_CVAR_CH4_NETMOD": "ofi"}
+NETWORK = {"FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
 #: A size in bytes, and how many round trips to time.
 NETPIPE = [(8, 20_000), (4096, 10_000), (1 << 16, 2000), (1 << 20, 200), (1 << 23, 30)]
 
@@ -60,12 +60,14 @@ def main() -> None:
                 times[f"NetPIPE, {lane}, {size} B, µs"][library].append(
                     half_trip_us(library, size, count, variables)
                 )
-    for library in "Ringway", "MPICH":
-        times["xdlu, 4 ranks, s"][library].append(run(library, 4, [str(TESTERS / "xdlu")], YIELDING))
     print("| | Ringway | MPICH | ratio |\n|---|---|---|---|")
     for row, both in times.items():
-        ours, theirs = median(both["Ringway"]), median(both["MPICH"])
-        print(f"| {row} | {ours:.4g} | {theirs:.4g} | {ours / theirs:.2f} |")
+        show(row, median(both["Ringway"]), median(both["MPICH"]))
+    show("xdlu, 4 ranks, s", *(run(name, 4, [str(TESTERS / "xdlu")], YIELDING) for name in ("Ringway", "MPICH")))
+
+
+def show(row: str, ours: float, theirs: float) -> None:
+    print(f"| {row} | {ours:.4g} | {theirs:.4g} | {ours / theirs:.2f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -24,6 +24,7 @@ fn main() {
         .args(["build", "--locked", "--target", &platform, "--target-dir"])
         .arg(&target)
         .args((profile == "release").then_some("--release"))
+        .args(env::var_os("CARGO_FEATURE_HWLOC").map(|_| "--features=ringway/hwloc"))
         .args(names.map(|name| format!("--package=ringway-mpi-{name}")))
         .status();
     assert!(status.expect("Cargo can be run").success(), "the MPI libraries could not be built");

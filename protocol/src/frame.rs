@@ -130,6 +130,8 @@ frames! {
     39 Resend { id: RequestId, offset_bytes: u64, len_bytes: u32 },
     /// Means nothing. It follows a packet that may have been lost, so that TCP notices.
     40 Nudge,
+    /// One byte that means nothing, and only moves what follows it.
+    41 Pad,
 }
 
 impl Frame {

@@ -299,7 +299,7 @@ impl Endpoint {
         &frame: &Frame,
         sink: &mut impl Sink,
     ) -> Result<Option<(RequestId, Arrival)>, Violation> {
-        let is_heartbeat = matches!(frame, Frame::Ping | Frame::Pong | Frame::Nudge);
+        let is_heartbeat = matches!(frame, Frame::Ping | Frame::Pong | Frame::Nudge | Frame::Pad);
         if !(is_heartbeat || self.heeds(rank)? || frame == Frame::Closed) {
             return Ok(None);
         }
@@ -309,7 +309,7 @@ impl Endpoint {
         match frame {
             Frame::Eager { .. } => unreachable!("the caller handles it"),
             Frame::Ping => peer.send_heartbeat(Frame::Pong, sink),
-            Frame::Pong | Frame::Nudge => {}
+            Frame::Pong | Frame::Nudge | Frame::Pad => {}
             Frame::Lane { word } => sink.push(Action::LaneWord(rank, word)),
             Frame::Data { id, len_bytes } => {
                 receive = Some(peer.incoming_mut().handle_data(id, len_bytes, sink)?)

@@ -74,7 +74,15 @@ impl Request {
         out: Out<Handle>,
         post: impl FnOnce() -> ringway::Result<RequestId>,
     ) -> Result<()> {
-        Request::make(comm, out, #[inline(always)] |request| { request.id.store(post()?.to_bits(), Release); Ok(()) })
+        Request::make(
+            comm,
+            out,
+            #[inline(always)]
+            |request| {
+                request.id.store(post()?.to_bits(), Release);
+                Ok(())
+            },
+        )
     }
 
     #[inline(always)]
@@ -158,7 +166,11 @@ impl Request {
     }
 
     #[inline(never)]
-    fn conclude_slowly(&'static self, handle: Out<Handle>, result: ringway::Result<ringway::Status>) -> Ended {
+    fn conclude_slowly(
+        &'static self,
+        handle: Out<Handle>,
+        result: ringway::Result<ringway::Status>,
+    ) -> Ended {
         let mut ended = self.ended(result);
         if lock(&self.details).persistent.is_some() {
             self.id.store(0, Relaxed);

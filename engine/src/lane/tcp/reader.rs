@@ -275,6 +275,9 @@ impl Connection {
             self.feed(payload, &mut staged, port);
         }
         while let Some(frame) = Frame::decode(&mut staged)? {
+            if matches!(frame, Frame::Pad) {
+                continue;
+            }
             if matches!(frame, Frame::Nudge | Frame::Pong) {
                 // No answer will carry the acknowledgement, and a peer with a low `rto_min` would not wait for a delayed one.
                 self.socket.acknowledge_once();

@@ -123,7 +123,7 @@ impl Script<'_> {
                 follows: self.flag(),
             },
             30 => Frame::Answer { class: self.class(), accepted: self.flag() },
-            31 => self.pick([Frame::Ping, Frame::Pong, Frame::Nudge]),
+            31 => self.pick([Frame::Ping, Frame::Pong, Frame::Nudge, Frame::Pad]),
             32 => self.pick([Frame::Lost { rank }, Frame::HandedOver { rank }]),
             33 => self.pick([Frame::Closing, Frame::Closed]),
             34 => Frame::Notice {
