@@ -35,7 +35,12 @@ def run(library: str, ranks: int, command: list[str], variables: dict[str, str])
         variables = {**variables, "LD_LIBRARY_PATH": os.getcwd(), **NETWORK}
     began, environment = time.monotonic(), {**os.environ, "OPENBLAS_NUM_THREADS": "1", **variables}
     subprocess.run(
-        [*start, "-n", str(ranks), *command], env=environment, capture_output=True, stdin=subprocess.DEVNULL, check=True, timeout=120
+        [*start, "-n", str(ranks), *command],
+        env=environment,
+        capture_output=True,
+        stdin=subprocess.DEVNULL,
+        check=True,
+        timeout=120,
     )
     seconds = time.monotonic() - began
     print(f"{library}: {' '.join(command)}: {seconds:.1f} s", file=sys.stderr)
@@ -63,7 +68,10 @@ def main() -> None:
     print("| | Ringway | MPICH | ratio |\n|---|---|---|---|")
     for row, both in times.items():
         show(row, median(both["Ringway"]), median(both["MPICH"]))
-    show("xdlu, 4 ranks, s", *(run(name, 4, [str(TESTERS / "xdlu")], YIELDING) for name in ("Ringway", "MPICH")))
+    show(
+        "xdlu, 4 ranks, s",
+        *(run(name, 4, [str(TESTERS / "xdlu")], YIELDING) for name in ("Ringway", "MPICH")),
+    )
 
 
 def show(row: str, ours: float, theirs: float) -> None:
