@@ -152,7 +152,7 @@ mod tests {
             batch.push(&Frame::Data { id, len_bytes: payload.len() as u64 }, Some(requests.pin(id)));
             let header_bytes = batch.with_regions(|regions| regions[0].len());
             assert_eq!(header_bytes % CACHE_LINE_BYTES, payload.as_ptr().addr() % CACHE_LINE_BYTES);
-            batch.advance(header_bytes + payload.len(), |pin| _ = requests.unpin(pin));
+            batch.advance(header_bytes + payload.len(), |pin| requests.unpin(pin));
             assert_eq!(batch.len_bytes(), 0);
         }
     }
