@@ -84,7 +84,7 @@ def test_every_collective_puts_each_block_in_its_place(world):
 @pytest.mark.parametrize(
     ("buffer", "op", "complaint"),
     [
-        (np.zeros(2), "mean", "op = 'mean': expected one of sum, product"),
+        (np.zeros(2), "mean", "op = 'mean': expected one of sum, avg, product"),
         (np.zeros(2), max, "expected one of"),
         (np.zeros(2), "xor", "f64"),
         (np.zeros(2, "g"), "sum", 'format "g" cannot be reduced'),
