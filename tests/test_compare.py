@@ -34,9 +34,9 @@ class Comparison(unittest.TestCase):
         return tables.summary(CATALOG, [CATALOG.rows[row]], self.record(row, key, values))
 
     def test_a_rate_is_judged_against_the_fastest_tcp_peer_by_medians(self) -> None:
-        values = {"ringway": [1.0, 130, 900], "ompi": [50.0], "ucx": [100.0], "ompi-shm": [999.0]}
+        values = {"ringway": [1.0, 105, 900], "ompi": [50.0], "ucx": [100.0], "ompi-shm": [999.0]}
         summary = self.summary("stream-1MiB", "mb_per_s", values)
-        self.assertRegex(summary, r"130 \(1.00-900\).*ucx 100 .*1.30.*≥ 1.4.: MISSED; ≥ 0.9.: met")
+        self.assertRegex(summary, r"105 \(1.00-900\).*ucx 100 .*1.05.*≥ 1.1.: MISSED; ≥ 1.: met")
 
     def test_a_row_of_one_host_is_judged_against_the_fastest_peer_over_shared_memory(self) -> None:
         values = {"ringway": [110.0], "ompi-shm": [50.0], "ompi-staged": [100.0], "ucx": [999.0]}
@@ -45,7 +45,7 @@ class Comparison(unittest.TestCase):
 
     def test_the_ratio_in_turn_is_shown_but_decides_nothing(self) -> None:
         summary = self.summary("stream-1MiB", "mb_per_s", {"ringway": [20, 30, 160], "ofi": [10, 60, 80]})
-        self.assertRegex(summary, r"0.50.\s*\| 2.00.*≥ 1.4.: MISSED")
+        self.assertRegex(summary, r"0.50.\s*\| 2.00.*≥ 1.1.: MISSED")
 
     def test_a_latency_is_judged_against_the_lowest(self) -> None:
         summary = self.summary("latency-8B", "p99_us", {"ringway": [9], "ompi": [8], "ofi": [20]})
@@ -73,7 +73,7 @@ class Comparison(unittest.TestCase):
             results = self.record(latency(size).name, "p50_us", {"ringway": [0, size], "ofi": [3, 4]})
         for svg in (
             plots.curves(list(map(latency, SWEEP_SIZES)), results),
-            plots.bars([latency(8)], results),
+            plots.bars([latency(16)], results),
         ):
             self.assertLessEqual({"ringway", "ofi"}, set(ElementTree.fromstring(svg or "").itertext()))
 
