@@ -6,6 +6,9 @@ use std::cell::Cell;
 /// What a typical allocator adds to each block.
 const OVERHEAD_BYTES: usize = 16;
 
+const ALIGNED_FROM_BYTES: usize = 4096;
+const CACHE_LINE_BYTES: usize = 64;
+
 const NOBODY: u8 = u8::MAX;
 
 #[global_allocator]
@@ -36,10 +39,16 @@ fn book(host: u8, layout: Layout, change: fn(usize, usize) -> usize) {
     }
 }
 
-// SAFETY: each block is the start of one that the system gave, with the same alignment and one byte more.
+/// The padding before a long payload follows its place in a cache line, so a seed replays only if that place is always the same.
+fn tagged(layout: Layout) -> Option<Layout> {
+    let alignment = if layout.size() >= ALIGNED_FROM_BYTES { CACHE_LINE_BYTES } else { 1 };
+    Layout::from_size_align(layout.size() + 1, layout.align().max(alignment)).ok()
+}
+
+// SAFETY: each block is the start of one that the system gave, with no less alignment and one byte more.
 unsafe impl GlobalAlloc for Tagging {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        let Ok(tagged) = Layout::from_size_align(layout.size() + 1, layout.align()) else {
+        let Some(tagged) = tagged(layout) else {
             return std::ptr::null_mut();
         };
         // SAFETY: the size is not zero.
@@ -56,7 +65,7 @@ unsafe impl GlobalAlloc for Tagging {
         // SAFETY: `alloc` made this block, with this longer layout and its tag.
         unsafe {
             book(block.add(layout.size()).read(), layout, usize::wrapping_sub);
-            System.dealloc(block, Layout::from_size_align_unchecked(layout.size() + 1, layout.align()));
+            System.dealloc(block, tagged(layout).unwrap_unchecked());
         }
     }
 }
