@@ -7,6 +7,8 @@ use ringway::diagnosis::{Diagnosis, Problem, Reading};
 use ringway::{Origin, Setting};
 use serde_json::{Value, json};
 
+use crate::text::printable;
+
 /// Check this machine, the launcher and the settings
 ///
 /// It tries each step of start-up that needs no other rank. Run it as you would run your program,
@@ -85,9 +87,4 @@ fn reading_to_json(reading: &Reading) -> Value {
 
 fn severity(problem: &Problem) -> &'static str {
     if problem.fatal { "error" } else { "warning" }
-}
-
-/// Host and interface names come from outside, and must not steer the terminal.
-fn printable(text: &str) -> String {
-    text.replace(char::is_control, "\u{fffd}")
 }

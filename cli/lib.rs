@@ -8,6 +8,7 @@ mod doctor;
 mod mpi;
 mod run;
 mod stats;
+mod text;
 mod top;
 mod trace;
 
@@ -72,6 +73,13 @@ fn parse_seconds(text: &str) -> Option<Duration> {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         Err(_) => ringway::units::parse_duration(text),
     }
+}
+
+/// Draws bytes from the kernel's generator, which never cuts a request of up to 256 short.
+fn random<const BYTES: usize>() -> io::Result<[u8; BYTES]> {
+    let mut bytes = [0; BYTES];
+    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
+    Ok(bytes)
 }
 
 /// Prints an error, and gives the exit status for it.

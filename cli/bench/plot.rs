@@ -8,10 +8,10 @@ use plotters::coord::Shift;
 use plotters::coord::ranged1d::{DefaultFormatting, KeyPointHint};
 use plotters::prelude::*;
 
-use super::report::grouped;
 use super::sweep::format_size;
 use super::trial::Record;
 use super::workloads::Figure;
+use crate::text::grouped;
 
 const PANEL_PIXELS: (u32, u32) = (820, 290);
 const INK: RGBColor = RGBColor(0x1f, 0x63, 0xc6);

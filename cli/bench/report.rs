@@ -14,6 +14,7 @@ use super::sweep::format_size;
 use super::trial::Record;
 use super::workloads::{Buffers, Figure, Parameter};
 use super::{Args, plot};
+use crate::text::grouped;
 
 const LOOPBACK_NOTE: &str =
     "Within one host the CPUs do the wire's work, so overlap needs a spare core or a real link.";
@@ -154,23 +155,6 @@ fn size_of_case(case: &Case) -> String {
     if case.workload.takes(Parameter::Bytes) { format_size(case.bytes) } else { String::new() }
 }
 
-/// A number that is not negative, with commas between its thousands.
-pub(super) fn grouped(value: f64, decimals: usize) -> String {
-    let mut text = format!("{value:.decimals$}");
-    let whole_digits = text.find('.').unwrap_or(text.len());
-    (1..whole_digits).rev().skip(2).step_by(3).for_each(|index| text.insert(index, ','));
-    text
-}
-
 fn cannot_write(path: &Path) -> String {
     format!("cannot write the plot to {path:?}")
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn thousands_are_grouped() {
-        let texts = [0.5, 999.0, 1000.0, 1_234_567.25].map(|value| super::grouped(value, 2));
-        assert_eq!(texts, ["0.50", "999.00", "1,000.00", "1,234,567.25"]);
-    }
 }

@@ -153,7 +153,7 @@ impl Connection {
 pub(super) fn is_supervised() -> bool {
     let (Ok(root), Ok(secret)) = (env::var("RINGWAY_ROOT"), env::var("RINGWAY_SECRET")) else { return false };
     let connected = Socket::new(Domain::UNIX, Type::SEQPACKET.nonblocking(), None)
-        .and_then(|socket| socket.connect(&address(&root, secret.as_bytes())));
+        .and_then(|socket| socket.connect(&address(&root, secret.as_bytes(), 0)));
     // A full backlog shows a listener too.
     connected.err().is_none_or(|error| error.kind() == ErrorKind::WouldBlock)
 }

@@ -39,7 +39,7 @@ impl<'a> Starter<'a> {
 
     /// Where the ranks' engines will look for the supervisor.
     pub(super) fn address(&self) -> SockAddr {
-        ringway_supervision::address(&self.root.to_string(), self.secret.as_bytes())
+        ringway_supervision::address(&self.root.to_string(), self.secret.as_bytes(), 0)
     }
 
     /// Without an `output`, the rank shares our standard output and error.

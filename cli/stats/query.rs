@@ -1,6 +1,4 @@
 //! Finding the engines of this host, and asking them for their statistics.
-//!
-//! Each listens on the abstract Unix socket `ringway-stats.PID.RANDOM`, and sends a caller one line of JSON.
 
 use std::fs::{self, File};
 use std::io::{ErrorKind, Read};
@@ -10,13 +8,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use ringway::Stats;
+use ringway_supervision::inquiry::{Contacts, Question, SOCKET_PREFIX};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use socket2::{Domain, SockAddr, Socket, Type};
 
-const PREFIX: &str = "ringway-stats.";
-
 /// Enough for a rank with a hundred thousand peers.
 const MAX_ANSWER_BYTES: usize = 128 << 20;
+
+const OTHER_VERSION: &str = "its answer is of another version of Ringway";
 
 /// How many engines are asked at once. Each takes a descriptor.
 const BATCH: usize = 256;
@@ -68,15 +67,23 @@ pub(super) fn listeners_of(pid: u32) -> Result<Vec<Listener>> {
 /// An answer for each listener. Ranks that are stopped cost `timeout` together, not each.
 pub(crate) fn ask_all(listeners: &[Listener], timeout: Duration) -> Vec<Result<Answer>> {
     let ask_batch = |listeners: &[Listener]| {
-        let calls: Vec<_> = listeners.iter().map(|listener| (listener.pid, listener.connect())).collect();
+        let calls: Vec<_> =
+            listeners.iter().map(|listener| (listener.pid, listener.ask(Question::Stats))).collect();
         let deadline = Instant::now() + timeout;
-        calls.into_iter().map(move |(pid, socket)| read_answer(&socket?, pid, deadline))
+        calls.into_iter().map(move |(pid, socket)| {
+            Answer::parse(read_line(&socket?, deadline)?.ok_or_else(|| timeout_error(pid))?)
+        })
     };
     listeners.chunks(BATCH).flat_map(ask_batch).collect()
 }
 
 impl Listener {
-    fn connect(&self) -> Result<Socket> {
+    pub(super) fn contacts(&self, timeout: Duration) -> Result<Contacts> {
+        let line = read_line(&self.ask(Question::Contacts)?, Instant::now() + timeout)?;
+        serde_json::from_str(&line.ok_or_else(|| timeout_error(self.pid))?).context(OTHER_VERSION)
+    }
+
+    fn ask(&self, question: Question) -> Result<Socket> {
         let socket = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
         match socket.connect(&SockAddr::unix(format!("\0{}", self.name))?) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => return Err(timeout_error(self.pid)),
@@ -86,26 +93,34 @@ impl Listener {
         let is_it = ringway_transport::peer_of(socket.as_fd())?
             == (Some(self.pid as i32), rustix::process::geteuid().as_raw());
         ensure!(is_it, "another process listens under its name");
+        // Reading will show it if the engine has hung up.
+        let _ = socket.send_with_flags(&[question as u8], libc::MSG_NOSIGNAL);
         socket.set_nonblocking(false)?;
         Ok(socket)
     }
 }
 
-fn read_answer(mut socket: &Socket, pid: u32, deadline: Instant) -> Result<Answer> {
+impl Answer {
+    pub(super) fn parse(line: String) -> Result<Answer> {
+        Ok(Answer { stats: serde_json::from_str(&line).context(OTHER_VERSION)?, line })
+    }
+}
+
+/// Gives `None` if the time runs out.
+pub(super) fn read_line(mut socket: &Socket, deadline: Instant) -> Result<Option<String>> {
     let (mut line, mut piece) = (Vec::new(), [0; 16 << 10]);
     while line.last() != Some(&b'\n') {
         let left = deadline.saturating_duration_since(Instant::now());
         socket.set_read_timeout(Some(left.max(Duration::from_millis(1))))?;
         match socket.read(&mut piece) {
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
-            Err(error) if error.kind() == ErrorKind::WouldBlock => return Err(timeout_error(pid)),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(None),
             Ok(0) | Err(_) => bail!("its engine hung up without an answer"),
             Ok(len) => line.extend(&piece[..len]),
         }
         ensure!(line.len() <= MAX_ANSWER_BYTES, "its answer is longer than {MAX_ANSWER_BYTES} bytes");
     }
-    let stats = serde_json::from_slice(&line).context("its answer is of another version of Ringway")?;
-    Ok(Answer { stats, line: String::from_utf8(line)? })
+    Ok(Some(String::from_utf8(line)?))
 }
 
 fn timeout_error(pid: u32) -> anyhow::Error {
@@ -121,7 +136,7 @@ fn listed(process: &str) -> Result<Vec<Listener>> {
     let table = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
     let listener = |line: &str| {
         let name = line.rsplit(' ').next()?.strip_prefix('@')?;
-        let pid = name.strip_prefix(PREFIX)?.split_once('.')?.0.parse().ok()?;
+        let pid = name.strip_prefix(SOCKET_PREFIX)?.split_once('.')?.0.parse().ok()?;
         Some(Listener { pid, name: name.to_owned() })
     };
     let mut listeners: Vec<_> = String::from_utf8_lossy(&table).lines().filter_map(listener).collect();

@@ -1,6 +1,7 @@
-//! `ringway top`: a live table of this host's ranks.
+//! `ringway top`: a live table of this host's ranks, or of their whole jobs.
 
 mod rows;
+mod sample;
 mod screen;
 mod table;
 
@@ -9,11 +10,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use self::rows::Sample;
+use self::sample::Sampler;
 use self::screen::Screen;
-use crate::stats::{ask_all, listeners_on_host};
-
-const ANSWER_TIMEOUT: Duration = Duration::from_millis(500);
+use self::table::Table;
 
 /// The first rates come sooner than the later ones.
 const FIRST_INTERVAL: Duration = Duration::from_millis(300);
@@ -28,34 +27,33 @@ pub(crate) struct Args {
     #[arg(long, value_name = "SECONDS", default_value = "1", value_parser = parse_interval)]
     interval: Duration,
 
+    /// Show every rank of the jobs that have a rank here, on all hosts, and what holds them up
+    #[arg(long)]
+    job: bool,
+
     /// Print the table once, and leave
     #[arg(long)]
     once: bool,
 }
 
-pub(crate) fn main(Args { interval, once }: Args) -> Result<u8> {
-    let mut before = sample()?;
+pub(crate) fn main(Args { interval, job, once }: Args) -> Result<u8> {
+    let mut sampler = Sampler::new(job);
+    let mut before = sampler.sample()?;
     if once || !io::stdout().is_terminal() {
         std::thread::sleep(if before.is_empty() { Duration::ZERO } else { interval });
-        for line in table::lines(&rows::compare(&before, &sample()?), None) {
+        for line in Table::new(&before, &sampler.sample()?).lines(None) {
             writeln!(io::stdout(), "{line}")?;
         }
         return Ok(0);
     }
-    let (screen, mut rows) = (Screen::open()?, rows::compare(&before, &before));
+    let (screen, mut table) = (Screen::open()?, Table::new(&before, &before));
     let mut pause = interval.min(FIRST_INTERVAL);
-    while screen.show(pause, |size| table::lines(&rows, Some(size)))? {
-        let now = sample()?;
-        (rows, pause) = (rows::compare(&before, &now), interval);
+    while screen.show(pause, |size| table.lines(Some(size)))? {
+        let now = sampler.sample()?;
+        (table, pause) = (Table::new(&before, &now), interval);
         before = now;
     }
     Ok(0)
-}
-
-fn sample() -> Result<Sample> {
-    let listeners = listeners_on_host()?;
-    let answers = ask_all(&listeners, ANSWER_TIMEOUT).into_iter();
-    Ok(listeners.into_iter().zip(answers.map(|answer| answer.map(|answer| answer.stats))).collect())
 }
 
 fn parse_interval(text: &str) -> Result<Duration, &'static str> {

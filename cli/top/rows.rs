@@ -1,24 +1,21 @@
 //! From two samples of every rank to its rates, and to who holds up whom.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::Result;
 use ringway::{LaneKind, PeerState, PeerStats, PendingRequest, Stats, WaitingFor};
 
-use crate::stats::Listener;
-
-/// A wait this long, or a backlog that takes this long to work off, is more than a healthy job shows.
-const LONG_US: u64 = 250_000;
+use super::sample::{Sample, Who};
+use crate::stats::HasLeft;
+use crate::stats::holdups::LONG_US;
 
 /// A sender that lacks credit for this share of the time runs at its receiver's pace.
 const THROTTLED: f64 = 0.25;
 
-pub(super) type Sample = BTreeMap<Listener, Result<Stats>>;
-
-#[derive(Default)]
 pub(super) struct Row {
-    pub(super) pid: u32,
+    pub(super) who: Who,
+    pub(super) pid: Option<u32>,
     /// `None` if it did not answer.
     pub(super) figures: Option<Figures>,
     pub(super) is_culprit: bool,
@@ -40,7 +37,7 @@ pub(super) struct Figures {
     pub(super) backlog: u64,
 }
 
-/// The signs that one rank delays the others of this host.
+/// The signs that one rank delays the others.
 #[derive(Clone, Copy, Default)]
 struct Blame {
     /// Messages for it that it has not matched: those that have arrived, and those that it has no room for.
@@ -51,24 +48,38 @@ struct Blame {
     throttled: usize,
 }
 
-/// In the order of job and rank, after those that did not answer.
+/// In the order of job and rank, after those of which neither is known.
 pub(super) fn compare(before: &Sample, now: &Sample) -> Vec<Row> {
     let (blame_before, blame) = (blame(before, before), blame(before, now));
-    let row = |(listener, answer): (&Listener, &Result<Stats>)| match answer {
-        Err(error) => {
-            Row { pid: listener.pid, is_culprit: true, remark: error.to_string(), ..Row::default() }
-        }
+    let row = |(who, answer): (&Who, &Result<Stats>)| match answer {
+        Err(error) => Row {
+            who: who.clone(),
+            pid: if let Who::Local(listener) = who { Some(listener.pid) } else { None },
+            figures: None,
+            is_culprit: !error.is::<HasLeft>(),
+            remark: error.to_string(),
+        },
         Ok(stats) => {
             let key = (stats.job.as_str(), stats.rank);
-            let figures = Figures::between(earlier(before, listener, stats), stats, blame[&key].backlog);
+            let figures = Figures::between(earlier(before, who, stats), stats, blame[&key].backlog);
             let had_backlog = blame_before.get(&key).is_some_and(|blame| blame.backlog > 0);
             let (is_culprit, remark) = judge(stats, &figures, had_backlog, blame[&key]);
-            Row { pid: listener.pid, figures: Some(figures), is_culprit, remark }
+            Row { who: who.clone(), pid: Some(stats.pid), figures: Some(figures), is_culprit, remark }
         }
     };
     let mut rows: Vec<_> = now.iter().map(row).collect();
-    rows.sort_by_cached_key(|row| row.figures.as_ref().map(|figures| (figures.job.clone(), figures.rank)));
+    rows.sort_by_cached_key(|row| row.place().map(|(job, rank)| (job.to_owned(), rank)));
     rows
+}
+
+impl Row {
+    /// Its job and rank.
+    pub(super) fn place(&self) -> Option<(&str, usize)> {
+        match &self.who {
+            Who::Member { job, rank, .. } => Some((job, *rank)),
+            Who::Local(_) => self.figures.as_ref().map(|figures| (figures.job.as_str(), figures.rank)),
+        }
+    }
 }
 
 impl Figures {
@@ -97,16 +108,14 @@ impl Figures {
 }
 
 /// A rank that is new is compared with itself.
-fn earlier<'a>(before: &'a Sample, listener: &Listener, now: &'a Stats) -> &'a Stats {
-    before.get(listener).and_then(|answer| answer.as_ref().ok()).unwrap_or(now)
+fn earlier<'a>(before: &'a Sample, who: &Who, now: &'a Stats) -> &'a Stats {
+    before.get(who).and_then(|answer| answer.as_ref().ok()).unwrap_or(now)
 }
 
 fn blame<'a>(before: &Sample, now: &'a Sample) -> HashMap<(&'a str, usize), Blame> {
     let mut blame = HashMap::<_, Blame>::new();
-    for (listener, stats) in
-        now.iter().filter_map(|(listener, answer)| Some((listener, answer.as_ref().ok()?)))
-    {
-        let (job, earlier) = (stats.job.as_str(), earlier(before, listener, stats));
+    for (who, stats) in now.iter().filter_map(|(who, answer)| Some((who, answer.as_ref().ok()?))) {
+        let (job, earlier) = (stats.job.as_str(), earlier(before, who, stats));
         let interval_us = stats.uptime_us.saturating_sub(earlier.uptime_us);
         blame.entry((job, stats.rank)).or_default().backlog += total(stats, |peer| peer.unexpected_messages);
         for peer in &stats.peers {
@@ -159,7 +168,8 @@ fn describe(request: &PendingRequest) -> String {
 }
 
 fn long_waits(stats: &Stats) -> impl Iterator<Item = &PendingRequest> {
-    stats.oldest_requests.iter().filter(|request| request.age_us >= LONG_US)
+    let transfers = stats.oldest_requests.iter().filter(|request| request.waiting_for == WaitingFor::Network);
+    stats.awaited_requests.iter().chain(transfers).filter(|request| request.age_us >= LONG_US)
 }
 
 fn total(stats: &Stats, of: fn(&PeerStats) -> u64) -> u64 {
@@ -181,7 +191,10 @@ mod tests {
             ];
             let stats = |(rank, peer)| {
                 let stats = json!({ "rank": rank, "uptime_us": uptime_us, "peers": [peer] });
-                (Listener { pid: rank, name: String::new() }, Ok(serde_json::from_value(stats).unwrap()))
+                (
+                    Who::Member { job: String::new(), rank, host: String::new() },
+                    Ok(serde_json::from_value(stats).unwrap()),
+                )
             };
             (0..).zip(peers).map(stats).collect::<Sample>()
         };

@@ -4,6 +4,8 @@
 //! to compare their clocks if those differ, and once for the outputs.
 
 mod clocks;
+mod culprits;
+mod delays;
 mod file;
 mod in_flight;
 mod job;
@@ -32,7 +34,7 @@ use self::message::{NEVER, Span, seconds};
 use self::report::Tally;
 use self::timeline::Timeline;
 
-/// Show where a traced job's waiting time went
+/// Name the rank that a traced job waited for, and show where its waiting time went
 ///
 /// Run the job with RINGWAY_TRACE=DIR first, and gather every host's files in that folder. This writes
 /// DIR/timeline.json, for https://ui.perfetto.dev, and DIR/in-flight.svg.
@@ -113,7 +115,7 @@ pub(crate) fn main(args: Args) -> Result<u8> {
         let written = pictures.into_iter().flatten().collect::<Vec<_>>().join(" and ");
         let text = if written.is_empty() { report.to_string() } else { format!("{report}\nWrote {written}") };
         for line in text.lines() {
-            writeln!(out, "{}", line.replace(char::is_control, " "))?;
+            writeln!(out, "{}", crate::text::printable(line))?;
         }
     }
     out.flush()?;

@@ -10,6 +10,7 @@ use ringway::LaneKind;
 use serde::Serialize;
 
 use super::clocks::Alignment;
+use super::culprits::Culprit;
 use super::job::Job;
 use super::merge::OpenTimes;
 use super::message::{Message, NEVER, Outcome, Span, Subject, seconds};
@@ -18,8 +19,12 @@ use super::waits::{Cause, Wait, Waits};
 /// The text lists this many of each kind. The JSON lists all.
 const LISTED: usize = 10;
 
+/// The text leaves out a rank that has caused less than this share of the waiting.
+const LEAST_SHARE: f64 = 0.01;
+
 #[derive(Serialize)]
 pub(super) struct Report<'a> {
+    culprits: Vec<Culprit>,
     job: &'a str,
     ranks: u32,
     from_s: f64,
@@ -119,7 +124,7 @@ impl<'a> Tally<'a> {
     }
 
     pub(super) fn finish(self) -> Report<'a> {
-        let (job, (waits, waiting_s)) = (self.job, self.waits.finish());
+        let (job, (waits, waiting_s, culprits)) = (self.job, self.waits.finish());
         let mut retransmits: Vec<_> = self
             .retransmits
             .into_iter()
@@ -135,6 +140,7 @@ impl<'a> Tally<'a> {
             Lanes { rank, shared_memory, tcp }
         });
         Report {
+            culprits,
             lanes: lanes.collect(),
             job: &job.name,
             ranks: job.size,
@@ -172,6 +178,35 @@ impl<'a> Tally<'a> {
 }
 
 impl Report<'_> {
+    fn write_answer(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let has_waited = self.waiting_s.values().any(|&waited| waited > 0.0);
+        let Some(worst) = self.culprits.first() else {
+            return if has_waited { writeln!(f, "No rank kept another waiting.\n") } else { Ok(()) };
+        };
+        let network = 1.0 - self.culprits.iter().map(|culprit| culprit.share).sum::<f64>();
+        let runner_up = self.culprits.get(1).map_or(0.0, |culprit| culprit.share);
+        let opening = if network > worst.share {
+            format!(
+                "The job waited mostly for the network ({:.0}%), and of its ranks most for",
+                100.0 * network
+            )
+        } else if worst.share < 1.5 * runner_up {
+            "The job waited for several ranks alike, and most for".to_owned()
+        } else {
+            "The job waited for".to_owned()
+        };
+        let Culprit { rank, host, waiting_s, share, times, late_s, .. } = worst;
+        let host = host.as_ref().map_or(String::new(), |host| format!(" on {host}"));
+        let times = if *times == 1 { "once".to_owned() } else { format!("{} times", HumanCount(*times)) };
+        writeln!(f, "{opening} rank {rank}{host}: {times}, for {} in all.", time(*late_s))?;
+        writeln!(
+            f,
+            "That cost the ranks {} together, which is {:.0}% of their waiting.\n",
+            time(*waiting_s),
+            100.0 * share
+        )
+    }
+
     fn write_waits(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let total: f64 = self.waiting_s.values().sum();
         if total == 0.0 {
@@ -183,6 +218,12 @@ impl Report<'_> {
         for (cause, &waited) in causes {
             writeln!(f, "  {:>9} {:>4.0}%  {}", time(waited), 100.0 * waited / total, cause.name())?;
         }
+        let notable = self.culprits.partition_point(|culprit| culprit.share >= LEAST_SHARE);
+        section(f, "Where the waits began", &self.culprits[..notable], |culprit| {
+            let Culprit { rank, waiting_s, share, times, longest_s, .. } = *culprit;
+            let (waited, times, longest) = (time(waiting_s), HumanCount(times), time(longest_s));
+            format!("{waited:>9} {:>4.0}%  rank {rank}: late {times}x, longest {longest}", 100.0 * share)
+        })?;
         section(f, "Worst pairs", &self.waits, |wait| {
             let Wait { rank, peer, cause, waiting_s, requests, longest_s, longest_at_s } = *wait;
             let (waited, cause, peer, longest) = (time(waiting_s), cause.name(), name(peer), time(longest_s));
@@ -194,6 +235,7 @@ impl Report<'_> {
 
 impl Display for Report<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.write_answer(f)?;
         writeln!(
             f,
             "Job {}, {} ranks, from {:.3} s to {:.3} s",
@@ -237,13 +279,8 @@ fn section<T>(f: &mut Formatter<'_>, title: &str, entries: &[T], line: impl Fn(&
     }
 }
 
-/// Ranks in order, with runs shortened, as in `0-3,7`.
 fn list(ranks: &[u32]) -> String {
-    let runs = ranks.chunk_by(|before, after| before + 1 == *after).map(|run| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    });
-    if ranks.is_empty() { "none".to_owned() } else { runs.collect::<Vec<_>>().join(",") }
+    crate::text::ranges(ranks.iter().map(|&rank| rank as usize))
 }
 
 fn name(rank: Option<u32>) -> String {

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::culprits::{self, Culprit, Culprits};
 use super::job::Job;
 use super::merge::OpenTimes;
 use super::message::{Message, NEVER, Outcome, Request, Send, Span, seconds};
@@ -43,6 +44,7 @@ pub(super) struct Waits<'a> {
     accounts: BTreeMap<(u32, Cause, Option<u32>), Account>,
     /// By rank and cause, so that waits for several peers at once count once.
     for_any_peer: BTreeMap<(u32, Cause), Steps>,
+    culprits: Culprits,
 }
 
 /// A request's life in stages, each with the time at which it ends.
@@ -67,7 +69,13 @@ impl Cause {
 
 impl<'a> Waits<'a> {
     pub(super) fn new(job: &'a Job, window: Span) -> Waits<'a> {
-        Waits { job, window, accounts: BTreeMap::new(), for_any_peer: BTreeMap::new() }
+        Waits {
+            job,
+            window,
+            accounts: BTreeMap::new(),
+            for_any_peer: BTreeMap::new(),
+            culprits: Culprits::default(),
+        }
     }
 
     pub(super) fn add(&mut self, message: &Message) {
@@ -76,6 +84,7 @@ impl<'a> Waits<'a> {
             self.book(
                 sender,
                 Some(send.peer),
+                send.peer,
                 &send.request,
                 stages_of_send(self.job, message, sender, send),
             );
@@ -84,6 +93,7 @@ impl<'a> Waits<'a> {
             self.book(
                 message.receiver,
                 receive.source,
+                message.receiver,
                 &receive.request,
                 stages_of_receive(self.job, message),
             );
@@ -100,8 +110,8 @@ impl<'a> Waits<'a> {
         }
     }
 
-    /// The waits, longest first, and the seconds that each cause has cost all ranks together.
-    pub(super) fn finish(self) -> (Vec<Wait>, BTreeMap<Cause, f64>) {
+    /// The waits, longest first, the seconds that each cause has cost all ranks together, and the ranks at which it began.
+    pub(super) fn finish(self) -> (Vec<Wait>, BTreeMap<Cause, f64>, Vec<Culprit>) {
         let describe = |((rank, cause, peer), Account { spans, requests, longest })| Wait {
             rank,
             peer,
@@ -117,16 +127,30 @@ impl<'a> Waits<'a> {
         for ((_, cause), spans) in self.for_any_peer {
             *totals.entry(cause).or_default() += seconds(spans.covered_ns());
         }
-        (waits, totals)
+        (waits, totals, self.culprits.finish(self.job))
     }
 
-    fn book(&mut self, rank: u32, peer: Option<u32>, request: &Request, stages: Stages) {
+    fn book(&mut self, rank: u32, peer: Option<u32>, receiver: u32, request: &Request, stages: Stages) {
         let mut from = request.awaited.max(self.window.from);
         for (cause, end) in stages {
             let to = end.min(request.done).min(self.window.to);
             if from < to {
                 self.accounts.entry((rank, cause, peer)).or_default().add(Span { from, to });
                 self.for_any_peer.entry((rank, cause)).or_default().add(Span { from, to });
+                let mover = match cause {
+                    Cause::Network => Some(None),
+                    Cause::NoCredit => Some(Some(receiver)),
+                    Cause::LateSender | Cause::LateReceiver => peer.map(Some),
+                };
+                if let Some(peer) = mover {
+                    let call = request.subject.is_collective.then_some(request.subject);
+                    let wait = culprits::Wait { to, from, rank, peer, call };
+                    if to == self.window.to || (to == request.done && request.outcome == Outcome::Pending) {
+                        self.culprits.add_unfinished(wait);
+                    } else {
+                        self.culprits.add(wait);
+                    }
+                }
                 from = to;
             }
         }

@@ -1,16 +1,36 @@
-//! Turns the `cores` setting into an affinity for each progress thread.
+//! Turns the settings `cores` and `compute_cores` into a place for each thread.
 
+mod compute;
+
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 #[cfg(feature = "hwloc")]
 use ringway_transport::placement::Topology;
-use ringway_transport::placement::{Affinity, Machine, Share};
+use ringway_transport::placement::{Affinity, CpuList, Machine, Share};
 use ringway_transport::shielded;
 
+pub(crate) use self::compute::ComputeCpus;
 #[cfg(feature = "hwloc")]
 use crate::config::Part;
 use crate::config::{ConfigError, Cores, Place, Settings};
 use crate::parallelism::CpuShare;
+
+/// Where one rank's threads run.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Plan {
+    pub(crate) progress: Vec<Affinity>,
+    /// `None` leaves the application's thread alone.
+    pub(crate) compute: Option<ComputeCpus>,
+}
+
+/// A part of the machine that the ranks which name it divide among themselves.
+struct Region {
+    /// Its limit is that part, and its allocation is what this rank may take of it.
+    machine: Machine,
+    /// The NUMA node of each CPU, if memory is to follow the threads.
+    nodes: BTreeMap<usize, usize>,
+}
 
 /// The CPUs of the rank that is `local_rank` of `local_size` on this machine. Progress threads sleep unless data is moving, so
 /// they may have half of them, or all those that `cores` lists.
@@ -20,27 +40,62 @@ pub(crate) fn cpu_share(settings: &Settings, local_rank: usize, local_size: usiz
     })
 }
 
-/// One affinity for each of that rank's progress threads.
+/// The places of that rank's application thread, and of its progress threads.
 pub(crate) fn plan(
     settings: &Settings,
     local_rank: usize,
     local_size: usize,
     threads: usize,
-) -> Result<Vec<Affinity>, ConfigError> {
+) -> Result<Plan, ConfigError> {
     let share = Share { process: local_rank, processes: local_size, threads };
-    let (place, share) = own_place(&settings.cores, share).map_err(|why| settings.refuse("cores", why))?;
-    let unpinned = vec![Affinity::default(); share.threads];
-    if *place == Place::Unpinned {
+    let place_of =
+        |name, cores| own_place(cores, share).map(|own| own.0).map_err(|why| settings.refuse(name, why));
+    let places = [
+        ("cores", place_of("cores", &settings.cores)?),
+        ("compute_cores", place_of("compute_cores", &settings.compute_cores)?),
+    ];
+    let unpinned = Plan { progress: vec![Affinity::default(); threads], compute: None };
+    if places.iter().all(|(_, place)| **place == Place::Unpinned) {
         return Ok(unpinned);
     }
-    match Machine::detect() {
-        Ok(machine) => affinities(&machine, place, share).map_err(|why| settings.refuse("cores", why)),
-        Err(error) if *place == Place::Auto => {
-            shielded(|| tracing::warn!(%error, "cannot pin threads here; progress threads stay unpinned"));
-            Ok(unpinned)
-        }
-        Err(error) => Err(settings.refuse("cores", format!("cannot pin threads here: {error}; use none"))),
+    let error = match Machine::detect() {
+        Ok(machine) => return plan_on(&machine, settings, share),
+        Err(error) => error,
+    };
+    if let Some((name, _)) = places.iter().find(|(_, place)| !matches!(place, Place::Auto | Place::Unpinned))
+    {
+        return Err(settings.refuse(name, format!("cannot pin threads here: {error}; use none")));
     }
+    shielded(|| tracing::warn!(%error, "cannot pin threads here; they stay unpinned"));
+    Ok(unpinned)
+}
+
+fn plan_on(machine: &Machine, settings: &Settings, share: Share) -> Result<Plan, ConfigError> {
+    let compute_beside = |progress: &[Affinity]| {
+        ComputeCpus::choose(machine, &settings.compute_cores, share, progress)
+            .map_err(|why| settings.refuse("compute_cores", why))
+    };
+    let refuse = |why| settings.refuse("cores", why);
+    let (place, own_share) = own_place(&settings.cores, share).map_err(refuse)?;
+    let taken = compute::listed(&settings.compute_cores, share.processes);
+    let progress = if *place != Place::Auto || taken.is_empty() {
+        affinities(machine, place, own_share)
+    } else if !machine.allocation.difference(&taken).is_empty() {
+        affinities(&narrowed(machine, &machine.limit.difference(&taken)), place, own_share)
+    } else {
+        // Some rank has to share its CPUs with these threads, and it is this one that gains from their work.
+        let own = compute_beside(&[])?.map_or(machine.allocation.clone(), |compute| compute.cpus().clone());
+        affinities(&narrowed(machine, &own), place, Share { process: 0, processes: 1, ..share })
+    };
+    let progress = progress.map_err(refuse)?;
+    Ok(Plan { compute: compute_beside(&progress)?, progress })
+}
+
+/// The machine as if it had only these CPUs. A rank that is bound to none of them may take any.
+fn narrowed(machine: &Machine, limit: &CpuList) -> Machine {
+    let allocated = limit.intersection(&machine.allocation);
+    let allocation = if allocated.is_empty() { limit.clone() } else { allocated };
+    Machine { allocation, limit: limit.clone(), ..machine.clone() }
 }
 
 fn share_of(machine: &Machine, cores: &Cores, share: Share) -> CpuShare {
@@ -77,21 +132,12 @@ fn own_place(cores: &Cores, share: Share) -> Result<(&Place, Share), String> {
 }
 
 fn affinities(machine: &Machine, place: &Place, share: Share) -> Result<Vec<Affinity>, String> {
-    let cpus = match place {
-        Place::Unpinned => return Ok(vec![Affinity::default(); share.threads]),
-        Place::Auto => machine.spread(&machine.allocation, share),
-        Place::Cpus(ranges) => deal(machine, ranges, share)?,
-        #[cfg(feature = "hwloc")]
-        Place::Near(part) => {
-            let topology = Topology::load(matches!(part, Part::Nic(_))).map_err(|error| error.to_string())?;
-            return affinities_near(machine, &topology, part, share);
-        }
-        #[cfg(not(feature = "hwloc"))]
-        Place::Near(_) => {
-            return Err("this build has no hwloc; list the CPUs, or rebuild with --features hwloc".to_owned());
-        }
-    };
-    Ok(cpus.into_iter().map(|cpu| Affinity { cpu: Some(cpu), numa_node: None }).collect())
+    let on_cpu = |cpu| Affinity { cpu: Some(cpu), numa_node: None };
+    match place {
+        Place::Unpinned => Ok(vec![Affinity::default(); share.threads]),
+        Place::Cpus(ranges) => Ok(deal(machine, ranges, share)?.into_iter().map(on_cpu).collect()),
+        Place::Auto | Place::Near(_) => Ok(Region::of(machine, place)?.affinities(share)),
+    }
 }
 
 /// Deals listed CPUs out in the order written. They may lie outside the launcher's binding, which is
@@ -107,31 +153,48 @@ fn deal(machine: &Machine, ranges: &[RangeInclusive<usize>], share: Share) -> Re
     Err(only_allowed(machine))
 }
 
-/// Affinities in one part of the machine: inside the rank's allocation if that reaches into the part.
-#[cfg(feature = "hwloc")]
-fn affinities_near(
-    machine: &Machine,
-    topology: &Topology,
-    part: &Part,
-    share: Share,
-) -> Result<Vec<Affinity>, String> {
-    let near = match part {
-        Part::Numa(node) => topology.numa(*node),
-        Part::L3(index) => topology.l3(*index),
-        Part::Nic(name) => topology.nic(name),
-    };
-    let near = near.map_err(|error| error.to_string())?;
-    let limit = near.cpus.intersection(&machine.limit);
-    if limit.is_empty() {
-        return Err(format!("its CPUs are {}, and {}", near.cpus, only_allowed(machine)));
+impl Region {
+    /// The part that `place` names, or else the whole machine.
+    fn of(machine: &Machine, place: &Place) -> Result<Self, String> {
+        match place {
+            #[cfg(feature = "hwloc")]
+            Place::Near(part) => {
+                let topology =
+                    Topology::load(matches!(part, Part::Nic(_))).map_err(|error| error.to_string())?;
+                Self::near(machine, &topology, part)
+            }
+            #[cfg(not(feature = "hwloc"))]
+            Place::Near(_) => {
+                Err("this build has no hwloc; list the CPUs, or rebuild with --features hwloc".to_owned())
+            }
+            _ => Ok(Self { machine: machine.clone(), nodes: BTreeMap::new() }),
+        }
     }
-    let allocated = limit.intersection(&machine.allocation);
-    let candidates = if allocated.is_empty() { limit.clone() } else { allocated };
-    // Every rank that names this part comes to it, so it is all the machine that there is to divide.
-    let cpus = Machine { limit, ..machine.clone() }.spread(&candidates, share);
-    let affinity =
-        |cpu| Affinity { cpu: Some(cpu), numa_node: near.numa_node.or_else(|| topology.node_of(cpu)) };
-    Ok(cpus.into_iter().map(affinity).collect())
+
+    #[cfg(feature = "hwloc")]
+    fn near(machine: &Machine, topology: &Topology, part: &Part) -> Result<Self, String> {
+        let near = match part {
+            Part::Numa(node) => topology.numa(*node),
+            Part::L3(index) => topology.l3(*index),
+            Part::Nic(name) => topology.nic(name),
+        };
+        let near = near.map_err(|error| error.to_string())?;
+        let limit = near.cpus.intersection(&machine.limit);
+        if limit.is_empty() {
+            return Err(format!("its CPUs are {}, and {}", near.cpus, only_allowed(machine)));
+        }
+        let with_node = |cpu| Some((cpu, near.numa_node.or_else(|| topology.node_of(cpu))?));
+        Ok(Self { machine: narrowed(machine, &limit), nodes: limit.iter().filter_map(with_node).collect() })
+    }
+
+    fn affinities(&self, share: Share) -> Vec<Affinity> {
+        let cpus = self.machine.spread(&self.machine.allocation, share);
+        cpus.into_iter().map(|cpu| Affinity { cpu: Some(cpu), numa_node: self.node_of(cpu) }).collect()
+    }
+
+    fn node_of(&self, cpu: usize) -> Option<usize> {
+        self.nodes.get(&cpu).copied()
+    }
 }
 
 fn only_allowed(machine: &Machine) -> String {
@@ -209,7 +272,42 @@ mod tests {
     #[test]
     fn none_gives_every_thread_an_unpinned_affinity() {
         let settings = Config::default().cores("none").resolve().unwrap();
-        assert_eq!(plan(&settings, 0, 1, 3).unwrap(), vec![Affinity::default(); 3]);
+        assert_eq!(
+            plan(&settings, 0, 1, 3).unwrap(),
+            Plan { progress: vec![Affinity::default(); 3], compute: None }
+        );
+    }
+
+    /// For each rank, where it computes and where its progress thread runs, as in `0-2/3`.
+    fn both(machine: &Machine, compute_cores: &str, cores: &str, processes: usize) -> Vec<String> {
+        let settings = Config::default().compute_cores(compute_cores).cores(cores).resolve().unwrap();
+        let describe = |process| {
+            let plan = plan_on(machine, &settings, Share { process, processes, threads: 1 }).unwrap();
+            let compute = plan.compute.map_or("any".to_owned(), |compute| compute.cpus().to_string());
+            format!("{compute}/{}", plan.progress[0].cpu.unwrap())
+        };
+        (0..processes).map(describe).collect()
+    }
+
+    #[test]
+    fn progress_threads_keep_off_the_cpus_that_any_local_rank_computes_on() {
+        let machine = machine(0..=7, 0..=7);
+        assert_eq!(both(&machine, "2-7", "auto", 2), ["2-4/0", "5-7/1"]);
+        assert_eq!(both(&machine, "7;3;6", "auto", 2), ["7/2", "3/6"]);
+        assert_eq!(both(&machine, "none;3", "auto", 2), ["any/2", "3/7"]);
+        assert_eq!(both(&machine, "0,1", "0", 3), ["0/0", "1/0", "0/0"]);
+    }
+
+    #[test]
+    fn with_no_cpu_left_a_progress_thread_joins_its_own_rank() {
+        assert_eq!(both(&machine(0..=3, 0..=3), "2-3;0-1", "auto", 2), ["2-3/3", "0-1/1"]);
+    }
+
+    #[test]
+    fn auto_computes_on_what_the_progress_threads_leave_of_the_ranks_share() {
+        assert_eq!(both(&machine(0..=7, 0..=7), "auto", "auto", 2), ["0-2/3", "4-6/7"]);
+        assert_eq!(both(&machine(4..=7, 0..=7), "auto", "auto", 2), ["4-6/7", "4-6/7"]);
+        assert_eq!(both(&machine(0..=1, 0..=1), "auto", "auto", 2), ["0/0", "1/1"]);
     }
 
     #[cfg(not(feature = "hwloc"))]
@@ -223,7 +321,7 @@ mod tests {
     fn near(machine: &Machine, cores: &str, shape: (usize, usize)) -> Result<Vec<(usize, usize)>, String> {
         let topology = Topology::synthetic("pack:2 [numa] l3:2 core:4 pu:1").unwrap();
         let affinities = job(cores, shape, |place, share| match place {
-            Place::Near(part) => affinities_near(machine, &topology, part, share),
+            Place::Near(part) => Ok(Region::near(machine, &topology, part)?.affinities(share)),
             other => panic!("{other:?} is no part of the machine"),
         })?;
         Ok(affinities.iter().map(|affinity| (affinity.cpu.unwrap(), affinity.numa_node.unwrap())).collect())

@@ -114,6 +114,10 @@ impl Requests {
         }
     }
 
+    pub(crate) fn get(&self, id: RequestId) -> Option<&Slot> {
+        self.slots.get(index(id)).filter(|slot| slot.is(id))
+    }
+
     /// Every request, in no particular order.
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Slot> {
         self.slots.iter().filter(|slot| !slot.is_vacant()).take(self.slots.len() - self.vacant.len())

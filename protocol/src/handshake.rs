@@ -60,6 +60,8 @@ const OTHER_RANK: u8 = 4;
 #[derive(Clone)]
 pub struct Credentials {
     key: [u8; blake3::KEY_LEN],
+    /// For [`Purpose::Stats`]. The other key cannot be derived from it.
+    stats_key: [u8; blake3::KEY_LEN],
     /// Names the job in the clear. It does not depend on the secret, so a refusal can say which differs.
     job_tag: [u8; 16],
 }
@@ -69,7 +71,19 @@ impl Credentials {
     pub fn new(secret: &[u8], job: &[u8]) -> Self {
         let job_tag = field(&blake3::derive_key("ringway handshake job tag", job), 0..16);
         let mut key = blake3::Hasher::new_derive_key("ringway handshake key");
-        Self { key: key.update(&job_tag).update(secret).finalize().into(), job_tag }
+        let key: [u8; blake3::KEY_LEN] = key.update(&job_tag).update(secret).finalize().into();
+        Self { key, stats_key: blake3::derive_key("ringway handshake key for statistics", &key), job_tag }
+    }
+
+    /// The part that lets a process outside the job ask for statistics, and do nothing else.
+    pub fn to_pass(&self) -> Vec<u8> {
+        [&self.stats_key[..], &self.job_tag].concat()
+    }
+
+    /// Reads what [`to_pass`](Self::to_pass) has given.
+    pub fn from_pass(pass: &[u8]) -> Option<Self> {
+        let (&stats_key, job_tag) = pass.split_first_chunk()?;
+        Some(Self { key: stats_key, stats_key, job_tag: job_tag.try_into().ok()? })
     }
 
     /// A short name for the job, which is no secret.
@@ -97,6 +111,8 @@ pub enum Purpose {
     Probe = 4,
     /// A lane through shared memory.
     Shared = 5,
+    /// The rank's statistics, which follow the verdict as one line of JSON.
+    Stats = 6,
 }
 
 /// Who dials, and why.
@@ -308,7 +324,12 @@ impl Transcript {
             Statement::Verdict(verdict) => verdict as u8,
             Statement::SessionKey => u8::MAX,
         };
-        let mut mac = blake3::Hasher::new_keyed(&self.credentials.key);
+        let Credentials { key, stats_key, .. } = &self.credentials;
+        let mut mac = blake3::Hasher::new_keyed(if self.hello[CODE_AT] == Purpose::Stats as u8 {
+            stats_key
+        } else {
+            key
+        });
         mac.update(&[label]).update(&self.hello).update(&self.challenge).finalize()
     }
 }
@@ -339,10 +360,17 @@ fn read_hello(
     hello: &[u8; HELLO_BYTES],
 ) -> Result<Caller, Refusal> {
     check_protocol(hello)?;
-    let purpose = [Purpose::Control, Purpose::Bulk, Purpose::Rendezvous, Purpose::Probe, Purpose::Shared]
-        .into_iter()
-        .find(|&purpose| purpose as u8 == hello[CODE_AT])
-        .ok_or(Refusal::NotRingway)?;
+    let purpose = [
+        Purpose::Control,
+        Purpose::Bulk,
+        Purpose::Rendezvous,
+        Purpose::Probe,
+        Purpose::Shared,
+        Purpose::Stats,
+    ]
+    .into_iter()
+    .find(|&purpose| purpose as u8 == hello[CODE_AT])
+    .ok_or(Refusal::NotRingway)?;
     if hello[JOB_AT] != credentials.job_tag {
         return Err(Refusal::Job);
     }

@@ -5,6 +5,7 @@
 //!
 //! This crate serves the `ringway` crate and the command, and its interface may change with any release.
 
+pub mod inquiry;
 pub mod processes;
 
 use std::io;
@@ -45,9 +46,11 @@ pub struct Absence {
     pub status: String,
 }
 
-/// Where the `ringway run` that gave its ranks this root and secret listens.
-pub fn address(root: &str, secret: &[u8]) -> SockAddr {
-    let digest = blake3::derive_key("ringway run address", &[root.as_bytes(), b" ", secret].concat());
+/// Where the `ringway run` listens that gave its ranks this root and secret, and that started `first_rank` and those after it.
+/// The secret is empty if the ranks use the key file.
+pub fn address(root: &str, secret: &[u8], first_rank: usize) -> SockAddr {
+    let job = [format!("{first_rank} {root} ").as_bytes(), secret].concat();
+    let digest = blake3::derive_key("ringway run address", &job);
     SockAddr::unix(format!("\0ringway-run.{}", hex::encode(&digest[..16]))).expect("the name is short")
 }
 

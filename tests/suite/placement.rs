@@ -131,6 +131,26 @@ fn each_local_rank_follows_its_own_list() {
 }
 
 #[test]
+fn compute_cores_pins_the_starting_thread_and_the_progress_thread_keeps_off_it() {
+    let Some((low, high)) = two_cpus() else { return harness::skip("it needs two CPUs") };
+    Job::new(1).run_processes(|_| {
+        // The second engine must not take the first one's pinning for all the CPUs that the rank has.
+        for cpu in [high, low] {
+            let file = scratch().join("ringway.toml");
+            fs::write(&file, format!("compute_cores = [{cpu}]\n")).unwrap();
+            let engine = Engine::start(Config::from_file(file).unwrap()).unwrap();
+            assert_eq!(allowed_cpus("/proc/thread-self"), cpu.to_string());
+            assert!(matches!(engine.stats().pinned_cpus[..], [other] if other != cpu));
+            engine.close().unwrap();
+        }
+        let report = doctor(&[("RINGWAY_COMPUTE_CORES", &high.to_string())]);
+        assert_eq!(report["placement"]["compute_cpus"], json!([high]));
+        let error = Engine::start(Config::default().compute_cores("1023")).unwrap_err().to_string();
+        assert!(error.contains("compute_cores = \"1023\"") && error.contains("may only use"), "{error}");
+    });
+}
+
+#[test]
 fn more_threads_than_cpus_are_pointed_out() {
     let cpu = rustix::thread::sched_getcpu().to_string();
     let report = doctor(&[("RINGWAY_CORES", &cpu), ("RINGWAY_PROGRESS_THREADS", "2")]);

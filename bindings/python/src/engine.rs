@@ -79,6 +79,8 @@ impl Engine {
     fn world(&self, py: Python<'_>) -> PyResult<Channel> {
         let membership = self.started(py)?;
         membership.keep_until_exit(py);
+        // A helper has started the engine in this thread's stead.
+        membership.with_engine(ringway::Engine::pin_calling_thread).map_err(Failure::from)?;
         Channel::new(membership.world.as_raw().clone())
     }
 

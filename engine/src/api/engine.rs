@@ -1,7 +1,7 @@
 //! Joining a job, and leaving it.
 
-use std::fmt;
 use std::time::Duration;
+use std::{fmt, io};
 
 use ringway_protocol::Endpoint;
 use ringway_transport::{Pool, shielded};
@@ -9,6 +9,7 @@ use ringway_transport::{Pool, shielded};
 use super::launch::{Launched, launch};
 use crate::config::Settings;
 use crate::groups::GroupKey;
+use crate::placement::ComputeCpus;
 use crate::runtime::{Runtime, is_in_callback};
 use crate::startup::{self, Job};
 use crate::{Comm, Config, Error, Result, Stats, log, raw};
@@ -30,8 +31,21 @@ impl Engine {
     /// Joins the job that the launcher or the settings describe, and waits for all of its ranks. With neither,
     /// this is rank 0 of 1.
     pub fn start(config: Config) -> Result<Engine> {
+        Engine::start_binding(config, |_, _| Ok(()))
+    }
+
+    /// For the command, which stands in for a launcher's binding. `bind` is called once the ranks have met and before any
+    /// thread starts, with this rank's number among those that share its kernel, and their count.
+    #[doc(hidden)]
+    pub fn start_binding(
+        config: Config,
+        bind: impl FnOnce(usize, usize) -> io::Result<()>,
+    ) -> Result<Engine> {
         let settings = config.resolve().inspect(log::install)?;
-        Engine::run(&settings, startup::join(&settings)?)
+        let job = startup::join(&settings)?;
+        let (local_rank, local_size) = job.directory.local_place(job.rank);
+        bind(local_rank, local_size).map_err(|error| Error::system("bind the rank", error))?;
+        Engine::run(&settings, job)
     }
 
     /// Joins a job as `rank` of `size` through the caller's own allgather, whatever launcher started it.
@@ -85,6 +99,15 @@ impl Engine {
         self.world.clone()
     }
 
+    /// Pins the calling thread as the setting `compute_cores` says. Starting the engine has done that for its own thread, so
+    /// this is for a program that computes on another.
+    pub fn pin_calling_thread(&self) -> Result<()> {
+        let compute = self.launched.as_ref().and_then(|launched| launched.compute.as_ref());
+        compute
+            .map_or(Ok(()), ComputeCpus::apply)
+            .map_err(|error| Error::system("follow compute_cores", error))
+    }
+
     /// What the engine has done so far.
     pub fn stats(&self) -> Stats {
         self.world.stats()
@@ -121,7 +144,9 @@ impl Engine {
     }
 
     fn run(settings: &Settings, job: Job) -> Result<Engine> {
-        Engine::introduce(launch(settings, job)?, settings.start_timeout)
+        let engine = Engine::introduce(launch(settings, job)?, settings.start_timeout)?;
+        // Only now, so that none of the engine's threads inherits it.
+        engine.pin_calling_thread().map(|()| engine)
     }
 
     /// An engine whose progress threads the simulator runs.

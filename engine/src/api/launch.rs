@@ -10,6 +10,7 @@ use ringway_transport::{Epoll, Pool, RingFeatures, SystemNetwork, SystemSharing,
 use crate::config::Settings;
 use crate::lane::{ConnectorSetup, Neighbourhood, Sizes};
 use crate::parallelism::Parallelism;
+use crate::placement::{ComputeCpus, Plan};
 use crate::progress::ProgressThread;
 use crate::runtime::Runtime;
 use crate::startup::Job;
@@ -23,14 +24,17 @@ pub(super) struct Launched {
     pub(super) runtime: Arc<Runtime>,
     pub(super) pool: Pool,
     pub(super) threads: Vec<JoinHandle<()>>,
+    pub(super) compute: Option<ComputeCpus>,
     /// Each ends when it is dropped.
     observers: (Option<Server>, Option<Writer>),
 }
 
 pub(super) fn launch(settings: &Settings, job: Job) -> Result<Launched> {
+    ComputeCpus::release();
     let cpus = placement::cpu_share(settings, job.local_rank, job.local_size);
     let parallelism = Parallelism::choose(settings, job.directory.cards(), cpus);
-    let affinities = placement::plan(settings, job.local_rank, job.local_size, parallelism.progress_threads)?;
+    let Plan { progress: affinities, compute } =
+        placement::plan(settings, job.local_rank, job.local_size, parallelism.progress_threads)?;
     let cannot_open = |error| Error::system("open the engine's descriptors", error);
     let network = SystemNetwork::new(settings.tcp()).map_err(cannot_open)?;
     let job_name = job.credentials.job_name();
@@ -38,9 +42,9 @@ pub(super) fn launch(settings: &Settings, job: Job) -> Result<Launched> {
     let listeners = job.listeners.into_iter().chain(job.local_listener.filter(|_| neighbourhood.is_some()));
     let listeners = listeners.map(|listener| network.adopt(listener));
     let (hosts, directory) = (job.directory.hosts(), Arc::new(job.directory));
-    let for_losses = directory.clone();
+    let (for_losses, for_stats) = (directory.clone(), directory.clone());
     let mut setup = Some(ConnectorSetup {
-        credentials: job.credentials,
+        credentials: job.credentials.clone(),
         listeners: listeners.collect::<Result<_, _>>().map_err(cannot_open)?,
         routes: Box::new(move |peer, lane| directory.routes(peer, lane)),
     });
@@ -57,18 +61,18 @@ pub(super) fn launch(settings: &Settings, job: Job) -> Result<Launched> {
     runtime.inspect(|core| {
         core.set_whereabouts(move |peer| for_losses.whereabouts(peer));
         core.meter().count_refused_connections(job.refused_connections);
-        core.meter().name_job(job_name);
+        core.meter().describe_job(job_name, for_stats);
         core.meter().note_shared_memory_refusal(refusal);
     });
     let writer = settings.trace.as_ref().and_then(|folder| Writer::start(folder, job_name, &runtime));
-    let mut launched = Launched { observers: (None, writer), ..Launched::new(runtime, pool) };
+    let mut launched = Launched { compute, observers: (None, writer), ..Launched::new(runtime, pool) };
     for affinity in affinities {
         if let Err(error) = launched.spawn(settings, affinity, setup.take()) {
             launched.stop();
             return Err(error);
         }
     }
-    launched.observers.0 = Server::start(&launched.runtime, settings.dump_signal);
+    launched.observers.0 = Server::start(&launched.runtime, job.credentials, settings.dump_signal);
     shielded(|| {
         tracing::info!(rank = job.rank, size = job.size, job = hex::encode(job_name), "engine started")
     });
@@ -78,7 +82,7 @@ pub(super) fn launch(settings: &Settings, job: Job) -> Result<Launched> {
 impl Launched {
     /// With no threads yet.
     pub(super) fn new(runtime: Arc<Runtime>, pool: Pool) -> Launched {
-        Launched { runtime, pool, threads: Vec::new(), observers: (None, None) }
+        Launched { runtime, pool, threads: Vec::new(), compute: None, observers: (None, None) }
     }
 
     /// Drops every link that is left, and waits until the kernel and all threads are done with every buffer.

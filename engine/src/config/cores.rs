@@ -1,4 +1,4 @@
-//! The grammar of the `cores` setting.
+//! The grammar of the settings `cores` and `compute_cores`.
 
 use std::ops::RangeInclusive;
 
@@ -7,7 +7,7 @@ use ringway_transport::placement::CpuList;
 use super::values::Parsed;
 use crate::units::parse_whole;
 
-/// Where the progress threads of a machine's ranks run.
+/// Where one kind of thread of a machine's ranks runs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Cores {
     /// One place, which the local ranks divide among themselves.

@@ -52,12 +52,16 @@ impl Gathered {
         let text = match (entry.name, value) {
             // Read as a number, a secret such as 0x1f would differ from the same one in a variable.
             ("secret", value) => value.as_str().map(str::to_owned).ok_or("write it in quotes"),
-            ("cores", DeValue::Array(lists)) if lists.iter().any(|list| list.get_ref().is_array()) => {
+            ("cores" | "compute_cores", DeValue::Array(lists))
+                if lists.iter().any(|list| list.get_ref().is_array()) =>
+            {
                 let text =
                     join(value, ";", list).map(|text| if lists.len() == 1 { text + ";" } else { text });
                 text.ok_or("expected a list, or one list per local rank, and no deeper")
             }
-            ("cores" | "interface", value) => list(value).ok_or("expected text, a number or a list of them"),
+            ("cores" | "compute_cores" | "interface", value) => {
+                list(value).ok_or("expected text, a number or a list of them")
+            }
             (_, value) => scalar(value).ok_or("expected a single value, such as a number or text in quotes"),
         };
         let text = text.map_err(refuse)?.into();

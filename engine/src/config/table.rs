@@ -85,7 +85,7 @@ settings! {
     /// A name that tells this job from others with the same secret. `auto` takes it from the launcher.
     job: Option<String> = "auto", or("auto", line), |name: impl AsRef<str>| name.as_ref();
 
-    /// This rank's number among those on its machine, which `cores` goes by.
+    /// This rank's number among those on its machine, which `cores` and `compute_cores` go by.
     local_rank: Option<usize> = "auto", or("auto", whole(0..=MAX_RANKS - 1)), |rank: usize| rank.to_string();
 
     /// The number of the job's ranks on this machine.
@@ -94,6 +94,10 @@ settings! {
     /// The progress threads' CPUs: `auto`, `none`, a list such as `2,3` or `4-7`, or a list per local
     /// rank such as `2;6`. With the `hwloc` feature also `numa:1`, `l3:0` or `nic:eth0`.
     cores: Cores = "auto", cores::parse, |cores: impl AsRef<str>| cores.as_ref();
+
+    /// The CPUs of the thread that starts the engine, in the forms that `cores` takes. The local ranks divide a list into
+    /// equal blocks. `none` leaves the thread alone.
+    compute_cores: Cores = "none", cores::parse, |cores: impl AsRef<str>| cores.as_ref();
 
     /// Threads that move data, each with a ring of its own, from 1 to 64. Bulk lanes are spread over them. `auto` gives
     /// each lane one, but takes no more than half of the rank's CPUs.

@@ -52,7 +52,11 @@ impl Diagnosis {
             placement::cpu_share(settings, rank, size),
         );
         match placement::plan(settings, rank, size, chosen.progress_threads) {
-            Ok(affinities) => self.examine_affinities(&affinities),
+            Ok(plan) => {
+                self.examine_affinities(&plan.progress);
+                let cpus = plan.compute.iter().flat_map(|compute| compute.cpus().iter());
+                self.note("placement", "compute_cpus", Reading::List(cpus.map(Reading::number).collect()));
+            }
             Err(error) => self.refuse(error),
         }
         self.note("placement", "progress_threads", Reading::number(chosen.progress_threads));

@@ -65,6 +65,11 @@ impl Directory {
         &self.roster.find(peer).0.name
     }
 
+    /// The port that `peer` listens on.
+    pub(crate) fn port(&self, peer: Rank) -> u16 {
+        self.roster.find(peer).1
+    }
+
     /// The host of `peer` and the addresses that it is dialled at, for messages.
     pub(crate) fn whereabouts(&self, peer: Rank) -> String {
         let addresses: Vec<_> = self.routes(peer, 0).iter().map(|route| route.remote.to_string()).collect();
@@ -92,7 +97,7 @@ impl Directory {
     }
 
     /// The position of `rank` among the ranks that share this machine's CPUs, and their number.
-    pub(super) fn local_place(&self, rank: Rank) -> (usize, usize) {
+    pub(crate) fn local_place(&self, rank: Rank) -> (usize, usize) {
         let is_local = |&rank: &Rank| self.roster.find(rank).0.id.kernel == self.here.kernel;
         ((0..rank).filter(is_local).count(), (0..self.roster.size()).filter(is_local).count())
     }

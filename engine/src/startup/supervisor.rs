@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use ringway_supervision::{Absence, Report, address, receive_packet, send_packet};
 use ringway_transport::Unshared;
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::StartupError;
 use super::deadline::Deadline;
@@ -17,12 +17,21 @@ pub(super) struct Supervisor(Unshared<Socket>);
 impl Supervisor {
     /// Gives nothing unless `ringway run` started this job.
     pub(super) fn connect(settings: &Settings, deadline: Deadline) -> Option<Self> {
-        let address = address(settings.root.as_ref()?, settings.secret.as_ref()?.as_bytes());
+        let (root, secret) =
+            (settings.root.as_ref()?, settings.secret.as_ref().map_or(&[][..], |s| s.as_bytes()));
+        let first_here = settings.rank?.saturating_sub(settings.local_rank.unwrap_or(0));
+        // A wrapper may have changed the local rank, and in a job of one host it is not needed.
+        [first_here, 0]
+            .into_iter()
+            .find_map(|first| Self::connect_to(&address(root, secret, first), deadline))
+    }
+
+    fn connect_to(address: &SockAddr, deadline: Deadline) -> Option<Self> {
         let socket = Unshared::open(|| Socket::new(Domain::UNIX, Type::SEQPACKET, None)).ok()?;
         // This bounds the wait for room in the listener's backlog.
         socket.set_write_timeout(Some(deadline.remaining())).ok()?;
         loop {
-            match socket.connect(&address) {
+            match socket.connect(address) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 connected => return connected.ok().map(|()| Self(socket)),
             }

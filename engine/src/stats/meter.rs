@@ -13,11 +13,14 @@ use crate::lane::Lane;
 use crate::peers::Peers;
 use crate::progress::Work;
 use crate::requests::{Role, Slot};
+use crate::startup::Directory;
 use crate::trace::Recorder;
 
 pub(crate) struct Meter {
     network: Arc<dyn Network>,
     job_name: [u8; 4],
+    /// A simulated engine has none.
+    directory: Option<Arc<Directory>>,
     started_ns: u64,
     /// The burst of sends for which the clock was last read, and that reading.
     burst_clock: (Option<u64>, u64),
@@ -42,7 +45,7 @@ pub(crate) struct ThreadReport {
 pub(crate) struct Note {
     /// When its caller left it pending, or went to sleep on it. Until then no clock is read for it.
     since_ns: Option<u64>,
-    /// The trace knows that the program wants its outcome.
+    /// The program has waited for it, or tested it.
     is_awaited: bool,
     /// Its message comes from a detached receive, which has counted it.
     is_counted: bool,
@@ -54,6 +57,7 @@ impl Meter {
     pub(crate) fn new(network: Arc<dyn Network>) -> Meter {
         Meter {
             job_name: [0; 4],
+            directory: None,
             started_ns: network.rough_time_ns(),
             burst_clock: (None, 0),
             threads: Vec::new(),
@@ -65,8 +69,12 @@ impl Meter {
         }
     }
 
-    pub(crate) fn name_job(&mut self, name: [u8; 4]) {
-        self.job_name = name;
+    pub(crate) fn describe_job(&mut self, name: [u8; 4], directory: Arc<Directory>) {
+        (self.job_name, self.directory) = (name, Some(directory));
+    }
+
+    pub(super) fn directory(&self) -> Option<Arc<Directory>> {
+        self.directory.clone()
     }
 
     pub(crate) fn add_thread(&mut self, report: ThreadReport) {
@@ -118,9 +126,9 @@ impl Meter {
     /// The program waits for this pending request, or tests it.
     #[inline]
     pub(crate) fn handle_awaited(&mut self, slot: &mut Slot) {
-        if let Some(recorder) = &mut self.recorder
+        if !std::mem::replace(&mut slot.note_mut().is_awaited, true)
+            && let Some(recorder) = &mut self.recorder
             && kind_of(slot).is_some()
-            && !std::mem::replace(&mut slot.note_mut().is_awaited, true)
         {
             recorder.awaited(slot.id());
         }
@@ -226,6 +234,10 @@ impl Note {
 
     pub(crate) fn mark_counted(&mut self) {
         self.is_counted = true;
+    }
+
+    pub(super) fn is_awaited(&self) -> bool {
+        self.is_awaited
     }
 
     pub(super) fn age_ns(&self, now_ns: u64) -> u64 {

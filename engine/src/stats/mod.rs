@@ -7,6 +7,8 @@ mod text;
 mod traffic;
 mod ways;
 
+use std::net::SocketAddr;
+
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::meter::{Meter, Note, ThreadReport};
@@ -29,6 +31,10 @@ pub struct Stats {
     pub size: usize,
     /// A name that all ranks of this run share.
     pub job: String,
+    /// What its host calls itself.
+    pub host: String,
+    /// Its process id there.
+    pub pid: u32,
     /// The time since the engine started.
     pub uptime_us: u64,
     /// `uring` or `epoll`.
@@ -90,6 +96,9 @@ pub struct Stats {
     pub peers: Vec<PeerStats>,
     /// The eight oldest sends and the eight oldest receives or probes that are not done, oldest first.
     pub oldest_requests: Vec<PendingRequest>,
+    /// Of the requests that the program has waited for or tested, the oldest for each peer: 64 at most, oldest first. The
+    /// steps of a collective count from when they start.
+    pub awaited_requests: Vec<PendingRequest>,
     /// Unexpected messages by source and tag: the sixteen largest groups, largest first.
     pub unexpected: Vec<UnexpectedMessages>,
 }
@@ -105,6 +114,8 @@ pub struct PeerStats {
     pub state: PeerState,
     /// The kind of lane that leads to it, or did until it went.
     pub lane: Option<LaneKind>,
+    /// Where it listens, on the network that its open TCP lane takes.
+    pub address: Option<SocketAddr>,
     /// Why it is lost, if it is.
     pub lost_reason: Option<String>,
     /// Messages from it that have arrived, and that no receive has matched.
@@ -147,6 +158,8 @@ pub struct PeerStats {
     pub credit_stall_us: u64,
     /// TCP segments that this rank has had to send to it again.
     pub retransmits: u64,
+    /// Those of them on open connections that had not been lost after all.
+    pub needless_retransmits: u64,
     /// Packets of one byte that this rank has sent to it, in case an earlier one was lost.
     pub nudges: u64,
     /// TCP's smoothed round-trip time on the control connection, or zero if there is none.

@@ -1,10 +1,10 @@
 //! The thread that gives the statistics to `ringway stats` and to `dump_signal`. It sleeps until asked, and
 //! needs nothing of the application.
 //!
-//! It listens on an abstract Unix socket, which leaves no file behind however the rank ends. A caller of the
-//! same user is sent one line of JSON. Nothing is ever read from a caller.
+//! It listens on an abstract Unix socket, which leaves no file behind however the rank ends. It answers only
+//! callers of the same user, and reads one byte from each.
 
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read};
 use std::net::Shutdown;
 use std::os::fd::AsFd;
 use std::sync::Arc;
@@ -12,6 +12,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use ringway_protocol::handshake::Credentials;
+use ringway_supervision::inquiry::{Contact, Contacts, Question, SOCKET_PREFIX};
 use ringway_transport::{Doorbell, EventDoorbell, Unshared, shielded, thread};
 use rustix::event::{PollFd, PollFlags, poll};
 use signal_hook_registry::SigId;
@@ -20,8 +22,8 @@ use socket2::{Domain, SockAddr, Socket, Type};
 use crate::runtime::Runtime;
 use crate::stderr;
 
-/// A caller that does not read its answer is given up on after this long.
-const WRITE_TIMEOUT: Duration = Duration::from_millis(500);
+/// How long a caller has to ask, and then to read its answer.
+const CALLER_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// The pause before trying again when the process is out of descriptors.
 const RETRY: Duration = Duration::from_millis(100);
@@ -41,18 +43,23 @@ struct Desk {
     /// Rung by the signal's handler.
     doorbell: Option<EventDoorbell>,
     stopping: AtomicBool,
+    credentials: Credentials,
 }
 
 impl Server {
     /// A rank that cannot be asked still works, so a failure is only logged.
-    pub(crate) fn start(runtime: &Arc<Runtime>, dump_signal: Option<i32>) -> Option<Server> {
+    pub(crate) fn start(
+        runtime: &Arc<Runtime>,
+        credentials: Credentials,
+        dump_signal: Option<i32>,
+    ) -> Option<Server> {
         let listener = listen(runtime).inspect_err(|error| {
             shielded(|| tracing::warn!(%error, "`ringway stats` cannot reach this rank"))
         });
         if listener.is_err() && dump_signal.is_none() {
             return None;
         }
-        Server::spawn(runtime.clone(), listener.ok(), dump_signal)
+        Server::spawn(runtime.clone(), listener.ok(), credentials, dump_signal)
             .inspect_err(|error| shielded(|| tracing::warn!(%error, "cannot serve the statistics")))
             .ok()
     }
@@ -60,10 +67,11 @@ impl Server {
     fn spawn(
         runtime: Arc<Runtime>,
         listener: Option<Unshared<Socket>>,
+        credentials: Credentials,
         signal: Option<i32>,
     ) -> io::Result<Server> {
         let doorbell = signal.map(|_| EventDoorbell::new()).transpose()?;
-        let desk = Arc::new(Desk { listener, doorbell, stopping: AtomicBool::new(false) });
+        let desk = Arc::new(Desk { listener, doorbell, stopping: AtomicBool::new(false), credentials });
         let mut server = Server { desk: desk.clone(), handler: None, thread: None };
         if let Some(signal) = signal {
             let (desk, generation) = (desk.clone(), runtime.generation());
@@ -112,7 +120,7 @@ impl Desk {
                 .map(|listener| Unshared::open(|| listener.accept().map(|(caller, _)| caller)));
             match accepted {
                 Some(Ok(caller)) => {
-                    let _ = answer(&caller, runtime)
+                    let _ = answer(&caller, runtime, &self.credentials)
                         .inspect_err(|error| shielded(|| tracing::debug!(%error, "statistics not sent")));
                 }
                 Some(Err(error)) if error.kind() != ErrorKind::WouldBlock => std::thread::sleep(RETRY),
@@ -130,20 +138,36 @@ impl Desk {
 /// The name ends at random, so that no other user can take it first, and engines of one process differ.
 fn listen(runtime: &Runtime) -> io::Result<Unshared<Socket>> {
     let name =
-        format!("\0ringway-stats.{}.{}", std::process::id(), hex::encode(&runtime.network().random()?[..8]));
+        format!("\0{SOCKET_PREFIX}{}.{}", std::process::id(), hex::encode(&runtime.network().random()?[..8]));
     let listener = Unshared::open(|| Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None))?;
     listener.bind(&SockAddr::unix(name)?)?;
     listener.listen(BACKLOG)?;
     Ok(listener)
 }
 
-fn answer(caller: &Socket, runtime: &Runtime) -> io::Result<()> {
+fn answer(mut caller: &Socket, runtime: &Runtime, credentials: &Credentials) -> io::Result<()> {
     if ringway_transport::peer_of(caller.as_fd())?.1 != rustix::process::geteuid().as_raw() {
         return Err(io::Error::new(ErrorKind::PermissionDenied, "the caller is another user"));
     }
-    caller.set_write_timeout(Some(WRITE_TIMEOUT))?;
+    caller.set_read_timeout(Some(CALLER_TIMEOUT))?;
+    caller.set_write_timeout(Some(CALLER_TIMEOUT))?;
+    let mut question = [Question::Stats as u8];
+    let _ = caller.read(&mut question);
+    let line = if question == [Question::Contacts as u8] {
+        serde_json::to_string(&contacts(runtime, credentials))?
+    } else {
+        super::collect(runtime).to_json()
+    };
     // A blocking send returns early only when the time is up, and the caller then sees that the line is cut.
-    caller
-        .send_with_flags((super::collect(runtime).to_json() + "\n").as_bytes(), libc::MSG_NOSIGNAL)
-        .map(drop)
+    caller.send_with_flags((line + "\n").as_bytes(), libc::MSG_NOSIGNAL).map(drop)
+}
+
+fn contacts(runtime: &Runtime, credentials: &Credentials) -> Option<Contacts> {
+    let directory = runtime.inspect(|core| core.meter().directory())?;
+    let contact = |rank| Contact {
+        host: directory.host_name(rank).to_owned(),
+        routes: directory.routes(rank, 0).iter().map(|route| (route.remote, route.local)).collect(),
+    };
+    let ranks = (0..runtime.tuning().size).map(contact).collect();
+    Some(Contacts { pass: credentials.to_pass(), rank: runtime.tuning().rank as usize, ranks })
 }

@@ -2,6 +2,7 @@
 //! connection.
 
 use std::cmp::Reverse;
+use std::net::{IpAddr, SocketAddr};
 
 use ringway_protocol::{Class, Contact, Context, Endpoint, Failure, Map, Rank, RequestId, SendProgress};
 use ringway_transport::Health;
@@ -15,6 +16,7 @@ use crate::runtime::Runtime;
 
 /// How many sends are listed, and how many other requests. Apart, so that a flood cannot hide a receive.
 const LISTED_REQUESTS: usize = 8;
+const LISTED_AWAITED: usize = 64;
 const LISTED_UNEXPECTED: usize = 16;
 
 /// A look at the core, under the lock.
@@ -29,26 +31,32 @@ pub(crate) fn collect(runtime: &Runtime) -> Stats {
     runtime.receivers().catch_up(&mut runtime.lock());
     let mut stats = runtime.inspect(|core| core.snapshot(runtime.tuning().size));
     stats.memory_budget_bytes = runtime.tuning().memory_budget_bytes;
-    for (rank, health) in lane_health(runtime) {
+    let directory = runtime.inspect(|core| core.meter().directory());
+    stats.host = directory.as_ref().map_or("", |all| all.host_name(runtime.tuning().rank)).to_owned();
+    stats.pid = std::process::id();
+    for (rank, health, remote) in lane_health(runtime) {
         if let Some(peer) = find(&mut stats.peers, rank) {
-            (peer.retransmits, peer.rtt_us) = (health.retransmits, health.rtt.as_micros() as u64);
+            (peer.retransmits, peer.needless_retransmits) = (health.retransmits, health.needless_retransmits);
+            peer.rtt_us = health.rtt.as_micros() as u64;
+            peer.address =
+                remote.zip(directory.as_ref()).map(|(ip, all)| SocketAddr::new(ip, all.port(rank)));
         }
     }
     stats
 }
 
-/// What the kernel has measured of each peer's lane.
-pub(crate) fn lane_health(runtime: &Runtime) -> Vec<(Rank, Health)> {
+/// What the kernel has measured of each peer's lane, and the address that the lane leads to.
+pub(crate) fn lane_health(runtime: &Runtime) -> Vec<(Rank, Health, Option<IpAddr>)> {
     let gauges: Vec<_> = runtime.inspect(|core| {
-        core.peers().ranks().map(|rank| (rank, core.peers().lane(rank).map(Lane::gauge))).collect()
+        let gauge = |rank| core.peers().lane(rank).map(Lane::gauge).unwrap_or_default();
+        core.peers().ranks().map(|rank| (rank, gauge(rank))).collect()
     });
     // The kernel is asked with the lock free.
-    let read =
-        gauges.into_iter().map(|(rank, gauge)| (rank, gauge.map(|gauge| gauge.read()).unwrap_or_default()));
-    let mut lanes: Vec<_> = read.collect();
+    let mut lanes: Vec<_> =
+        gauges.into_iter().map(|(rank, gauge)| (rank, gauge.read(), gauge.remote())).collect();
     // Only now, since a lane may have ended meanwhile. That clears the kernel's counters, once they are noted.
     runtime.inspect(|core| {
-        for (rank, health) in &mut lanes {
+        for (rank, health, _) in &mut lanes {
             let past_retransmits = core.peers().traffic(*rank).map_or(0, Traffic::past_retransmits);
             health.retransmits = health.retransmits.max(past_retransmits);
         }
@@ -82,6 +90,7 @@ pub(crate) fn snapshot(
         ..meter.report(survey.now_ns)
     };
     survey.list_requests(&mut stats);
+    stats.awaited_requests = survey.awaited_requests();
     stats
 }
 
@@ -155,9 +164,7 @@ impl Survey<'_> {
                 None => stats.posted_any_source_receives += 1,
             }
             if let Some(request) = entry(&mut listed, id) {
-                request.address(pattern.source, context, pattern.subject.tag);
-                let dialing = pattern.source.is_some_and(|peer| self.endpoint.is_dialing(peer));
-                request.waiting_for = if dialing { WaitingFor::Connection } else { WaitingFor::Sender };
+                self.note_unmatched(request, pattern.source, context, pattern.subject.tag);
             }
         }
         for (id, arrival) in self.endpoint.arriving() {
@@ -167,6 +174,44 @@ impl Survey<'_> {
             }
         }
         stats.oldest_requests = listed.into_iter().map(|(_, request)| request).collect();
+    }
+
+    /// For each peer, the oldest request that the program wants and that is up to that peer.
+    fn awaited_requests(&self) -> Vec<PendingRequest> {
+        let mut oldest = Map::<Option<usize>, PendingRequest>::default();
+        let mut offer = |slot: &Slot, request: PendingRequest| {
+            if (request.collective || slot.note().is_awaited())
+                && request.waiting_for != WaitingFor::Network
+                && oldest.get(&request.peer).is_none_or(|known| known.age_us < request.age_us)
+            {
+                oldest.insert(request.peer, request);
+            }
+        };
+        for slot in self.requests.iter().filter(|slot| slot.is_send() && !slot.is_done()) {
+            offer(slot, self.describe(slot));
+        }
+        for (id, pattern) in self.endpoint.unmatched() {
+            let Some(slot) = self.requests.get(id) else { continue };
+            let mut request = self.describe(slot);
+            self.note_unmatched(&mut request, pattern.source, pattern.subject.context, pattern.subject.tag);
+            offer(slot, request);
+        }
+        let mut requests: Vec<_> = oldest.into_values().collect();
+        requests.sort_by_key(|request| (Reverse(request.age_us), request.peer));
+        requests.truncate(LISTED_AWAITED);
+        requests
+    }
+
+    fn note_unmatched(
+        &self,
+        request: &mut PendingRequest,
+        source: Option<Rank>,
+        context: Context,
+        tag: Option<u64>,
+    ) {
+        request.address(source, context, tag);
+        let is_dialing = source.is_some_and(|peer| self.endpoint.is_dialing(peer));
+        request.waiting_for = if is_dialing { WaitingFor::Connection } else { WaitingFor::Sender };
     }
 
     /// Only the endpoint knows what a receive asks for, so that is filled in later.

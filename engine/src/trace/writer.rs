@@ -136,7 +136,7 @@ impl WriterThread {
     }
 
     fn note_retransmits(&mut self) {
-        for (peer, health) in crate::stats::lane_health(&self.runtime) {
+        for (peer, health, _) in crate::stats::lane_health(&self.runtime) {
             let known = self.retransmits.entry(peer).or_default();
             if health.retransmits > *known {
                 let segments = health.retransmits - std::mem::replace(known, health.retransmits);

@@ -146,6 +146,11 @@ impl Answerer {
         key
     }
 
+    /// Adds bytes to send after the verdict that [`decide`](Self::decide) has queued.
+    pub fn follow_with(&mut self, bytes: &[u8]) {
+        self.buffers.unsent.extend(bytes);
+    }
+
     /// Whether the other end has yet to send its first message whole.
     pub fn awaits_hello(&self) -> bool {
         matches!(self.state, AnswererState::AwaitingHello { .. })

@@ -207,3 +207,14 @@ proptest! {
         prop_assert!(verdict.is_err());
     }
 }
+
+#[test]
+fn a_pass_opens_connections_for_statistics_and_no_others() {
+    let pass = Credentials::from_pass(&member().to_pass()).unwrap();
+    assert_eq!(shake(&pass, TARGET, Verdict::Accepted, |_, _| {}).1, Some(Err(Refusal::Secret)));
+
+    let caller = Caller { rank: 0, purpose: Purpose::Stats };
+    let (mut dialing, hello) = Dialing::start(&pass, caller, TARGET, [1; 16]);
+    let (answering, challenge) = Answering::start(&member(), TARGET, [2; 16], &hello);
+    assert_eq!(answering.unwrap().handle_proof(&dialing.handle_challenge(&challenge).unwrap()), Ok(caller));
+}

@@ -40,6 +40,8 @@ fn stored_traces_of_format_1_give_the_same_reports() {
         // That version had only TCP, and did not report lanes.
         let lanes = report.as_object_mut().unwrap().remove("lanes").unwrap();
         assert_eq!(lanes[1], serde_json::json!({ "rank": 1, "shared_memory": [], "tcp": [0, 2] }));
+        // Nor did it follow waits to their origin.
+        assert!(report.as_object_mut().unwrap().remove("culprits").unwrap()[0]["rank"].is_u64());
         assert_eq!(report, expected.parse::<serde_json::Value>().unwrap());
     }
 }

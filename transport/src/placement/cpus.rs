@@ -38,7 +38,20 @@ impl CpuList {
         Self(&self.0 & &other.0)
     }
 
-    fn of_calling_thread() -> io::Result<Self> {
+    /// The CPUs that are not in `other`.
+    pub fn difference(&self, other: &Self) -> Self {
+        Self(&self.0 - &other.0)
+    }
+
+    /// Lets the calling thread run on these CPUs alone. It allocates nothing, so a forked child may call it.
+    pub fn confine_calling_thread(&self) -> io::Result<()> {
+        let mut mask = CpuSet::new();
+        self.0.range(..Self::CAPACITY).for_each(|&cpu| mask.set(cpu));
+        Ok(sched_setaffinity(None, &mask)?)
+    }
+
+    /// The CPUs that the calling thread may run on.
+    pub fn of_calling_thread() -> io::Result<Self> {
         let mask = sched_getaffinity(None)?;
         Ok((0..Self::CAPACITY).filter(|&cpu| mask.is_set(cpu)).collect())
     }
@@ -88,9 +101,7 @@ impl Machine {
 /// where no cgroup file system is mounted. A thread of its own asks, so that no other is disturbed.
 fn widest_affinity() -> io::Result<CpuList> {
     let asker = std::thread::Builder::new().name("ringway-cpuset".to_owned()).spawn(|| {
-        let mut every = CpuSet::new();
-        (0..CpuList::CAPACITY).for_each(|cpu| every.set(cpu));
-        sched_setaffinity(None, &every)?;
+        CpuList::from_iter(0..CpuList::CAPACITY).confine_calling_thread()?;
         CpuList::of_calling_thread()
     })?;
     asker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))

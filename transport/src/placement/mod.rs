@@ -26,14 +26,8 @@ pub struct Affinity {
 impl Affinity {
     /// Pins the calling thread, and has what it allocates from now on come from the affinity's node.
     pub fn apply(&self) -> io::Result<()> {
-        if let Some(id) = self.cpu {
-            if id >= CpuList::CAPACITY {
-                return Err(io::ErrorKind::InvalidInput.into());
-            }
-            // The crate reports failure as a bare `false`, straight after the call that set errno.
-            if !core_affinity::set_for_current(core_affinity::CoreId { id }) {
-                return Err(io::Error::last_os_error());
-            }
+        if let Some(cpu) = self.cpu {
+            CpuList::from_iter([cpu]).confine_calling_thread()?;
         }
         self.prefer_node(|mask, bits| {
             // SAFETY: `mask` points to `bits` readable bits, and a memory policy changes no contents.

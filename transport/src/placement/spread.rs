@@ -41,6 +41,16 @@ impl Machine {
         own.into_iter().cycle().take(threads).collect()
     }
 
+    /// The process's part of the allocation: all of it, unless other processes are bound to the same CPUs.
+    pub fn portion(&self, share: Share) -> CpuList {
+        let mut cpus: Vec<usize> = self.allocation.iter().collect();
+        cpus.sort_by_key(|&cpu| self.core_of(cpu));
+        let sets = (self.limit.len() / cpus.len().max(1)).max(1);
+        let runs = share.processes.div_ceil(sets).min(cpus.len()).max(1);
+        let run = run_of(share.process, sets, runs);
+        cpus[run * cpus.len() / runs..(run + 1) * cpus.len() / runs].iter().copied().collect()
+    }
+
     fn core_of(&self, cpu: usize) -> (usize, usize) {
         self.cores.get(&cpu).copied().unwrap_or((0, cpu))
     }

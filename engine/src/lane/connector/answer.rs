@@ -120,6 +120,13 @@ impl Connector {
         backend: &mut dyn Backend,
     ) -> bool {
         match answer {
+            Ok(Answer::Authenticated(Caller { purpose: Purpose::Stats, .. })) => {
+                // The handshake's deadline and its place among the unproven bound what a slow reader costs.
+                let line = crate::stats::collect(runtime).to_json() + "\n";
+                self.answerer(key).decide(Verdict::Accepted);
+                self.answerer(key).follow_with(line.as_bytes());
+                return true;
+            }
             Ok(Answer::Authenticated(caller)) => {
                 let verdict = self.judge(key, caller, runtime, backend);
                 return verdict.map(|verdict| self.answerer(key).decide(verdict)).is_some();

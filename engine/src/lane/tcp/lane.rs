@@ -102,11 +102,19 @@ impl Lane {
 }
 
 impl Gauge {
+    /// The address at the other end of the control connection.
+    pub(crate) fn remote(&self) -> Option<std::net::IpAddr> {
+        self.0.first().map(|socket| socket.remote())
+    }
+
     /// The control connection's counters, with the retransmissions of them all.
     pub(crate) fn read(&self) -> Health {
         let mut all = self.0.iter().map(|socket| socket.health());
         let mut health = all.next().unwrap_or_default();
-        health.retransmits += all.map(|other| other.retransmits).sum::<u64>();
+        for other in all {
+            health.retransmits += other.retransmits;
+            health.needless_retransmits += other.needless_retransmits;
+        }
         health
     }
 }

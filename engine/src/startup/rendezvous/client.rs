@@ -18,6 +18,9 @@ use crate::startup::roster::Roster;
 use crate::startup::supervisor::Supervisor;
 use crate::startup::{StartupError, random};
 
+/// It fits the smallest packet that IPv6 allows a link to have.
+const SEGMENT_BYTES: u32 = 1200;
+
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 /// A large job pauses longer, so that the server is asked no more than once in this time.
@@ -153,6 +156,8 @@ fn register(
     let Rendezvous { root, deadline, rank, size, attempt, .. } = *rendezvous;
     let open = || Socket::new(Domain::for_address(address), Type::STREAM, None).map(TcpStream::from);
     let socket = Unshared::open(open)?;
+    // A path that drops full-sized packets must not keep a job from starting, since `ringway check` is the job that finds it.
+    let _ = SockRef::from(&*socket).set_tcp_mss(SEGMENT_BYTES);
     SockRef::from(&*socket).connect_timeout(&address.into(), timeout)?;
     let source = socket.local_addr()?;
     // The kernel may pick the dialled port as the source, and then connects the socket to itself.
