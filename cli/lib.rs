@@ -4,8 +4,12 @@
 //! programs use the `ringway` crate.
 
 mod bench;
+mod card;
+mod check;
 mod doctor;
+mod member;
 mod mpi;
+mod payload;
 mod run;
 mod stats;
 mod text;
@@ -18,14 +22,30 @@ use std::path::Path;
 use std::time::Duration;
 
 use clap::Parser;
+use ringway::{Config, Origin};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+/// Where the command is, if it is part of the Python package and no executable of its own.
+pub struct Package<'a> {
+    /// The words that start it.
+    pub command: Vec<OsString>,
+    /// The folder of the MPI libraries.
+    pub mpi_folder: &'a Path,
+}
+
+/// This command as it is installed, and as it was called.
+struct Installation {
+    command: Vec<OsString>,
+    arguments: Vec<OsString>,
+    libraries: mpi::Libraries,
+}
 
 /// Runs a command line, whose first word is the program's name, and gives the exit code.
 ///
-/// It must be all that the process does: it forks, takes over signals, and may start the process's own
-/// command line again as the ranks of a job. `mpi_folder` has the MPI libraries, if they are not near the executable.
-pub fn main(args: impl IntoIterator<Item = impl Into<OsString> + Clone>, mpi_folder: Option<&Path>) -> u8 {
-    let code = match Command::try_parse_from(args) {
-        Ok(command) => command.execute(&mpi::Libraries::new(mpi_folder)).unwrap_or_else(complain),
+/// It must be all that the process does: it forks, takes over signals, and may start itself again as the ranks of a job.
+pub fn main(words: Vec<OsString>, package: Option<Package<'_>>) -> u8 {
+    let code = match Command::try_parse_from(&words) {
+        Ok(command) => command.execute(&Installation::new(package, words)).unwrap_or_else(complain),
         Err(usage) => {
             let _ = usage.print();
             if usage.use_stderr() { 2 } else { 0 }
@@ -47,24 +67,61 @@ enum Command {
     Run(run::Args),
     Mpi(mpi::Args),
     Doctor(doctor::Args),
+    Check(check::Args),
     Bench(bench::Args),
     Stats(stats::Args),
     Top(top::Args),
     Trace(trace::Args),
+    /// One host's part of `ringway run --hosts`
+    #[command(hide = true)]
+    Agent,
 }
 
 impl Command {
-    fn execute(self, libraries: &mpi::Libraries) -> anyhow::Result<u8> {
+    fn execute(self, installation: &Installation) -> anyhow::Result<u8> {
         match self {
-            Self::Run(args) => run::main(args, libraries),
-            Self::Mpi(args) => mpi::main(args, libraries),
+            Self::Run(args) => run::main(args, installation),
+            Self::Mpi(args) => mpi::main(args, &installation.libraries),
             Self::Doctor(args) => doctor::main(args),
-            Self::Bench(args) => bench::main(args),
+            Self::Check(args) => check::main(args, installation),
+            Self::Bench(args) => bench::main(args, installation),
             Self::Stats(args) => stats::main(args),
             Self::Top(args) => top::main(args),
             Self::Trace(args) => trace::main(args),
+            Self::Agent => run::agent::main(installation),
         }
     }
+}
+
+impl Installation {
+    fn new(package: Option<Package<'_>>, words: Vec<OsString>) -> Self {
+        Self {
+            libraries: mpi::Libraries::new(package.as_ref().map(|package| package.mpi_folder)),
+            command: match package {
+                Some(package) => package.command,
+                None => vec![std::env::current_exe().map_or(words[0].clone(), Into::into)],
+            },
+            arguments: words[1..].to_vec(),
+        }
+    }
+
+    /// The words that start this command with these arguments.
+    fn command(&self, arguments: impl IntoIterator<Item = impl Into<OsString>>) -> Vec<OsString> {
+        self.command.iter().cloned().chain(arguments.into_iter().map(Into::into)).collect()
+    }
+}
+
+/// The text of a setting, unless it is left to its default.
+fn setting(config: &Config, name: &str) -> Option<String> {
+    let mut given = config.settings().into_iter().filter(|setting| setting.origin != Origin::Default);
+    given.find(|setting| setting.name == name).map(|setting| setting.value)
+}
+
+/// Lets this process open as many descriptors as it may, and gives the limit that the user had set.
+fn raise_descriptor_limit() -> Rlimit {
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    limit
 }
 
 /// Reads a time on the command line: a number of seconds, or a duration with its unit, as a setting takes it.

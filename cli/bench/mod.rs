@@ -2,24 +2,25 @@
 //!
 //! `benches/scenarios.c` does the same work with MPI, so a change to a workload here belongs there too.
 
+mod agreement;
 mod meter;
-mod payload;
 mod plan;
 mod plot;
 mod report;
+mod setup;
 mod sweep;
 mod trial;
 mod workloads;
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-use std::{env, fs};
+use std::sync::Mutex;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use ringway::{Config, Engine};
 
-use crate::run::{self, Binding, Launch};
+use crate::Installation;
+use crate::member::{MemberArgs, PlotFile};
+use crate::run::{self, Binding, Cluster, HostList, Launch, Policy, Program, Site};
 use plan::Plan;
 use report::Report;
 use sweep::Sweep;
@@ -28,8 +29,8 @@ use workloads::{Buffers, Polling, Workload};
 
 /// Measure latency, bandwidth, overlap and CPU cost
 ///
-/// With no workload, it runs a quick set. It starts its own ranks on this machine, unless a launcher or
-/// RINGWAY_RANK and RINGWAY_SIZE have made it a rank of a job: that is how to measure between two nodes.
+/// With no workload, it runs a quick set. It starts its own ranks on this machine or on --hosts, unless a launcher or
+/// RINGWAY_RANK and RINGWAY_SIZE have made it a rank of a job.
 /// Settings come from RINGWAY_ variables, as for any program. Every payload is checked.
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -42,6 +43,11 @@ pub(crate) struct Args {
     /// How long to run, in the workload's own unit. Most run for about half a second by default
     #[arg(long, value_name = "N", requires = "workload", value_parser = clap::value_parser!(u32).range(1..))]
     count: Option<u32>,
+    /// Run for this long, and print a line each second
+    #[arg(long, value_name = "N", requires = "workload", conflicts_with = "count", value_parser = parse_seconds)]
+    seconds: Option<u32>,
+    #[command(flatten)]
+    member: MemberArgs,
     /// How many ranks to start. Those that a workload does not use connect to the others, and stay idle
     #[arg(long, value_name = "N", value_parser = run::rank_count())]
     ranks: Option<usize>,
@@ -54,66 +60,95 @@ pub(crate) struct Args {
     /// For stream: both ranks send at once, and the figures are their sum
     #[arg(long, requires = "workload")]
     both_ways: bool,
+    /// For stream: each rank of the first half sends to one of the second, all at once, and the figures are their sum
+    #[arg(long, requires = "workload")]
+    pairs: bool,
     /// For latency: poll for each message with this call, and never wait
     #[arg(long, value_enum, value_name = "CALL", requires = "workload")]
     polling: Option<Polling>,
-    /// Which CPUs each rank gets, when this command starts them
-    #[arg(long, value_enum, default_value = "core")]
-    bind: Binding,
+    /// Which CPUs each rank gets [default: core on this machine, share on --hosts, and under a launcher what that has chosen]
+    #[arg(long, value_enum)]
+    bind: Option<Binding>,
+    /// Given to the ranks that this command starts on this machine
+    #[arg(long, hide = true)]
+    bound: bool,
     /// Print one JSON object a line
     #[arg(long)]
     json: bool,
-    /// Draw the figures against the message size or the depth, as SVG
-    #[arg(long, value_name = "FILE.svg", requires = "workload", value_parser = plot::path_parser())]
+    /// Draw the figures against the message size, the depth or the time, as SVG
+    #[arg(long, value_name = "FILE.svg", requires = "workload", value_parser = PlotFile::parser())]
     plot: Option<PathBuf>,
 }
 
-pub(crate) fn main(args: Args) -> Result<u8> {
-    let plan = Plan::new(&args)?;
-    let ranks = args.ranks.unwrap_or(plan.default_ranks());
-    plan.busy_ranks(ranks)?;
-
-    // Only the engine knows every launcher, so it says whether this process is one rank of several.
+pub(crate) fn main(args: Args, installation: &Installation) -> Result<u8> {
     let config = Config::from_env()?;
-    if Engine::job_size(&config)? == 1 {
-        return own_command_line(ranks)?.bind(args.bind, plan.busy_ranks(ranks)?)?.run();
+    // The settings have the last word on where the measuring thread runs.
+    let by_default = |binding| crate::setting(&config, "compute_cores").is_none().then_some(binding);
+    if let Some(hosts) = args.member.hosts()? {
+        return start_on(&hosts, &args, installation);
     }
-    let engine = Engine::start(config)?;
-    let world = engine.world();
-    ensure!(
-        args.ranks.is_none_or(|ranks| ranks == world.size()),
-        "--ranks {ranks}: the launcher started {} ranks",
-        world.size()
-    );
-    if let Err(error) = measure(&engine, &plan, &args) {
+    // Only the engine knows every launcher, so it says whether this process is one rank of several.
+    if Engine::job_size(&config)? == 1 {
+        return start_here(
+            args.bind.or(by_default(Binding::Core)).unwrap_or(Binding::None),
+            &args,
+            installation,
+        );
+    }
+    let binding =
+        args.bind.or(args.member.results_to().and(by_default(Binding::Share))).filter(|_| !args.bound);
+    let engine =
+        Engine::start_binding(config, |rank, size| binding.map_or(Ok(()), |it| it.apply(rank, size)))?;
+    if let Err(error) = measure(&engine, &args) {
         // Say it before the engine is dropped: that fails the other ranks, and the launcher then ends this one.
-        return Ok(crate::complain(error.context(format!("rank {}", world.rank()))));
+        return Ok(crate::complain(error.context(format!("rank {}", engine.world().rank()))));
     }
     engine.close()?;
     Ok(0)
 }
 
-fn measure(engine: &Engine, plan: &Plan, args: &Args) -> Result<()> {
+fn start_here(binding: Binding, args: &Args, installation: &Installation) -> Result<u8> {
+    let plan = Plan::new(args)?;
+    let ranks = args.ranks.unwrap_or(plan.ranks().default);
+    let mut program = Program { bound_ranks: plan.busy_ranks(ranks)?, ..installation.as_rank(binding) };
+    program.command.push("--bound".into());
+    Launch { program, site: Site::Here(ranks), policy: Policy::default() }.run(installation)
+}
+
+fn start_on(hosts: &HostList, args: &Args, installation: &Installation) -> Result<u8> {
+    let (plan, one_each) = (Plan::new(args)?, hosts.one_rank_each()?);
+    let allotments = match args.ranks {
+        // However many slots the first host has, a pair is to span two.
+        None if plan.ranks().most == 2 && one_each.len() > 1 => one_each,
+        ranks => hosts.deal(ranks.unwrap_or(hosts.slots().max(plan.ranks().fewest)))?,
+    };
+    plan.busy_ranks(allotments.iter().map(|host| host.ranks).sum())?;
+    let plot = args.plot.as_deref().map(PlotFile::open).transpose()?;
+    let (code, svg) = installation.run_on(Cluster::new(allotments, None, &[])?, Policy::default())?;
+    plot.filter(|_| code == 0).map_or(Ok(()), |plot| plot.write(&svg)).map(|()| code)
+}
+
+fn measure(engine: &Engine, args: &Args) -> Result<()> {
     let world = engine.world();
-    let mut report = (world.rank() == 0).then(|| Report::new(plan, args)).transpose()?;
-    let team = Team::assemble(engine, plan.busy_ranks(world.size())?)?;
+    agreement::check(&world, args)?;
+    let (plan, ranks) = (Plan::new(args)?, args.ranks.unwrap_or(world.size()));
+    ensure!(ranks == world.size(), "--ranks {ranks}: the launcher started {} ranks", world.size());
+    let report = Mutex::new((world.rank() == 0).then(|| Report::new(&plan, args)).transpose()?);
+    let lock = || report.lock().expect("no thread has panicked");
+    let add = |record| lock().as_mut().map_or(Ok(()), |report| report.add(record));
+    let team = Team::assemble(engine, plan.busy_ranks(world.size())?, &add)?;
     if team.is_busy() {
-        for case in plan.cases() {
-            report.iter().for_each(|report| report.begin(case));
-            let record = team.measure(case)?;
-            if let Some(report) = &mut report {
-                report.add(record)?;
-            }
+        for (number, case) in plan.cases().iter().enumerate() {
+            lock().iter().for_each(|report| report.begin(number, case));
+            team.measure(case)?;
         }
     }
     team.dismiss()?;
-    report.map_or(Ok(()), Report::finish)
+    lock().take().map_or(Ok(()), Report::finish)
 }
 
-/// This process's command line as the kernel has it, which under Python begins with the interpreter.
-fn own_command_line(ranks: usize) -> Result<Launch> {
-    let line = fs::read("/proc/self/cmdline").context("cannot read /proc/self/cmdline to start the ranks")?;
-    let words = line.strip_suffix(b"\0").unwrap_or(&line).split(|&byte| byte == 0);
-    let arguments = words.map(|word| OsStr::from_bytes(word).to_owned()).collect();
-    Ok(Launch::new(env::current_exe()?.into(), arguments, ranks))
+fn parse_seconds(text: &str) -> Result<u32, &'static str> {
+    let seconds = crate::parse_seconds(text).map(|time| time.as_secs_f64().ceil());
+    let seconds = seconds.filter(|seconds| (1.0..=1e6).contains(seconds));
+    seconds.map(|seconds| seconds as u32).ok_or("expected a number of seconds, from 1 to 1000000")
 }

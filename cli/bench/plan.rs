@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 
 use super::Args;
 use super::sweep::Sweep;
-use super::workloads::{self, Buffers, Parameter, Polling, Ranks, Workload};
+use super::workloads::{self, Buffers, Count, Parameter, Polling, Ranks, Workload};
 
 const DEFAULT_DEPTHS: [usize; 4] = [100, 1_000, 10_000, 100_000];
 
@@ -15,9 +15,11 @@ pub(super) struct Case {
     pub(super) bytes: usize,
     /// None leaves it to the workload.
     pub(super) count: Option<u32>,
+    pub(super) seconds: Option<u32>,
     pub(super) depth: usize,
     pub(super) buffers: Buffers,
     pub(super) both_ways: bool,
+    pub(super) pairs: bool,
     pub(super) polling: Option<Polling>,
 }
 
@@ -36,9 +38,15 @@ impl Plan {
         accept("--buffers", args.buffers != Buffers::Reused, Parameter::Buffers)?;
         accept("--both-ways", args.both_ways, Parameter::BothWays)?;
         accept("--polling", args.polling.is_some(), Parameter::Polling)?;
+        accept("--pairs", args.pairs, Parameter::Pairs)?;
+        let has_fixed_count = matches!(workload.default_count, Count::Fixed(_));
+        ensure!(args.seconds.is_none() || !has_fixed_count, "--seconds does not apply to {}", workload.name);
+        let workload = if args.pairs { &workloads::STREAM_PAIRS } else { workload };
 
         let base = Case {
             count: args.count,
+            seconds: args.seconds,
+            pairs: args.pairs,
             buffers: args.buffers,
             both_ways: args.both_ways,
             polling: args.polling,
@@ -49,7 +57,11 @@ impl Plan {
         let sizes = args.bytes.as_ref().map_or(std::slice::from_ref(&base.bytes), Sweep::values);
         if args.plot.is_some() {
             ensure!(
-                (sizes.len() > 1) != (depths.len() > 1),
+                [sizes.len(), depths.len(), args.seconds.unwrap_or(1) as usize]
+                    .iter()
+                    .filter(|&&it| it > 1)
+                    .count()
+                    == 1,
                 "--plot needs one thing to vary, as in: ringway bench stream --bytes 1..64MiB --plot stream.svg"
             );
         }
@@ -71,15 +83,15 @@ impl Plan {
         &self.0
     }
 
-    pub(super) fn default_ranks(&self) -> usize {
-        self.0[0].workload.ranks.default
+    pub(super) fn ranks(&self) -> Ranks {
+        self.0[0].workload.ranks
     }
 
     /// How many of a job's ranks do the work.
     pub(super) fn busy_ranks(&self, ranks: usize) -> Result<usize> {
         let Workload { name, ranks: Ranks { fewest, most, .. }, .. } = *self.0[0].workload;
         ensure!(ranks >= fewest, "{name} needs at least {fewest} ranks, not {ranks}");
-        Ok(ranks.min(most))
+        Ok(if self.0[0].pairs { ranks - ranks % 2 } else { ranks.min(most) })
     }
 }
 
@@ -90,6 +102,8 @@ impl Case {
             workload,
             bytes,
             count: None,
+            seconds: None,
+            pairs: false,
             depth: 0,
             buffers: Buffers::Reused,
             both_ways: false,

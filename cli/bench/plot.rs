@@ -1,9 +1,6 @@
-//! Draws a sweep as SVG: one panel for each figure.
-
-use std::path::PathBuf;
+//! Draws a sweep as SVG: what was measured and where, and then one panel for each figure.
 
 use anyhow::Result;
-use clap::builder::{PathBufValueParser, TypedValueParser};
 use plotters::coord::Shift;
 use plotters::coord::ranged1d::{DefaultFormatting, KeyPointHint};
 use plotters::prelude::*;
@@ -17,35 +14,50 @@ const PANEL_PIXELS: (u32, u32) = (820, 290);
 const INK: RGBColor = RGBColor(0x1f, 0x63, 0xc6);
 const MOST_LABELS: usize = 10;
 
-/// Refuses a name that promises another format. One with no extension, such as `/dev/stdout`, promises none.
-pub(super) fn path_parser() -> impl TypedValueParser<Value = PathBuf> {
-    PathBufValueParser::new().try_map(|path| {
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        match name.rsplit_once('.') {
-            Some((stem, extension)) if !extension.eq_ignore_ascii_case("svg") => {
-                Err(format!("plots are drawn only as SVG; name the file {stem}.svg"))
-            }
-            _ => Ok(path),
-        }
-    })
+const TITLE_PIXELS: u32 = 44;
+const LINE_PIXELS: u32 = 19;
+
+/// What the records of a plot differ in.
+#[derive(Clone, Copy, PartialEq)]
+enum Variable {
+    Size,
+    Depth,
+    Second,
 }
 
-/// The records are of one workload, and differ either in size or in depth.
-pub(super) fn draw(records: &[Record]) -> Result<String> {
+/// The records are of one workload. `options` is the end of the title, and the `description` goes below it.
+pub(super) fn draw(records: &[Record], options: &str, description: &[String]) -> Result<String> {
     let first = &records[0].case;
-    let by_depth = records.iter().any(|record| record.case.depth != first.depth);
-    let x_of = |record: &Record| if by_depth { record.case.depth } else { record.case.bytes } as f64;
-    let mut records: Vec<_> = records.iter().collect();
-    records.sort_by(|a, b| x_of(a).total_cmp(&x_of(b)));
+    let variable = match first.seconds {
+        Some(2..) => Variable::Second,
+        _ if records.iter().any(|record| record.case.depth != first.depth) => Variable::Depth,
+        _ => Variable::Size,
+    };
+    let x_of = |record: &Record| match variable {
+        Variable::Size => Some(record.case.bytes as f64),
+        Variable::Depth => Some(record.case.depth as f64),
+        Variable::Second => record.second.map(f64::from),
+    };
+    let mut records: Vec<_> = records.iter().filter_map(|record| Some((x_of(record)?, record))).collect();
+    records.sort_by(|a, b| a.0.total_cmp(&b.0));
 
-    let figures = first.workload.figures;
-    let mut svg = String::new();
-    let pixels = (PANEL_PIXELS.0, PANEL_PIXELS.1 * figures.len() as u32);
+    let figures: Vec<_> =
+        first.workload.figures.iter().enumerate().filter(|(_, figure)| figure.unit != "rank").collect();
+    let (mut svg, head_pixels) = (String::new(), TITLE_PIXELS + LINE_PIXELS * description.len() as u32);
+    let pixels = (PANEL_PIXELS.0, head_pixels + PANEL_PIXELS.1 * figures.len() as u32);
     let canvas = SVGBackend::with_string(&mut svg, pixels).into_drawing_area();
     canvas.fill(&WHITE)?;
-    for (index, (figure, area)) in figures.iter().zip(canvas.split_evenly((figures.len(), 1))).enumerate() {
-        let points: Vec<_> = records.iter().map(|record| (x_of(record), record.values[index])).collect();
-        panel(&area, figure, &points, by_depth)?;
+    let size =
+        if variable == Variable::Size { String::new() } else { format!(", {}", format_size(first.bytes)) };
+    let title = format!("ringway bench {}{size}{options}", first.workload.name);
+    canvas.draw_text(&title, &("sans-serif", 24).into(), (16, 12))?;
+    for (line, top) in description.iter().zip((TITLE_PIXELS as i32..).step_by(LINE_PIXELS as usize)) {
+        canvas.draw_text(line, &("sans-serif", 15).into(), (16, top))?;
+    }
+    let areas = canvas.margin(head_pixels, 0, 0, 0).split_evenly((figures.len(), 1));
+    for ((index, figure), area) in figures.into_iter().zip(areas) {
+        let points: Vec<_> = records.iter().map(|(x, record)| (*x, record.values[index])).collect();
+        panel(&area, figure, &points, variable)?;
     }
     canvas.present()?;
     drop(canvas);
@@ -56,9 +68,9 @@ fn panel(
     area: &DrawingArea<SVGBackend, Shift>,
     figure: &Figure,
     points: &[(f64, f64)],
-    by_depth: bool,
+    variable: Variable,
 ) -> Result<()> {
-    let x_axis = Axis::through(points.iter().map(|point| point.0).collect());
+    let x_axis = Axis::through(points.iter().map(|point| point.0).collect(), variable != Variable::Second);
     let y_axis = Axis::around(points.iter().map(|point| point.1));
     let y_decimals = y_axis.decimals();
     let mut chart = ChartBuilder::on(area)
@@ -73,11 +85,19 @@ fn panel(
         .bold_line_style(BLACK.mix(0.1))
         .light_line_style(TRANSPARENT)
         .label_style(("sans-serif", 15))
-        .x_desc(if by_depth { "queue depth" } else { "message size" })
-        .x_label_formatter(&|&x| if by_depth { grouped(x, 0) } else { format_size(x as usize) })
+        .x_desc(["message size", "queue depth", "second"][variable as usize])
+        .x_label_formatter(&|&x| {
+            if variable == Variable::Size { format_size(x as usize) } else { grouped(x, 0) }
+        })
         .y_label_formatter(&|&y| grouped(y, if y.fract() == 0.0 { 0 } else { y_decimals }))
         .draw()?;
-    chart.draw_series(LineSeries::new(points.iter().copied(), INK.filled().stroke_width(2)).point_size(3))?;
+    chart.draw_series(
+        LineSeries::new(
+            points.iter().copied().filter(|point| point.1.is_finite()),
+            INK.filled().stroke_width(2),
+        )
+        .point_size(3),
+    )?;
     Ok(())
 }
 
@@ -90,11 +110,11 @@ struct Axis {
 }
 
 impl Axis {
-    /// A logarithmic axis with labels at some of these ascending values.
-    fn through(values: Vec<f64>) -> Self {
+    /// An axis with labels at some of these ascending values.
+    fn through(values: Vec<f64>, is_logarithmic: bool) -> Self {
         let end = values[values.len() - 1].max(values[0] * 2.0);
         let every = values.len().div_ceil(MOST_LABELS);
-        Self { labels: values.into_iter().step_by(every).collect(), end, is_logarithmic: true }
+        Self { labels: values.into_iter().step_by(every).collect(), end, is_logarithmic }
     }
 
     /// An axis from zero, unless the values span so much that the small ones would vanish on it.

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::{fs, io};
 
-use rustix::thread::{CpuSet, sched_getaffinity};
+use ringway_transport::placement::CpuList;
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Binding {
     /// An equal share of the allowed CPUs
     Share,
@@ -19,6 +19,16 @@ impl Binding {
     /// The CPUs of each rank, or nothing if the ranks are not to be bound.
     pub(super) fn plan(self, ranks: usize) -> io::Result<Vec<Vec<usize>>> {
         Ok(self.divide(allowed_cores()?, ranks))
+    }
+
+    /// For a rank that another launcher has started: binds the calling thread as [`plan`](Self::plan) would have.
+    pub(crate) fn apply(self, local_rank: usize, local_size: usize) -> io::Result<()> {
+        let cpus = match self {
+            // The kernel trims this to the cpuset.
+            Self::None => Some(Vec::from_iter(0..CpuList::CAPACITY)),
+            _ => self.plan(local_size)?.into_iter().nth(local_rank),
+        };
+        cpus.map_or(Ok(()), |cpus| CpuList::from_iter(cpus).confine_calling_thread())
     }
 
     fn divide(self, cores: Vec<Vec<usize>>, ranks: usize) -> Vec<Vec<usize>> {
@@ -38,9 +48,8 @@ impl Binding {
 
 /// The CPUs that this process may use, grouped by core, with the cores of a package together.
 fn allowed_cores() -> io::Result<Vec<Vec<usize>>> {
-    let allowed = sched_getaffinity(None)?;
     let mut cores = BTreeMap::<_, Vec<_>>::new();
-    for cpu in (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)) {
+    for cpu in CpuList::of_calling_thread()?.iter() {
         let first_number = |file| {
             let text =
                 fs::read_to_string(format!("/sys/devices/system/cpu/cpu{cpu}/topology/{file}")).ok()?;

@@ -6,15 +6,15 @@ use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use ringway_supervision::processes::{ancestors, peer_of};
-use ringway_supervision::{Absence, Report, address, receive_packet, send_packet};
+use ringway_supervision::{Absence, address, receive_packet, send_packet};
 use rustix::buffer::spare_capacity;
 use rustix::event::Timespec;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::process::{Pid, geteuid, getpid};
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use super::history::History;
-use super::{MOST_RANKS, say};
+use super::ranks::{EngineId, News};
+use super::{MOST_RANKS_HERE, say};
 
 const LISTENER: u64 = 0;
 
@@ -22,76 +22,64 @@ pub(super) struct Engines {
     poller: OwnedFd,
     /// It is closed if a connection cannot be taken. From then on, some ranks' reports are missing.
     listener: Option<Socket>,
-    connections: HashMap<u64, Connection>,
+    connections: HashMap<u64, Socket>,
     last_key: u64,
-}
-
-struct Connection {
-    socket: Socket,
-    /// The rank that it speaks for, and the last step that it reported.
-    progress: Option<(usize, Step)>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Step {
-    Joining,
-    /// It has been told that a rank it waits for has exited.
-    Refused,
-    Joined,
-    Closing,
+    first_rank: usize,
 }
 
 impl Engines {
-    pub(super) fn listen(address: &SockAddr) -> io::Result<Self> {
+    pub(super) fn listen(address: &SockAddr, first_rank: usize) -> io::Result<Self> {
         let listener = Socket::new(Domain::UNIX, Type::SEQPACKET.nonblocking(), None)?;
         listener.bind(address)?;
-        listener.listen(MOST_RANKS as i32)?;
+        listener.listen(MOST_RANKS_HERE as i32)?;
         let poller = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         epoll::add(&poller, &listener, EventData::new_u64(LISTENER), EventFlags::IN)?;
-        Ok(Self { poller, listener: Some(listener), connections: HashMap::new(), last_key: LISTENER })
+        Ok(Self {
+            poller,
+            listener: Some(listener),
+            connections: HashMap::new(),
+            last_key: LISTENER,
+            first_rank,
+        })
     }
 
-    /// Adds to the history everything that has been reported so far.
-    pub(super) fn read_into(&mut self, history: &mut History) {
+    /// Everything that has been reported so far.
+    pub(super) fn read(&mut self) -> Vec<News> {
+        let mut news = Vec::new();
         // The first round finds the new connections, and the second what they have sent.
         for _ in 0..2 {
             let mut events = Vec::with_capacity(self.connections.len() + 1);
             let _ = epoll::wait(&self.poller, spare_capacity(&mut events), Some(&Timespec::default()));
             for key in events.iter().map(|event| event.data.u64()) {
-                if let Some(connection) = self.connections.get_mut(&key) {
-                    if connection.read_into(history).is_err() {
-                        self.connections.remove(&key);
-                    }
+                if key != LISTENER {
+                    self.read_from(key, &mut news);
                 } else if let Err(error) = self.accept() {
                     say(format_args!("cannot hear from every rank, so the wrong one may be blamed: {error}"));
                     self.listener = None;
+                    news.push(News::Deaf);
                 }
             }
         }
+        news
     }
 
-    /// Fails the start of each engine that waits for a rank that has exited. Gives such a rank.
-    pub(super) fn refuse_hopeless_joins(&mut self, history: &History) -> Option<usize> {
-        self.listener.as_ref()?;
-        // A rank's script may have exited, and left the program running in the background.
-        let is_connected =
-            |rank| self.connections.values().any(|c| c.progress.is_some_and(|(r, _)| r == rank));
-        let (absent, status) = history.absentees().find(|&(rank, _)| !is_connected(rank))?;
-        let mut refused = false;
-        for connection in self.connections.values_mut() {
-            if let Some((rank, step @ Step::Joining)) = &mut connection.progress
-                && history.joins_a_new_job(*rank)
-            {
-                send_packet(&connection.socket, &Absence { rank: absent, status: status.to_string() });
-                (*step, refused) = (Step::Refused, true);
+    pub(super) fn tell(&self, (_, key): EngineId, absence: &Absence) {
+        self.connections.get(&key).into_iter().for_each(|socket| send_packet(socket, absence));
+    }
+
+    fn read_from(&mut self, key: u64, news: &mut Vec<News>) {
+        while let Some(socket) = self.connections.get(&key) {
+            match receive_packet(socket) {
+                Ok(None) => return,
+                Ok(Some(report)) => news.push(News::Reported((self.first_rank, key), report)),
+                Err(_) => {
+                    // A rank that is just being started may hold a copy of the descriptor.
+                    let _ = epoll::delete(&self.poller, socket);
+                    self.connections.remove(&key);
+                    news.push(News::Disconnected((self.first_rank, key)));
+                }
             }
         }
-        refused.then_some(absent)
-    }
-
-    /// Whether any engine waits for the other ranks.
-    pub(super) fn are_joining(&self) -> bool {
-        self.connections.values().any(|connection| matches!(connection.progress, Some((_, Step::Joining))))
     }
 
     fn accept(&mut self) -> io::Result<()> {
@@ -104,7 +92,7 @@ impl Engines {
             if is_ours(&socket) {
                 self.last_key += 1;
                 epoll::add(&self.poller, &socket, EventData::new_u64(self.last_key), EventFlags::IN)?;
-                self.connections.insert(self.last_key, Connection { socket, progress: None });
+                self.connections.insert(self.last_key, socket);
             }
         }
         Ok(())
@@ -118,42 +106,13 @@ impl AsFd for Engines {
     }
 }
 
-impl Connection {
-    /// Fails when the connection has ended.
-    fn read_into(&mut self, history: &mut History) -> io::Result<()> {
-        loop {
-            let report = receive_packet(&self.socket).inspect_err(|_| {
-                if let Some((rank, _)) = self.progress.filter(|&(_, step)| step != Step::Closing) {
-                    history.note_gave_up(rank);
-                }
-            })?;
-            match (report, &mut self.progress) {
-                (None, _) => return Ok(()),
-                (Some(Report::Joining { rank, size }), None) if size == history.size() && rank < size => {
-                    self.progress = Some((rank, Step::Joining));
-                }
-                (Some(Report::Joined), Some((rank, step))) => {
-                    history.note_joined(*rank);
-                    *step = Step::Joined;
-                }
-                (Some(Report::PeerLeft(peer)), Some((rank, Step::Closing))) => {
-                    peer.into_iter().for_each(|peer| history.note_undelivered(*rank, peer));
-                }
-                (Some(Report::PeerLeft(peer)), Some((rank, _))) => history.note_peer_left(*rank, peer),
-                (Some(Report::Closing), Some((_, step))) => *step = Step::Closing,
-                (Some(Report::Aborting), Some((rank, _))) => history.note_gave_up(*rank),
-                // The program has made a job of its own from our variables.
-                _ => return Err(ErrorKind::InvalidData.into()),
-            }
-        }
-    }
-}
-
 /// Whether this process's variables come from a `ringway run` that is still running.
 pub(super) fn is_supervised() -> bool {
-    let (Ok(root), Ok(secret)) = (env::var("RINGWAY_ROOT"), env::var("RINGWAY_SECRET")) else { return false };
+    let [root, secret, rank, local_rank] = ["ROOT", "SECRET", "RANK", "LOCAL_RANK"]
+        .map(|name| env::var(format!("RINGWAY_{name}")).unwrap_or_default());
+    let first_rank = rank.parse().unwrap_or(0usize).saturating_sub(local_rank.parse().unwrap_or(0));
     let connected = Socket::new(Domain::UNIX, Type::SEQPACKET.nonblocking(), None)
-        .and_then(|socket| socket.connect(&address(&root, secret.as_bytes(), 0)));
+        .and_then(|socket| socket.connect(&address(&root, secret.as_bytes(), first_rank)));
     // A full backlog shows a listener too.
     connected.err().is_none_or(|error| error.kind() == ErrorKind::WouldBlock)
 }

@@ -8,6 +8,9 @@ use std::process::ExitStatus;
 
 use rustix::process::Signal;
 
+/// The exit code for a host that cannot be reached.
+pub(super) const UNREACHABLE: u8 = 255;
+
 pub(super) struct History {
     ranks: Vec<Record>,
     exits: Vec<(usize, ExitStatus)>,
@@ -86,6 +89,12 @@ impl History {
         }
     }
 
+    /// The rank's host is out of reach, and the user knows. It counts as a failure, with the status that ssh gives for that.
+    pub(super) fn note_lost(&mut self, rank: usize) {
+        self.note_exit(rank, ExitStatus::from_raw(i32::from(UNREACHABLE) << 8));
+        self.ranks[rank].is_announced = true;
+    }
+
     pub(super) fn was_signalled(&self, rank: usize) -> bool {
         self.ranks[rank].ended_by.is_some()
     }
@@ -110,8 +119,8 @@ impl History {
         Some(order)
     }
 
-    /// Describes each failure once, causes first. It leaves out the ranks that our signals have ended.
-    pub(super) fn announce_failures(&mut self) -> Vec<String> {
+    /// Describes each failure once, with its rank, causes first. It leaves out the ranks that our signals have ended.
+    pub(super) fn announce_failures(&mut self) -> Vec<(usize, String)> {
         let mut lines = Vec::new();
         for rank in self.causes_first() {
             let record = &self.ranks[rank];
@@ -120,11 +129,12 @@ impl History {
                 continue;
             };
             let announced = record.peers_left.iter().find(|&&peer| self.ranks[peer].is_announced);
-            lines.push(match (announced, &record.peers_left[..]) {
+            let line = match (announced, &record.peers_left[..]) {
                 (Some(peer), _) => format!("rank {rank} then failed ({status}), having lost rank {peer}"),
                 (None, [peer]) => format!("rank {rank} failed ({status}) after rank {peer} had left the job"),
                 (None, _) => format!("rank {rank} failed ({status})"),
-            });
+            };
+            lines.push((rank, line));
             self.ranks[rank].is_announced = true;
         }
         lines
@@ -190,7 +200,7 @@ mod tests {
         assert_eq!(history.suspects(), Some(vec![2, 1]));
         exit(&mut history, 2, 7);
         assert_eq!((history.suspects(), history.exit_code()), (Some(vec![]), 7));
-        assert_eq!(history.announce_failures()[0], "rank 2 failed (exit status: 7)");
+        assert_eq!(history.announce_failures()[0].1, "rank 2 failed (exit status: 7)");
         assert!(history.announce_failures().is_empty());
     }
 

@@ -1,48 +1,75 @@
-//! `ringway run`: starts the ranks of a job on this machine, and leaves no process behind.
+//! `ringway run`: starts the ranks of a job, here or through ssh, and leaves no process behind.
 //!
-//! A process cannot tidy up after its own SIGKILL, so there are two. The launcher, which the user started,
-//! forks a supervisor and passes signals to it. The supervisor is the ranks' parent, and adopts their orphans.
-//! Whichever of the two dies, the other ends the job.
+//! One supervisor decides when and how the job ends. Its ranks are either its own children (`local`), or those of an agent on
+//! each host (`remote`).
 
 mod binding;
 mod engines;
+mod guard;
 mod history;
-mod labels;
+mod hosts;
+mod joins;
+mod local;
 mod orphans;
+mod output;
+mod pipes;
 mod ranks;
 mod relay;
+mod remote;
 mod signals;
+mod starter;
 mod supervisor;
 
 use std::ffi::OsString;
+use std::fmt;
 use std::io::{self, Write};
 use std::time::Duration;
-use std::{fmt, panic};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::builder::RangedU64ValueParser;
 use ringway::Config;
-use rustix::process::{self, Pid, WaitOptions};
 
 pub(crate) use binding::Binding;
-use relay::Relay;
-use signals::SignalQueue;
+pub(crate) use hosts::{Allotment, HostArgs, HostList};
+use local::LocalRanks;
+use remote::RemoteRanks;
+pub(crate) use remote::{Absent, Cluster, agent};
+pub(crate) use starter::Program;
+use starter::{Meeting, Starter};
 
-use crate::mpi;
+use crate::Installation;
 
 /// Far more than one machine can usefully run, and few enough that a typing error does no harm.
-const MOST_RANKS: u64 = 4096;
+const MOST_RANKS_HERE: usize = 4096;
+const MOST_RANKS: usize = 1 << 16;
 
-/// Start the ranks of a job on this machine
+const GRACE_S: u32 = 5;
+
+/// Start the ranks of a job, on this machine or on several through ssh
 ///
-/// The ranks meet over loopback. Rank 0 reads standard input, and all share standard output and error.
+/// Rank 0 reads standard input, and all share standard output and error.
 /// When a rank fails the others are ended, and the exit status is that of the rank that failed first
 /// (128 + N for signal N). Signals such as Ctrl-C are passed on. No process of the job outlives this command.
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("several").args(["hosts", "hostfile", "nodes"]))]
 pub(crate) struct Args {
-    /// How many ranks to start
-    #[arg(short = 'n', long, value_name = "N", value_parser = rank_count())]
-    ranks: usize,
+    /// How many ranks the job has, over all hosts [default with --hosts or --hostfile: one for each slot]
+    #[arg(short = 'n', long, value_name = "N", value_parser = rank_count(), required_unless_present = "host_list")]
+    ranks: Option<usize>,
+    #[command(flatten)]
+    hosts: HostArgs,
+    /// Start only this node's block of a job of so many nodes. Run the same on each, with its own --node-rank
+    #[arg(long, value_name = "N", value_parser = rank_count(), requires_all = ["node_rank", "root"])]
+    nodes: Option<usize>,
+    /// This node's number, from 0
+    #[arg(long, value_name = "N", requires = "nodes")]
+    node_rank: Option<usize>,
+    /// Where the ranks meet: the first node, and a free port there
+    #[arg(long, value_name = "HOST:PORT", requires = "several")]
+    root: Option<String>,
+    /// Take this variable along to the hosts too, beside the settings, PATH, LD_LIBRARY_PATH and PYTHONPATH
+    #[arg(short = 'x', long, value_name = "NAME", requires = "host_list")]
+    export: Vec<OsString>,
     /// Run a program that was built for another MPI on Ringway's, as `ringway mpi` does
     #[arg(long)]
     mpi: bool,
@@ -56,121 +83,124 @@ pub(crate) struct Args {
     #[arg(long, value_enum, default_value = "share")]
     bind: Binding,
     /// How long a rank that has given up has to exit, and a process that was asked to end before it is killed
-    #[arg(long, value_name = "SECONDS", default_value_t = Launch::GRACE_S)]
+    #[arg(long, value_name = "SECONDS", default_value_t = GRACE_S)]
     grace: u32,
     /// The program and its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
 }
 
-pub(crate) fn main(args: Args, libraries: &mpi::Libraries) -> Result<u8> {
-    check_size(args.ranks)?;
-    let launch = Launch {
-        variable: args.mpi.then(|| mpi::environment(&args.command[0], libraries)).transpose()?,
-        label: args.label,
+/// A job to start.
+pub(crate) struct Launch {
+    pub(crate) program: Program,
+    pub(crate) site: Site,
+    pub(crate) policy: Policy,
+}
+
+/// Where a job's ranks run.
+pub(crate) enum Site {
+    /// So many, all on this machine.
+    Here(usize),
+    /// Some on this machine. Somebody else starts the rest.
+    Node(Meeting),
+    Hosts(Cluster),
+}
+
+/// How a job ends.
+#[derive(Clone, Copy)]
+pub(crate) struct Policy {
+    keep_going: bool,
+    grace: Duration,
+    /// The grace period begins when rank 0 has exited, or all ranks but one have.
+    ends_with_leader: bool,
+}
+
+pub(crate) fn main(args: Args, installation: &Installation) -> Result<u8> {
+    let site = site(&args)?;
+    let program = Program { is_mpi: args.mpi, label: args.label, ..Program::new(args.command, args.bind) };
+    let policy = Policy {
         keep_going: args.keep_going,
         grace: Duration::from_secs(args.grace.into()),
-        ..Launch::new(args.command[0].clone(), args.command, args.ranks)
+        ..Policy::default()
     };
-    launch.bind(args.bind, args.ranks)?.run()
+    Launch { program, site, policy }.run(installation)
+}
+
+fn site(args: &Args) -> Result<Site> {
+    if let Some(root) = &args.root {
+        _ = Config::default().set("root", root).context("--root")?;
+    }
+    if let Some(hosts) = args.hosts.read()? {
+        let size = args.ranks.unwrap_or(hosts.slots());
+        check_size(size)?;
+        return Ok(Site::Hosts(Cluster::new(hosts.deal(size)?, args.root.clone(), &args.export)?));
+    }
+    let size = args.ranks.expect("it is required without hosts");
+    check_size(size)?;
+    let (nodes, node) = (args.nodes.unwrap_or(1), args.node_rank.unwrap_or(0));
+    ensure!(node < nodes, "--node-rank {node}: with --nodes {nodes}, it must be from 0 to {}", nodes - 1);
+    ensure!(nodes <= size, "-n {size} is the size of the whole job, and too few for --nodes {nodes}");
+    ensure!(
+        size.div_ceil(nodes) <= MOST_RANKS_HERE,
+        "-n {size}: a host may have {MOST_RANKS_HERE} ranks at most"
+    );
+    let Some(root) = args.root.clone() else { return Ok(Site::Here(size)) };
+    let first = hosts::blocks(size, nodes).take(node).sum();
+    let ranks = first..hosts::blocks(size, nodes).take(node + 1).sum();
+    // Every node needs the same secret, so it is the user's. Without the variable, the ranks have a setting or the key file.
+    Ok(Site::Node(Meeting { root, secret: std::env::var("RINGWAY_SECRET").ok(), size, ranks }))
 }
 
 /// Refuses to replace the size of a job that the user has described by hand, perhaps one of several machines.
 fn check_size(ranks: usize) -> Result<()> {
     // The ranks report what is wrong with the settings, if they use them at all.
-    let settings = Config::from_env().map(|config| config.settings()).unwrap_or_default();
-    let size = settings.iter().find(|setting| setting.name == "size");
-    match size.and_then(|size| size.value.replace('_', "").parse::<usize>().ok()) {
+    let size = crate::setting(&Config::from_env().unwrap_or_default(), "size");
+    match size.and_then(|size| size.replace('_', "").parse::<usize>().ok()) {
         Some(size) if size != ranks && !engines::is_supervised() => bail!(
-            "-n {ranks} contradicts the setting `size` (RINGWAY_SIZE), which is {size}. `ringway run` starts a \
-             whole job on this machine: unset it, or start each rank yourself with its RINGWAY_RANK"
+            "-n {ranks} contradicts the setting `size` (RINGWAY_SIZE), which is {size}. -n is the size of the \
+             whole job: unset it, or start each rank yourself with its RINGWAY_RANK"
         ),
         _ => Ok(()),
     }
 }
 
 pub(crate) fn rank_count() -> RangedU64ValueParser<usize> {
-    (1..=MOST_RANKS).into()
-}
-
-/// A job to start on this machine.
-pub(crate) struct Launch {
-    program: OsString,
-    /// The first is the name that the program sees as its own.
-    arguments: Vec<OsString>,
-    /// One more for the ranks' environment.
-    variable: Option<(&'static str, OsString)>,
-    ranks: usize,
-    /// The CPUs of the first ranks. The rest are not bound.
-    cpus: Vec<Vec<usize>>,
-    keep_going: bool,
-    label: bool,
-    grace: Duration,
+    (1..=MOST_RANKS as u64).into()
 }
 
 impl Launch {
-    const GRACE_S: u32 = 5;
-
-    pub(crate) fn new(program: OsString, arguments: Vec<OsString>, ranks: usize) -> Self {
-        let grace = Duration::from_secs(Self::GRACE_S.into());
-        Self {
-            program,
-            arguments,
-            variable: None,
-            ranks,
-            cpus: Vec::new(),
-            keep_going: false,
-            label: false,
-            grace,
-        }
-    }
-
-    /// Divides the CPUs among the first `ranks` ranks.
-    pub(crate) fn bind(self, binding: Binding, ranks: usize) -> Result<Self> {
-        Ok(Self { cpus: binding.plan(ranks).context("cannot read this process's CPUs")?, ..self })
-    }
-
     /// Runs the job to its end, and gives its exit code.
-    pub(crate) fn run(&self) -> Result<u8> {
-        let signal_queue = SignalQueue::open().context("cannot watch for signals")?;
-        let launcher = process::getpid();
-        // A shell that ran `exec` may have left children here, which are no part of the job.
-        let bystanders = orphans::children();
-        orphans::adopt()?;
-        let mut relay = Relay::new(&signal_queue);
-        // SAFETY: the process has no other threads (see `crate::main`), so the child may do anything.
-        let forked = unsafe { libc::fork() };
-        if forked < 0 {
-            return Err(io::Error::last_os_error()).context("cannot fork");
-        }
-        let Some(supervisor) = Pid::from_raw(forked) else { self.become_supervisor(launcher, &signal_queue) };
-
-        let status = loop {
-            if let Some((_, status)) = process::waitpid(Some(supervisor), WaitOptions::NOHANG)? {
-                break status;
-            }
-            relay.poll(supervisor);
-        };
-        drop(relay);
-        match status.exit_status() {
-            Some(code) => Ok(code as u8),
-            None => {
-                orphans::end(&bystanders, Duration::ZERO, |_| false);
-                bail!("the process that supervised the ranks was killed, so the job was ended")
-            }
-        }
+    pub(crate) fn run(self, installation: &Installation) -> Result<u8> {
+        let Self { program, site, policy } = self;
+        guard::run(|guard| {
+            let (meeting, _reservation) = match site {
+                Site::Hosts(cluster) => {
+                    return match RemoteRanks::connect(cluster, program, installation, guard)? {
+                        Ok(ranks) => supervisor::run(ranks, policy, guard),
+                        Err(code) => Ok(code),
+                    };
+                }
+                Site::Node(meeting) => (meeting, None),
+                Site::Here(size) => {
+                    Meeting::on_loopback(size).map(|(meeting, port)| (meeting, Some(port)))?
+                }
+            };
+            let starter = Starter::new(program, meeting, &installation.libraries, guard.original_mask())?;
+            supervisor::run(LocalRanks::new(starter, guard)?, policy, guard)
+        })
     }
+}
 
-    fn become_supervisor(&self, launcher: Pid, signal_queue: &SignalQueue) -> ! {
-        let supervise = || {
-            supervisor::run(self, launcher, signal_queue).unwrap_or_else(|error| {
-                say(format_args!("{error:#}"));
-                1
-            })
-        };
-        let code = panic::catch_unwind(supervise).unwrap_or(101);
-        // SAFETY: always sound. Returning instead would run the caller's remaining code a second time.
-        unsafe { libc::_exit(code.into()) }
+impl Policy {
+    /// For a job whose rank 0 deals with failures, and may leave a rank behind that will never exit.
+    pub(crate) fn outliving_failures(linger: Duration) -> Self {
+        Self { keep_going: true, grace: linger, ends_with_leader: true }
+    }
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self { keep_going: false, grace: Duration::from_secs(GRACE_S.into()), ends_with_leader: false }
     }
 }
 

@@ -26,7 +26,7 @@ impl<'a> Relay<'a> {
 
     /// Waits for signals, for a second at most, and passes them on.
     pub(super) fn poll(&mut self, supervisor: Pid) {
-        self.signal_queue.wait(None, Some(Duration::from_secs(1)));
+        self.signal_queue.wait([], Some(Duration::from_secs(1)));
         self.signal_queue.clear_wake_ups();
         if let Some(received) = self.signal_queue.take(Signal::TSTP) {
             self.suspend(supervisor, matches!(received, Received::Typed(_)));

@@ -68,9 +68,13 @@ impl SignalQueue {
         self.original
     }
 
-    /// Sleeps until a signal is pending, `other` is readable, or the time is up.
-    pub(super) fn wait(&self, other: Option<BorrowedFd<'_>>, timeout: Option<Duration>) {
-        let watched = other.into_iter().chain([self.doorbell.as_fd()]);
+    /// Sleeps until a signal is pending, one of the `others` is readable, or the time is up.
+    pub(super) fn wait<'a>(
+        &'a self,
+        others: impl IntoIterator<Item = BorrowedFd<'a>>,
+        timeout: Option<Duration>,
+    ) {
+        let watched = others.into_iter().chain([self.doorbell.as_fd()]);
         let mut watched: Vec<_> = watched.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
         let _ = poll(&mut watched, timeout.and_then(|timeout| timeout.try_into().ok()).as_ref());
     }
@@ -78,6 +82,16 @@ impl SignalQueue {
     /// Takes any pending signal.
     pub(super) fn next(&self) -> Option<Received> {
         take_from(&self.watched)
+    }
+
+    /// Takes every pending signal, and gives one of them that ends the job.
+    pub(super) fn take_ending(&self) -> Option<Signal> {
+        let signals = std::iter::from_fn(|| self.next()).map(|received| match received {
+            Received::Relayed(Delivery { signal, .. }) | Received::Typed(signal) | Received::Sent(signal) => {
+                signal
+            }
+        });
+        signals.filter(|signal| ENDING.contains(signal)).last()
     }
 
     /// Takes this signal, if it is pending.
@@ -129,14 +143,26 @@ impl Mask {
 impl Delivery {
     /// Hands it to another process's queue. Real-time signals keep their order, and are never merged.
     pub(super) fn relay(self, to: Pid) {
-        let packed = (self.signal.as_raw() as usize) << 1 | usize::from(self.group_has_it);
-        let value = libc::sigval { sival_ptr: ptr::without_provenance_mut(packed) };
+        let value = libc::sigval { sival_ptr: ptr::without_provenance_mut(self.pack()) };
         // SAFETY: the value is only copied.
         unsafe { libc::sigqueue(to.as_raw_nonzero().get(), libc::SIGRTMIN(), value) };
     }
 
-    fn unpack(packed: usize) -> Option<Self> {
+    pub(super) fn pack(self) -> usize {
+        (self.signal.as_raw() as usize) << 1 | usize::from(self.group_has_it)
+    }
+
+    pub(super) fn unpack(packed: usize) -> Option<Self> {
         Some(Self { signal: Signal::from_named_raw((packed >> 1) as c_int)?, group_has_it: packed & 1 == 1 })
+    }
+}
+
+/// Has this process ignore the signals that concern the job, or take their default actions. It is safe to call between `fork`
+/// and `exec`.
+pub(super) fn set_ignored(is_ignored: bool) {
+    for signal in ENDING.into_iter().chain(PASSING).chain([Signal::TSTP]) {
+        // SAFETY: neither action has a handler.
+        unsafe { libc::signal(signal.as_raw(), if is_ignored { libc::SIG_IGN } else { libc::SIG_DFL }) };
     }
 }
 

@@ -1,74 +1,68 @@
-//! The ranks' parent: watches them, passes signals on, and decides when and how the job ends.
+//! Watches the ranks, passes signals on, and decides when and how the job ends.
 
-use std::collections::HashMap;
-use std::io::ErrorKind;
+use std::collections::BTreeSet;
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use rustix::process::{self, Pid, Signal, WaitOptions};
+use anyhow::Result;
+use rustix::process::{self, Signal};
 
-use super::engines::Engines;
+use super::Policy;
+use super::guard::Guard;
 use super::history::History;
-use super::labels::{Copying, Labeller};
-use super::ranks::Starter;
-use super::signals::{Delivery, ENDING, Received, SignalQueue, group_of, pending_in};
-use super::{Launch, orphans, say};
+use super::joins::Joins;
+use super::output::Copying;
+use super::ranks::{News, OrphanPolicy, Ranks};
+use super::signals::{Delivery, ENDING, Received, pending_in};
 
 /// How soon to look again while the launcher has a signal that it has yet to pass on.
 const RELAY_PAUSE: Duration = Duration::from_millis(10);
 
-/// Runs the job in this process, a fresh child of `launcher`, and gives its exit code.
-pub(super) fn run(launch: &Launch, launcher: Pid, signal_queue: &SignalQueue) -> Result<u8> {
-    orphans::adopt()?;
-    // The launcher's death wakes us just as a rank's does.
-    process::set_parent_process_death_signal(Some(Signal::CHILD))?;
-    let starter = Starter::new(launch, signal_queue.original_mask())?;
+/// Runs the job to its end, and gives its exit code.
+pub(super) fn run(ranks: impl Ranks, policy: Policy, guard: &Guard) -> Result<u8> {
     let mut job = Job {
-        launch,
-        launcher,
-        signal_queue,
-        group: group_of(launcher),
-        engines: Engines::listen(&starter.address()).context("cannot listen for the ranks' reports")?,
-        history: History::new(launch.ranks),
-        running: HashMap::new(),
+        policy,
+        guard,
+        joins: Joins::default(),
+        history: History::new(ranks.job_size()),
+        ranks,
+        running: BTreeSet::new(),
         exited: Vec::new(),
         phase: Phase::Running,
         interrupted_by: None,
         first_failure: None,
+        failure_to_start: None,
         has_named_an_absentee: false,
     };
-    let mut labeller = launch.label.then(Labeller::default);
-    let failure_to_start = job.start(&starter, labeller.as_mut());
+    job.start();
     // The ranks stay in the launcher's process group, where the terminal reaches them. We leave it, to
     // survive a SIGKILL for the whole group.
     let _ = process::setsid();
-    let copying = labeller.map(Labeller::start).transpose().inspect_err(|_| job.kill());
+    let begun = job.ranks.begin().inspect_err(|_| job.kill());
     job.supervise();
-    job.end_orphans();
-    let copying = copying.context("cannot label the ranks' output")?;
-    let is_output_whole = copying.map_or(Ok(true), |copying| job.finish_output(copying))?;
-    Ok(failure_to_start.unwrap_or(job.history.exit_code()).max(u8::from(!is_output_whole)))
+    let copying = job.ranks.finish(job.orphan_policy())?;
+    begun?;
+    let is_output_whole = copying.is_none_or(|copying| job.finish_output(copying));
+    Ok(job.failure_to_start.unwrap_or(job.history.exit_code()).max(u8::from(!is_output_whole)))
 }
 
-struct Job<'a> {
-    launch: &'a Launch,
-    launcher: Pid,
-    signal_queue: &'a SignalQueue,
-    /// The launcher's process group, in which the ranks start.
-    group: libc::pid_t,
-    engines: Engines,
+struct Job<'a, R> {
+    policy: Policy,
+    guard: &'a Guard,
+    ranks: R,
+    joins: Joins,
     history: History,
-    running: HashMap<Pid, usize>,
-    /// Reaped, but not yet in the history: a signal that the launcher has not yet relayed may be their cause.
+    running: BTreeSet<usize>,
+    /// Not yet in the history: a signal that the launcher has not yet relayed may be their cause.
     exited: Vec<(usize, ExitStatus)>,
     phase: Phase,
     /// The first signal by which the user asked for the end.
     interrupted_by: Option<Delivery>,
     /// When a rank was first seen to fail. The ranks that left before it have the grace period to exit.
     first_failure: Option<Instant>,
+    failure_to_start: Option<u8>,
     has_named_an_absentee: bool,
 }
 
@@ -82,44 +76,34 @@ enum Phase {
     Killed,
 }
 
-impl Job<'_> {
-    /// Gives the code that a shell would, if the program cannot be started.
-    fn start(&mut self, starter: &Starter, mut labeller: Option<&mut Labeller>) -> Option<u8> {
-        for rank in 0..self.launch.ranks {
-            let output = labeller.as_mut().map(|labeller| labeller.add(rank)).transpose();
-            let pid = match output.and_then(|output| starter.start(rank, output)) {
-                Ok(pid) => pid,
-                Err(error) => {
-                    say(format_args!("cannot start {:?} as rank {rank}: {error}", self.launch.program));
-                    self.kill();
-                    return Some(if error.kind() == ErrorKind::NotFound { 127 } else { 126 });
-                }
-            };
-            self.running.insert(pid, rank);
+impl<R: Ranks> Job<'_, R> {
+    fn start(&mut self) {
+        for rank in self.ranks.own() {
+            self.ranks.start(rank);
+            self.running.insert(rank);
             // We are still in the group, and a Ctrl-C typed just now may have missed the rank that was starting.
             if let Some(signal) = self.take_signals() {
-                let _ = process::kill_process(pid, signal);
+                self.ranks.signal(rank, signal);
                 break;
             }
-            if self.phase != Phase::Running || self.is_abandoned() {
+            self.take_news();
+            if self.phase != Phase::Running || self.guard.is_abandoned() {
                 break;
             }
         }
-        None
     }
 
     fn supervise(&mut self) {
         loop {
-            self.reap();
+            self.take_news();
             // In this order: a signal stays pending in the launcher until it has been relayed.
-            let is_relay_due = !self.exited.is_empty() && !pending_in(self.launcher, ENDING).is_empty();
+            let is_relay_due =
+                !self.exited.is_empty() && !pending_in(self.guard.launcher(), ENDING).is_empty();
             self.take_signals();
             // The signal of a rank's exit may have been among those taken.
-            if self.reap() {
+            if self.take_news() {
                 continue;
             }
-            // Whatever a rank reported, it did so before it exited.
-            self.engines.read_into(&mut self.history);
             let mut time_for_suspects = None;
             if !is_relay_due || self.phase == Phase::Killed {
                 self.exited.drain(..).for_each(|(rank, status)| self.history.note_exit(rank, status));
@@ -129,23 +113,45 @@ impl Job<'_> {
             if self.running.is_empty() && self.exited.is_empty() {
                 return;
             }
-            if self.is_abandoned() {
+            let is_leaderless = self.running.len() == 1 || !self.running.contains(&0);
+            if self.policy.ends_with_leader && is_leaderless && self.phase == Phase::Running {
+                self.phase = Phase::Ending { since: Instant::now() };
+            }
+            if self.guard.is_abandoned() {
                 self.kill();
             } else if self.time_to_kill() == Some(Duration::ZERO) {
-                say(format_args!("killing the ranks that have not ended after {:?}", self.launch.grace));
+                self.ranks
+                    .say(format_args!("killing the ranks that have not ended after {:?}", self.policy.grace));
                 self.kill();
             }
             let timeouts = [is_relay_due.then_some(RELAY_PAUSE), self.time_to_kill(), time_for_suspects];
-            self.signal_queue.wait(Some(self.engines.as_fd()), timeouts.into_iter().flatten().min());
+            self.guard.wait([self.ranks.as_fd()], timeouts.into_iter().flatten().min());
         }
     }
 
     /// Gives whether any rank had exited.
-    fn reap(&mut self) -> bool {
+    fn take_news(&mut self) -> bool {
         let before = self.exited.len();
-        while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {
-            self.exited
-                .extend(self.running.remove(&pid).map(|rank| (rank, ExitStatus::from_raw(status.as_raw()))));
+        for news in self.ranks.news() {
+            match news {
+                News::CannotStart { rank, message, code } => {
+                    self.running.remove(&rank);
+                    if self.failure_to_start.is_none() {
+                        self.failure_to_start = Some(code);
+                        self.ranks.say(format_args!("{message}{}", self.whereabouts(rank)));
+                        self.kill();
+                    }
+                }
+                News::Reported(engine, report) => self.joins.handle_report(engine, report, &mut self.history),
+                News::Disconnected(engine) => self.joins.handle_disconnect(engine, &mut self.history),
+                News::Deaf => self.joins.note_deafness(),
+                News::Exited(rank, status) => self.exited.extend(self.running.take(&rank).zip(Some(status))),
+                News::Lost(ranks) => {
+                    ranks
+                        .filter(|rank| self.running.remove(rank))
+                        .for_each(|rank| self.history.note_lost(rank));
+                }
+            }
         }
         // Of ranks that ended together, one that crashed is likelier the cause than one that gave up.
         self.exited.sort_by_key(|(_, status)| status.signal().is_none());
@@ -155,12 +161,14 @@ impl Job<'_> {
     /// Gives how long ranks that may have failed first still have to exit.
     fn handle_failures(&mut self) -> Option<Duration> {
         if let Some(mut suspects) = self.history.suspects() {
+            // Nothing will be heard of another node's ranks.
+            suspects.retain(|rank| self.running.contains(rank));
             let since = *self.first_failure.get_or_insert_with(Instant::now);
-            let ends_the_job = !self.launch.keep_going && self.phase == Phase::Running;
-            if since.elapsed() >= self.launch.grace {
+            let ends_the_job = !self.policy.keep_going && self.phase == Phase::Running;
+            if since.elapsed() >= self.policy.grace {
                 if let Some(rank) = suspects.first().filter(|_| ends_the_job) {
-                    let grace = self.launch.grace;
-                    say(format_args!(
+                    let grace = self.policy.grace;
+                    self.ranks.say(format_args!(
                         "rank {rank} left the job first, but has not exited after {grace:?}: a longer --grace \
                          may let it say why"
                     ));
@@ -174,16 +182,18 @@ impl Job<'_> {
                 return Some(self.grace_left(since));
             }
         }
-        self.history.announce_failures().iter().for_each(|line| say(format_args!("{line}")));
+        for (rank, line) in self.history.announce_failures() {
+            self.ranks.say(format_args!("{line}{}", self.whereabouts(rank)));
+        }
         None
     }
 
     fn end_all_but(&mut self, suspects: &[usize]) {
-        for (&pid, &rank) in &self.running {
+        for &rank in &self.running {
             if !suspects.contains(&rank) && !self.history.was_signalled(rank) {
                 self.history.note_signal(rank, Signal::TERM);
                 // A stopped rank would not act on the signal.
-                let _ = [Signal::TERM, Signal::CONT].map(|signal| process::kill_process(pid, signal));
+                [Signal::TERM, Signal::CONT].into_iter().for_each(|signal| self.ranks.signal(rank, signal));
             }
         }
         if suspects.is_empty() {
@@ -192,26 +202,31 @@ impl Job<'_> {
     }
 
     fn handle_absentees(&mut self) {
-        if self.phase == Phase::Running
-            && self.engines.are_joining()
-            && let Some(rank) = self.engines.refuse_hopeless_joins(&self.history)
-            && !std::mem::replace(&mut self.has_named_an_absentee, true)
-        {
-            say(format_args!("rank {rank} exited before it joined the job, so the others cannot start"));
+        if self.phase != Phase::Running {
+            return;
+        }
+        for (engine, absence) in self.joins.hopeless(&self.history) {
+            if !std::mem::replace(&mut self.has_named_an_absentee, true) {
+                let (rank, place) = (absence.rank, self.whereabouts(absence.rank));
+                self.ranks.say(format_args!(
+                    "rank {rank} exited before it joined the job, so the others cannot start{place}"
+                ));
+            }
+            self.ranks.tell(engine, absence);
         }
     }
 
     /// Gives a signal to end the job that has reached this process, and that the launcher has yet to relay.
     fn take_signals(&mut self) -> Option<Signal> {
         let mut ending = None;
-        while let Some(received) = self.signal_queue.next() {
+        while let Some(received) = self.guard.next() {
             match received {
                 Received::Relayed(delivery) => self.pass_on(delivery),
                 Received::Typed(signal) => ending = ending.or(ENDING.contains(&signal).then_some(signal)),
-                Received::Sent(signal) if signal == Signal::CHILD || self.is_abandoned() => {}
+                Received::Sent(signal) if signal == Signal::CHILD || self.guard.is_abandoned() => {}
                 // Only the launcher can tell whether the ranks have it too.
                 Received::Sent(signal) => {
-                    let _ = process::kill_process(self.launcher, signal);
+                    let _ = process::kill_process(self.guard.launcher(), signal);
                     ending = ending.or(ENDING.contains(&signal).then_some(signal));
                 }
             }
@@ -221,15 +236,7 @@ impl Job<'_> {
 
     fn pass_on(&mut self, delivery: Delivery) {
         let Delivery { signal, group_has_it } = delivery;
-        let group = self.group;
-        let lacks_it = |pid| !group_has_it || group_of(pid) != group;
-        if matches!(signal, Signal::TSTP | Signal::STOP | Signal::CONT) {
-            // A wrapper passes none of these on to the program.
-            return orphans::signal_descendants(signal, lacks_it);
-        }
-        for &pid in self.running.keys().filter(|&&pid| lacks_it(pid)) {
-            let _ = process::kill_process(pid, signal);
-        }
+        self.ranks.deliver(delivery);
         if !ENDING.contains(&signal) {
             return;
         }
@@ -237,10 +244,10 @@ impl Job<'_> {
         match self.phase {
             Phase::Running => {
                 let dying = self.exited.iter().map(|(rank, _)| rank).filter(|_| group_has_it);
-                self.running.values().chain(dying).for_each(|&rank| self.history.note_signal(rank, signal));
+                self.running.iter().chain(dying).for_each(|&rank| self.history.note_signal(rank, signal));
                 self.phase = Phase::Ending { since: Instant::now() };
                 // A stopped rank would not act on the signal.
-                self.running.keys().for_each(|&pid| _ = process::kill_process(pid, Signal::CONT));
+                self.running.iter().for_each(|&rank| self.ranks.signal(rank, Signal::CONT));
             }
             // The user has typed Ctrl-C again, and does not want to wait.
             _ if group_has_it && matches!(signal, Signal::INT | Signal::QUIT) => self.kill(),
@@ -249,39 +256,42 @@ impl Job<'_> {
     }
 
     fn kill(&mut self) {
-        for (&pid, &rank) in &self.running {
+        for &rank in &self.running {
             self.history.note_signal(rank, Signal::KILL);
-            let _ = process::kill_process(pid, Signal::KILL);
+            self.ranks.signal(rank, Signal::KILL);
         }
         self.phase = Phase::Killed;
     }
 
-    fn end_orphans(&self) {
-        let grace = if self.phase == Phase::Killed { Duration::ZERO } else { self.launch.grace };
-        let group_has_term =
-            matches!(self.interrupted_by, Some(Delivery { signal: Signal::TERM, group_has_it: true }));
-        orphans::end(&[], grace, |pid| group_has_term && group_of(pid) == self.group);
+    fn orphan_policy(&self) -> OrphanPolicy {
+        OrphanPolicy {
+            grace: if self.phase == Phase::Killed { Duration::ZERO } else { self.policy.grace },
+            group_has_term: matches!(
+                self.interrupted_by,
+                Some(Delivery { signal: Signal::TERM, group_has_it: true })
+            ),
+        }
     }
 
     /// Waits for the reader to take the last lines, and gives whether it did. Once the user has asked for the
     /// end, the reader has only the grace period.
-    fn finish_output(&mut self, copying: Copying) -> Result<bool> {
-        copying.close()?;
+    fn finish_output(&mut self, copying: Copying) -> bool {
         let mut asked_at = None;
         while !copying.is_finished() {
             let left =
                 self.interrupted_by.map(|_| self.grace_left(*asked_at.get_or_insert_with(Instant::now)));
-            if left == Some(Duration::ZERO) || self.is_abandoned() {
-                return Ok(false);
+            if left == Some(Duration::ZERO) || self.guard.is_abandoned() {
+                return false;
             }
-            self.signal_queue.wait(Some(copying.as_fd()), left);
+            self.guard.wait([copying.as_fd()], left);
             self.take_signals();
         }
-        Ok(copying.join())
+        copying.join()
     }
 
-    fn is_abandoned(&self) -> bool {
-        process::getppid() != Some(self.launcher)
+    /// The end of a line about a rank.
+    fn whereabouts(&self, rank: usize) -> String {
+        self.ranks.host(rank).map_or(String::new(), |host| format!(" (on {host})"))
     }
 
     fn time_to_kill(&self) -> Option<Duration> {
@@ -292,6 +302,6 @@ impl Job<'_> {
     }
 
     fn grace_left(&self, since: Instant) -> Duration {
-        self.launch.grace.saturating_sub(since.elapsed())
+        self.policy.grace.saturating_sub(since.elapsed())
     }
 }

@@ -7,10 +7,20 @@ use rustix::process::Pid;
 
 /// The parent of a process, if both can be seen from here.
 pub fn parent_of(pid: Pid) -> Option<Pid> {
+    Pid::from_raw(stat_field(pid, 4)?)
+}
+
+/// Whether a process has a terminal, and is not in the group that may read it.
+pub fn is_in_background(pid: Pid) -> bool {
+    stat_field(pid, 8).is_some_and(|foreground| foreground > 0 && stat_field(pid, 5) != Some(foreground))
+}
+
+/// A number from `/proc/PID/stat`, by its place there from 1.
+fn stat_field(pid: Pid, place: usize) -> Option<i32> {
     let stat = fs::read(format!("/proc/{}/stat", pid.as_raw_nonzero())).ok()?;
-    // The fields are "pid (name) state parent", and the name may hold any bytes.
+    // The second field is the name in brackets, which may hold any bytes.
     let after_name = stat.rsplit(|&byte| byte == b')').next()?;
-    Pid::from_raw(str::from_utf8(after_name).ok()?.split_whitespace().nth(1)?.parse().ok()?)
+    str::from_utf8(after_name).ok()?.split_whitespace().nth(place - 3)?.parse().ok()
 }
 
 /// The parent of a process, that one's parent, and so on.

@@ -2,11 +2,14 @@
 
 use std::fs;
 
+use ringway_transport::placement::CpuList;
 use serde_json::{Map, Value, json};
 
-use crate::harness::{finish, ringway, scratch};
+use crate::harness::{finish, ringway, scratch, skip};
 
 type Object = Map<String, Value>;
+
+const SPREAD: [&str; 4] = ["min_us", "p50_us", "p99_us", "max_us"];
 
 fn stdout_of(arguments: &str) -> String {
     let ended = finish(ringway(arguments).current_dir(scratch()).spawn().unwrap());
@@ -49,8 +52,65 @@ fn workloads_report_the_keys_of_the_reference_program() {
                 "{key}"
             );
         }
+        let of_setup = ["version", "hosts", "lanes", "way", "retransmits", "places"];
+        assert!(of_setup.iter().all(|&key| result.remove(key).is_some()));
+        if ["allreduce", "broadcast"].contains(&workload) {
+            assert!(SPREAD.iter().chain(&["bus_mb_per_s"]).all(|&key| result.remove(key).is_some()));
+        }
         assert_eq!(result, Object::new());
     }
+}
+
+#[test]
+fn collectives_report_their_bus_bandwidth_and_spread() {
+    for (workload, bus_bytes) in [
+        ("allreduce", 40e3),
+        ("broadcast", 30e3),
+        ("allgather", 60e3),
+        ("alltoall", 60e3),
+        ("reduce-scatter", 60e3),
+    ] {
+        let [result] =
+            results(&format!("bench {workload} --bytes 30kB --count 4 --ranks 3")).try_into().unwrap();
+        let figure = |key: &str| result[key].as_f64().unwrap();
+        assert!((figure("bus_mb_per_s") - bus_bytes / figure("mean_us")).abs() < 0.1, "{result:?}");
+        assert!(figure("min_us") > 0.0 && SPREAD.map(figure).is_sorted(), "{result:?}");
+    }
+}
+
+#[test]
+fn a_run_for_a_time_has_a_line_for_each_second() {
+    let seconds: Vec<_> =
+        results("bench allreduce --seconds 2").iter().map(|line| line["second"].clone()).collect();
+    assert_eq!(seconds, [1, 2]);
+}
+
+#[test]
+fn an_odd_rank_is_left_out_of_the_pairs() {
+    let [result] = results("bench stream --pairs --ranks 5 --bytes 1kB --count 3").try_into().unwrap();
+    assert_eq!(
+        json!([result["pairs"], result["idle_peers"], result["lanes"]]),
+        json!([2, 1, ["shared_memory"]])
+    );
+    assert!(result["slowest_pair_mb_per_s"].as_f64() <= result["fastest_pair_mb_per_s"].as_f64());
+}
+
+#[test]
+fn bind_works_under_another_launcher() {
+    let allowed = CpuList::of_calling_thread().unwrap();
+    if allowed.len() < 2 {
+        return skip("it needs two CPUs");
+    }
+    let cores = |outer: &str, inner: &str| {
+        let command = format!(
+            "run -n 2 --bind {outer} -- {} bench latency --count 9 {inner}",
+            env!("CARGO_BIN_EXE_ringway")
+        );
+        [0, 1].map(|rank| results(&command)[0]["places"][rank]["cores"].as_str().unwrap().to_owned())
+    };
+    assert_eq!(cores("none", ""), [0, 1].map(|_| allowed.to_string()));
+    assert_eq!(cores("none", "--bind core"), cores("core", ""));
+    assert_ne!(cores("core", "--bind none"), cores("core", ""));
 }
 
 #[test]
@@ -106,6 +166,8 @@ fn a_trace_holds_the_measuring_ranks_and_no_other() {
 #[test]
 fn a_sweep_gives_a_table_and_a_plot() {
     let table = stdout_of("bench latency --bytes 512..2KiB --count 10 --plot sweep.SVG");
+    let (table, setup) = table.split_once("\n\n").unwrap();
+    assert!(setup.contains("over shared memory") && setup.contains("rank 1 on "), "{setup}");
     let rows: Vec<_> = table.lines().map(|line| line.trim_start().split("  ").next().unwrap()).collect();
     assert_eq!(rows, ["size", "512 B", "1 KiB", "2 KiB"]);
     let plot = fs::read_to_string(scratch().join("sweep.SVG")).unwrap();
@@ -121,6 +183,9 @@ fn bad_requests_are_refused_with_their_cause() {
         ("stream --count 0", "--count"),
         ("idle --bytes 8", "--bytes does not apply to idle"),
         ("latency --both-ways", "--both-ways does not apply to latency"),
+        ("latency --pairs", "--pairs does not apply to latency"),
+        ("flood --seconds 2", "--seconds does not apply to flood"),
+        ("latency --hosts a;b", "\"a;b\" is not a host's name"),
         ("latency --ranks 1", "at least 2 ranks"),
         ("latency --plot one.svg", "one thing to vary"),
         ("latency --bytes 1,2 --plot x.png", "only as SVG; name the file x.svg"),

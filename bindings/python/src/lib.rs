@@ -59,10 +59,17 @@ mod _ringway {
     #[pymodule_export]
     const NULL_RANK: usize = ringway::NULL_RANK;
 
-    /// Runs the `ringway` command, and gives its exit code.
+    /// Runs the `ringway` command, and gives its exit code. `command` has the words that start it again.
     #[pyfunction]
-    fn command(py: Python<'_>, words: Vec<OsString>, mpi_folder: std::path::PathBuf) -> u8 {
-        py.detach(|| ringway_cli::main(words, Some(&mpi_folder)))
+    fn command(
+        py: Python<'_>,
+        words: Vec<OsString>,
+        command: Vec<OsString>,
+        mpi_folder: std::path::PathBuf,
+    ) -> u8 {
+        py.detach(|| {
+            ringway_cli::main(words, Some(ringway_cli::Package { command, mpi_folder: &mpi_folder }))
+        })
     }
 }
 

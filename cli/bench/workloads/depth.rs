@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 use ringway::{Request, wait_all};
 
+use super::ticker::{Progress, Reading};
 use super::{Count, Figure, Measured, PAIR, Parameter, Workload, stream};
 use crate::bench::trial::Trial;
 
@@ -25,15 +26,16 @@ const FIRST_TAG: u64 = 1000;
 fn run(trial: &Trial) -> Result<Measured> {
     let posted = flow_behind_queue(trial, !trial.is_first())?;
     let unexpected = flow_behind_queue(trial, trial.is_first())?;
-    let values = [&posted, &unexpected].map(|flow| flow.wall_s / flow.messages * 1e9).into();
+    let messages = f64::from(trial.count) * stream::window(trial) as f64;
+    let values = [&posted, &unexpected].map(|flow| flow.wall_s / messages * 1e9).into();
     Ok(Measured { values, timed_s: posted.wall_s + unexpected.wall_s })
 }
 
 /// One rank posts its half of the unrelated messages before the stream, and the other only afterwards.
-fn flow_behind_queue(trial: &Trial, posts_early: bool) -> Result<stream::Flow> {
+fn flow_behind_queue(trial: &Trial, posts_early: bool) -> Result<Reading> {
     let early = posts_early.then(|| post_unrelated(trial));
     trial.barrier()?;
-    let flow = stream::flow(trial)?;
+    let flow = stream::flow(trial, &Progress::default())?;
     trial.barrier()?;
     let requests = early.unwrap_or_else(|| post_unrelated(trial));
     for (outcome, tag) in wait_all(requests).into_iter().zip(FIRST_TAG..) {

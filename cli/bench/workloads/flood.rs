@@ -4,8 +4,8 @@ use anyhow::{Result, ensure};
 
 use super::{Count, DATA, Figure, Measured, PAIR, Parameter, Workload};
 use crate::bench::meter::{HighWater, Stopwatch};
-use crate::bench::payload::{self, check_stamp, stamp};
 use crate::bench::trial::Trial;
+use crate::payload::{self, check_stamp, stamp};
 
 pub(in crate::bench) const FLOOD: Workload = Workload {
     name: "flood",

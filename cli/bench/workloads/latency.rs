@@ -7,8 +7,8 @@ use ringway::{Comm, CompletionQueue};
 
 use super::{Count, DATA, Figure, Measured, PAIR, Parameter, Workload};
 use crate::bench::meter::quantile;
-use crate::bench::payload::{self, check_stamp, stamp};
 use crate::bench::trial::Trial;
+use crate::payload::{self, check_stamp, stamp};
 
 pub(in crate::bench) const LATENCY: Workload = Workload {
     name: "latency",

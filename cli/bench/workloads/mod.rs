@@ -8,6 +8,7 @@ mod latency;
 mod overlap;
 mod stream;
 mod tails;
+mod ticker;
 
 use anyhow::Result;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
@@ -16,7 +17,7 @@ use super::trial::Trial;
 pub(super) use idle::IDLE;
 pub(super) use latency::{LATENCY, Polling};
 pub(super) use overlap::OVERLAP;
-pub(super) use stream::{Buffers, STREAM};
+pub(super) use stream::{Buffers, STREAM, STREAM_PAIRS};
 
 const ALL: &[&Workload] = &[
     &LATENCY,
@@ -29,6 +30,9 @@ const ALL: &[&Workload] = &[
     &tails::RENDER,
     &collectives::ALLREDUCE,
     &collectives::BROADCAST,
+    &collectives::ALLGATHER,
+    &collectives::ALLTOALL,
+    &collectives::REDUCE_SCATTER,
     &overlap::BROADCAST_OVERLAP,
 ];
 
@@ -67,6 +71,7 @@ pub(super) enum Parameter {
     Depth,
     Buffers,
     BothWays,
+    Pairs,
     Polling,
 }
 
@@ -75,6 +80,8 @@ pub(super) enum Count {
     Fixed(u32),
     /// As many as take about half a second, going by [`Measured::timed_s`] of a short run.
     Timed,
+    /// The same. But given a time, it needs no count: it runs without a break, and records each second itself.
+    TimedOrOpen,
 }
 
 /// One kind of number that a workload gives.

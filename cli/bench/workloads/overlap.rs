@@ -8,8 +8,8 @@ use ringway::{Op, Request};
 
 use super::{Count, DATA, Figure, GROUP, Measured, PAIR, Parameter, Workload};
 use crate::bench::meter::quantile;
-use crate::bench::payload::{self, check_stamp, stamp};
 use crate::bench::trial::Trial;
+use crate::payload::{self, check_stamp, stamp};
 
 pub(in crate::bench) const OVERLAP: Workload = Workload {
     name: "overlap",

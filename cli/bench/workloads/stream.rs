@@ -5,25 +5,37 @@ use std::ops::DerefMut;
 use anyhow::Result;
 use ringway::{RecvBuffer, SendBuffer, wait_all};
 
-use super::{Count, DATA, Figure, Measured, PAIR, Parameter, REPLY, Workload};
+use super::ticker::{self, Progress, Reading};
+use super::{Count, DATA, Figure, GROUP, Measured, PAIR, Parameter, REPLY, Ranks, Workload};
 use crate::bench::meter::Stopwatch;
-use crate::bench::payload::{self, check_stamp, stamp};
 use crate::bench::trial::Trial;
+use crate::payload::{self, check_stamp, stamp};
 
 pub(in crate::bench) const STREAM: Workload = Workload {
     name: "stream",
     about: "Bandwidth, message rate and their CPU cost; --count is the number of windows of up to 64 sends",
     ranks: PAIR,
-    parameters: &[Parameter::Bytes, Parameter::Buffers, Parameter::BothWays],
+    parameters: &[Parameter::Bytes, Parameter::Buffers, Parameter::BothWays, Parameter::Pairs],
     default_bytes: 1 << 20,
-    default_count: Count::Timed,
-    figures: &[
-        Figure { key: "mb_per_s", label: "bandwidth", unit: "MB/s", decimals: 1 },
-        Figure { key: "msgs_per_s", label: "message rate", unit: "msg/s", decimals: 0 },
-        Figure { key: "cpu_s_per_gb", label: "CPU per GB", unit: "s", decimals: 3 },
-    ],
+    default_count: Count::TimedOrOpen,
+    figures: FIGURES.split_at(3).0,
     run,
 };
+
+pub(in crate::bench) const STREAM_PAIRS: Workload =
+    Workload { ranks: Ranks { default: 4, ..GROUP }, figures: &FIGURES, ..STREAM };
+
+const FIGURES: [Figure; 6] = [
+    Figure { key: "mb_per_s", label: "bandwidth", unit: "MB/s", decimals: 1 },
+    Figure { key: "msgs_per_s", label: "message rate", unit: "msg/s", decimals: 0 },
+    Figure { key: "cpu_s_per_gb", label: "CPU per GB", unit: "s", decimals: 3 },
+    Figure { key: "fastest_pair_mb_per_s", label: "fastest pair", unit: "MB/s", decimals: 1 },
+    Figure { key: "slowest_pair_mb_per_s", label: "slowest pair", unit: "MB/s", decimals: 1 },
+    Figure { key: "slowest_pair_sender", label: "its sender", unit: "rank", decimals: 0 },
+];
+
+/// In a run for a time, so much is counted at once. A whole window may take half a second.
+const COUNTED_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(in crate::bench) enum Buffers {
@@ -35,30 +47,51 @@ pub(in crate::bench) enum Buffers {
     Pool,
 }
 
-/// The timed windows of a stream, as one rank saw them.
-pub(super) struct Flow {
-    pub(super) messages: f64,
-    pub(super) wall_s: f64,
-    cpu_s: f64,
-}
-
 fn run(trial: &Trial) -> Result<Measured> {
-    let flow = flow(trial)?;
-    let cpu_both_s = flow.cpu_s + trial.swap(flow.cpu_s)?;
-    let bytes = flow.messages * trial.case.bytes as f64;
-    let values = vec![bytes / flow.wall_s / 1e6, flow.messages / flow.wall_s, cpu_both_s / (bytes / 1e9)];
-    Ok(Measured { values, timed_s: flow.wall_s })
+    let record = |second, reading| trial.record(Some(second), figures(trial, &trial.gather(reading)?));
+    let reading = ticker::run(trial.case.seconds.unwrap_or(0), record, |progress| flow(trial, progress))?;
+    let readings = trial.gather(reading)?;
+    Ok(Measured { values: figures(trial, &readings), timed_s: readings[0].wall_s })
 }
 
-pub(super) fn flow(trial: &Trial) -> Result<Flow> {
+/// A pair's time is that of its first rank, which hears last that a window has arrived.
+fn figures(trial: &Trial, readings: &[Reading]) -> Vec<f64> {
+    let (firsts, seconds) = readings.split_at(readings.len() / 2);
+    let megabytes = |messages: f64| messages * trial.case.bytes as f64 / 1e6;
+    let rate =
+        |(first, second): (&Reading, &Reading)| megabytes(first.received + second.received) / first.wall_s;
+    let rates: Vec<_> = firsts.iter().zip(seconds).map(rate).collect();
+    let slowest = (0..rates.len()).min_by(|&a, &b| rates[a].total_cmp(&rates[b])).unwrap_or(0);
+    let messages: f64 = readings.iter().map(|reading| reading.received).sum();
+    let wall_s = firsts.iter().map(|reading| reading.wall_s).fold(0.0, f64::max);
+    let values = [
+        megabytes(messages) / wall_s,
+        messages / wall_s,
+        readings.iter().map(|reading| reading.cpu_s).sum::<f64>() / (megabytes(messages) / 1e3),
+        rates.iter().copied().fold(0.0, f64::max),
+        rates.get(slowest).copied().unwrap_or(0.0),
+        slowest as f64,
+    ];
+    values[..trial.case.workload.figures.len()].into()
+}
+
+/// The messages of one window. Each has a buffer of its own, so a window shrinks to stay within 64 MiB, down to two.
+pub(super) fn window(trial: &Trial) -> usize {
+    ((64 << 20) / trial.case.bytes).clamp(2, 64)
+}
+
+/// The timed windows of a stream, as one rank saw them.
+pub(super) fn flow(trial: &Trial, progress: &Progress) -> Result<Reading> {
     let bytes = trial.case.bytes;
     match trial.case.buffers {
-        Buffers::Reused => windows(trial, |is_source| payload::new(bytes, is_source)),
+        Buffers::Reused => windows(trial, progress, |is_source| payload::new(bytes, is_source)),
         Buffers::Fresh => {
             let original = payload::new(bytes, true)?;
-            windows(trial, |is_source| Ok(if is_source { original.clone() } else { vec![0; bytes] }))
+            windows(trial, progress, |is_source| {
+                Ok(if is_source { original.clone() } else { vec![0; bytes] })
+            })
         }
-        Buffers::Pool => windows(trial, |is_source| {
+        Buffers::Pool => windows(trial, progress, |is_source| {
             let mut buffer = trial.engine.buffer(bytes)?;
             payload::fill(&mut buffer, is_source);
             Ok(buffer)
@@ -66,23 +99,28 @@ pub(super) fn flow(trial: &Trial) -> Result<Flow> {
     }
 }
 
-fn windows<B>(trial: &Trial, allocate: impl Fn(bool) -> Result<B>) -> Result<Flow>
+fn windows<B>(trial: &Trial, progress: &Progress, allocate: impl Fn(bool) -> Result<B>) -> Result<Reading>
 where
     B: SendBuffer + RecvBuffer + DerefMut<Target = [u8]>,
 {
     let (world, case, partner) = (trial.world, trial.case, trial.partner());
-    // Each message of a window has a buffer of its own. A window shrinks to stay within 64 MiB, down to two.
-    let window = ((64 << 20) / case.bytes).clamp(2, 64);
+    let window = window(trial);
     let receives = if case.both_ways || !trial.is_first() { window } else { 0 };
     let sends = if case.both_ways || trial.is_first() { window } else { 0 };
+
+    let counted_together = case.seconds.map_or(usize::MAX, |_| (COUNTED_BYTES / case.bytes).max(1));
 
     let count = i64::from(trial.count);
     // Those for receiving come first.
     let mut buffers = Vec::with_capacity(receives + sends);
     let mut requests = Vec::with_capacity(receives + sends);
     let mut stopwatch = Stopwatch::start();
-    for round in -1 - count / 10..count {
+    for round in -1 - count / 10.. {
         if round == 0 {
+            if case.pairs {
+                trial.start_together()?;
+            }
+            progress.start();
             stopwatch = Stopwatch::start();
         }
         if case.buffers == Buffers::Fresh {
@@ -101,19 +139,32 @@ where
             });
         }
         drop(kept);
-        for (outcome, number) in wait_all(requests.drain(..)).into_iter().zip(numbers()) {
-            let buffer = outcome.map_err(|failed| failed.error)?.buffer;
-            check_stamp(&buffer, number)?;
-            buffers.push(buffer);
+        let (mut pending, mut numbers) = (requests.drain(..), numbers());
+        while pending.len() > 0 {
+            let before = buffers.len().min(receives);
+            for (outcome, number) in
+                wait_all(pending.by_ref().take(counted_together)).into_iter().zip(&mut numbers)
+            {
+                let buffer = outcome.map_err(|failed| failed.error)?.buffer;
+                check_stamp(&buffer, number)?;
+                buffers.push(buffer);
+            }
+            progress.count_received(if round < 0 { 0 } else { buffers.len().min(receives) - before });
         }
+        // The reply says whether this window was the last.
+        let is_over =
+            case.seconds.map_or(round == count - 1, |it| round >= 0 && stopwatch.wall_s() >= it.into());
+        let mut reply = [u8::from(is_over)];
         if trial.is_first() {
-            world.recv(partner, REPLY, &mut [0u8])?;
+            world.recv(partner, REPLY, &mut reply)?;
         } else {
-            world.send(partner, REPLY, &[0u8])?;
+            world.send(partner, REPLY, &reply)?;
+        }
+        if reply == [1] {
+            break;
         }
     }
-    let messages = count as f64 * (receives + sends) as f64;
-    let flow = Flow { messages, wall_s: stopwatch.wall_s(), cpu_s: stopwatch.cpu_s() };
+    let flow = progress.read(&stopwatch);
     buffers.iter().try_for_each(|buffer| payload::verify(buffer))?;
     Ok(flow)
 }

@@ -9,8 +9,8 @@ use rustix::time::ClockId;
 
 use super::{Count, DATA, Figure, Measured, Parameter, REPLY, Ranks, Workload};
 use crate::bench::meter::{quantile, seconds};
-use crate::bench::payload::{self, check_stamp, stamp};
 use crate::bench::trial::Trial;
+use crate::payload::{self, check_stamp, stamp};
 
 pub(super) const GATHER: Workload = Workload {
     name: "gather",

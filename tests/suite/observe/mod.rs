@@ -1,6 +1,7 @@
 //! Jobs that are slow or stuck for a known cause, and what the statistics, `top` and traces say of them.
 
 mod files;
+mod job;
 mod lanes;
 mod long_runs;
 mod outside;

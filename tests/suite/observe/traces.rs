@@ -258,3 +258,23 @@ fn clocks_that_differ_by_an_hour_are_aligned() {
     let arrows = arrows(&folder);
     assert!(arrows.len() > 192 && arrows.iter().all(|[(sent, _), (received, _)]| sent <= received));
 }
+
+#[test]
+fn in_a_stencil_with_an_allreduce_the_rank_that_takes_longer_comes_first() {
+    let (job, folder) = traced(7);
+    job.run(|world| {
+        let (rank, size) = (world.rank(), world.size());
+        for _ in 0..8 {
+            thread::sleep(if rank == 5 { DELAY } else { DELAY / 20 });
+            let neighbours = [(rank + 1) % size, (rank + size - 1) % size];
+            let receives = neighbours.map(|peer| world.irecv(peer, 0, vec![0f64; 100]));
+            let sends = neighbours.map(|peer| world.isend(peer, 0, vec![0f64; 100]));
+            assert!(wait_all(receives.into_iter().chain(sends)).iter().all(Result::is_ok));
+            world.allreduce(&mut [1.0], ringway::Op::Sum).unwrap();
+        }
+    });
+    let culprit = &report(&folder)["culprits"][0];
+    assert!(culprit["rank"] == 5 && culprit["share"].as_f64() > Some(0.5), "{culprit}");
+    let text = run(&format!("trace {}", folder.display())).stdout;
+    assert!(text.starts_with("The job waited for rank 5 on "), "{text}");
+}

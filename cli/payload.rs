@@ -6,7 +6,7 @@
 use anyhow::{Context, Result, ensure};
 
 /// A buffer that holds the pattern at the source, and elsewhere differs from it in every byte.
-pub(super) fn new(bytes: usize, is_source: bool) -> Result<Vec<u8>> {
+pub(crate) fn new(bytes: usize, is_source: bool) -> Result<Vec<u8>> {
     let mut buffer = Vec::new();
     buffer.try_reserve_exact(bytes).with_context(|| format!("no memory for a buffer of {bytes} bytes"))?;
     buffer.resize(bytes, 0);
@@ -14,24 +14,24 @@ pub(super) fn new(bytes: usize, is_source: bool) -> Result<Vec<u8>> {
     Ok(buffer)
 }
 
-pub(super) fn fill(buffer: &mut [u8], is_source: bool) {
+pub(crate) fn fill(buffer: &mut [u8], is_source: bool) {
     let flip = if is_source { 0 } else { 0xff };
     for (index, byte) in buffer.iter_mut().enumerate() {
         *byte = pattern(index) ^ flip;
     }
 }
 
-pub(super) fn stamp(buffer: &mut [u8], number: i64) {
+pub(crate) fn stamp(buffer: &mut [u8], number: i64) {
     buffer[0] = number as u8;
     buffer[buffer.len() - 1] = number as u8;
 }
 
-pub(super) fn check_stamp(buffer: &[u8], number: i64) -> Result<()> {
+pub(crate) fn check_stamp(buffer: &[u8], number: i64) -> Result<()> {
     ensure!([buffer[0], buffer[buffer.len() - 1]] == [number as u8; 2], "a message is stale or out of order");
     Ok(())
 }
 
-pub(super) fn verify(buffer: &[u8]) -> Result<()> {
+pub(crate) fn verify(buffer: &[u8]) -> Result<()> {
     let between_stamps = buffer[..buffer.len() - 1].iter().enumerate().skip(1);
     let difference = between_stamps.fold(0, |difference, (index, byte)| difference | (byte ^ pattern(index)));
     ensure!(difference == 0, "a payload arrived changed");
