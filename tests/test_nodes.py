@@ -7,6 +7,7 @@ import contextlib
 import json
 import os
 import pty
+import select
 import signal
 import subprocess
 import tempfile
@@ -70,6 +71,31 @@ def pid_of_rank(rank):
     return None
 
 
+class Terminal:
+    """The command, with a terminal of its own."""
+
+    def __init__(self, *words):
+        self.pid, self.master = pty.fork()
+        if self.pid == 0:
+            os.execv(RINGWAY, [RINGWAY, *words])
+        self.shown = b""
+
+    def read_until(self, text, count):
+        while self.shown.count(text) < count:
+            assert select.select([self.master], [], [], PATIENCE_S)[0], self.shown
+            self.shown += os.read(self.master, 1000)
+
+    def type(self, keys):
+        os.write(self.master, keys)
+
+    def finish(self):
+        with contextlib.suppress(OSError):
+            self.read_until(b"the end, which is an error", 1)
+        status = os.waitpid(self.pid, 0)[1]
+        os.close(self.master)
+        return os.waitstatus_to_exitcode(status)
+
+
 class Case(unittest.TestCase):
     def setUp(self):
         folder = tempfile.TemporaryDirectory(suffix=" it's $a folder")
@@ -113,7 +139,7 @@ class Case(unittest.TestCase):
 
 class Starting(Case):
     def test_ranks_are_dealt_out_in_blocks_and_meet(self):
-        (self.folder / "hosts").write_bytes(b"# rack\r\n\r\nnode0 slots=2\r\n root@node1:2 \r\nlocalhost\r\n")
+        (self.folder / "hosts").write_bytes(b"# caf\xe9\r\n\r\nnode0 slots=2\r\n root@node1:2 \r\nlocalhost\r\n")
         script = f"echo $RINGWAY_RANK $RINGWAY_LOCAL_RANK/$RINGWAY_LOCAL_SIZE $(hostname); {RING} >&2"
         code, output, errors = self.ringway("run --hostfile hosts -- sh -c", script)
         expected = ["0 0/2 node0", "1 1/2 node0", "2 0/2 node1", "3 1/2 node1", f"4 0/1 {os.uname().nodename}"]
@@ -168,20 +194,27 @@ class Starting(Case):
         with fault("echo 'printf welcome' >/run/nodes/.bashrc", "rm /run/nodes/.bashrc"):
             self.assertEqual(self.ringway("run --hosts node0 -- echo hi"), (0, "hi\n", "node0: welcome\n"))
 
-    def test_ctrl_c_reaches_each_rank_and_its_children_once(self):
+    def test_ctrl_c_reaches_each_rank_and_its_children_once_even_over_a_shared_connection(self):
         child = "trap 'echo caught; sleep 0.3; exit 3' INT; echo ready; while :; do sleep 0.05; done"
-        pid, terminal = pty.fork()
-        if pid == 0:
-            os.execv(RINGWAY, [RINGWAY, "run", "--hosts", THREE, "--", "sh", "-c", f'trap : INT; sh -c "{child}"'])
-        shown = b""
-        while shown.count(b"ready") < 3:
-            shown += os.read(terminal, 1000)
-        os.write(terminal, b"\x03")
-        with contextlib.suppress(OSError):
-            while True:
-                shown += os.read(terminal, 1000)
-        os.close(terminal)
-        self.assertEqual((os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), shown.count(b"caught")), (3, 3), shown)
+        with fault("ssh -MNf node1 >/dev/null 2>&1", "ssh -O exit node1"):
+            terminal = Terminal("run", "--hosts", THREE, "--", "sh", "-c", f'trap : INT; sh -c "{child}"')
+            terminal.read_until(b"ready", 3)
+            terminal.type(b"\x03")
+            self.assertEqual((terminal.finish(), terminal.shown.count(b"caught")), (3, 3), terminal.shown)
+
+    def test_on_a_terminal_lines_show_at_once_and_ctrl_z_stops_the_ranks(self):
+        def states():
+            pids = [pid for pid, line in command_lines().items() if line.startswith("sed ")]
+            return [Path(f"/proc/{pid}/stat").read_text().split()[2] for pid in pids]
+
+        terminal = Terminal("run", "--hosts", THREE, "--", "sh", "-c", "(echo x; sleep 987) | sed s/x/ready/")
+        terminal.read_until(b"ready\r\n", 3)
+        os.kill(terminal.pid, signal.SIGTSTP)
+        eventually(lambda: states() == ["T"] * 3)
+        os.kill(terminal.pid, signal.SIGCONT)
+        eventually(lambda: states() == ["S"] * 3)
+        terminal.type(b"\x03")
+        self.assertEqual(terminal.finish(), 128 + signal.SIGINT)
 
     def test_a_reader_that_stalls_does_not_keep_the_job_from_being_ended(self):
         job = self.start(f"run --grace 1 --hosts {THREE} -- sh -c", "setsid sleep 987 & exec yes")

@@ -1,8 +1,8 @@
 //! The rounds of a check. Rank 0 says who measures with whom, and the others do as they are told.
 //!
 //! Every pair is measured once, in rounds of disjoint pairs. Whatever stands out is measured again with only the other doubtful
-//! pairs at work, and then alone, so that a busy moment or a shared uplink makes no suspect. Each of the three passes has at most
-//! about as many rounds as there are nodes.
+//! pairs at work, and then alone, so that a busy moment or a shared uplink makes no suspect. No pass has more than two rounds
+//! for each node.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -107,21 +107,54 @@ impl Conductor<'_> {
         (0..rounds).for_each(|round| self.measure(pairs_of(round).collect(), false));
 
         let typical = Typical::of(self.links.values());
-        let (doubtful, mut crowded) = (self.doubtful(typical), BTreeSet::new());
+        let (doubtful, mut lone) = (self.doubtful(typical), BTreeSet::new());
         for round in 0..rounds {
             let pairs: Vec<_> = pairs_of(round).filter(|pair| doubtful.contains(pair)).collect();
-            crowded.extend(pairs.iter().copied().filter(|_| pairs.len() > 1));
+            lone.extend(pairs.iter().copied().filter(|_| pairs.len() == 1));
             self.measure(pairs, true);
         }
-        // A lone pair that is still slow gets a third look too, since the first two may both have met a busy CPU.
-        let doubtful = self.doubtful(typical);
-        let last = doubtful.iter().filter(|pair| crowded.contains(pair) || doubtful.len() < 3);
-        last.take(rounds.max(2)).for_each(|&pair| self.measure(vec![pair], true));
+        self.measure_alone(typical, &lone);
+        if size > 2 && self.nodes[1..].iter().all(|node| node.failure.is_some()) {
+            self.nodes.iter_mut().for_each(|node| node.failure = None);
+            self.nodes[0].failure = Some("it has lost all the others, so it is likely cut off".to_owned());
+        }
         Survey {
             nodes: self.nodes,
             links: self.links.into_values().collect(),
             typical,
             seconds: start.elapsed().as_secs_f64(),
+        }
+    }
+
+    /// Gives the pairs that are still doubtful a round each, slowest first, until each of their nodes has had two. The `lone` ones
+    /// have had theirs. The rest stay doubtful only if one of their nodes has done badly each time.
+    fn measure_alone(&mut self, typical: Typical, lone: &BTreeSet<Pair>) {
+        let mut doubtful = Vec::from_iter(self.doubtful(typical));
+        let rate = |link: Pair| self.links[&link].mbit_per_s.unwrap_or(0.0);
+        doubtful.sort_by(|&(a, b), &(c, d)| {
+            rate((a, b)).min(rate((b, a))).total_cmp(&rate((c, d)).min(rate((d, c))))
+        });
+        let (mut looks, mut is_cleared) = (vec![0; self.nodes.len()], vec![false; self.nodes.len()]);
+        let (mut passed_over, is_few) = (Vec::new(), doubtful.len() < 3);
+        for (a, b) in doubtful {
+            if looks[a].min(looks[b]) >= 2 && !lone.contains(&(a, b)) {
+                passed_over.push((a, b));
+                continue;
+            }
+            // Where a verdict would rest on one pair, two looks may both have met a busy CPU.
+            if is_few || !lone.contains(&(a, b)) {
+                self.measure(vec![(a, b)], true);
+            }
+            let is_sound =
+                [(a, b), (b, a)].iter().all(|link| !judge::is_doubtful(&self.links[link], typical));
+            for rank in [a, b] {
+                (looks[rank], is_cleared[rank]) = (looks[rank] + 1, is_cleared[rank] || is_sound);
+            }
+        }
+        for (a, b) in passed_over.into_iter().filter(|&(a, b)| is_cleared[a] && is_cleared[b]) {
+            [(a, b), (b, a)]
+                .iter()
+                .for_each(|link| self.links.get_mut(link).expect("it was measured").is_crowded = true);
         }
     }
 

@@ -96,6 +96,7 @@ fn fault(link: &Link, survey: &Survey) -> Option<Cause> {
         _ if link.is_black_hole || link.path_mtu.is_some_and(|path| Some(path) < card_mtu) => {
             Some(Cause::PathMtu)
         }
+        _ if link.is_crowded => None,
         _ if link.lost >= LEAST_LOST => Some(Cause::Loss),
         _ if is_slow(link, survey.typical) => Some(Cause::Slow),
         _ => is_late(link, survey.typical).then_some(Cause::Latency),

@@ -74,9 +74,11 @@ fn start_on(hosts: &HostList, args: &Args, installation: &Installation) -> Resul
     let (code, results) = installation.run_on(cluster, Policy::outliving_failures(LINGER))?;
 
     let absent: Vec<Absent> = results.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
-    // A node that is cut off from rank 0 may have reported too.
+    // Rank 1 reports too if it is cut off from rank 0, which is believed if it still has company.
     let surveys = results.lines().filter_map(|line| serde_json::from_str::<Survey>(line).ok());
-    let survey = match surveys.max_by_key(|survey| (survey.links.len(), survey.living().count())) {
+    let survey = match surveys
+        .max_by_key(|survey| (survey.living().nth(1).is_some(), survey.nodes[0].failure.is_none()))
+    {
         Some(survey) => survey,
         None if absent.len() == names.len() => Survey::default(),
         // The ranks have said why.

@@ -1,11 +1,12 @@
 //! Finds the largest packet that reaches a peer.
 //!
 //! A switch with too small an MTU drops larger packets and tells nobody, and a lane that had sent one would stall for good. So
-//! each try is a connection of its own to the peer's port, with one segment. The peer's engine hangs up on it as on any stranger,
-//! which shows that the segment has arrived. That needs no other port, and no ICMP.
+//! each try is a connection of its own to the peer's port, with one segment. The peer's engine hangs up on it as on any stranger.
+//! That, or its acknowledgement, shows that the segment has arrived. That needs no other port, and no ICMP.
 
 use std::io::{self, ErrorKind, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -49,5 +50,11 @@ fn arrives(mut socket: &TcpStream, bytes: u32, patience: Duration) -> io::Result
     SockRef::from(socket).set_linger(Some(Duration::ZERO))?;
     socket.write_all(&vec![0; bytes as usize])?;
     let timeout = patience.try_into().map_err(|_| ErrorKind::InvalidInput)?;
-    Ok(rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(socket, PollFlags::IN)], Some(&timeout)))? > 0)
+    let has_hung_up =
+        rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(socket, PollFlags::IN)], Some(&timeout)))? > 0;
+    // The hanging up is one packet, which is never sent again if it is lost.
+    let mut unacknowledged: libc::c_int = 1;
+    // SAFETY: the call writes one `int`.
+    unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut unacknowledged) };
+    Ok(has_hung_up || unacknowledged == 0)
 }

@@ -40,7 +40,14 @@ pub(super) fn to_text(survey: &Survey, suspects: &[Suspect]) -> String {
         let rows: Vec<_> = [HEADINGS.map(str::to_owned).into()].into_iter().chain(rows).collect();
         lines.extend(table(&rows).lines().map(str::to_owned).chain([String::new()]));
     }
-    lines.extend([summary(survey), verdict(suspects)]);
+    lines.push(summary(survey));
+    if survey.links.iter().any(|link| link.is_crowded) {
+        lines.push(
+            "Some pairs are slow only beside others, so they share a bottleneck such as an uplink."
+                .to_owned(),
+        );
+    }
+    lines.push(verdict(suspects));
     for suspect in suspects {
         lines.push(match suspect.peer {
             Some(peer) => {

@@ -47,6 +47,8 @@ pub(super) struct Link {
     pub(super) path_mtu: Option<u32>,
     /// Larger ones are dropped without a word, so that TCP stalls.
     pub(super) is_black_hole: bool,
+    /// It looked bad only beside other pairs, and both of its nodes have done well alone.
+    pub(super) is_crowded: bool,
     pub(super) failure: Option<String>,
 }
 

@@ -169,14 +169,15 @@ fn split_count(word: &str) -> (&str, Option<&str>) {
 }
 
 fn read_text(path: &Path) -> Result<String> {
-    let mut text = String::new();
-    File::open(path)?.take(MOST_FILE_BYTES + 1).read_to_string(&mut text)?;
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MOST_FILE_BYTES + 1).read_to_end(&mut bytes)?;
     ensure!(
-        text.len() as u64 <= MOST_FILE_BYTES,
+        bytes.len() as u64 <= MOST_FILE_BYTES,
         "it is larger than the limit of {} MiB",
         MOST_FILE_BYTES >> 20
     );
-    Ok(text)
+    ensure!(!bytes.contains(&0), "it is not plain text; save it as UTF-8");
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 #[cfg(test)]

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::io::{self, ErrorKind, PipeWriter};
+use std::io::{self, ErrorKind};
 use std::ops::Range;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitStatus, Stdio};
 
@@ -61,7 +61,7 @@ impl LocalRanks {
     }
 
     /// Without an `output`, the rank shares our standard output and error.
-    pub(super) fn spawn(&mut self, rank: usize, streams: io::Result<(Stdio, Option<[PipeWriter; 2]>)>) {
+    pub(super) fn spawn(&mut self, rank: usize, streams: io::Result<(Stdio, Option<[OwnedFd; 2]>)>) {
         match streams.and_then(|(input, output)| self.starter.start(rank, input, output)) {
             Ok(pid) => _ = self.running.insert(pid, rank),
             Err(error) => self.failures.push(News::CannotStart {
@@ -96,7 +96,7 @@ impl Ranks for LocalRanks {
 
     fn start(&mut self, rank: usize) {
         let output = match &mut self.output {
-            Output::Piped(pipes) => pipes.add_rank(rank, true).map(Some),
+            Output::Piped(pipes) => pipes.add_rank(rank, true, None).map(Some),
             _ => Ok(None),
         };
         self.spawn(

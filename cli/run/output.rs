@@ -53,9 +53,11 @@ impl Labelling {
                 let mut polled: Vec<_> =
                     watched.map(|pipe| PollFd::from_borrowed_fd(pipe, PollFlags::IN)).collect();
                 let _ = poll(&mut polled, None);
-                let own_bytes = (!polled[0].revents().is_empty()).then(|| own.waiting_bytes());
+                let mut own_lines = Vec::new();
+                let is_open = own.copy(&mut own_lines);
                 pipes.copy(None, streams);
-                if own_bytes.is_some_and(|len_bytes| !own.copy(len_bytes, streams)) {
+                streams.write(Stream::Error, own_lines);
+                if !is_open {
                     return pipes.finish(streams);
                 }
             }

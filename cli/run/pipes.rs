@@ -1,16 +1,21 @@
 //! Takes the ranks' output from pipes: as it comes, or for `--label` in whole lines, each with its rank in front.
 
-use std::io::{self, PipeReader, PipeWriter, Read};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::ioctl_fionread;
+use rustix::io::{Errno, ioctl_fionbio, read};
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
+use rustix::termios::{OptionalActions, Winsize, tcgetattr, tcsetattr, tcsetwinsize};
 
 use super::output::Stream;
 
 /// A longer line is broken, which bounds the memory that a rank can take up here.
 const MAX_LINE_BYTES: usize = 4 << 20;
 const READ_BYTES: usize = 64 << 10;
+
+/// The most that a pipe can hold, and so that is taken from one at a time.
+const PIPE_BYTES: usize = 1 << 20;
 
 /// Where the output goes.
 pub(super) trait Sink {
@@ -23,7 +28,8 @@ pub(super) trait Sink {
 pub(super) struct Pipes(Vec<Source>);
 
 pub(super) struct Source {
-    pipe: PipeReader,
+    /// Reading it never waits.
+    pipe: OwnedFd,
     stream: Stream,
     rank: Option<usize>,
     /// With one, only whole lines are passed on.
@@ -32,14 +38,24 @@ pub(super) struct Source {
 }
 
 impl Pipes {
-    /// Makes a rank's standard output and error.
-    pub(super) fn add_rank(&mut self, rank: usize, label: bool) -> io::Result<[PipeWriter; 2]> {
-        let mut add = |stream| {
-            let (source, writer) = Source::new(stream, label.then(|| format!("[{rank}] ")))?;
+    /// Makes a rank's standard output and error. Given the size of a `terminal`, the first is one if that can be had, since
+    /// most programs hold back what they print to a pipe.
+    pub(super) fn add_rank(
+        &mut self,
+        rank: usize,
+        label: bool,
+        terminal: Option<(u16, u16)>,
+    ) -> io::Result<[OwnedFd; 2]> {
+        let mut add = |stream, ends: Option<(OwnedFd, OwnedFd)>| {
+            let (reader, writer) = ends.map_or_else(open_pipe, Ok)?;
+            let source = Source::reading(reader, stream, label.then(|| format!("[{rank}] ")))?;
             self.add(Source { rank: Some(rank), ..source });
             io::Result::Ok(writer)
         };
-        Ok([add(Stream::Output)?, add(Stream::Error)?])
+        Ok([
+            add(Stream::Output, terminal.and_then(|size| open_terminal(size).ok()))?,
+            add(Stream::Error, None)?,
+        ])
     }
 
     pub(super) fn add(&mut self, source: Source) {
@@ -59,7 +75,7 @@ impl Pipes {
         // Closing a pipe is how a rank learns that nobody reads its output any more.
         self.0.retain_mut(|source| {
             let is_due = ready.next() == Some(true) && only_rank.is_none_or(|rank| source.rank == Some(rank));
-            (!is_due || source.copy(source.waiting_bytes(), sink)) && sink.is_open(source.stream)
+            (!is_due || source.copy(sink)) && sink.is_open(source.stream)
         });
     }
 
@@ -71,34 +87,37 @@ impl Pipes {
 }
 
 impl Source {
-    pub(super) fn new(stream: Stream, label: Option<String>) -> io::Result<(Self, PipeWriter)> {
-        let (pipe, writer) = io::pipe()?;
-        Ok((Self { pipe, stream, rank: None, label, unfinished_line: Vec::new() }, writer))
+    pub(super) fn new(stream: Stream, label: Option<String>) -> io::Result<(Self, OwnedFd)> {
+        let (reader, writer) = open_pipe()?;
+        Ok((Self::reading(reader, stream, label)?, writer))
     }
 
-    /// If the pipe is readable and this is zero, every writer has closed it.
-    pub(super) fn waiting_bytes(&self) -> usize {
-        ioctl_fionread(&self.pipe).unwrap_or(0) as usize
+    fn reading(pipe: OwnedFd, stream: Stream, label: Option<String>) -> io::Result<Self> {
+        ioctl_fionbio(&pipe, true)?;
+        Ok(Self { pipe, stream, rank: None, label, unfinished_line: Vec::new() })
     }
 
-    /// Takes the bytes that wait in a readable pipe, and passes them on. Gives whether more may come.
-    pub(super) fn copy(&mut self, mut len_bytes: usize, sink: &mut impl Sink) -> bool {
-        if len_bytes == 0 {
+    /// Takes the bytes that wait, and passes them on. Gives whether more may come.
+    pub(super) fn copy(&mut self, sink: &mut impl Sink) -> bool {
+        let (mut chunk, mut piece) = (Vec::new(), [0; READ_BYTES]);
+        let is_open = loop {
+            match read(&self.pipe, &mut piece) {
+                Ok(len_bytes @ 1..) => chunk.extend(&piece[..len_bytes]),
+                Err(Errno::AGAIN) => break true,
+                _ => break false,
+            }
+            if chunk.len() >= PIPE_BYTES {
+                break true;
+            }
+        };
+        let bytes = if self.label.is_some() { self.complete_lines(&chunk) } else { chunk };
+        if !bytes.is_empty() {
+            sink.write(self.stream, bytes);
+        }
+        if !is_open {
             self.finish(sink);
-            return false;
         }
-        while len_bytes > 0 {
-            let mut chunk = vec![0; len_bytes.min(READ_BYTES)];
-            if self.pipe.read_exact(&mut chunk).is_err() {
-                return false;
-            }
-            len_bytes -= chunk.len();
-            let bytes = if self.label.is_some() { self.complete_lines(&chunk) } else { chunk };
-            if !bytes.is_empty() {
-                sink.write(self.stream, bytes);
-            }
-        }
-        true
+        is_open
     }
 
     fn complete_lines(&mut self, chunk: &[u8]) -> Vec<u8> {
@@ -130,6 +149,35 @@ impl Source {
         lines.extend(self.label.as_deref().unwrap_or("").as_bytes());
         lines.append(&mut self.unfinished_line);
         lines.push(b'\n');
+    }
+}
+
+/// Gives the end to read, and the end to write.
+fn open_pipe() -> io::Result<(OwnedFd, OwnedFd)> {
+    io::pipe().map(|(reader, writer)| (reader.into(), writer.into()))
+}
+
+/// The same for a terminal that leaves the bytes as they are.
+fn open_terminal((ws_row, ws_col): (u16, u16)) -> io::Result<(OwnedFd, OwnedFd)> {
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let reader = openpt(flags)?;
+    unlockpt(&reader)?;
+    let writer = ioctl_tiocgptpeer(&reader, flags)?;
+    let mut modes = tcgetattr(&writer)?;
+    modes.make_raw();
+    tcsetattr(&writer, OptionalActions::Now, &modes)?;
+    tcsetwinsize(&writer, Winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 })?;
+    Ok((reader, writer))
+}
+
+/// Holds output back.
+impl Sink for Vec<u8> {
+    fn write(&mut self, _: Stream, bytes: Vec<u8>) {
+        self.extend(bytes);
+    }
+
+    fn is_open(&self, _: Stream) -> bool {
+        true
     }
 }
 

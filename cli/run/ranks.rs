@@ -16,6 +16,9 @@ use super::signals::Delivery;
 
 /// Its descriptor is readable when there may be news that no signal announces.
 pub(super) trait Ranks: AsFd {
+    /// The orphans are ended after [`finish`](Self::finish) has returned, while the output is still being copied.
+    const ENDS_ORPHANS_LATER: bool = false;
+
     fn job_size(&self) -> usize;
 
     /// Those that are this supervisor's to start.

@@ -157,12 +157,20 @@ impl Delivery {
     }
 }
 
-/// Has this process ignore the signals that concern the job, or take their default actions. It is safe to call between `fork`
-/// and `exec`.
-pub(super) fn set_ignored(is_ignored: bool) {
-    for signal in ENDING.into_iter().chain(PASSING).chain([Signal::TSTP]) {
-        // SAFETY: neither action has a handler.
-        unsafe { libc::signal(signal.as_raw(), if is_ignored { libc::SIG_IGN } else { libc::SIG_DFL }) };
+/// Keeps the signals that concern the job from this process and the programs that it becomes, or gives them their default
+/// actions back. Ignoring them is not enough, since an ssh that shares a connection installs handlers in any case.
+///
+/// It is safe to call between `fork` and `exec`.
+pub(super) fn set_shielded(is_shielded: bool) {
+    let numbers = || ENDING.into_iter().chain(PASSING).chain([Signal::TSTP]).map(Signal::as_raw);
+    // SAFETY: neither action has a handler, the set is initialised, and the old one is not asked for.
+    unsafe {
+        numbers().for_each(|number| _ = libc::signal(number, libc::SIG_IGN));
+        let change = if is_shielded { libc::SIG_BLOCK } else { libc::SIG_UNBLOCK };
+        libc::pthread_sigmask(change, &set_of(numbers()), ptr::null_mut());
+        if !is_shielded {
+            numbers().for_each(|number| _ = libc::signal(number, libc::SIG_DFL));
+        }
     }
 }
 

@@ -1,9 +1,10 @@
 //! Starts one rank's process, and tells it who it is and where to meet the others.
 
 use std::ffi::OsString;
-use std::io::{self, PipeWriter};
+use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::Range;
+use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
@@ -117,12 +118,7 @@ impl Starter {
     }
 
     /// Without an `output`, the rank shares our standard output and error.
-    pub(super) fn start(
-        &self,
-        rank: usize,
-        input: Stdio,
-        output: Option<[PipeWriter; 2]>,
-    ) -> io::Result<Pid> {
+    pub(super) fn start(&self, rank: usize, input: Stdio, output: Option<[OwnedFd; 2]>) -> io::Result<Pid> {
         let Meeting { root, secret, size, ranks } = &self.meeting;
         let local_rank = rank - ranks.start;
         let numbers =

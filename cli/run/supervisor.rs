@@ -20,6 +20,9 @@ use super::signals::{Delivery, ENDING, Received, pending_in};
 /// How soon to look again while the launcher has a signal that it has yet to pass on.
 const RELAY_PAUSE: Duration = Duration::from_millis(10);
 
+/// What another host gets beyond its grace period, to say that it has finished.
+const FOR_THE_NETWORK: Duration = Duration::from_secs(1);
+
 /// Runs the job to its end, and gives its exit code.
 pub(super) fn run(ranks: impl Ranks, policy: Policy, guard: &Guard) -> Result<u8> {
     let mut job = Job {
@@ -276,10 +279,12 @@ impl<R: Ranks> Job<'_, R> {
     /// Waits for the reader to take the last lines, and gives whether it did. Once the user has asked for the
     /// end, the reader has only the grace period.
     fn finish_output(&mut self, copying: Copying) -> bool {
-        let mut asked_at = None;
+        let for_orphans = R::ENDS_ORPHANS_LATER.then(|| self.orphan_policy().grace + FOR_THE_NETWORK);
+        let (patience, mut asked_at) = (self.policy.grace + for_orphans.unwrap_or_default(), None);
         while !copying.is_finished() {
-            let left =
-                self.interrupted_by.map(|_| self.grace_left(*asked_at.get_or_insert_with(Instant::now)));
+            let left = self
+                .interrupted_by
+                .map(|_| patience.saturating_sub(asked_at.get_or_insert_with(Instant::now).elapsed()));
             if left == Some(Duration::ZERO) || self.guard.is_abandoned() {
                 return false;
             }

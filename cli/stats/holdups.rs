@@ -62,6 +62,14 @@ pub(crate) fn find(ranks: &[Observed<'_>]) -> Vec<Holdup> {
     graph.full_budgets().chain(holdups).collect()
 }
 
+/// A request whose bytes have long been on their way.
+pub(crate) fn long_transfer(stats: &Stats) -> Option<&PendingRequest> {
+    stats
+        .oldest_requests
+        .iter()
+        .find(|request| request.waiting_for == WaitingFor::Network && request.age_us >= LONG_US)
+}
+
 impl<'a> Graph<'a> {
     fn new(ranks: &'a [Observed<'a>]) -> Self {
         let waits: Vec<_> = ranks.iter().map(Observed::long_waits).collect();
@@ -86,6 +94,9 @@ impl<'a> Graph<'a> {
         let state = match observed.now {
             Err(error) => error.to_string(),
             Ok(_) if observed.has_moved() => "it is busy with other messages".to_owned(),
+            Ok(stats) if long_transfer(stats).is_some() => {
+                "its transfers are slow, or have stalled".to_owned()
+            }
             Ok(_) => "it waits for nobody, so it computes or is stuck outside Ringway".to_owned(),
         };
         let (waiters, name) = (self.waiters_of(&[rank]), self.name(rank));
@@ -114,7 +125,7 @@ impl<'a> Graph<'a> {
             let Some(first) = path.iter().position(|&rank| Some(rank) == at) else { continue };
             let ranks = path.split_off(first);
             let steps: Vec<_> = ranks.iter().chain(&ranks[..1]).map(|rank| format!("rank {rank}")).collect();
-            let text = format!("Deadlock: a cycle of waits, {}", steps.join(" -> "));
+            let text = format!("Likely deadlock: a cycle of waits, {}", steps.join(" -> "));
             cycles.push(Holdup { kind: Kind::Cycle, waiters: self.waiters_of(&ranks), ranks, text });
         }
         cycles
@@ -130,7 +141,8 @@ impl<'a> Graph<'a> {
         {
             return None;
         }
-        let text = format!("Deadlock: every rank waits, {} for a message from any other", name_ranks(&ranks));
+        let text =
+            format!("Likely deadlock: every rank waits, {} for a message from any other", name_ranks(&ranks));
         Some(Holdup { kind: Kind::Cycle, waiters: self.waiters_of(&ranks), ranks, text })
     }
 

@@ -95,7 +95,7 @@ impl<'a> Overview<'a> {
 
 fn figures(stats: &Stats) -> [String; 8] {
     let total = |of: fn(&PeerStats) -> u64| stats.peers.iter().map(of).sum::<u64>().to_string();
-    let wait = stats.awaited_requests.first();
+    let wait = stats.awaited_requests.first().or(holdups::long_transfer(stats));
     [
         stats.pid.to_string(),
         total(|peer| peer.sent_messages + peer.collective_sent_messages),

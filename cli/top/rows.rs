@@ -8,7 +8,7 @@ use ringway::{LaneKind, PeerState, PeerStats, PendingRequest, Stats, WaitingFor}
 
 use super::sample::{Sample, Who};
 use crate::stats::HasLeft;
-use crate::stats::holdups::LONG_US;
+use crate::stats::holdups::{LONG_US, long_transfer};
 
 /// A sender that lacks credit for this share of the time runs at its receiver's pace.
 const THROTTLED: f64 = 0.25;
@@ -168,8 +168,7 @@ fn describe(request: &PendingRequest) -> String {
 }
 
 fn long_waits(stats: &Stats) -> impl Iterator<Item = &PendingRequest> {
-    let transfers = stats.oldest_requests.iter().filter(|request| request.waiting_for == WaitingFor::Network);
-    stats.awaited_requests.iter().chain(transfers).filter(|request| request.age_us >= LONG_US)
+    stats.awaited_requests.iter().filter(|request| request.age_us >= LONG_US).chain(long_transfer(stats))
 }
 
 fn total(stats: &Stats, of: fn(&PeerStats) -> u64) -> u64 {

@@ -136,6 +136,9 @@ impl Core {
         self.effects.requests.check_unreserved(id)?;
         let slot = self.effects.requests.slot(id);
         slot.set_reservation(Reservation::Wait);
+        if !slot.is_done() {
+            self.effects.meter.handle_awaited(slot);
+        }
         Ok(slot.is_done())
     }
 
@@ -332,9 +335,11 @@ impl Core {
         self.endpoint.set_whereabouts(whereabouts);
     }
 
-    pub(crate) fn snapshot(&self, size: u32) -> Stats {
+    pub(crate) fn snapshot(&mut self, size: u32) -> Stats {
+        let is_waiting = self.effects.meter.was_polled_lately() | self.effects.waiters.has_callers();
         crate::stats::snapshot(
             size,
+            is_waiting,
             &self.endpoint,
             &self.effects.requests,
             &self.effects.peers,

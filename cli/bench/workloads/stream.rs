@@ -151,6 +151,7 @@ where
             }
             progress.count_received(if round < 0 { 0 } else { buffers.len().min(receives) - before });
         }
+        progress.check()?;
         // The reply says whether this window was the last.
         let is_over =
             case.seconds.map_or(round == count - 1, |it| round >= 0 && stopwatch.wall_s() >= it.into());

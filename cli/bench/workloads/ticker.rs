@@ -1,11 +1,11 @@
 //! Takes a reading of a stream each second, while the stream runs without a break.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::bench::meter::Stopwatch;
@@ -23,6 +23,7 @@ pub(super) struct Reading {
 #[derive(Default)]
 pub(super) struct Progress {
     received: AtomicU64,
+    has_failed: AtomicBool,
     /// The first message starts the ticker, and a second stops it.
     switch: Option<mpsc::Sender<()>>,
 }
@@ -40,8 +41,10 @@ pub(super) fn run(
     let progress = &Progress { switch: Some(switch.clone()), ..Progress::default() };
     thread::scope(|scope| {
         // Recording waits for the other ranks, which must not delay a reading.
-        let recorder =
-            scope.spawn(move || readings.iter().try_for_each(|(second, reading)| record(second, reading)));
+        let recorder = scope.spawn(move || {
+            let outcome = readings.iter().try_for_each(|(second, reading)| record(second, reading));
+            outcome.inspect_err(|_| progress.has_failed.store(true, Ordering::Relaxed))
+        });
         scope.spawn(move || {
             switched.recv().ok()?;
             let (start, stopwatch, mut before) = (Instant::now(), Stopwatch::start(), Reading::default());
@@ -53,14 +56,20 @@ pub(super) fn run(
             }
             Some(())
         });
-        let total = stream(progress).inspect_err(|_| _ = [(); 2].map(|()| switch.send(())))?;
-        recorder.join().expect("recording does not panic").map(|()| total)
+        let total = stream(progress).inspect_err(|_| _ = [(); 2].map(|()| switch.send(())));
+        recorder.join().expect("recording does not panic").and(total)
     })
 }
 
 impl Progress {
     pub(super) fn start(&self) {
         self.switch.iter().for_each(|switch| _ = switch.send(()));
+    }
+
+    /// Fails if nothing is recorded any more.
+    pub(super) fn check(&self) -> Result<()> {
+        ensure!(!self.has_failed.load(Ordering::Relaxed), "the seconds cannot be recorded");
+        Ok(())
     }
 
     pub(super) fn count_received(&self, messages: usize) {

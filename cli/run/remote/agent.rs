@@ -1,9 +1,9 @@
 //! `ringway agent`: one host's part of a job that was started through ssh. It decides nothing, except that it kills its ranks
 //! when it has lost the supervisor.
 
-use std::io::{self, PipeWriter, Write};
+use std::io::{self, Write};
 use std::net::{IpAddr, Ipv4Addr};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::process::Stdio;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -46,7 +46,7 @@ struct Agent<'a> {
     uplink: Uplink,
     input: Option<mpsc::Sender<Vec<u8>>>,
     /// The ranks open it through `/proc`.
-    results: Option<PipeWriter>,
+    results: Option<OwnedFd>,
 }
 
 /// The way to the supervisor.
@@ -57,8 +57,8 @@ struct Uplink {
 }
 
 pub(crate) fn main(installation: &Installation) -> Result<u8> {
-    // ssh was started with signals ignored and in the terminal's group, and a stand-in for it passes both on.
-    signals::set_ignored(false);
+    // ssh was started with signals held off and in the terminal's group, and a stand-in for it passes both on.
+    signals::set_shielded(false);
     let _ = process::setsid();
     let output = duplicate(io::stdout())?;
     write_all(&output, format!("\n{GREETING}{VERSION}\n").as_bytes())?;
@@ -169,7 +169,11 @@ impl Agent<'_> {
                 Signal::from_named_raw(signal).into_iter().for_each(|signal| ranks.signal(rank, signal));
             }
             (Order::Deliver(packed), Some(ranks)) => {
-                let delivery = Delivery::unpack(packed).context("it was sent an unknown signal")?;
+                let mut delivery = Delivery::unpack(packed).context("it was sent an unknown signal")?;
+                if delivery.signal == Signal::TSTP {
+                    // The kernel discards that here, where no shell could resume the ranks.
+                    delivery = Delivery { signal: Signal::STOP, group_has_it: false };
+                }
                 if delivery.group_has_it {
                     ranks.signal_group(delivery.signal);
                 }
@@ -209,8 +213,9 @@ impl Agent<'_> {
 
     fn start(&mut self, rank: usize) {
         let input = if rank == 0 { self.open_input() } else { Ok(Stdio::null()) };
-        let streams =
-            input.and_then(|input| Ok((input, Some(self.pipes.add_rank(rank, self.setup.program.label)?))));
+        let streams = input.and_then(|input| {
+            Ok((input, Some(self.pipes.add_rank(rank, self.setup.program.label, self.setup.terminal)?)))
+        });
         self.ranks.as_mut().expect("the caller has looked").spawn(rank, streams);
     }
 

@@ -72,7 +72,9 @@ impl Cluster {
     pub(super) fn setup(&self, program: Program) -> Result<Setup> {
         let ports = crate::setting(&self.config, "ports");
         let directory = working_directory().context("cannot find the working directory")?;
+        let terminal = rustix::termios::tcgetwinsize(io::stdout()).ok().filter(|_| !program.label);
         Ok(Setup {
+            terminal: terminal.map(|size| (size.ws_row, size.ws_col)),
             program,
             variables: self
                 .variables
@@ -80,7 +82,7 @@ impl Cluster {
                 .cloned()
                 .chain([("PWD".into(), directory.clone().into())])
                 .collect(),
-            directory,
+            directory: directory.into(),
             is_own_command: self.results.is_some(),
             port: ports.and_then(|ports| ports.split(['-', ':']).next()?.trim().parse().ok()).unwrap_or(0),
             patience: self.duration("peer_timeout").map(|patience| patience.max(Duration::from_secs(2))),

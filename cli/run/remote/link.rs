@@ -7,8 +7,8 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, ChildStderr, Command, Stdio};
 use std::sync::{Arc, mpsc};
-use std::thread;
 use std::time::Duration;
+use std::{env, thread};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use rustix::process::{self, Resource, Rlimit, Signal};
@@ -93,9 +93,25 @@ impl Dialer {
             command = Command::new(&self.agent[0]);
             command.args(&self.agent[1..]).env_remove("SSH_CONNECTION");
         } else {
-            let for_shell = shlex::bytes::try_join(self.agent.iter().map(|word| word.as_bytes()))?;
+            // The agent itself may need these, before it can read the others.
+            let assign = |name| {
+                Some(
+                    [name, "="]
+                        .concat()
+                        .into_bytes()
+                        .into_iter()
+                        .chain(env::var_os(name)?.into_vec())
+                        .collect(),
+                )
+            };
+            let mut words: Vec<Vec<u8>> =
+                ["LD_LIBRARY_PATH", "PYTHONPATH"].into_iter().filter_map(assign).collect();
+            words.splice(..0, (!words.is_empty()).then(|| b"env".into()));
+            words.extend(self.agent.iter().map(|word| word.as_bytes().into()));
+            let for_shell = shlex::bytes::try_join(words.iter().map(Vec::as_slice))?;
+            // It may use a shared connection. But if it were that connection's master, its end would cut other sessions.
             command = Command::new("ssh");
-            command.args(["-T", host]).arg(OsString::from_vec(for_shell));
+            command.args(["-T", "-oControlMaster=no", host]).arg(OsString::from_vec(for_shell));
         }
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let Self { mask, descriptors, .. } = *self;
@@ -103,8 +119,8 @@ impl Dialer {
             process::set_parent_process_death_signal(Some(Signal::KILL))?;
             process::setrlimit(Resource::Nofile, descriptors)?;
             // It stays in the terminal's group, where it can ask for a passphrase. Ctrl-C is for the ranks, though.
-            signals::set_ignored(true);
             mask.install();
+            signals::set_shielded(true);
             Ok(())
         };
         // SAFETY: `prepare` only makes system calls; it takes no lock and allocates nothing.

@@ -3,6 +3,7 @@
 pub(crate) mod agent;
 mod cluster;
 mod input;
+mod keyboard;
 mod link;
 mod mailbox;
 mod printer;
@@ -21,6 +22,7 @@ use ringway_supervision::Absence;
 use rustix::process::{Pid, Signal};
 
 pub(crate) use self::cluster::{Absent, Cluster};
+use self::keyboard::Keyboard;
 use self::link::{Dialer, Event};
 use self::mailbox::Mailbox;
 use self::printer::Printer;
@@ -51,6 +53,7 @@ struct Host {
     agent: Outbox,
     /// Empty if it was left out.
     ranks: Range<usize>,
+    is_lost: bool,
 }
 
 impl RemoteRanks {
@@ -74,17 +77,23 @@ impl RemoteRanks {
             events: events.clone(),
             input_taken,
         };
+        let keyboard = Keyboard::note(guard.launcher());
         let open = |(number, allotment): (usize, &super::Allotment)| {
             Ok(Host {
                 name: allotment.host.clone(),
                 agent: dialer.open(number, &allotment.host)?,
                 ranks: 0..0,
+                is_lost: false,
             })
         };
         let hosts = cluster.hosts.iter().enumerate().map(open).collect::<Result<_>>()?;
         let (copying, input_taken) = (Some(copying), Some(taken));
         let mut ranks = Self { hosts, events, printer, copying, input_taken, launcher: guard.launcher() };
-        match ranks.await_agents(&cluster, guard) {
+        let welcomes = ranks.await_agents(&cluster, guard);
+        if !welcomes.as_ref().is_ok_and(|welcomes| welcomes.iter().all(Option::is_some)) {
+            keyboard.iter().for_each(Keyboard::restore_echo);
+        }
+        match welcomes {
             Ok(welcomes) => ranks.deal(&cluster, welcomes).map(|()| Ok(ranks)),
             Err(code) => {
                 // The links that are still open end with this process.
@@ -156,6 +165,8 @@ impl RemoteRanks {
 }
 
 impl Ranks for RemoteRanks {
+    const ENDS_ORPHANS_LATER: bool = true;
+
     fn job_size(&self) -> usize {
         self.hosts.last().map_or(0, |host| host.ranks.end)
     }
@@ -165,7 +176,10 @@ impl Ranks for RemoteRanks {
     }
 
     fn start(&mut self, rank: usize) {
-        self.host_of(rank).agent.send(&Order::Start(rank));
+        match self.host_of(rank) {
+            Host { is_lost: true, .. } => self.events.post((0, Event::News(News::Lost(rank..rank + 1)))),
+            Host { agent, .. } => agent.send(&Order::Start(rank)),
+        }
     }
 
     fn begin(&mut self) -> Result<()> {
@@ -178,7 +192,10 @@ impl Ranks for RemoteRanks {
     fn news(&mut self) -> Vec<News> {
         let news = self.events.take().into_iter().filter_map(|(number, event)| match event {
             Event::News(news) => Some(news),
-            Event::Broken(_) => Some(News::Lost(self.hosts[number].ranks.clone())),
+            Event::Broken(_) => {
+                self.hosts[number].is_lost = true;
+                Some(News::Lost(self.hosts[number].ranks.clone()))
+            }
             Event::Ready(_) => None,
         });
         news.collect()

@@ -8,7 +8,6 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::net::IpAddr;
-use std::path::PathBuf;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
@@ -28,7 +27,8 @@ pub(super) const GREETING: &str = "ringway agent of version ";
 pub(super) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/1");
 
 const HEARTBEAT: Duration = Duration::from_millis(250);
-const MAX_FRAME_BYTES: usize = 16 << 20;
+/// Room for all that a pipe holds, with a label on each line.
+const MAX_FRAME_BYTES: usize = 32 << 20;
 
 /// From the supervisor. It first sends a [`Setup`].
 #[derive(Serialize, Deserialize)]
@@ -67,10 +67,12 @@ pub(super) enum Reply {
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Setup {
     pub(super) program: Program,
-    pub(super) directory: PathBuf,
+    pub(super) directory: OsString,
     pub(super) variables: Vec<(OsString, OsString)>,
     /// The program is one of our own commands. It can do without the directory, and is told where to write its results.
     pub(super) is_own_command: bool,
+    /// The rows and columns of the supervisor's standard output, if that is a terminal for the ranks to see.
+    pub(super) terminal: Option<(u16, u16)>,
     /// The lowest that the rendezvous may take, or 0 for any.
     pub(super) port: u16,
     /// How long the other end may be silent.

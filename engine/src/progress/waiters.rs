@@ -132,6 +132,11 @@ impl Waiters {
         }
     }
 
+    /// Whether a thread of the application's is in a wait or a test.
+    pub(crate) fn has_callers(&self) -> bool {
+        self.has_leader || !self.followers.is_empty() || self.helper_count > 0
+    }
+
     /// A caller that `awaits_chunks` does not lead. The progress thread that moves them may need its core, and handles the
     /// frames between chunks best itself.
     #[inline]

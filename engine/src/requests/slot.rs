@@ -209,6 +209,10 @@ impl Slot {
         self.extras.get_or_insert_default()
     }
 
+    pub(crate) fn has_hooks(&self) -> bool {
+        self.extras.as_ref().is_some_and(|extras| !extras.hooks.is_empty())
+    }
+
     /// Its extras, if it has any.
     #[inline]
     pub(crate) fn existing_extras(&mut self) -> Option<&mut Extras> {

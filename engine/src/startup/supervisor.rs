@@ -21,9 +21,11 @@ impl Supervisor {
             (settings.root.as_ref()?, settings.secret.as_ref().map_or(&[][..], |s| s.as_bytes()));
         let first_here = settings.rank?.saturating_sub(settings.local_rank.unwrap_or(0));
         // A wrapper may have changed the local rank, and in a job of one host it is not needed.
-        [first_here, 0]
+        // The launcher of one node does not know a secret that is in the file of settings.
+        let places = [(secret, first_here), (secret, 0), (&[], first_here)];
+        places
             .into_iter()
-            .find_map(|first| Self::connect_to(&address(root, secret, first), deadline))
+            .find_map(|(secret, first)| Self::connect_to(&address(root, secret, first), deadline))
     }
 
     fn connect_to(address: &SockAddr, deadline: Deadline) -> Option<Self> {

@@ -16,6 +16,8 @@ use crate::requests::{Role, Slot};
 use crate::startup::Directory;
 use crate::trace::Recorder;
 
+const POLLED_LATELY_NS: u64 = 50_000_000;
+
 pub(crate) struct Meter {
     network: Arc<dyn Network>,
     job_name: [u8; 4],
@@ -24,6 +26,10 @@ pub(crate) struct Meter {
     started_ns: u64,
     /// The burst of sends for which the clock was last read, and that reading.
     burst_clock: (Option<u64>, u64),
+    /// The program has asked for a pending request's outcome since the last snapshot.
+    is_polled: bool,
+    /// When a snapshot last found that.
+    polled_at_ns: Option<u64>,
     threads: Vec<ThreadReport>,
     shared_memory_refusal: Option<String>,
     ways: Ways,
@@ -60,6 +66,8 @@ impl Meter {
             directory: None,
             started_ns: network.rough_time_ns(),
             burst_clock: (None, 0),
+            is_polled: false,
+            polled_at_ns: None,
             threads: Vec::new(),
             shared_memory_refusal: None,
             ways: Ways::default(),
@@ -126,6 +134,7 @@ impl Meter {
     /// The program waits for this pending request, or tests it.
     #[inline]
     pub(crate) fn handle_awaited(&mut self, slot: &mut Slot) {
+        self.is_polled = true;
         if !std::mem::replace(&mut slot.note_mut().is_awaited, true)
             && let Some(recorder) = &mut self.recorder
             && kind_of(slot).is_some()
@@ -203,6 +212,15 @@ impl Meter {
         });
         self.note_credit(traffic, false);
         traffic.add_past_retransmits(lane.map_or(0, |lane| lane.gauge().read().retransmits));
+    }
+
+    /// Whether the program has tested a pending request since the last call, or since one just before that.
+    pub(crate) fn was_polled_lately(&mut self) -> bool {
+        let now_ns = self.now_ns();
+        if std::mem::take(&mut self.is_polled) {
+            self.polled_at_ns = Some(now_ns);
+        }
+        self.polled_at_ns.is_some_and(|at_ns| now_ns - at_ns < POLLED_LATELY_NS)
     }
 
     pub(super) fn now_ns(&self) -> u64 {

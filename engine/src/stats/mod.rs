@@ -96,8 +96,8 @@ pub struct Stats {
     pub peers: Vec<PeerStats>,
     /// The eight oldest sends and the eight oldest receives or probes that are not done, oldest first.
     pub oldest_requests: Vec<PendingRequest>,
-    /// Of the requests that the program has waited for or tested, the oldest for each peer: 64 at most, oldest first. The
-    /// steps of a collective count from when they start.
+    /// What the program is waiting for: of the requests that are up to a peer, the oldest for each, and 64 at most. It is
+    /// empty if the program is in no wait, has no hook on them, and has tested nothing since the statistics were last taken.
     pub awaited_requests: Vec<PendingRequest>,
     /// Unexpected messages by source and tag: the sixteen largest groups, largest first.
     pub unexpected: Vec<UnexpectedMessages>,

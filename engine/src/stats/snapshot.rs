@@ -11,7 +11,7 @@ use super::meter::kind_of;
 use super::{Meter, PeerState, PeerStats, PendingRequest, Stats, Traffic, UnexpectedMessages, WaitingFor};
 use crate::lane::Lane;
 use crate::peers::Peers;
-use crate::requests::{Requests, Slot};
+use crate::requests::{Requests, Role, Slot};
 use crate::runtime::Runtime;
 
 /// How many sends are listed, and how many other requests. Apart, so that a flood cannot hide a receive.
@@ -64,9 +64,10 @@ pub(crate) fn lane_health(runtime: &Runtime) -> Vec<(Rank, Health, Option<IpAddr
     lanes
 }
 
-/// All of the statistics that needs no system call.
+/// All of the statistics that needs no system call. `is_waiting` says that the program is in a wait, or polls.
 pub(crate) fn snapshot(
     size: u32,
+    is_waiting: bool,
     endpoint: &Endpoint,
     requests: &Requests,
     peers: &Peers,
@@ -90,7 +91,7 @@ pub(crate) fn snapshot(
         ..meter.report(survey.now_ns)
     };
     survey.list_requests(&mut stats);
-    stats.awaited_requests = survey.awaited_requests();
+    stats.awaited_requests = survey.awaited_requests(is_waiting);
     stats
 }
 
@@ -177,10 +178,19 @@ impl Survey<'_> {
     }
 
     /// For each peer, the oldest request that the program wants and that is up to that peer.
-    fn awaited_requests(&self) -> Vec<PendingRequest> {
+    ///
+    /// A program with hooks waits elsewhere, as in an event loop. Without either sign, it has gone on to compute.
+    fn awaited_requests(&self, is_waiting: bool) -> Vec<PendingRequest> {
+        let is_wanted = |slot: &Slot| slot.note().is_awaited() && (is_waiting || slot.has_hooks());
+        // These stand for transfers that the program knows nothing of.
+        let wants =
+            |role| self.requests.iter().any(|slot| slot.role() == role && !slot.is_done() && is_wanted(slot));
+        let (wants_collective, wants_custom) = (wants(Role::Collective), wants(Role::Custom));
         let mut oldest = Map::<Option<usize>, PendingRequest>::default();
         let mut offer = |slot: &Slot, request: PendingRequest| {
-            if (request.collective || slot.note().is_awaited())
+            if (is_wanted(slot)
+                || (wants_collective && request.collective)
+                || (wants_custom && (request.collective || slot.has_hooks())))
                 && request.waiting_for != WaitingFor::Network
                 && oldest.get(&request.peer).is_none_or(|known| known.age_us < request.age_us)
             {

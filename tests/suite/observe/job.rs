@@ -40,11 +40,27 @@ fn a_cycle_is_named() {
         if world.rank() == 3 {
             let text = await_holdups(3, json!([["cycle", [0, 2, 1], []]]));
             assert_says(&text, "rank 0 -> rank 2 -> rank 1 -> rank 0");
-            return announce("seen");
+            return (0..3).for_each(|rank| _ = world.send(rank, 1, &[0u8]).unwrap());
         }
         let receive = world.irecv((world.rank() + 2) % 3, 0, vec![0u8]);
-        assert!(!receive.is_done());
+        eventually("it has been seen", || receive.is_done() || world.try_probe(3, 1).unwrap().is_some());
+    });
+}
+
+#[test]
+fn a_rank_that_has_tested_and_gone_on_to_compute_is_in_no_cycle_and_wait_all_waits_for_each() {
+    Job::new(3).set("backend", "auto").over_tcp().run(|world| {
+        if world.rank() == 0 {
+            return drop(wait_all([1, 2].map(|worker| world.irecv(worker, 0, vec![0u8]))));
+        }
+        let stop = world.irecv(0, 0, vec![0u8]);
+        assert!(!stop.is_done());
+        if world.rank() == 1 {
+            await_holdups(1, json!([["waited_for", [1], [0]], ["waited_for", [2], [0]]]));
+            announce("seen");
+        }
         wait_for("seen");
+        world.send(0, 0, &[0u8]).unwrap();
     });
 }
 
