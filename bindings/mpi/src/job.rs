@@ -114,8 +114,9 @@ pub(crate) fn finalize() -> Result<()> {
     job.alone.delete_attributes()?;
     job.world.delete_attributes()?;
     // No rank closes while another may still wait for it, probe it, or cancel a send to it.
-    ringway::Comm::from(job.root.clone()).barrier()?;
-    orphans::await_all(job.requests());
+    let world = ringway::Comm::from(job.root.clone());
+    world.barrier()?;
+    orphans::await_all(&world);
     IS_FINALIZED.store(true, Ordering::Relaxed);
     let Some((watchdog, engine)) = lock(&job.engine).take() else { return Ok(()) };
     drop(watchdog);

@@ -67,6 +67,59 @@ CASE(a_short_message_fills_the_start_of_a_strided_buffer_and_a_cancel_none) {
     CHECK(count && !memcmp(in, (int[10]){1, 0, 2, 0, 3}, sizeof in));
 }
 
+CASE(a_cancelled_buffered_send_frees_its_room) {
+    static int out[LONG];
+    static char room[sizeof out + MPI_BSEND_OVERHEAD];
+    void *address;
+    int flag;
+    MPI_Status status;
+    MPI_Request request;
+    MPI_Buffer_attach(room, sizeof room);
+    MPI_Bsend_init(out, LONG, MPI_INT, NEXT, 6, WORLD, &request);
+    for (int round = 0; round < 3; round++) {
+        MPI_Start(&request);
+        MPI_Cancel(&request);
+        MPI_Wait(&request, &status);
+        MPI_Test_cancelled(&status, &flag);
+        CHECK(flag);
+    }
+    MPI_Request_free(&request);
+    MPI_Buffer_detach(&address, &flag);
+}
+
+CASE(an_exchange_that_nothing_matches_can_be_cancelled) {
+    static int out[LONG], in[LONG], both[LONG];
+    int flag;
+    MPI_Status status;
+    MPI_Request requests[2];
+    MPI_Isendrecv(out, LONG, MPI_INT, NEXT, 7, in, LONG, MPI_INT, PREVIOUS, 8, WORLD, &requests[0]);
+    MPI_Isendrecv_replace(both, LONG, MPI_INT, NEXT, 7, PREVIOUS, 8, WORLD, &requests[1]);
+    for (int i = 0; i < 2; i++) {
+        MPI_Cancel(&requests[i]);
+        MPI_Wait(&requests[i], &status);
+        MPI_Test_cancelled(&status, &flag);
+        CHECK(flag);
+    }
+}
+
+static int late[4 * LONG];
+
+static void check_late(void) {
+    CHECK(late[0] == 1 && late[4 * LONG - 1] == 2);
+}
+
+CASE(ending_with_a_freed_receive_that_is_still_arriving) {
+    MPI_Request request;
+    if (rank == 0) {
+        late[0] = 1, late[4 * LONG - 1] = 2;
+        MPI_Isend(late, 4 * LONG, MPI_INT, 1, 0, WORLD, &request);
+    } else {
+        MPI_Irecv(late, 4 * LONG, MPI_INT, 0, 0, WORLD, &request);
+    }
+    MPI_Request_free(&request);
+    atexit(check_late);
+}
+
 static void *converse(void *argument) {
     MPI_Comm comm = *(MPI_Comm *)argument;
     for (int round = 0; round < 300; round++) {

@@ -75,6 +75,12 @@ def test_a_job_that_a_full_budget_has_stopped_names_the_setting(cases):
     assert "RINGWAY_MEMORY_BUDGET" in line
 
 
+def test_a_freed_receive_gets_its_message_though_the_link_is_slow(cases):
+    slow_link = [HERE.parents[2] / "benches/on-link", "--rate", "16mbit", "--"]
+    ranks = [RINGWAY, "run", "-n", 2, "--mpi", cases, "ending_with_a_freed_receive_that_is_still_arriving"]
+    assert run(*slow_link, *ranks, RINGWAY_SHARED_MEMORY="off").endswith("passed on 2 ranks\n")
+
+
 def test_a_trace_is_written_as_for_any_program(cases, tmp_path):
     job(2, cases, "persistent", RINGWAY_TRACE=str(tmp_path))
     assert "2 ranks" in (report := run(RINGWAY, "trace", tmp_path)) and "more in collectives" in report

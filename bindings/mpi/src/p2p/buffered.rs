@@ -1,11 +1,12 @@
 //! Buffered sends. Each message is copied to the heap, and the attached buffer only limits how much may be there at once.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
+use std::task::{Wake, Waker};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use ringway::raw::{RequestId, Requests, SendMode, Unread};
+use ringway::raw::{RequestId, Requests, SendMode};
 
 use crate::abi::{BSEND_OVERHEAD, BUFFER_AUTOMATIC, COMM_NULL};
 use crate::arguments::{Address, CountOut, Out};
@@ -16,7 +17,8 @@ use crate::handles::{Handle, Ref};
 use crate::job::Job;
 use crate::lock;
 use crate::plan::Destination;
-use crate::requests::Request;
+use crate::requests::{Request, orphans};
+use crate::status::Ended;
 
 /// A program may know that a message has been received before its send has ended here. So a full buffer gets this long.
 const WAIT_FOR_ROOM: Duration = Duration::from_secs(1);
@@ -50,6 +52,20 @@ struct Claim {
     space: Arc<Space>,
     len_bytes: usize,
     _batch: Arc<Batch>,
+}
+
+/// A message's copy and its room, as a hook that lets go of both when the send is done.
+struct Parcel {
+    _claim: Claim,
+    copy: Staging,
+}
+
+/// A send that is over for the application, but that it may still cancel. Dropped, it carries on.
+pub(crate) struct BufferedSend {
+    requests: &'static Requests,
+    id: RequestId,
+    is_cancelling: AtomicBool,
+    ended: OnceLock<Ended>,
 }
 
 impl Attached {
@@ -134,18 +150,52 @@ impl Drop for Batch {
     }
 }
 
-pub(crate) fn send(to: &Destination, buffer: &Buffer, comm: &Comm) -> Result<()> {
-    if to.is_nobody() {
-        return Ok(());
+impl Wake for Parcel {
+    fn wake(self: Arc<Self>) {}
+}
+
+impl BufferedSend {
+    /// Gives nothing for the null rank.
+    pub(crate) fn start(to: &Destination, buffer: &Buffer, comm: &Comm) -> Result<Option<Self>> {
+        if to.is_nobody() {
+            return Ok(None);
+        }
+        let (space, requests) =
+            (comm.buffer().space().or_else(|| OF_PROCESS.space()), Job::get()?.requests());
+        let space =
+            space.ok_or_else(|| error!(ERR_BUFFER, "no buffer is attached: call MPI_Buffer_attach first"))?;
+        let parcel =
+            Arc::new(Parcel { _claim: space.claim(buffer.len_bytes(), requests)?, copy: buffer.packed()? });
+        // SAFETY: the request keeps the hook, and so the copy, until it is done. Nothing takes or detaches it sooner.
+        let id =
+            unsafe { to.comm.isend(to.rank, to.tag, parcel.copy.bytes().pointer(), SendMode::Standard)? };
+        requests.add_observer(id, &Waker::from(parcel))?;
+        Ok(Some(Self { requests, id, is_cancelling: AtomicBool::new(false), ended: OnceLock::new() }))
     }
-    let (space, requests) = (comm.buffer().space().or_else(|| OF_PROCESS.space()), to.comm.requests());
-    let space =
-        space.ok_or_else(|| error!(ERR_BUFFER, "no buffer is attached: call MPI_Buffer_attach first"))?;
-    let copy: Box<(Claim, Staging)> =
-        Box::new((space.claim(buffer.len_bytes(), requests)?, buffer.packed()?));
-    // SAFETY: the request owns the copy until it is done.
-    let id = unsafe { to.comm.isend(to.rank, to.tag, copy.1.bytes().pointer(), SendMode::Standard)? };
-    Ok(requests.detach(id, Unread::Stays, Some(copy))?)
+
+    pub(crate) fn cancel(&self) {
+        self.is_cancelling.store(true, Ordering::Relaxed);
+        let _ = self.requests.cancel(self.id);
+    }
+
+    /// After a cancel, this waits to see who has won. That needs nothing of the peer's application.
+    pub(crate) fn ended(&self) -> Ended {
+        if !self.is_cancelling.load(Ordering::Relaxed) {
+            return Ended::EMPTY;
+        }
+        let wait = || {
+            self.requests.wait(self.id).map_err(ringway::Error::from).and_then(|done| done.result()).into()
+        };
+        self.ended.get_or_init(wait).clone()
+    }
+}
+
+impl Drop for BufferedSend {
+    fn drop(&mut self) {
+        if self.ended.get().is_none() {
+            let _ = orphans::adopt(self.requests, self.id);
+        }
+    }
 }
 
 pub(crate) fn buffer_attach(address: Address, size_bytes: i64) -> Result<()> {

@@ -10,6 +10,7 @@ use super::{Plan, Step};
 use crate::errors::{Error, Result};
 use crate::job::Job;
 use crate::lock;
+use crate::p2p::buffered::BufferedSend;
 use crate::status::Ended;
 
 /// A plan that is under way.
@@ -25,8 +26,10 @@ pub(crate) struct Run {
     plan: Arc<Plan>,
     requests: &'static Requests,
     id: RequestId,
-    /// The receive that is all of it, if it is one. Cancelling a part of anything else would lose data.
+    /// Its one receive, if it has at most a send besides. That send is cancelled only once the receive has been, since the
+    /// status would not show that it alone was lost.
     cancellable: Option<RequestId>,
+    buffered: Option<Arc<BufferedSend>>,
     progress: Mutex<Progress>,
 }
 
@@ -36,6 +39,7 @@ struct Progress {
     posted: SmallVec<[(RequestId, usize); 2]>,
     concluded: usize,
     ended: Ended,
+    buffered: Option<Arc<BufferedSend>>,
 }
 
 /// It returns only once every transfer that it has posted is done.
@@ -44,9 +48,7 @@ pub(super) fn to_end(plan: &Plan) -> Result<Ended> {
         return Ok(only.run().into());
     }
     let (requests, mut progress) = (Job::get()?.requests(), Progress::new());
-    while let Some(id) = progress.awaited(plan, requests) {
-        progress.conclude(plan, requests, id);
-    }
+    progress.finish(plan, requests);
     Ok(progress.ended)
 }
 
@@ -70,14 +72,19 @@ impl Started {
             Ok(id) => id,
             Err(error) => {
                 progress.fail(error.into(), requests);
-                while let Some(id) = progress.awaited(&plan, requests) {
-                    progress.conclude(&plan, requests, id);
-                }
+                progress.finish(&plan, requests);
                 return Err(progress.ended.error.expect("it has failed"));
             }
         };
-        let cancellable = matches!(plan.steps[..], [Step::Receive(..)]).then(|| progress.posted[0].0);
-        let run = Arc::new(Run { plan, requests, id, cancellable, progress: Mutex::new(progress) });
+        let is_cancellable = matches!(
+            plan.steps[..],
+            [Step::Receive(..)]
+                | [Step::Receive(..), Step::Send(..)]
+                | [Step::Pack(..), Step::Receive(..), Step::Send(..)]
+        );
+        let (cancellable, buffered) =
+            (is_cancellable.then(|| progress.posted[0].0), progress.buffered.take());
+        let run = Arc::new(Run { plan, requests, id, cancellable, buffered, progress: Mutex::new(progress) });
         run.clone().wake();
         Ok(Started { id, run: Some(run) })
     }
@@ -86,10 +93,11 @@ impl Started {
 impl Run {
     /// For once its request is done.
     pub(crate) fn ended(&self) -> Ended {
-        lock(&self.progress).ended.clone()
+        self.buffered.as_ref().map_or_else(|| lock(&self.progress).ended.clone(), |send| send.ended())
     }
 
     pub(crate) fn cancel(&self) {
+        self.buffered.iter().for_each(|send| send.cancel());
         // One that has been concluded is stale.
         self.cancellable.iter().for_each(|&id| _ = self.requests.cancel(id));
     }
@@ -112,7 +120,13 @@ impl Wake for Run {
 
 impl Progress {
     fn new() -> Progress {
-        Progress { next_step: 0, posted: SmallVec::new(), concluded: 0, ended: Ended::EMPTY }
+        Progress { next_step: 0, posted: SmallVec::new(), concluded: 0, ended: Ended::EMPTY, buffered: None }
+    }
+
+    fn finish(&mut self, plan: &Plan, requests: &Requests) {
+        while let Some(id) = self.awaited(plan, requests) {
+            self.conclude(plan, requests, id);
+        }
     }
 
     /// The transfer to conclude next, or `None` if the plan is over. It begins a stage if the last has ended.
@@ -123,7 +137,7 @@ impl Progress {
         {
             for step in &plan.steps[self.next_step..] {
                 self.next_step += 1;
-                match step.begin() {
+                match step.begin(&mut self.buffered) {
                     Ok(posted) => self.posted.extend(posted.map(|id| (id, self.next_step - 1))),
                     Err(error) => self.fail(error, requests),
                 }
@@ -141,6 +155,9 @@ impl Progress {
         self.concluded += 1;
         let result =
             requests.wait(id).map_err(ringway::Error::from).and_then(|completion| completion.result());
+        if matches!(result, Err(ringway::Error::Cancelled)) {
+            self.cancel_rest(requests);
+        }
         let Ended { outcome, error } = result.inspect(|&status| step.end(status)).into();
         if matches!(step, Step::Receive(..)) {
             self.ended.outcome = outcome;
@@ -151,6 +168,10 @@ impl Progress {
     /// A step could not begin, so what has been posted may never be matched.
     fn fail(&mut self, error: Error, requests: &Requests) {
         self.ended.error.get_or_insert(error);
+        self.cancel_rest(requests);
+    }
+
+    fn cancel_rest(&self, requests: &Requests) {
         self.posted[self.concluded..].iter().for_each(|&(id, _)| _ = requests.cancel(id));
     }
 }

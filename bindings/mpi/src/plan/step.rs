@@ -8,8 +8,9 @@ use ringway::{ElementType, NULL_RANK, Source, Status, Tag};
 use crate::comm::Comm;
 use crate::datatype::memory::{Buffer, Bytes};
 use crate::errors::Result;
+use crate::lock;
 use crate::operations::Reduction;
-use crate::{lock, p2p};
+use crate::p2p::buffered::BufferedSend;
 
 pub(crate) enum Step {
     Pack(Buffer, Bytes),
@@ -49,9 +50,10 @@ pub(crate) struct CollectiveStep {
 }
 
 impl Step {
-    /// Does it, or posts it if it is a transfer. The plan must then be kept until that request is done.
+    /// Does it, or posts it if it is a transfer. The plan must then be kept until that request is done. A buffered send is
+    /// over at once, and is put into `buffered`.
     #[inline]
-    pub(super) fn begin(&self) -> Result<Option<RequestId>> {
+    pub(super) fn begin(&self, buffered: &mut Option<Arc<BufferedSend>>) -> Result<Option<RequestId>> {
         // SAFETY: the application vouches for its buffers, and the caller keeps the plan's own.
         let posted = unsafe {
             match self {
@@ -64,7 +66,8 @@ impl Step {
                     return Ok(None);
                 }
                 Step::Buffered(to, buffer, comm) => {
-                    return p2p::buffered::send(to, buffer, comm).map(|()| None);
+                    *buffered = BufferedSend::start(to, buffer, comm)?.map(Arc::new);
+                    return Ok(None);
                 }
                 Step::Fence => return Ok(None),
                 Step::Send(to, bytes, mode) => to.comm.isend(to.rank, to.tag, bytes.pointer(), *mode),

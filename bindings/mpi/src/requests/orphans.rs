@@ -7,11 +7,13 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use ringway::raw::{RequestId, Requests, Unread};
+use ringway::{Comm, RequestKind, WaitingFor};
 
 use crate::errors::Result;
 
-/// How long a rank that finalizes leaves them to be matched. A receive that nothing was sent for costs all of it.
-const WAIT_FOR_MATCHES: Duration = Duration::from_secs(1);
+/// A rank that finalizes leaves them to be matched until nothing has arrived for this long. A receive that nothing was sent for
+/// costs all of it.
+const QUIET: Duration = Duration::from_secs(1);
 
 static PENDING_COUNT: AtomicUsize = AtomicUsize::new(0);
 
@@ -31,7 +33,7 @@ impl Drop for Orphan {
     }
 }
 
-pub(super) fn adopt(requests: &'static Requests, id: RequestId) -> Result<()> {
+pub(crate) fn adopt(requests: &'static Requests, id: RequestId) -> Result<()> {
     PENDING_COUNT.fetch_add(1, Ordering::Relaxed);
     let orphan = Waker::from(Arc::new(Orphan(requests, id)));
     if requests.add_observer(id, &orphan)? {
@@ -41,10 +43,21 @@ pub(super) fn adopt(requests: &'static Requests, id: RequestId) -> Result<()> {
 }
 
 /// For once every rank has made its last send, whose message may still be on its way.
-pub(crate) fn await_all(requests: &Requests) {
-    let start = Instant::now();
-    while PENDING_COUNT.load(Ordering::Acquire) > 0 && start.elapsed() < WAIT_FOR_MATCHES {
-        requests.hand_over();
-        thread::sleep(Duration::from_millis(1));
+pub(crate) fn await_all(world: &Comm) {
+    let (mut arrived_bytes, mut pause) = (None, Duration::ZERO);
+    let mut since = Instant::now();
+    while PENDING_COUNT.load(Ordering::Acquire) > 0 && since.elapsed() < QUIET {
+        world.as_raw().requests().hand_over();
+        pause = (2 * pause).clamp(Duration::from_millis(1), QUIET / 20);
+        thread::sleep(pause);
+        let stats = world.stats();
+        let bytes = stats.received_direct_bytes + stats.received_staged_bytes + stats.shared_ring_bytes;
+        let mut receives =
+            stats.oldest_requests.iter().filter(|request| request.kind == RequestKind::Receive);
+        if arrived_bytes.replace(bytes) != Some(bytes)
+            || receives.any(|it| it.waiting_for == WaitingFor::Network)
+        {
+            since = Instant::now();
+        }
     }
 }
