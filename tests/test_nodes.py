@@ -1,4 +1,4 @@
-"""`ringway run --hosts`, `check`, `bench` and `stats --job` between the namespaces of tests/nodes, with real sshd.
+"""`run --hosts`, `check`, `bench` and `stats --job` between the nodes of tests/nodes, with real sshd.
 
 `tests/run nodes` runs these on four slow nodes, and `tests/run cluster` on eight at 1 Gbit/s.
 """
@@ -128,7 +128,12 @@ class Case(unittest.TestCase):
 
     def by_hand(self, ranks, size, words_of, **variables):
         """Starts these ranks of a job, each on its node."""
-        job = {"RINGWAY_SIZE": str(size), "RINGWAY_ROOT": "10.77.0.1:7400", "RINGWAY_SECRET": "x", **variables}
+        job = {
+            "RINGWAY_SIZE": str(size),
+            "RINGWAY_ROOT": "10.77.0.1:7400",
+            "RINGWAY_SECRET": "x",
+            **variables,
+        }
         return [self.start(words_of(rank), on=NODES[rank], RINGWAY_RANK=str(rank), **job) for rank in ranks]
 
     def linger(self, options="", script=LINGER, **variables):
@@ -139,10 +144,18 @@ class Case(unittest.TestCase):
 
 class Starting(Case):
     def test_ranks_are_dealt_out_in_blocks_and_meet(self):
-        (self.folder / "hosts").write_bytes(b"# caf\xe9\r\n\r\nnode0 slots=2\r\n root@node1:2 \r\nlocalhost\r\n")
+        (self.folder / "hosts").write_bytes(
+            b"# caf\xe9\r\n\r\nnode0 slots=2\r\n root@node1:2 \r\nlocalhost\r\n"
+        )
         script = f"echo $RINGWAY_RANK $RINGWAY_LOCAL_RANK/$RINGWAY_LOCAL_SIZE $(hostname); {RING} >&2"
         code, output, errors = self.ringway("run --hostfile hosts -- sh -c", script)
-        expected = ["0 0/2 node0", "1 1/2 node0", "2 0/2 node1", "3 1/2 node1", f"4 0/1 {os.uname().nodename}"]
+        expected = [
+            "0 0/2 node0",
+            "1 1/2 node0",
+            "2 0/2 node1",
+            "3 1/2 node1",
+            f"4 0/1 {os.uname().nodename}",
+        ]
         self.assertEqual((code, sorted(output.splitlines())), (0, expected), errors)
         self.assertIn("5 ranks", errors)
 
@@ -150,21 +163,34 @@ class Starting(Case):
         (self.folder / "settings.toml").write_text('spin = "7us"\nnagle = "on"\n')
         words = ["a b", "$(touch x)", "'\"\\", "", "*", "two\nlines"]
         script = 'printf "%s|" "$PWD" $RINGWAY_SPIN $RINGWAY_NAGLE "$ASKED" "$PRIVATE" "$@"'
-        variables = {"RINGWAY_CONFIG": "settings.toml", "RINGWAY_NAGLE": "off", "ASKED": "`y`", "PRIVATE": "z"}
-        code, output, _ = self.ringway("run --hosts node1 -x ASKED -- sh -c", script, "sh", *words, **variables)
-        self.assertEqual((code, output.split("|")), (0, [str(self.folder), "7us", "off", "`y`", "", *words, ""]))
+        variables = {
+            "RINGWAY_CONFIG": "settings.toml",
+            "RINGWAY_NAGLE": "off",
+            "ASKED": "`y`",
+            "PRIVATE": "z",
+        }
+        code, output, _ = self.ringway(
+            "run --hosts node1 -x ASKED -- sh -c", script, "sh", *words, **variables
+        )
+        self.assertEqual(
+            (code, output.split("|")), (0, [str(self.folder), "7us", "off", "`y`", "", *words, ""])
+        )
 
     def test_the_secret_is_on_no_command_line(self):
         job = self.linger(script=f"echo $RINGWAY_SECRET >secret-$RINGWAY_RANK; {LINGER}")
         [secret] = {path.read_text().strip() for path in self.folder.glob("secret-*")}
-        self.assertEqual((len(secret), [line for line in command_lines().values() if secret in line]), (64, []))
+        self.assertEqual(
+            (len(secret), [line for line in command_lines().values() if secret in line]), (64, [])
+        )
         job.terminate()
         self.assertEqual((self.finish(job)[0], leftovers()), (128 + signal.SIGTERM, []))
 
     def test_input_reaches_rank_0_and_no_line_of_output_is_lost_or_split(self):
         (self.folder / "input").write_text("".join(f"{number}\n" for number in range(200_000)))
         with open(self.folder / "input") as source:
-            code, output, _ = self.ringway(f"run --label --hosts {THREE} -- sh -c", "cat; seq 50000", stdin=source)
+            code, output, _ = self.ringway(
+                f"run --label --hosts {THREE} -- sh -c", "cat; seq 50000", stdin=source
+            )
         for rank in range(3):
             lines = [line[4:] for line in output.splitlines() if line.startswith(f"[{rank}] ")]
             numbers = [*range(200_000 if rank == 0 else 0), *range(1, 50_001)]
@@ -179,7 +205,9 @@ class Starting(Case):
         self.assertIn("why\nringway: rank 1 failed (exit status: 7) (on node1)\n", errors)
 
     def test_a_rank_that_exits_without_joining_fails_the_other_hosts_at_once(self):
-        code, _, errors = self.ringway(f"run --hosts {THREE} -- sh -c", f"[ $RINGWAY_RANK = 2 ] || exec {RING}")
+        code, _, errors = self.ringway(
+            f"run --hosts {THREE} -- sh -c", f"[ $RINGWAY_RANK = 2 ] || exec {RING}"
+        )
         self.assertEqual(code, 1)
         self.assertIn("rank 2 exited before it joined the job", errors)
 
@@ -243,7 +271,9 @@ class Starting(Case):
         script = f"echo $RINGWAY_RANK $RINGWAY_LOCAL_RANK; exec {RING} >&2"
         words = "run -n 5 --nodes 2 --node-rank {} --root 10.77.0.1:7400 -- sh -c"
         # They share a home, and so a key file.
-        parts = [self.start(words.format(node), script, on=NODES[node], HOME=str(self.folder)) for node in (1, 0)]
+        parts = [
+            self.start(words.format(node), script, on=NODES[node], HOME=str(self.folder)) for node in (1, 0)
+        ]
         results = [(code, sorted(output.splitlines())) for code, output, _ in map(self.finish, parts)]
         self.assertEqual(results, [(0, ["3 0", "4 1"]), (0, ["0 0", "1 1", "2 2"])])
 
@@ -252,7 +282,9 @@ class Measuring(Case):
     def suspects(self, code, output, errors):
         report = json.loads(output)
         self.assertEqual(code, int(bool(report["suspects"])), errors)
-        causes = [(it["rank"], it["peer"], [one["cause"] for one in it["findings"]]) for it in report["suspects"]]
+        causes = [
+            (it["rank"], it["peer"], [one["cause"] for one in it["findings"]]) for it in report["suspects"]
+        ]
         print(f"{causes} after {report['seconds']:.0f} s", flush=True)
         return causes
 
@@ -299,7 +331,9 @@ class Measuring(Case):
         self.assertEqual(self.suspects(*self.finish(job)), [(2, None, ["dead"])])
 
     def test_a_benchmark_of_all_pairs_says_where_it_ran(self):
-        words = "bench stream --pairs --bytes 16KiB --seconds 2 --hosts node0:2,node1:2 --json --plot pairs.svg"
+        words = (
+            "bench stream --pairs --bytes 16KiB --seconds 2 --hosts node0:2,node1:2 --json --plot pairs.svg"
+        )
         code, output, errors = self.ringway(words)
         lines = [json.loads(line) for line in output.splitlines()]
         self.assertEqual((code, [line["second"] for line in lines]), (0, [1, 2, None]), errors)

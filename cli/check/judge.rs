@@ -81,8 +81,12 @@ fn is_slow(link: &Link, typical: Typical) -> bool {
 }
 
 fn is_late(link: &Link, typical: Typical) -> bool {
-    let is_far_above = |(own, usual): (f64, f64)| own > (LATE_FACTOR * usual).max(usual + LATE_MARGIN_US);
-    !link.is_local && link.latency_us.zip(typical.latency_us).is_some_and(is_far_above)
+    !link.is_local
+        && link.latency_us.zip(typical.latency_us).is_some_and(|(own, usual)| own > late_above_us(usual))
+}
+
+pub(super) fn late_above_us(typical_us: f64) -> f64 {
+    (LATE_FACTOR * typical_us).max(typical_us + LATE_MARGIN_US)
 }
 
 fn fault(link: &Link, survey: &Survey) -> Option<Cause> {

@@ -45,6 +45,7 @@ pub(super) struct Half {
 /// Keeps its buffers from one task to the next.
 pub(super) struct Meter<'a> {
     world: &'a Comm,
+    /// Those to receive into, and those to send.
     spare: [Vec<Vec<u8>>; 2],
 }
 
@@ -88,6 +89,11 @@ impl<'a> Meter<'a> {
         let lost = |peer: &PeerStats| peer.retransmits.saturating_sub(peer.needless_retransmits);
         link.lost = lost(&after).saturating_sub(lost(&before));
 
+        for (spare, is_source) in self.spare.iter_mut().zip([false, true]) {
+            (spare.len()..MOST_IN_FLIGHT)
+                .try_for_each(|_| payload::new(MESSAGE_BYTES, is_source).map(|it| spare.push(it)))?;
+        }
+        channel.swap(())?;
         for sends in [leads, !leads] {
             if sends {
                 self.send_stream(&channel).context("sending")?;
@@ -110,7 +116,7 @@ impl<'a> Meter<'a> {
             if number >= 2 && start.elapsed() >= STREAM_TIME {
                 break;
             }
-            let mut buffer = self.buffer(true)?;
+            let mut buffer = self.spare[1].pop().expect("there is one for each send in flight");
             stamp(&mut buffer, number as i64);
             in_flight.push_back(self.world.issend(channel.peer, channel.tag + 1, buffer));
         }
@@ -123,34 +129,25 @@ impl<'a> Meter<'a> {
         Ok(())
     }
 
-    /// Gives the rate after the first quarter, in which TCP finds its pace.
+    /// Nothing leaves before a receive is posted, so the rate is never more than the link's.
     fn receive_stream(&mut self, channel: &Channel) -> Result<f64> {
-        let (world, mut arrivals, mut filled) = (self.world, Vec::new(), 0);
+        let (world, start) = (self.world, Instant::now());
         let post = |buffer| world.irecv(channel.peer, channel.tag + 1, buffer);
-        let mut posted =
-            (0..MOST_IN_FLIGHT).map(|_| self.buffer(false).map(post)).collect::<Result<VecDeque<_>>>()?;
+        let mut posted: VecDeque<_> = self.spare[0].drain(..).map(post).collect();
+        let (mut messages, mut took) = (0, Duration::MAX);
         while let Some(request) = posted.pop_front() {
             let done = channel.wait(request)?;
             if done.status.bytes == 0 {
-                // The buffers come back in turn, and the last of them has the last message.
-                filled += 1;
-                if filled == MOST_IN_FLIGHT {
-                    payload::verify(&done.buffer)?;
-                }
                 self.spare[0].push(done.buffer);
             } else {
-                check_stamp(&done.buffer, arrivals.len() as i64)?;
-                arrivals.push(Instant::now());
+                check_stamp(&done.buffer, messages)?;
+                (messages, took) = (messages + 1, start.elapsed());
                 posted.push_back(post(done.buffer));
             }
         }
-        let timed = &arrivals[arrivals.len() / 4..];
-        let seconds = timed.last().context("no data came")?.duration_since(timed[0]).as_secs_f64();
-        Ok(((timed.len() - 1) * MESSAGE_BYTES * 8) as f64 / seconds / 1e6)
-    }
-
-    fn buffer(&mut self, is_source: bool) -> Result<Vec<u8>> {
-        self.spare[usize::from(is_source)].pop().map_or_else(|| payload::new(MESSAGE_BYTES, is_source), Ok)
+        // The buffers come back in turn, so the last of them has the last message.
+        self.spare[0].last().map_or(Ok(()), |buffer| payload::verify(buffer))?;
+        Ok(messages as f64 * (8 * MESSAGE_BYTES) as f64 / took.as_secs_f64() / 1e6)
     }
 }
 

@@ -7,7 +7,7 @@ use plotters::coord::Shift;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use super::judge::Suspect;
+use super::judge::{Suspect, late_above_us};
 use super::report::{summary, verdict};
 use super::survey::{Link, Survey, Typical};
 use crate::text::{grouped, printable};
@@ -44,15 +44,15 @@ const MATRICES: [Matrix; 3] = [
         caption: "latency (µs)",
         cell: |link, typical| {
             let latency = link.latency_us?;
-            Some((grouped(latency, 0), (latency / typical.latency_us.unwrap_or(latency)).log10() / 1.5))
+            let usual = typical.latency_us.unwrap_or(latency);
+            Some((grouped(latency, 0), 0.5 * (latency - usual) / (late_above_us(usual) - usual)))
         },
     },
     Matrix {
         caption: "packets lost (%)",
         cell: |link, _| {
-            let percent = 100.0 * link.lost as f64 / link.probes as f64;
-            (link.probes > 0)
-                .then(|| (if link.lost == 0 { "0".to_owned() } else { grouped(percent, 2) }, percent.sqrt()))
+            let percent = link.lost_percent()?;
+            Some((if link.lost == 0 { "0".to_owned() } else { grouped(percent, 2) }, percent.sqrt()))
         },
     },
 ];
@@ -78,15 +78,15 @@ pub(super) fn draw(survey: &Survey, suspects: &[Suspect]) -> Result<String> {
         (grid.cell_pixels.0 * cells as i32, CAPTION_PIXELS + grid.cell_pixels.1 * cells as i32 + 12);
 
     let mut svg = String::new();
-    let pixels = ((NAME_PIXELS + width + 24).max(640) as u32, (HEAD_PIXELS + 3 * height) as u32);
+    let pixels = ((NAME_PIXELS + width + 24).max(820) as u32, (HEAD_PIXELS + 3 * height) as u32);
     let canvas = SVGBackend::with_string(&mut svg, pixels).into_drawing_area();
     canvas.fill(&WHITE)?;
-    let named: Vec<_> = suspects.iter().take(4).map(|suspect| survey.name(suspect.rank)).collect();
+    let named: Vec<_> = suspects.iter().take(3).map(|suspect| survey.name(suspect.rank)).collect();
     let title = format!(
         "{} {}{}",
         verdict(suspects),
         named.join(", "),
-        if suspects.len() > 4 { ", ..." } else { "" }
+        if suspects.len() > 3 { ", ..." } else { "" }
     );
     canvas.draw_text(&printable(&title), &("sans-serif", 22).into(), (16, 14))?;
     canvas.draw_text(&summary(survey), &("sans-serif", 16).into(), (16, 44))?;
@@ -112,7 +112,7 @@ impl Grid {
         for cell in (0..self.cells).step_by(self.cells.div_ceil(MOST_LABELLED)) {
             let (rank, (x, y)) = (cell * self.nodes_per_cell, self.middle(cell, cell));
             let ink = if suspects.iter().any(|suspect| suspect.rank == rank) { FAULTY } else { BLACK };
-            let name = printable(&format!("{:.16}  {rank}", survey.nodes[rank].host));
+            let name = printable(&format!("{:.14} ({rank})", survey.nodes[rank].host));
             area.draw_text(&name, &label(&ink, HPos::Right), (NAME_PIXELS - 8, y))?;
             area.draw_text(&rank.to_string(), &label(&ink, HPos::Center), (x, CAPTION_PIXELS - 12))?;
         }

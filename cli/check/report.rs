@@ -95,7 +95,8 @@ pub(super) fn verdict(suspects: &[Suspect]) -> String {
     }
 }
 
-/// Each figure is the median over the node's links, or else their sum.
+/// Each figure is the median over the node's links, so that one bad peer does not show in every row. Loss and retransmissions are
+/// those of the worse direction.
 fn row(
     survey: &Survey,
     rank: usize,
@@ -103,23 +104,18 @@ fn row(
     outgoing: &[&Link],
     incoming: &[&Link],
 ) -> Vec<String> {
-    let (node, shown) = (&survey.nodes[rank], |value: Option<f64>, decimals| {
-        value.map_or("-".to_owned(), |it| grouped(it, decimals))
-    });
-    let middle = |links: &[&Link], of: fn(&Link) -> Option<f64>| {
-        shown(median(links.iter().filter_map(|&link| of(link))), 0)
+    let figure = |directions: &[&[&Link]], of: fn(&Link) -> Option<f64>, decimals| {
+        let medians = directions.iter().filter_map(|links| median(links.iter().filter_map(|&link| of(link))));
+        medians.reduce(f64::max).map_or("-".to_owned(), |value| grouped(value, decimals))
     };
-    let total =
-        |of: fn(&Link) -> u64| outgoing.iter().chain(incoming).map(|&link| of(link)).sum::<u64>() as f64;
-    let probes = Some(total(|link| link.probes)).filter(|&probes| probes > 0.0);
     vec![
         format!("{}{rank}", if is_suspect { "> " } else { "" }),
-        node.host.clone(),
-        middle(outgoing, |link| link.mbit_per_s),
-        middle(incoming, |link| link.mbit_per_s),
-        middle(outgoing, |link| link.latency_us),
-        shown(probes.map(|probes| 100.0 * total(|link| link.lost) / probes), 2),
-        shown(probes.map(|_| total(|link| link.retransmits)), 0),
-        node.card.as_ref().map_or(String::new(), ToString::to_string),
+        survey.nodes[rank].host.clone(),
+        figure(&[outgoing], |link| link.mbit_per_s, 0),
+        figure(&[incoming], |link| link.mbit_per_s, 0),
+        figure(&[outgoing], |link| link.latency_us, 0),
+        figure(&[outgoing, incoming], Link::lost_percent, 2),
+        figure(&[outgoing, incoming], |link| link.mbit_per_s.and(Some(link.retransmits as f64)), 0),
+        survey.nodes[rank].card.as_ref().map_or(String::new(), ToString::to_string),
     ]
 }

@@ -100,6 +100,10 @@ impl Link {
         (self.from.min(self.to), self.from.max(self.to))
     }
 
+    pub(super) fn lost_percent(&self) -> Option<f64> {
+        (self.probes > 0).then(|| 100.0 * self.lost as f64 / self.probes as f64)
+    }
+
     /// Takes in a second measurement, for which less else was going on.
     pub(super) fn update(&mut self, again: Link) {
         let best = |a: Option<f64>, b, better: fn(f64, f64) -> f64| a.into_iter().chain(b).reduce(better);

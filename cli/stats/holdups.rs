@@ -97,7 +97,7 @@ impl<'a> Graph<'a> {
             Ok(stats) if long_transfer(stats).is_some() => {
                 "its transfers are slow, or have stalled".to_owned()
             }
-            Ok(_) => "it waits for nobody, so it computes or is stuck outside Ringway".to_owned(),
+            Ok(_) => "it is in no wait, so it computes or is stuck outside Ringway".to_owned(),
         };
         let (waiters, name) = (self.waiters_of(&[rank]), self.name(rank));
         let (kind, text) = match waiters.len() {

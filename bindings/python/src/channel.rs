@@ -154,6 +154,11 @@ impl Channel {
         collective::start(self, name, &arguments)
     }
 
+    /// Takes the place of a collective that the caller has refused itself.
+    fn refuse_collective(&self) {
+        self.comm().into_iter().for_each(|comm| comm.refuse_collective());
+    }
+
     fn dup(&self) -> PyResult<Channel> {
         Channel::new(self.comm()?.dup().map_err(exception)?)
     }

@@ -2,8 +2,10 @@
 
 import inspect
 import json
+import os
 import shutil
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple
 from datetime import timedelta
 from pathlib import Path
@@ -54,6 +56,16 @@ def test_a_number_is_in_seconds_for_a_duration_and_keeps_its_digits_elsewhere():
     found = ringway.settings(spin=3 * 1e-5, rto_min=0.1, start_timeout=5, bulk_lanes=5, job=2**70 + 1)
     values = [found[name].value for name in ("spin", "rto_min", "start_timeout", "bulk_lanes", "job")]
     assert values == ["0.00003s", "0.1s", "5s", "5", str(2**70 + 1)]
+
+
+def test_compute_cores_pins_the_thread_that_calls_init():
+    def pinned():
+        with ringway.init(rank=0, size=1, compute_cores=[cpu]):
+            return os.sched_getaffinity(0)
+
+    cpu = max(os.sched_getaffinity(0))
+    with ThreadPoolExecutor() as thread:
+        assert thread.submit(pinned).result() == {cpu}
 
 
 def test_a_lone_list_of_cores_is_for_one_local_rank_as_in_the_file():

@@ -15,6 +15,7 @@ from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils._pytree import tree_map_only
 
 import ringway
 import ringway.torch
@@ -43,6 +44,10 @@ def results_of(group, dtype, is_strided):
     def tensors():
         return [tensor() for _ in range(size)]
 
+    def for_gloo(given):
+        """It has no reduce or gather of complex numbers, but they are pairs of real ones."""
+        return torch.view_as_real(given) if dtype.is_complex and group is not dist.group.WORLD else given
+
     def call(function, output, *arguments, name="", **options):
         function(output, *arguments, group=group, async_op=True, **options).wait()
         results[f"{function.__name__} {name}"] = output
@@ -51,10 +56,9 @@ def results_of(group, dtype, is_strided):
         call(dist.all_reduce, tensor(), op, name=op)
         call(dist.reduce_scatter_tensor, tensor(), tensor(2 * size), op, name=op)
         call(dist.reduce_scatter, tensor(), tensors(), op, name=op)
-        if not dtype.is_complex:
-            call(dist.reduce, tensor(), root, op, name=op)
-            if rank != root:
-                del results[f"reduce {op}"]
+        call(dist.reduce, for_gloo(tensor()), root, op, name=op)
+        if rank != root:
+            del results[f"reduce {op}"]
     call(dist.all_reduce_coalesced, [tensor(), tensor(5)])
     call(dist.broadcast, tensor(), root)
     call(dist.all_gather, tensors(), tensor())
@@ -64,9 +68,8 @@ def results_of(group, dtype, is_strided):
     rows = [rank + other for other in range(size)]
     call(dist.all_to_all_single, tensor(sum(rows)), tensor(sum(rows)), rows, rows, name="uneven")
     call(dist.scatter, tensor(), tensors() if rank == root else None, root)
-    results["gather"] = tensors() if rank == root else None
-    if not dtype.is_complex:
-        dist.gather(tensor(), results["gather"], root, group)
+    results["gather"] = [for_gloo(it) for it in tensors()] if rank == root else None
+    dist.gather(for_gloo(tensor()), results["gather"], root, group)
     if size > 1:
         results["ring"], outgoing = tensor(), tensor()
         ends = (dist.isend, outgoing, (rank + 1) % size), (dist.irecv, results["ring"], (rank - 1) % size)
@@ -80,12 +83,11 @@ def calls_agree_with_gloo():
     for dtype, is_strided in itertools.product(OPS, [False, True]):
         # Gloo cannot take strided tensors in every call, so it is given dense ones.
         ours, theirs = results_of(dist.group.WORLD, dtype, is_strided), results_of(gloo, dtype, False)
+        for name in {"gather", f"reduce {ReduceOp.SUM}"} & set(theirs) if dtype.is_complex else []:
+            theirs[name] = tree_map_only(torch.Tensor, torch.view_as_complex, theirs[name])
         if dtype == torch.bool:
             # Gloo adds booleans as bytes.
-            theirs = {
-                name: it.view(torch.uint8) != 0 if torch.is_tensor(it) else it for name, it in theirs.items()
-            }
-            del ours["all_reduce_coalesced "], theirs["all_reduce_coalesced "]
+            theirs = tree_map_only(torch.Tensor, lambda it: it.view(torch.uint8) != 0, theirs)
         torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
 
 
@@ -172,6 +174,17 @@ def a_wait_times_out():
                 wait()
         assert not work.is_completed()
     dist.barrier()
+
+
+def a_refused_call_fails_on_every_rank_and_the_next_one_works():
+    is_odd = dist.get_rank() == 1
+    op = dist._make_nccl_premul_sum(2.0) if is_odd else ReduceOp.SUM
+    for call in dist.all_reduce, lambda tensor, op: dist.all_reduce_coalesced([tensor, tensor.clone()], op):
+        with pytest.raises(ValueError if is_odd else RuntimeError):
+            call(torch.ones(1), op)
+        total = torch.tensor([10.0])
+        dist.all_reduce(total)
+        assert total == 10 * dist.get_world_size()
 
 
 def a_dead_rank_is_named():

@@ -30,7 +30,13 @@ def test_against_gloo(size, case):
 
 
 @pytest.mark.parametrize(
-    "case", ["groups_objects_and_futures_work", "tensors_need_no_conversion", "a_wait_times_out"]
+    "case",
+    [
+        "groups_objects_and_futures_work",
+        "tensors_need_no_conversion",
+        "a_wait_times_out",
+        "a_refused_call_fails_on_every_rank_and_the_next_one_works",
+    ],
 )
 def test_by_itself(case):
     torchrun(3, RANKS, case)

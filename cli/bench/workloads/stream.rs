@@ -63,10 +63,10 @@ fn figures(trial: &Trial, readings: &[Reading]) -> Vec<f64> {
     let rates: Vec<_> = firsts.iter().zip(seconds).map(rate).collect();
     let slowest = (0..rates.len()).min_by(|&a, &b| rates[a].total_cmp(&rates[b])).unwrap_or(0);
     let messages: f64 = readings.iter().map(|reading| reading.received).sum();
-    let wall_s = firsts.iter().map(|reading| reading.wall_s).fold(0.0, f64::max);
+    let mb_per_s: f64 = rates.iter().sum();
     let values = [
-        megabytes(messages) / wall_s,
-        messages / wall_s,
+        mb_per_s,
+        mb_per_s / megabytes(1.0),
         readings.iter().map(|reading| reading.cpu_s).sum::<f64>() / (megabytes(messages) / 1e3),
         rates.iter().copied().fold(0.0, f64::max),
         rates.get(slowest).copied().unwrap_or(0.0),

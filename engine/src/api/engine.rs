@@ -34,9 +34,10 @@ impl Engine {
         Engine::start_binding(config, |_, _| Ok(()))
     }
 
-    /// For the command, which stands in for a launcher's binding. `bind` is called once the ranks have met and before any
-    /// thread starts, with this rank's number among those that share its kernel, and their count.
-    #[doc(hidden)]
+    /// Like [`start`](Self::start), for a program that binds itself to CPUs where its launcher has not.
+    ///
+    /// `bind` is called once the ranks have met and before any thread starts, with this rank's number among those that share its
+    /// kernel, and their count. The calling thread's affinity after that is the allocation that `cores` goes by.
     pub fn start_binding(
         config: Config,
         bind: impl FnOnce(usize, usize) -> io::Result<()>,

@@ -7,7 +7,9 @@ import sys
 from ._ringway import command
 
 # Unlike `-m`, it takes no module from the working directory.
-_RESTART = "import sys; sys.path[:] = filter(None, sys.path); from ringway.__main__ import main; sys.exit(main())"
+_RESTART = (
+    "import sys; sys.path[:] = filter(None, sys.path); from ringway.__main__ import main; sys.exit(main())"
+)
 
 
 def main() -> int:

@@ -6,8 +6,9 @@ import os
 import threading
 from collections import deque
 from contextlib import suppress
+from functools import wraps
 from math import prod
-from typing import TYPE_CHECKING, Any, Final
+from typing import TYPE_CHECKING, Any, Final, ParamSpec
 
 import torch
 import torch.distributed as dist
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from .._ringway import Request
 
 NAME: Final = "ringway"
+
+_Arguments = ParamSpec("_Arguments")
 
 _OPS: Final[dict[object, Op]] = {
     dist.ReduceOp.SUM: "sum",
@@ -67,6 +70,28 @@ def _with_short_forms(method: Callable[..., Work]) -> Callable[..., Any]:
     return either
 
 
+def _keeping_order(per_tensor_of: int | None = None) -> Callable[[Callable[..., Work]], Callable[..., Work]]:
+    """A call that raises still takes its places in the order of collectives, so that the other ranks fail
+    too, and do not take this rank's next call for it. It has one, or one for each tensor of that argument."""
+
+    def decorate(method: Callable[..., Work]) -> Callable[..., Work]:
+        @wraps(method)
+        def call(group: ProcessGroup, *arguments: Any, **named: Any) -> Work:
+            before = group._posted
+            try:
+                return method(group, *arguments, **named)
+            except Exception:
+                places = 1 if per_tensor_of is None or named else len(arguments[per_tensor_of])
+                while group._posted < before + places:
+                    group._posted += 1
+                    group._comm._channel.refuse_collective()
+                raise
+
+        return call
+
+    return decorate
+
+
 class ProcessGroup(dist.ProcessGroup):
     """What ``init_process_group("ringway")`` and ``new_group`` make."""
 
@@ -80,6 +105,7 @@ class ProcessGroup(dist.ProcessGroup):
         # The collectives that may not have ended, oldest first. A barrier waits for them, as Gloo's does.
         self._earlier: deque[Work] = deque()
         self._lock = threading.Lock()
+        self._posted = 0
 
     def getBackendName(self) -> str:
         return NAME
@@ -122,39 +148,47 @@ class ProcessGroup(dist.ProcessGroup):
 
     def barrier(self, opts: Any = None) -> Work:
         earlier = self._take_earlier()
-        work = self._collective([self._comm.ibarrier()], [], opts)
+        work = self._collective([self._post(self._comm.ibarrier)], [], opts)
         work.include(earlier)
         return work
 
     @_with_short_forms
+    @_keeping_order()
     def broadcast(self, tensors: list[Tensor], opts: Any = None) -> Work:
         (tensor,) = tensors
-        return self._collective([self._comm.ibroadcast(tensor, _root(opts))], tensors, opts)
+        return self._collective([self._post(self._comm.ibroadcast, tensor, _root(opts))], tensors, opts)
 
     @_with_short_forms
+    @_keeping_order()
     def allreduce(self, tensors: list[Tensor], opts: Any = None) -> Work:
         (tensor,) = tensors
-        return self._collective([self._comm.iallreduce(tensor, _op(opts, tensor))], tensors, opts)
+        return self._collective([self._post(self._comm.iallreduce, tensor, _op(opts, tensor))], tensors, opts)
 
+    @_keeping_order(per_tensor_of=0)
     def allreduce_coalesced(self, tensors: list[Tensor], opts: Any = None) -> Work:
         return self._collective(
-            [self._comm.iallreduce(each, _op(opts, each)) for each in tensors], tensors, opts
+            [self._post(self._comm.iallreduce, each, _op(opts, each)) for each in tensors], tensors, opts
         )
 
     @_with_short_forms
+    @_keeping_order()
     def reduce(self, tensors: list[Tensor], opts: Any = None) -> Work:
         (tensor,) = tensors
-        return self._collective([self._comm.ireduce(tensor, _op(opts, tensor), _root(opts))], tensors, opts)
+        return self._collective(
+            [self._post(self._comm.ireduce, tensor, _op(opts, tensor), _root(opts))], tensors, opts
+        )
 
     @_with_short_forms
+    @_keeping_order(per_tensor_of=1)
     def allgather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any = None) -> Work:
         requests, copies = [], []
         for blocks, own in zip(outputs, inputs, strict=True):
             whole, parts = _room_for(blocks)
-            requests.append(self._comm.iallgatherv(own, whole, _counts(blocks)))
+            requests.append(self._post(self._comm.iallgatherv, own, whole, _counts(blocks)))
             copies += parts
         return self._collective(requests, [target for target, _ in copies], opts, copies)
 
+    @_keeping_order(per_tensor_of=1)
     def allgather_coalesced(
         self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any = None
     ) -> Work:
@@ -164,51 +198,67 @@ class ProcessGroup(dist.ProcessGroup):
     def all_gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
         return self.all_gather_single_coalesced([output], [input], opts)
 
+    @_keeping_order(per_tensor_of=1)
     def all_gather_single_coalesced(
         self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None
     ) -> Work:
-        requests = [self._comm.iallgather(own, whole) for whole, own in zip(outputs, inputs, strict=True)]
+        requests = [
+            self._post(self._comm.iallgather, own, whole) for whole, own in zip(outputs, inputs, strict=True)
+        ]
         return self._collective(requests, outputs, opts)
 
     @_with_short_forms
+    @_keeping_order()
     def gather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any = None) -> Work:
         (own,), blocks = inputs, outputs[0] if outputs else []
         whole, copies = _room_for(blocks) if blocks else (None, [])
-        return self._collective([self._comm.igather(own, whole, _root(opts))], blocks, opts, copies)
+        return self._collective(
+            [self._post(self._comm.igather, own, whole, _root(opts))], blocks, opts, copies
+        )
 
+    @_keeping_order()
     def gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
-        return self._collective([self._comm.igather(input, output, _root(opts))], [output], opts)
+        return self._collective([self._post(self._comm.igather, input, output, _root(opts))], [output], opts)
 
     @_with_short_forms
+    @_keeping_order()
     def scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any = None) -> Work:
         (own,), whole = outputs, _joined(inputs[0]) if inputs and inputs[0] else None
-        return self._collective([self._comm.iscatter(whole, own, _root(opts))], outputs, opts)
+        return self._collective([self._post(self._comm.iscatter, whole, own, _root(opts))], outputs, opts)
 
     @_with_short_forms
+    @_keeping_order()
     def reduce_scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any = None) -> Work:
         (own,), (blocks,) = outputs, inputs
         if len(set(_counts(blocks))) == 1:
             return self.reduce_scatter_single(own, _joined(blocks), opts)
         whole = _joined(blocks)
         copies = [(own, whole.split(_counts(blocks))[self._comm.rank])]
-        return self._collective([self._comm.iallreduce(whole, _op(opts, own))], outputs, opts, copies)
+        return self._collective(
+            [self._post(self._comm.iallreduce, whole, _op(opts, own))], outputs, opts, copies
+        )
 
     def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
         return self.reduce_scatter_single_coalesced([output], [input], opts)
 
+    @_keeping_order(per_tensor_of=1)
     def reduce_scatter_single_coalesced(
         self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None
     ) -> Work:
         pairs = zip(outputs, inputs, strict=True)
         return self._collective(
-            [self._comm.ireduce_scatter(whole, own, _op(opts, own)) for own, whole in pairs], outputs, opts
+            [self._post(self._comm.ireduce_scatter, whole, own, _op(opts, own)) for own, whole in pairs],
+            outputs,
+            opts,
         )
 
+    @_keeping_order()
     def alltoall(self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None) -> Work:
         whole, copies = _room_for(outputs)
-        request = self._comm.ialltoallv(_joined(inputs), whole, _counts(inputs), _counts(outputs))
+        request = self._post(self._comm.ialltoallv, _joined(inputs), whole, _counts(inputs), _counts(outputs))
         return self._collective([request], outputs, opts, copies)
 
+    @_keeping_order()
     def all_to_all_single(
         self, output: Tensor, input: Tensor, output_rows: list[int], input_rows: list[int], opts: Any = None
     ) -> Work:
@@ -218,7 +268,9 @@ class ProcessGroup(dist.ProcessGroup):
                 for each in rows or [len(tensor) // self._comm.size] * self._comm.size
             ]
 
-        request = self._comm.ialltoallv(input, output, counts(input, input_rows), counts(output, output_rows))
+        request = self._post(
+            self._comm.ialltoallv, input, output, counts(input, input_rows), counts(output, output_rows)
+        )
         return self._collective([request], [output], opts)
 
     def send(self, tensors: list[Tensor], dest: int, tag: int) -> Work:
@@ -237,6 +289,13 @@ class ProcessGroup(dist.ProcessGroup):
     allgather_into_tensor_coalesced: Any = all_gather_single_coalesced
     reduce_scatter_tensor_coalesced: Any = reduce_scatter_single_coalesced
     alltoall_base: Any = all_to_all_single
+
+    def _post(
+        self, start: Callable[_Arguments, Request], *arguments: _Arguments.args, **named: _Arguments.kwargs
+    ) -> Request:
+        """The communicator gives a collective its place even if it refuses it."""
+        self._posted += 1
+        return start(*arguments, **named)
 
     def _take_earlier(self) -> list[Work]:
         with self._lock:
