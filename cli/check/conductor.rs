@@ -1,7 +1,7 @@
 //! The rounds of a check. Rank 0 says who measures with whom, and the others do as they are told.
 //!
 //! Every pair is measured once, in rounds of disjoint pairs. Whatever stands out is measured again with only the other doubtful
-//! pairs at work, and then alone, so that a busy moment or a shared uplink makes no suspect. No pass has more than two rounds
+//! pairs at work, and then alone, so that a busy moment or a shared uplink makes no suspect. No pass has more than four rounds
 //! for each node.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -26,6 +26,9 @@ const GREETING_TIME: Duration = Duration::from_secs(4);
 
 /// How long a rank has to answer, beyond the time for its task.
 const SLACK: Duration = Duration::from_secs(5);
+
+/// So many looks that a bad partner has spoilt count as one.
+const WHOLE_LOOK: u32 = 2;
 
 type Pair = (usize, usize);
 
@@ -126,18 +129,19 @@ impl Conductor<'_> {
         }
     }
 
-    /// Gives the pairs that are still doubtful a round each, slowest first, until each of their nodes has had two. The `lone` ones
+    /// Gives the pairs that are still doubtful a round each, worst first, until each of their nodes has had two. The `lone` ones
     /// have had theirs. The rest stay doubtful only if one of their nodes has done badly each time.
     fn measure_alone(&mut self, typical: Typical, lone: &BTreeSet<Pair>) {
         let mut doubtful = Vec::from_iter(self.doubtful(typical));
-        let rate = |link: Pair| self.links[&link].mbit_per_s.unwrap_or(0.0);
-        doubtful.sort_by(|&(a, b), &(c, d)| {
-            rate((a, b)).min(rate((b, a))).total_cmp(&rate((c, d)).min(rate((d, c))))
-        });
+        let merit = |&(a, b): &Pair| {
+            let merit = |link: &Link| (link.lost == 0, link.mbit_per_s.unwrap_or(0.0) as u64);
+            merit(&self.links[&(a, b)]).min(merit(&self.links[&(b, a)]))
+        };
+        doubtful.sort_by_cached_key(merit);
         let (mut looks, mut is_cleared) = (vec![0; self.nodes.len()], vec![false; self.nodes.len()]);
         let (mut passed_over, is_few) = (Vec::new(), doubtful.len() < 3);
         for (a, b) in doubtful {
-            if looks[a].min(looks[b]) >= 2 && !lone.contains(&(a, b)) {
+            if looks[a].min(looks[b]) >= 2 * WHOLE_LOOK && !lone.contains(&(a, b)) {
                 passed_over.push((a, b));
                 continue;
             }
@@ -147,8 +151,11 @@ impl Conductor<'_> {
             }
             let is_sound =
                 [(a, b), (b, a)].iter().all(|link| !judge::is_doubtful(&self.links[link], typical));
-            for rank in [a, b] {
-                (looks[rank], is_cleared[rank]) = (looks[rank] + 1, is_cleared[rank] || is_sound);
+            // A node that has done badly twice explains its partner's bad look, though it may not cost the partner a round for ever.
+            let is_known_bad = [b, a].map(|partner| looks[partner] >= 2 * WHOLE_LOOK && !is_cleared[partner]);
+            for (rank, is_explained) in [a, b].into_iter().zip(is_known_bad) {
+                looks[rank] += if is_explained && !is_sound { 1 } else { WHOLE_LOOK };
+                is_cleared[rank] |= is_sound;
             }
         }
         for (a, b) in passed_over.into_iter().filter(|&(a, b)| is_cleared[a] && is_cleared[b]) {

@@ -3,10 +3,10 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, ioctl_fionbio, read};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
-use rustix::termios::{OptionalActions, Winsize, tcgetattr, tcsetattr, tcsetwinsize};
+use rustix::termios::{OptionalActions, Winsize, isatty, tcgetattr, tcsetattr, tcsetwinsize};
 
 use super::output::Stream;
 
@@ -16,6 +16,10 @@ const READ_BYTES: usize = 64 << 10;
 
 /// The most that a pipe can hold, and so that is taken from one at a time.
 const PIPE_BYTES: usize = 1 << 20;
+
+/// What a pipe would have kept whole, and how long the writer has to go on with it.
+const MAX_CUT_BYTES: usize = 4096;
+const REST_OF_LINE: Timespec = Timespec { tv_sec: 0, tv_nsec: 10_000_000 };
 
 /// Where the output goes.
 pub(super) trait Sink {
@@ -34,6 +38,8 @@ pub(super) struct Source {
     rank: Option<usize>,
     /// With one, only whole lines are passed on.
     label: Option<String>,
+    /// Unlike a pipe, it takes part of a write when it is full.
+    is_terminal: bool,
     unfinished_line: Vec<u8>,
 }
 
@@ -94,7 +100,7 @@ impl Source {
 
     fn reading(pipe: OwnedFd, stream: Stream, label: Option<String>) -> io::Result<Self> {
         ioctl_fionbio(&pipe, true)?;
-        Ok(Self { pipe, stream, rank: None, label, unfinished_line: Vec::new() })
+        Ok(Self { is_terminal: isatty(&pipe), pipe, stream, rank: None, label, unfinished_line: Vec::new() })
     }
 
     /// Takes the bytes that wait, and passes them on. Gives whether more may come.
@@ -110,7 +116,11 @@ impl Source {
                 break true;
             }
         };
-        let bytes = if self.label.is_some() { self.complete_lines(&chunk) } else { chunk };
+        let bytes = match self.label {
+            Some(_) => self.complete_lines(&chunk),
+            None if self.is_terminal => self.mend_cut_line(chunk, is_open),
+            None => chunk,
+        };
         if !bytes.is_empty() {
             sink.write(self.stream, bytes);
         }
@@ -118,6 +128,19 @@ impl Source {
             self.finish(sink);
         }
         is_open
+    }
+
+    /// Holds back the start of a line if more follows at once, since another rank's output could come between the two.
+    fn mend_cut_line(&mut self, chunk: Vec<u8>, is_open: bool) -> Vec<u8> {
+        let mut bytes = [std::mem::take(&mut self.unfinished_line), chunk].concat();
+        let end = bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |place| place + 1);
+        if is_open
+            && (1..MAX_CUT_BYTES).contains(&(bytes.len() - end))
+            && poll(&mut [PollFd::new(&self.pipe, PollFlags::IN)], Some(&REST_OF_LINE)) == Ok(1)
+        {
+            self.unfinished_line = bytes.split_off(end);
+        }
+        bytes
     }
 
     fn complete_lines(&mut self, chunk: &[u8]) -> Vec<u8> {
@@ -140,7 +163,11 @@ impl Source {
     fn finish(&mut self, sink: &mut impl Sink) {
         if !self.unfinished_line.is_empty() {
             let mut line = Vec::new();
-            self.end_line(&mut line);
+            if self.label.is_some() {
+                self.end_line(&mut line)
+            } else {
+                line.append(&mut self.unfinished_line)
+            }
             sink.write(self.stream, line);
         }
     }

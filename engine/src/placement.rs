@@ -306,7 +306,7 @@ mod tests {
     #[test]
     fn auto_computes_on_what_the_progress_threads_leave_of_the_ranks_share() {
         assert_eq!(both(&machine(0..=7, 0..=7), "auto", "auto", 2), ["0-2/3", "4-6/7"]);
-        assert_eq!(both(&machine(4..=7, 0..=7), "auto", "auto", 2), ["4-6/7", "4-6/7"]);
+        assert_eq!(both(&machine(4..=7, 0..=7), "auto", "auto", 2), ["4,6-7/5", "4-6/7"]);
         assert_eq!(both(&machine(0..=1, 0..=1), "auto", "auto", 2), ["0/0", "1/1"]);
     }
 

@@ -24,7 +24,7 @@ use crate::run::starter::{Meeting, Program};
 
 pub(super) const GREETING: &str = "ringway agent of version ";
 /// The number after the release is that of these messages.
-pub(super) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/1");
+pub(super) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/2");
 
 const HEARTBEAT: Duration = Duration::from_millis(250);
 /// Room for all that a pipe holds, with a label on each line.

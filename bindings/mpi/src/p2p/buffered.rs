@@ -178,7 +178,8 @@ impl BufferedSend {
         let _ = self.requests.cancel(self.id);
     }
 
-    /// After a cancel, this waits to see who has won. That needs nothing of the peer's application.
+    /// After a cancel, this waits to see who has won. That needs nothing of the peer's application, unless a matched probe
+    /// has taken the message.
     pub(crate) fn ended(&self) -> Ended {
         if !self.is_cancelling.load(Ordering::Relaxed) {
             return Ended::EMPTY;

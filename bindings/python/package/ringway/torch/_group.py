@@ -7,6 +7,7 @@ import threading
 from collections import deque
 from contextlib import suppress
 from functools import wraps
+from inspect import signature
 from math import prod
 from typing import TYPE_CHECKING, Any, Final, ParamSpec
 
@@ -70,7 +71,7 @@ def _with_short_forms(method: Callable[..., Work]) -> Callable[..., Any]:
     return either
 
 
-def _keeping_order(per_tensor_of: int | None = None) -> Callable[[Callable[..., Work]], Callable[..., Work]]:
+def _keeping_order(per_tensor_of: str | None = None) -> Callable[[Callable[..., Work]], Callable[..., Work]]:
     """A call that raises still takes its places in the order of collectives, so that the other ranks fail
     too, and do not take this rank's next call for it. It has one, or one for each tensor of that argument."""
 
@@ -81,7 +82,8 @@ def _keeping_order(per_tensor_of: int | None = None) -> Callable[[Callable[..., 
             try:
                 return method(group, *arguments, **named)
             except Exception:
-                places = 1 if per_tensor_of is None or named else len(arguments[per_tensor_of])
+                given = signature(method).bind(group, *arguments, **named).arguments
+                places = 1 if per_tensor_of is None else len(given[per_tensor_of])
                 while group._posted < before + places:
                     group._posted += 1
                     group._comm._channel.refuse_collective()
@@ -164,7 +166,7 @@ class ProcessGroup(dist.ProcessGroup):
         (tensor,) = tensors
         return self._collective([self._post(self._comm.iallreduce, tensor, _op(opts, tensor))], tensors, opts)
 
-    @_keeping_order(per_tensor_of=0)
+    @_keeping_order(per_tensor_of="tensors")
     def allreduce_coalesced(self, tensors: list[Tensor], opts: Any = None) -> Work:
         return self._collective(
             [self._post(self._comm.iallreduce, each, _op(opts, each)) for each in tensors], tensors, opts
@@ -179,7 +181,7 @@ class ProcessGroup(dist.ProcessGroup):
         )
 
     @_with_short_forms
-    @_keeping_order(per_tensor_of=1)
+    @_keeping_order(per_tensor_of="inputs")
     def allgather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any = None) -> Work:
         requests, copies = [], []
         for blocks, own in zip(outputs, inputs, strict=True):
@@ -188,7 +190,7 @@ class ProcessGroup(dist.ProcessGroup):
             copies += parts
         return self._collective(requests, [target for target, _ in copies], opts, copies)
 
-    @_keeping_order(per_tensor_of=1)
+    @_keeping_order(per_tensor_of="inputs")
     def allgather_coalesced(
         self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any = None
     ) -> Work:
@@ -198,7 +200,7 @@ class ProcessGroup(dist.ProcessGroup):
     def all_gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
         return self.all_gather_single_coalesced([output], [input], opts)
 
-    @_keeping_order(per_tensor_of=1)
+    @_keeping_order(per_tensor_of="inputs")
     def all_gather_single_coalesced(
         self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None
     ) -> Work:
@@ -241,7 +243,7 @@ class ProcessGroup(dist.ProcessGroup):
     def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
         return self.reduce_scatter_single_coalesced([output], [input], opts)
 
-    @_keeping_order(per_tensor_of=1)
+    @_keeping_order(per_tensor_of="inputs")
     def reduce_scatter_single_coalesced(
         self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None
     ) -> Work:
