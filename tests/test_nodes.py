@@ -77,6 +77,8 @@ class Terminal:
     def __init__(self, *words):
         self.pid, self.master = pty.fork()
         if self.pid == 0:
+            # A shell's background job inherits this signal as ignored.
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
             os.execv(RINGWAY, [RINGWAY, *words])
         self.shown = b""
 
