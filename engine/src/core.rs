@@ -136,7 +136,8 @@ impl Core {
         self.effects.requests.check_unreserved(id)?;
         let slot = self.effects.requests.slot(id);
         slot.set_reservation(Reservation::Wait);
-        if !slot.is_done() {
+        // A wait for many looks at one at a time, but it is for all of them from now on.
+        if self.effects.meter.is_tracing() && !slot.is_done() {
             self.effects.meter.handle_awaited(slot);
         }
         Ok(slot.is_done())

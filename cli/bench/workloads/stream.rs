@@ -139,12 +139,10 @@ where
             });
         }
         drop(kept);
-        let (mut pending, mut numbers) = (requests.drain(..), numbers());
-        while pending.len() > 0 {
-            let before = buffers.len().min(receives);
-            for (outcome, number) in
-                wait_all(pending.by_ref().take(counted_together)).into_iter().zip(&mut numbers)
-            {
+        let mut numbers = numbers();
+        while !requests.is_empty() {
+            let (before, some) = (buffers.len().min(receives), ..requests.len().min(counted_together));
+            for (outcome, number) in wait_all(requests.drain(some)).into_iter().zip(&mut numbers) {
                 let buffer = outcome.map_err(|failed| failed.error)?.buffer;
                 check_stamp(&buffer, number)?;
                 buffers.push(buffer);

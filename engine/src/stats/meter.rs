@@ -98,6 +98,11 @@ impl Meter {
         std::mem::replace(&mut self.recorder, recorder)
     }
 
+    #[inline(always)]
+    pub(crate) fn is_tracing(&self) -> bool {
+        self.recorder.is_some()
+    }
+
     /// Calls `record` if there is a trace.
     #[inline(always)]
     pub(crate) fn trace(&mut self, record: impl FnOnce(&mut Recorder)) {

@@ -11,7 +11,7 @@ use super::meter::kind_of;
 use super::{Meter, PeerState, PeerStats, PendingRequest, Stats, Traffic, UnexpectedMessages, WaitingFor};
 use crate::lane::Lane;
 use crate::peers::Peers;
-use crate::requests::{Requests, Role, Slot};
+use crate::requests::{Requests, Reservation, Role, Slot};
 use crate::runtime::Runtime;
 
 /// How many sends are listed, and how many other requests. Apart, so that a flood cannot hide a receive.
@@ -181,7 +181,10 @@ impl Survey<'_> {
     ///
     /// A program with hooks waits elsewhere, as in an event loop. Without either sign, it has gone on to compute.
     fn awaited_requests(&self, is_waiting: bool) -> Vec<PendingRequest> {
-        let is_wanted = |slot: &Slot| slot.note().is_awaited() && (is_waiting || slot.has_hooks());
+        let is_wanted = |slot: &Slot| {
+            slot.reservation() == Reservation::Wait
+                || (slot.note().is_awaited() && (is_waiting || slot.has_hooks()))
+        };
         // These stand for transfers that the program knows nothing of.
         let wants =
             |role| self.requests.iter().any(|slot| slot.role() == role && !slot.is_done() && is_wanted(slot));
