@@ -303,6 +303,15 @@ class Measuring(Case):
         with fault(limit.format(RATE_MBIT * 3 // 10), limit.format(RATE_MBIT)):
             self.assertEqual(self.check(), [(2, None, ["slow"])])
 
+    def test_racks_that_share_an_uplink_are_not_blamed_for_it(self):
+        move = "; ".join(f"ip link set port{number} master {{0}}" for number in range(len(NODES) // 2))
+        limit = f"root tbf rate {RATE_MBIT}mbit burst 256kb latency 5ms"
+        rack = f"""ip link add rack up type bridge; ip link add uplink type veth peer downlink
+            ip link set uplink master rack up; ip link set downlink master switch up
+            tc qdisc add dev uplink {limit}; tc qdisc add dev downlink {limit}; {move.format("rack")}"""
+        with fault(rack, f"ip link delete uplink; ip link delete rack; {move.format('switch')}"):
+            self.assertEqual(self.check(), [])
+
     def test_the_node_that_loses_packets_is_named(self):
         rules = """add table inet lossy; add chain inet lossy arrivals { type filter hook input priority 0; }
             add rule inet lossy arrivals numgen random mod 100 0 drop"""
