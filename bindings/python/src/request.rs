@@ -18,7 +18,7 @@ use crate::line::Place;
 use crate::lock;
 use crate::operation::{Operation, Outcome, Value, WhenDropped};
 use crate::status::Status;
-use crate::wait::{Deadline, timed_out, wait_for};
+use crate::wait::{Deadline, IN_ENGINE, timed_out, wait_for};
 
 /// How many requests have been seen to end.
 static ENDED_COUNT: AtomicU64 = AtomicU64::new(0);
@@ -307,11 +307,25 @@ fn await_all(py: Python<'_>, targets: &[Target<'_>], deadline: Deadline) -> PyRe
     // The last tends to end last, so by going backwards the caller is woken once and not for each.
     let last_pending = targets.iter().rposition(|(requests, id)| matches!(requests.peek(*id), Ok(None)));
     let Some(last) = last_pending.map(Cell::new) else { return Ok(Some(())) };
-    let poll = |timeout| {
+    let poll = |timeout| -> PyResult<_> {
         let (rest, end) = (&targets[..=last.get()], Deadline::within(timeout));
         let pending = py.detach(|| rest.iter().rposition(|&it| !is_done_within(it, end.left_up_to(timeout))));
         Ok(pending.map(|index| last.set(index)).is_none().then_some(()))
     };
+    // Outside the engine each message has to wake a progress thread, so the wait stays there while requests keep ending.
+    let mut first = 0;
+    while first < last.get() && !deadline.left_up_to(IN_ENGINE).is_zero() {
+        let before = (first, last.get());
+        if poll(deadline.left_up_to(IN_ENGINE))?.is_some() {
+            return Ok(Some(()));
+        }
+        py.check_signals()?;
+        let is_done = |(requests, id): &&Target<'_>| !matches!(requests.peek(*id), Ok(None));
+        first += targets[first..last.get()].iter().take_while(is_done).count();
+        if (first, last.get()) == before {
+            break;
+        }
+    }
     wait_for(py, deadline, poll, |waker| watch(&[targets[last.get()]], waker))
 }
 

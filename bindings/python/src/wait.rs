@@ -13,7 +13,7 @@ use crate::error::invalid;
 
 /// A wait begins in the engine, which is quickest but does not notice signals. After this long it moves to a sleep
 /// that a signal interrupts, so it never has to wake up to look for one.
-const IN_ENGINE: Duration = Duration::from_millis(10);
+pub(crate) const IN_ENGINE: Duration = Duration::from_millis(10);
 
 /// Ctrl-C ends a sleep at once. This bounds the delay for a signal that lands just before the sleep, or on
 /// another thread.
