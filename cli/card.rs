@@ -4,6 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::os::fd::AsRawFd;
 use std::{fmt, fs};
 
+use ringway::PeerStats;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -16,8 +17,14 @@ pub(crate) struct Card {
 }
 
 impl Card {
+    /// The one that leads to those of these peers that are on other hosts, or else loopback. Shared memory takes none.
+    pub(crate) fn leading_to<'a>(peers: impl IntoIterator<Item = &'a PeerStats>) -> Option<Card> {
+        let addresses = peers.into_iter().filter_map(|peer| peer.address);
+        Card::towards(addresses.min_by_key(|address| address.ip().is_loopback())?)
+    }
+
     /// Asks the routing table, and sends nothing.
-    pub(crate) fn towards(address: SocketAddr) -> Option<Card> {
+    fn towards(address: SocketAddr) -> Option<Card> {
         let socket = match address {
             SocketAddr::V4(_) => UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)),
             SocketAddr::V6(_) => UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0)),

@@ -73,8 +73,7 @@ impl Observation {
     /// Covers the time since `earlier`, and the lanes to the ranks that `is_measured`.
     pub(super) fn new(stats: Stats, earlier: Counters, is_measured: impl Fn(usize) -> bool) -> Self {
         let (now, peers) = (Counters::of(&stats), stats.peers.iter().filter(|peer| is_measured(peer.rank)));
-        let address =
-            peers.clone().filter_map(|peer| peer.address).min_by_key(|address| address.ip().is_loopback());
+        let card = Card::leading_to(peers.clone());
         Self {
             lanes: distinct(peers.filter_map(|peer| peer.lane)),
             counters: Counters {
@@ -84,7 +83,7 @@ impl Observation {
             place: Place {
                 rank: stats.rank,
                 host: stats.host,
-                card: address.and_then(Card::towards),
+                card,
                 backend: stats.backend,
                 cores: CpuList::of_calling_thread().unwrap_or_default().to_string(),
                 progress_cores: stats.pinned_cpus,

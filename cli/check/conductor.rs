@@ -94,9 +94,7 @@ fn introduce(world: &Comm, facts: BTreeMap<String, String>, rounds: usize) -> No
     let waiter = control(world, 0, Some(Instant::now() + GREETING_TIME));
     greetings.into_iter().for_each(|greeting| _ = waiter.wait(greeting));
     let stats = world.stats();
-    let peer =
-        stats.peers.iter().filter_map(|peer| peer.address).min_by_key(|address| address.ip().is_loopback());
-    Node { host: stats.host, card: peer.and_then(Card::towards), facts, ..Node::default() }
+    Node { host: stats.host, card: Card::leading_to(&stats.peers), facts, ..Node::default() }
 }
 
 impl Conductor<'_> {

@@ -6,7 +6,7 @@
 
 use std::io::{self, ErrorKind, Write};
 use std::net::{SocketAddr, TcpStream};
-use std::os::fd::AsRawFd;
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -53,8 +53,5 @@ fn arrives(mut socket: &TcpStream, bytes: u32, patience: Duration) -> io::Result
     let has_hung_up =
         rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(socket, PollFlags::IN)], Some(&timeout)))? > 0;
     // The hanging up is one packet, which is never sent again if it is lost.
-    let mut unacknowledged: libc::c_int = 1;
-    // SAFETY: the call writes one `int`.
-    unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut unacknowledged) };
-    Ok(has_hung_up || unacknowledged == 0)
+    Ok(has_hung_up || ringway_transport::unacked_bytes(socket.as_fd()) == 0)
 }

@@ -73,6 +73,11 @@ impl Guard {
         self.launcher
     }
 
+    /// Takes every pending signal, and gives one that ends the job. The launcher's death counts as a kill.
+    pub(super) fn take_end(&self) -> Option<Signal> {
+        self.take_ending().or(self.is_abandoned().then_some(Signal::KILL))
+    }
+
     pub(super) fn is_abandoned(&self) -> bool {
         process::getppid() != Some(self.launcher)
     }

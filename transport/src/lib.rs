@@ -29,7 +29,7 @@ pub use pool::{Pool, PoolBuffer};
 pub use region::Region;
 pub use route::Route;
 pub use sharing::{Access, Cookie, Descriptor, Mapping, PoolPlace, Process, Sharing};
-pub use sys::peer_of;
+pub use sys::{peer_of, unacked_bytes};
 pub use system::{
     EventDoorbell, SystemNetwork, SystemSharing, is_out_of_descriptors, listen_locally, probe_lending,
 };

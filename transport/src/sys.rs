@@ -151,7 +151,8 @@ pub(crate) fn health(socket: BorrowedFd) -> Health {
     }
 }
 
-pub(crate) fn unacked_bytes(socket: BorrowedFd) -> u64 {
+/// The bytes that a TCP socket has taken, and that the other host has not acknowledged.
+pub fn unacked_bytes(socket: BorrowedFd) -> u64 {
     // The kernel leaves it alone if the call fails.
     let mut unacked_bytes: c_int = 0;
     // SAFETY: this request writes one `c_int`.

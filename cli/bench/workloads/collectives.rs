@@ -64,19 +64,21 @@ const SINGLE_ROUNDS: i64 = 10_000;
 fn allreduce(trial: &Trial) -> Result<Measured> {
     let (world, count) = (trial.world, trial.case.bytes.div_ceil(size_of::<f64>()));
     let (rank, ranks) = (world.rank() as f64, world.size() as f64);
-    let total_of = |base: f64| base * ranks + ranks * (ranks - 1.0) / 2.0;
     let mut values = zeros(count)?;
     let measured =
         time_rounds(trial, 2.0 * (ranks - 1.0) / ranks * size_of_val(&values[..]) as f64, |round| {
             values[0] = round as f64 + rank;
             values[count - 1] = values[0];
             world.allreduce(&mut values, Op::Sum)?;
-            ensure!([values[0], values[count - 1]] == [total_of(round as f64); 2], "a sum is wrong");
+            ensure!([values[0], values[count - 1]] == [total_of(ranks, round as f64); 2], "a sum is wrong");
             Ok(())
         })?;
     values.iter_mut().enumerate().for_each(|(index, value)| *value = index as f64 + rank);
     world.allreduce(&mut values, Op::Sum)?;
-    ensure!(values.iter().enumerate().all(|(index, &sum)| sum == total_of(index as f64)), "a sum is wrong");
+    ensure!(
+        values.iter().enumerate().all(|(index, &sum)| sum == total_of(ranks, index as f64)),
+        "a sum is wrong"
+    );
     Ok(measured)
 }
 
@@ -122,18 +124,22 @@ fn exchange(trial: &Trial, is_personal: bool) -> Result<Measured> {
 fn reduce_scatter(trial: &Trial) -> Result<Measured> {
     let (world, count) = (trial.world, trial.case.bytes.div_ceil(size_of::<f64>()));
     let (rank, ranks) = (world.rank() as f64, world.size() as f64);
-    let total_of = |base: f64| base * ranks + ranks * (ranks - 1.0) / 2.0;
     let (mut input, mut output) = (zeros(count * world.size())?, zeros(count)?);
     input.iter_mut().enumerate().for_each(|(index, value)| *value = index as f64 + rank);
     let measured = time_rounds(trial, (ranks - 1.0) * size_of_val(&output[..]) as f64, |round| {
         input.iter_mut().step_by(count).for_each(|value| *value = round as f64 + rank);
         world.reduce_scatter(&input, &mut output, Op::Sum)?;
-        ensure!(output[0] == total_of(round as f64), "a sum is wrong");
+        ensure!(output[0] == total_of(ranks, round as f64), "a sum is wrong");
         Ok(())
     })?;
     let mut rest = output.iter().zip(world.rank() * count..).skip(1);
-    ensure!(rest.all(|(&sum, index)| sum == total_of(index as f64)), "a sum is wrong");
+    ensure!(rest.all(|(&sum, index)| sum == total_of(ranks, index as f64)), "a sum is wrong");
     Ok(measured)
+}
+
+/// The sum over all ranks, if each gives `base` plus its number.
+fn total_of(ranks: f64, base: f64) -> f64 {
+    base * ranks + ranks * (ranks - 1.0) / 2.0
 }
 
 fn zeros(count: usize) -> Result<Vec<f64>> {

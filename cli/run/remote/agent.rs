@@ -131,9 +131,7 @@ impl Agent<'_> {
     /// Gives whether the supervisor is still there.
     fn serve(&mut self, orders: &Orders) -> Result<bool> {
         loop {
-            if let Some(signal) =
-                self.guard.take_ending().or(self.guard.is_abandoned().then_some(Signal::KILL))
-            {
+            if let Some(signal) = self.guard.take_end() {
                 bail!("its agent was ended by signal {}", signal.as_raw());
             }
             let mut taken = orders.take().into_iter();

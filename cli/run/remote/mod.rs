@@ -109,7 +109,7 @@ impl RemoteRanks {
         let mut answers: Vec<Option<Option<Welcome>>> = self.hosts.iter().map(|_| None).collect();
         while answers.iter().any(Option::is_none) {
             guard.wait([self.events.as_fd()], None);
-            if let Some(signal) = guard.take_ending().or(guard.is_abandoned().then_some(Signal::KILL)) {
+            if let Some(signal) = guard.take_end() {
                 return Err(128 + signal.as_raw() as u8);
             }
             for (number, event) in self.events.take() {
