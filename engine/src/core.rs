@@ -244,13 +244,21 @@ impl Core {
     /// The same for a receive whose message passes on. `hook` is called if that is then thrown away unread.
     pub(crate) fn pass_on(&mut self, id: RequestId, hook: impl FnOnce(Status, &[u8]) + Send + 'static) {
         let key = self.effects.requests.slot(id).group().expect("a caller owns it");
-        let group = self.groups.get(key).clone();
-        let hook = Box::new(move |message: &Arrival, payload: &[u8]| hook(group.status(message), payload));
-        self.detach_with(id, Unread::PassesOn, None, Some(hook));
+        self.detach_with(id, Unread::PassesOn, None, Some(self.discard_hook(key, hook)));
     }
 
-    pub(crate) fn discard_claimed(&mut self, claim: ClaimId) {
-        self.drive(|endpoint, effects| endpoint.receive_claimed(claim, None, effects));
+    pub(crate) fn discard_claimed(&mut self, claim: ClaimId, if_kept: Option<DiscardHook>) {
+        self.detaching().discard_claimed(claim, if_kept);
+    }
+
+    /// Has `hook` told of a message as this communicator numbers its ranks.
+    pub(crate) fn discard_hook(
+        &self,
+        key: GroupKey,
+        hook: impl FnOnce(Status, &[u8]) + Send + 'static,
+    ) -> DiscardHook {
+        let group = self.groups.get(key).clone();
+        Box::new(move |message: &Arrival, payload: &[u8]| hook(group.status(message), payload))
     }
 
     /// Adds a communicator of these ranks of the job, with one user.
@@ -540,7 +548,7 @@ impl Core {
                 });
             }
             Owner::Nobody => self.detaching().bury(id),
-            Owner::Unexpected => {}
+            Owner::Keeper => {}
             Owner::Successor(successor) => LocalCopy::start_from_detached(
                 id,
                 successor,

@@ -26,6 +26,12 @@ pub trait Sink {
     fn paces_receives(&self, peer: Rank) -> bool {
         self.limits(peer).paced_receive_bytes != u64::MAX
     }
+
+    /// Makes a receive of the engine's own, with room for this message, unless there is no memory. It keeps the
+    /// payload until its [`Action::PassOn`], as a dropped receive does.
+    fn make_keeper(&mut self, _message: &Arrival) -> Option<RequestId> {
+        None
+    }
 }
 
 /// Collects the actions. Every lane sends up to 64 KiB eagerly and up to 16 KiB inline, and none is paced.

@@ -64,7 +64,7 @@ frames! {
     6 Read { id: RequestId },
     /// The send had not ended when `Read` came, so the pages held the right bytes.
     7 Confirm { id: RequestId },
-    /// The sender would like to take back an announced message.
+    /// The sender would like to take back an announced message. If that is too late, its payload is asked for.
     8 Revoke { id: RequestId },
     /// Answers `Revoke`: the message was not matched, and is forgotten.
     9 Revoked { id: RequestId },

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ringway::{Comm, Error, Request, Source, Tag};
+use ringway::{Comm, Error, Message, Request, Source, Tag};
 
 use crate::harness::{self, Job, Signal, assert_pattern, pattern, recv_pattern};
 
@@ -80,25 +80,39 @@ fn a_message_that_is_still_arriving_goes_to_the_next_receive_and_is_not_overtake
 }
 
 #[test]
-fn a_cancel_loses_to_a_claim_unless_that_is_dropped_unseen() {
-    Job::new(2).run(|world| {
-        for (peer, is_seen) in
-            [0, 1].into_iter().flat_map(|step| [true, false].map(|seen| (world.rank() ^ step, seen)))
-        {
-            let (send, claim) = (world.isend(peer, 1, pattern(LARGE, 1)), world.iclaim(peer, 1));
-            harness::eventually("the message is claimed", || claim.is_done());
-            world.barrier().unwrap();
-            send.cancel();
-            // Its message follows the cancel.
-            world.barrier().unwrap();
-            if is_seen {
-                let received = claim.wait().unwrap().buffer.unwrap().irecv(vec![0u8; LARGE]);
-                assert_pattern(&received.wait().unwrap().buffer, LARGE, 1);
-                send.wait().unwrap();
-            } else {
-                drop(claim);
-                assert_eq!(send.wait().unwrap_err().error, Error::Cancelled);
+fn a_cancel_loses_to_a_claim_and_its_send_ends_before_that_is_received() {
+    let uses: [fn(&Comm, usize, usize, Request<Option<Message>>); 4] = [
+        |_, _, len, claim| {
+            let received = claim.wait().unwrap().buffer.unwrap().irecv(vec![0u8; len]);
+            assert_pattern(&received.wait().unwrap().buffer, len, 1);
+        },
+        |world, peer, len, claim| {
+            drop(claim);
+            recv_pattern(world, peer, 1, len);
+        },
+        |_, _, _, claim| drop(claim.wait().unwrap()),
+        |_, _, _, claim| {
+            let result = claim.wait().unwrap().buffer.unwrap().recv(&mut [0u8]);
+            assert!(matches!(result, Err(Error::Truncated { .. })), "{result:?}");
+        },
+    ];
+    for (budget, sharing) in [("16MiB", "auto"), ("16MiB", "off"), ("0", "auto")] {
+        Job::new(2).set("memory_budget", budget).set("shared_memory", sharing).run(|world| {
+            for (step, len) in [(0, 2), (0, LARGE), (1, 2), (1, LARGE)] {
+                for use_claim in uses {
+                    let peer = world.rank() ^ step;
+                    let (send, claim) = (world.issend(peer, 1, pattern(len, 1)), world.iclaim(peer, 1));
+                    harness::eventually("the message is claimed", || claim.is_done());
+                    world.barrier().unwrap();
+                    send.cancel();
+                    send.wait().unwrap();
+                    world.barrier().unwrap();
+                    use_claim(world, peer, len, claim);
+                    assert_eq!(world.try_probe(peer, 1), Ok(None));
+                    world.barrier().unwrap();
+                }
             }
-        }
-    });
+            assert_eq!(world.as_raw().requests().is_empty(), Ok(true));
+        });
+    }
 }

@@ -9,7 +9,7 @@ use crate::buffer::{Output, copying};
 use crate::error::{check_not_forked, exception, invalid};
 use crate::export::Export;
 use crate::lock;
-use crate::object::Comms;
+use crate::object::{Comms, discarding_parts};
 use crate::operation::Operation;
 use crate::posted::Posted;
 use crate::request::Request;
@@ -24,11 +24,11 @@ pub(crate) struct Message {
     /// Its source, tag and length.
     #[pyo3(get)]
     status: Status,
-    unreceived: Arc<Mutex<Option<Claimed>>>,
+    claimed: Arc<Claimed>,
     generation: ForkGeneration,
 }
 
-type Claimed = (raw::Message, Arc<Comms>);
+struct Claimed(Mutex<Option<(raw::Message, Arc<Comms>)>>);
 
 #[pymethods]
 impl Message {
@@ -36,7 +36,7 @@ impl Message {
     fn irecv(&self, buffer: &Bound<'_, PyAny>) -> PyResult<Request> {
         check_not_forked(self.generation)?;
         let output = Output::new(Export::writable(buffer)?)?;
-        let unreceived = lock(&self.unreceived).take();
+        let unreceived = lock(&self.claimed.0).take();
         let (message, comms) = unreceived.ok_or_else(|| invalid("the message has been received already"))?;
         let post = |output| Posted::receive_claimed(message, output);
         let operation =
@@ -53,6 +53,14 @@ impl Message {
 impl Message {
     pub(crate) fn new(message: raw::Message, comms: Arc<Comms>) -> Message {
         let (status, generation) = (message.status().into(), ForkGeneration::current());
-        Message { status, unreceived: Arc::new(Mutex::new(Some((message, comms)))), generation }
+        Message { status, claimed: Arc::new(Claimed(Mutex::new(Some((message, comms))))), generation }
+    }
+}
+
+impl Drop for Claimed {
+    fn drop(&mut self) {
+        if let Ok(Some((message, comms))) = self.0.get_mut().map(Option::take) {
+            message.discard(discarding_parts(Arc::downgrade(&comms)));
+        }
     }
 }

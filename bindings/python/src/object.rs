@@ -8,8 +8,8 @@
 //! cancel can take everything back.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 
 use ringway::raw::{Comm, SendMode};
 use ringway::{Error, NULL_RANK, Result, Source, Tag};
@@ -116,10 +116,7 @@ impl LargeObject {
     }
 
     /// `None` unless a message that starts with these bytes is the head of one.
-    pub(crate) fn with_head(
-        head: ringway::Status,
-        header: Option<[u8; HEADER_BYTES]>,
-    ) -> Option<LargeObject> {
+    fn with_head(head: ringway::Status, header: Option<[u8; HEADER_BYTES]>) -> Option<LargeObject> {
         let part_tags = part_tags(head, header?)?;
         (!part_tags.is_empty() || head.bytes >= LARGE_BYTES).then_some(LargeObject { head, part_tags })
     }
@@ -140,6 +137,17 @@ impl LargeObject {
             Task::spawn(async move { receive?.done().await });
         }
         Failure::LargeObject(self.head)
+    }
+}
+
+/// A hook for a message that is thrown away after its send has ended. If it is the head of an object, the sender would not take
+/// the parts back, so they are thrown away too.
+pub(crate) fn discarding_parts(comms: Weak<Comms>) -> impl FnOnce(ringway::Status, &[u8]) + Send {
+    move |status, message| {
+        let object = LargeObject::with_head(status, message.first_chunk().copied());
+        if let Some((object, comms)) = object.zip(comms.upgrade()) {
+            object.discard(&comms);
+        }
     }
 }
 

@@ -13,7 +13,7 @@ use ringway::raw::{
 use ringway::{ElementType, Result, Source, Tag};
 
 use crate::buffer::{Input, Output};
-use crate::object::{Comms, LargeObject};
+use crate::object::{Comms, discarding_parts};
 
 /// A request that is in the engine's table until this is taken or dropped.
 ///
@@ -173,12 +173,7 @@ impl Drop for Posted {
         if self.id != RequestId::NONE {
             // This fails only in a forked child, where no engine uses the buffers.
             let _ = match self.comms.take() {
-                Some(comms) => self.requests.pass_on(self.id, move |status, message| {
-                    let object = LargeObject::with_head(status, message.first_chunk().copied());
-                    if let Some((object, comms)) = object.zip(comms.upgrade()) {
-                        object.discard(&comms);
-                    }
-                }),
+                Some(comms) => self.requests.pass_on(self.id, discarding_parts(comms)),
                 None => self.requests.detach(self.id, self.unread, self.buffers.take().map(|it| it as _)),
             };
         }

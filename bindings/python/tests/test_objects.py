@@ -207,6 +207,19 @@ def test_another_receive_fails_on_a_large_object_and_its_send_ends(world):
 
 
 @ranks(2)
+def test_a_large_object_whose_cancel_loses_to_a_claim_ends_when_that_is_dropped(world):
+    peer = 1 - world.rank
+    send, message = world.isend_object(np.ones(1 << 20), peer), world.claim(peer)
+    world.barrier()
+    send.cancel()
+    world.barrier()
+    del message
+    send.wait(PATIENCE_S / 4)
+    world.barrier()
+    assert not unreceived(world)
+
+
+@ranks(2)
 def test_a_receive_that_meets_a_large_object_lets_its_send_end_before_anyone_sees_the_error(world):
     peer, value = 1 - world.rank, np.ones(1 << 20)
     for post in lambda: world.irecv(bytearray(1 << 20), peer), lambda: world.irecv_bytes(peer):

@@ -1,6 +1,6 @@
 //! Letting go of a request. What it had matched, or been told, and nobody has seen goes to the next request.
 
-use ringway_protocol::{Arrival, Endpoint, Failure, RequestId};
+use ringway_protocol::{Arrival, ClaimId, Endpoint, Failure, RequestId};
 
 use super::effects::Effects;
 use crate::progress::Chore;
@@ -59,6 +59,16 @@ impl<'a> Detaching<'a> {
         self.effects.requests.slot(keeper).set_owner(owner);
     }
 
+    /// Throws a claimed message away. `if_kept` is called if a receive keeps its payload.
+    pub(super) fn discard_claimed(&mut self, claim: ClaimId, mut if_kept: Option<DiscardHook>) {
+        if let Some(keeper) = self.endpoint.keeper(&claim) {
+            let own = self.effects.requests.slot(keeper).extras().discard_hook();
+            *own = own.take().or_else(|| if_kept.take());
+        }
+        if_kept.into_iter().for_each(|unused| self.effects.work.push(Chore::Drop(Box::new(unused))));
+        self.endpoint.receive_claimed(claim, None, self.effects);
+    }
+
     /// Removes a detached request that is done.
     pub(super) fn bury(&mut self, id: RequestId) {
         self.effects.undelivered.note(self.effects.requests.slot(id));
@@ -83,7 +93,7 @@ impl<'a> Detaching<'a> {
             *self.effects.requests.slot(id).extras().discard_hook() = spare;
             self.effects.requests.fail(id, Failure::Cancelled);
         }
-        self.effects.requests.slot(keeper).set_owner(Owner::Unexpected);
+        self.effects.requests.slot(keeper).set_owner(Owner::Keeper);
         self.endpoint.pass_on(keeper, message, self.effects);
     }
 

@@ -3,6 +3,7 @@
 //! Each place in the endpoint gives one known kind of action, and [`Effects::push`] is inlined there. So a frame goes
 //! straight to its lane, and no queue lies in a message's way.
 
+use std::alloc::Layout;
 use std::collections::VecDeque;
 
 use ringway_protocol::collective::{CallId, Notice};
@@ -13,7 +14,7 @@ use crate::collective::LocalStep;
 use crate::lane::{Senders, Urgency};
 use crate::peers::Peers;
 use crate::progress::{Waiters, Work};
-use crate::requests::{Array, CopySource, LocalCopy, Product, Requests, Role, Undelivered};
+use crate::requests::{Array, CopySource, LocalCopy, Owner, Product, Requests, Role, Undelivered};
 use crate::stats::{LaneKind, Meter, Sent};
 
 /// The parts of the core that the endpoint's actions change.
@@ -91,6 +92,13 @@ impl Sink for Effects {
     #[inline(always)]
     fn limits(&self, peer: Rank) -> LaneLimits {
         self.senders.limits(self.peers.lane(peer))
+    }
+
+    fn make_keeper(&mut self, message: &Arrival) -> Option<RequestId> {
+        let array = Array::zeroed(Layout::new::<u8>(), message.envelope.len_bytes)?;
+        let slot = self.requests.insert(Owner::Keeper, Role::Receive, Some(message.source), Region::EMPTY);
+        slot.adopt_array(array);
+        Some(slot.id())
     }
 }
 

@@ -66,6 +66,17 @@ impl Message {
         self.comm.run(|posting| unsafe { posting.receive_claimed(self.claim.take(), region(memory)) })
     }
 
+    /// Discards it, as a drop does. If its sender has tried to cancel it, or a receive has [passed it on](super::Requests::pass_on),
+    /// the send has succeeded as if the message had been read. `if_kept` is then given the message once all of it has
+    /// arrived, and runs as a [hook](super::Requests::add_hook) does.
+    pub fn discard(mut self, if_kept: impl FnOnce(Status, &[u8]) + Send + 'static) {
+        if let (Some(claim), Ok(runtime)) = (self.claim.take(), self.comm.requests().runtime()) {
+            let mut core = runtime.lock();
+            let hook = core.discard_hook(self.comm.key(), if_kept);
+            core.discard_claimed(claim, Some(hook));
+        }
+    }
+
     pub(super) fn new(comm: Comm, status: Status, claim: Option<ClaimId>) -> Message {
         Message { comm, status, claim }
     }
@@ -74,7 +85,7 @@ impl Message {
 impl Drop for Message {
     fn drop(&mut self) {
         if let (Some(claim), Ok(runtime)) = (self.claim.take(), self.comm.requests().runtime()) {
-            runtime.lock().discard_claimed(claim);
+            runtime.lock().discard_claimed(claim, None);
         }
     }
 }

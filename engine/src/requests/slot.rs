@@ -69,8 +69,9 @@ pub(crate) enum Owner {
     Collective(CallId, StepId),
     /// It is detached.
     Nobody,
-    /// It is a detached receive whose message is back among the unexpected ones. It keeps the payload meanwhile.
-    Unexpected,
+    /// It is a receive that keeps the payload of an unexpected or a claimed message: a detached one that has passed its
+    /// message on, or the engine's own.
+    Keeper,
     /// It is such a receive, whose message has now been matched by the receive given here. With `None`, none ever will.
     Successor(Option<RequestId>),
 }

@@ -217,7 +217,7 @@ impl Judge<'_> {
                 let is_hopeless = self.is_closing(self.rank)
                     || self.exits[sent.rank].is_over
                     || sent.rank != self.rank && self.harm.dead.contains(&self.rank);
-                let is_cancelled = sent.withdrawn.is_some() && taker.is_none();
+                let is_cancelled = sent.withdrawn.is_some();
                 self.require(!is_matched && !is_hopeless && !is_cancelled, "it never ended", &[message]);
             }
             End::Unknown => {}

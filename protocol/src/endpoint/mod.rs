@@ -127,6 +127,11 @@ impl Endpoint {
         self.matcher.receive_claimed(claim, into, &mut self.peers, &mut self.budget, sink);
     }
 
+    /// The receive that has the payload of a claimed message, if one does.
+    pub fn keeper(&self, claim: &ClaimId) -> Option<RequestId> {
+        self.matcher.keeper(claim)
+    }
+
     /// Gives a claimed message to the next request that it fits, as if it had never been claimed.
     pub fn unclaim(&mut self, claim: ClaimId, sink: &mut impl Sink) {
         self.matcher.unclaim(claim, &mut self.peers, &mut self.budget, sink);

@@ -19,7 +19,7 @@ pub(super) enum Body {
     Buffered(Vec<u8>),
     /// Still in the buffer of this send, which may be one of our own.
     AtSender(RequestId),
-    /// In the buffer of this receive, or on its way there. Its handle was dropped.
+    /// In the buffer of this receive, or on its way there. Its handle was dropped, or it never had one.
     AtReceive(RequestId),
     /// Nowhere: its sender was lost first. See the [prefix rule](super::messages).
     Missing,
@@ -45,6 +45,21 @@ impl Message {
                 peers,
                 sink,
             );
+        }
+    }
+
+    /// Has its payload, wherever that is, moved to a receive that has room for it.
+    #[inline(always)]
+    pub(super) fn deliver(self, receive: RequestId, peers: &mut Peers, sink: &mut impl Sink) {
+        let arrival = self.arrival;
+        match self.body {
+            Body::Buffered(payload) => sink.push(Action::Deliver(receive, arrival, payload)),
+            Body::AtSender(send) if arrival.source == peers.own_rank() => {
+                sink.push(Action::CopyLocal { send, receive, arrival })
+            }
+            Body::AtSender(send) => peers[arrival.source].incoming_mut().start(send, receive, arrival, sink),
+            Body::AtReceive(keeper) => sink.push(Action::PassOn(keeper, Some((receive, arrival)))),
+            Body::Missing => unreachable!("no request matches a missing message"),
         }
     }
 

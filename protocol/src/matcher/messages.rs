@@ -47,15 +47,8 @@ enum Location {
 
 struct Claim {
     message: Message,
-    state: ClaimState,
-}
-
-pub(super) enum ClaimState {
-    Valid,
-    /// Its sender has tried to cancel it. That was too late, but succeeds after all if the message is put back.
-    Revoked,
-    /// Its sender can no longer supply the payload, for this reason.
-    Failed(Failure),
+    /// Why its sender can no longer supply the payload.
+    failure: Option<Failure>,
 }
 
 impl PeerMessages {
@@ -188,21 +181,25 @@ impl Messages {
     /// Keeps a message for the matched probe that has taken it.
     pub(super) fn claim(&mut self, message: Message, peers: &mut Peers) -> ClaimId {
         let (sender, send) = (peers[message.arrival.source].messages_mut(), message.send());
-        let index = self.claimed.insert(Claim { message, state: ClaimState::Valid });
+        let index = self.claimed.insert(Claim { message, failure: None });
         sender.list(send, Location::Claimed(index));
         ClaimId(index)
     }
 
-    pub(super) fn take_claim(&mut self, claim: ClaimId, peers: &mut Peers) -> (Message, ClaimState) {
-        let Claim { message, state } = self.claimed.remove(claim.0);
-        if !matches!(state, ClaimState::Failed(_)) {
-            peers[message.arrival.source].messages_mut().unlist(message.send());
-        }
-        (message, state)
+    pub(super) fn keeper(&self, claim: &ClaimId) -> Option<RequestId> {
+        if let Body::AtReceive(keeper) = self.claimed[claim.0].message.body { Some(keeper) } else { None }
+    }
+
+    pub(super) fn take_claim(&mut self, claim: ClaimId, peers: &mut Peers) -> Result<Message, Failure> {
+        let Claim { message, failure } = self.claimed.remove(claim.0);
+        failure.map_or(Ok(()), Err)?;
+        peers[message.arrival.source].messages_mut().unlist(message.send());
+        Ok(message)
     }
 
     /// A sender wants to cancel a message whose payload it still has. It may unless the message is matched, and a
-    /// claim counts as a match.
+    /// claim counts as a match. Either way the send then ends with no call from this rank's application, which may be
+    /// waiting for that sender.
     pub(super) fn revoke(
         &mut self,
         sender: Rank,
@@ -214,9 +211,19 @@ impl Messages {
         match peers[sender].messages().announced.get(&send) {
             Some(&Location::Unexpected(position)) => {
                 self.forget(position, peers, budget, sink);
-                confirm_revoked(sender, send, peers.own_rank(), sink);
+                if sender == peers.own_rank() {
+                    sink.fail(send, Failure::Cancelled);
+                } else {
+                    sink.transmit(sender, Frame::Revoked { id: send });
+                }
             }
-            Some(&Location::Claimed(index)) => self.claimed[index].state = ClaimState::Revoked,
+            Some(&Location::Claimed(index)) => {
+                let claimed = &mut self.claimed[index].message;
+                let Some(keeper) = sink.make_keeper(&claimed.arrival) else { return };
+                let kept = Message { body: Body::AtReceive(keeper), ..*claimed };
+                peers[sender].messages_mut().unlist(Some(send));
+                std::mem::replace(claimed, kept).deliver(keeper, peers, sink);
+            }
             None => {}
         }
     }
@@ -259,7 +266,7 @@ impl Messages {
             match location {
                 Location::Unexpected(position) => gaps.push(self.unexpected.mark_missing(position)),
                 Location::Claimed(index) => {
-                    self.claimed[index].state = ClaimState::Failed(failure.clone());
+                    self.claimed[index].failure = Some(failure.clone());
                     claimed.push(self.claimed[index].message.arrival);
                 }
             }
@@ -274,14 +281,5 @@ impl Messages {
             }
         }
         announced.into_keys().collect()
-    }
-}
-
-/// Tells a sender that its cancel has succeeded.
-pub(super) fn confirm_revoked(sender: Rank, send: RequestId, own_rank: Rank, sink: &mut impl Sink) {
-    if sender == own_rank {
-        sink.fail(send, Failure::Cancelled);
-    } else {
-        sink.transmit(sender, Frame::Revoked { id: send });
     }
 }

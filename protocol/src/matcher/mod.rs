@@ -15,8 +15,8 @@ use self::groups::Groups;
 use self::key::Key;
 use self::message::{Body, Message};
 pub use self::messages::ClaimId;
+use self::messages::Messages;
 pub(crate) use self::messages::PeerMessages;
-use self::messages::{ClaimState, Messages, confirm_revoked};
 pub use self::posted::Intent;
 pub(crate) use self::requests::PostingId;
 use self::requests::Requests;
@@ -120,13 +120,17 @@ impl Matcher {
         sink: &mut impl Sink,
     ) {
         match (self.messages.take_claim(claim, peers), into) {
-            ((_, ClaimState::Failed(failure)), Some((request, _))) => sink.fail(request, failure),
-            ((_, ClaimState::Failed(_)), None) => {}
-            ((message, _), Some((request, capacity_bytes))) => {
+            (Err(failure), Some((request, _))) => sink.fail(request, failure),
+            (Err(_), None) => {}
+            (Ok(message), Some((request, capacity_bytes))) => {
                 self.pair(request, Intent::Receive(capacity_bytes), message, peers, budget, sink)
             }
-            ((message, _), None) => message.skip_payload(peers.own_rank(), sink),
+            (Ok(message), None) => message.skip_payload(peers.own_rank(), sink),
         }
+    }
+
+    pub(crate) fn keeper(&self, claim: &ClaimId) -> Option<RequestId> {
+        self.messages.keeper(claim)
     }
 
     pub(crate) fn unclaim(
@@ -136,13 +140,8 @@ impl Matcher {
         budget: &mut Budget,
         sink: &mut impl Sink,
     ) {
-        let (message, state) = self.messages.take_claim(claim, peers);
-        match (state, message.send()) {
-            (ClaimState::Failed(_), _) => {}
-            (ClaimState::Revoked, Some(send)) => {
-                confirm_revoked(message.arrival.source, send, peers.own_rank(), sink)
-            }
-            _ => self.arrive_again(message, peers, budget, sink),
+        if let Ok(message) = self.messages.take_claim(claim, peers) {
+            self.arrive_again(message, peers, budget, sink);
         }
     }
 
@@ -236,15 +235,7 @@ impl Matcher {
             message.skip_payload(peers.own_rank(), sink);
             return sink.fail(request, Failure::Truncated(arrival));
         }
-        match message.body {
-            Body::Buffered(payload) => sink.push(Action::Deliver(request, arrival, payload)),
-            Body::AtSender(send) if arrival.source == peers.own_rank() => {
-                sink.push(Action::CopyLocal { send, receive: request, arrival })
-            }
-            Body::AtSender(send) => peers[arrival.source].incoming_mut().start(send, request, arrival, sink),
-            Body::AtReceive(dropped) => sink.push(Action::PassOn(dropped, Some((request, arrival)))),
-            Body::Missing => unreachable!("no request matches a missing message"),
-        }
+        message.deliver(request, peers, sink);
     }
 }
 

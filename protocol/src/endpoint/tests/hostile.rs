@@ -157,11 +157,13 @@ impl Script<'_> {
 pub struct Lanes {
     pub actions: VecDeque<Action>,
     pub limits: LaneLimits,
+    /// The receives that it has made since the harness last looked, each with its length.
+    keepers: Vec<(RequestId, u64)>,
 }
 
 impl Default for Lanes {
     fn default() -> Lanes {
-        Lanes { actions: VecDeque::new(), limits: Vec::new().limits(0) }
+        Lanes { actions: VecDeque::new(), limits: Vec::new().limits(0), keepers: Vec::new() }
     }
 }
 
@@ -172,6 +174,11 @@ impl Sink for Lanes {
 
     fn limits(&self, _: Rank) -> LaneLimits {
         self.limits
+    }
+
+    fn make_keeper(&mut self, message: &Arrival) -> Option<RequestId> {
+        let (id, len_bytes) = (RequestId(u64::MAX - message.number), message.envelope.len_bytes);
+        (len_bytes < 1 << 30).then(|| self.keepers.push((id, len_bytes))).map(|()| id)
     }
 }
 
@@ -380,6 +387,7 @@ impl Harness {
     }
 
     fn settle(&mut self) {
+        self.pending.extend(self.lanes.keepers.drain(..));
         while let Some(action) = self.lanes.actions.pop_front() {
             match action {
                 Action::Transmit(peer, frame) => {
@@ -403,6 +411,7 @@ impl Harness {
                     assert_eq!((arrival.source, arrival.envelope.len_bytes), (OWN_RANK, self.succeed(send)));
                     self.fill(receive, arrival);
                 }
+                Action::PassOn(_, Some((receive, arrival))) => self.fill(receive, arrival),
                 Action::Claimed(request, _, claim) => {
                     self.succeed(request);
                     self.claims.push(claim);
