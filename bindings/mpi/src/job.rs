@@ -114,9 +114,7 @@ pub(crate) fn finalize() -> Result<()> {
     job.alone.delete_attributes()?;
     job.world.delete_attributes()?;
     // No rank closes while another may still wait for it, probe it, or cancel a send to it.
-    let world = ringway::Comm::from(job.root.clone());
-    world.barrier()?;
-    orphans::await_all(&world);
+    orphans::settle(&job.root.clone().into())?;
     IS_FINALIZED.store(true, Ordering::Relaxed);
     let Some((watchdog, engine)) = lock(&job.engine).take() else { return Ok(()) };
     drop(watchdog);

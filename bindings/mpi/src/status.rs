@@ -10,7 +10,7 @@ use crate::errors::{Error, Result};
 use crate::handles::Ref;
 
 /// What a status says, but for its error.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Outcome {
     source: i32,
     tag: i32,
@@ -33,6 +33,8 @@ impl Outcome {
     /// That of a request which is null or inactive.
     pub(crate) const EMPTY: Outcome =
         Outcome { source: ANY_SOURCE, tag: ANY_TAG, len_bytes: 0, is_cancelled: false };
+
+    pub(crate) const CANCELLED: Outcome = Outcome { is_cancelled: true, ..Outcome::EMPTY };
 
     /// Writes all but the error.
     #[inline]
@@ -79,9 +81,7 @@ impl Ended {
     #[cold]
     fn failed(error: ringway::Error) -> Ended {
         let outcome = match error {
-            ringway::Error::Cancelled => {
-                return Ended { outcome: Outcome { is_cancelled: true, ..Outcome::EMPTY }, error: None };
-            }
+            ringway::Error::Cancelled => return Ended { outcome: Outcome::CANCELLED, error: None },
             ringway::Error::Truncated { rank, tag, .. } => {
                 Outcome { source: rank as i32, tag: tag as i32, ..Outcome::EMPTY }
             }

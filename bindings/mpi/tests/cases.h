@@ -1,6 +1,7 @@
 /* What the C tests share. A case is a function that every rank of a job runs. */
 #include <mpi.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

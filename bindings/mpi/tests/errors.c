@@ -62,6 +62,22 @@ CASE(a_request_keeps_the_handler_of_a_communicator_that_is_freed) {
     GIVES(MPI_ERR_TRUNCATE, MPI_Wait(&request, IGNORE));
 }
 
+CASE(a_matched_message_keeps_the_handler_of_a_communicator_that_is_freed) {
+    int data[2] = {0};
+    for (int waits = 0; waits < 2; waits++) {
+        MPI_Comm comm;
+        MPI_Message message;
+        MPI_Request request;
+        MPI_Comm_dup(MPI_COMM_SELF, &comm);
+        MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+        MPI_Send(data, 2, MPI_INT, 0, 0, comm);
+        MPI_Mprobe(0, 0, comm, &message, IGNORE);
+        MPI_Comm_free(&comm);
+        if (!waits) MPI_Imrecv(data, 1, MPI_INT, &message, &request);
+        GIVES(MPI_ERR_TRUNCATE, waits ? MPI_Mrecv(data, 1, MPI_INT, &message, IGNORE) : MPI_Wait(&request, IGNORE));
+    }
+}
+
 CASE(ending_by_abort) {
     if (rank == 1) MPI_Abort(WORLD, 42);
     sleep(600);

@@ -5,6 +5,13 @@
 #define PREVIOUS ((rank + size - 1) % size)
 enum { LONG = 300000 };
 
+/* Returns once the process has stopped. */
+static void stop(int pid) {
+    char command[100];
+    snprintf(command, sizeof command, "while grep -q 'State:.[RSD]' /proc/%d/task/*/status; do :; done", pid);
+    CHECK(kill(pid, SIGSTOP) == 0 && system(command) == 0);
+}
+
 CASE(strided_data_moves_with_no_further_call_though_all_its_handles_are_freed) {
     static int out[2 * LONG], in[2 * LONG];
     for (int i = 0; i < 2 * LONG; i++) out[i] = i + 1;
@@ -87,14 +94,123 @@ CASE(a_cancelled_buffered_send_frees_its_room) {
     MPI_Buffer_detach(&address, &flag);
 }
 
+CASE(a_cancel_that_loses_to_a_matched_probe_does_not_wait_for_the_receive) {
+    static int out[LONG], in[LONG];
+    static char room[sizeof out + MPI_BSEND_OVERHEAD];
+    void *address;
+    int flag;
+    MPI_Buffer_attach(room, sizeof room);
+    for (int round = 0; round < 6; round++) {
+        MPI_Status status;
+        MPI_Request request;
+        MPI_Message message;
+        out[LONG - 1] = round;
+        (round % 3 == 0 ? MPI_Ibsend : round % 3 == 1 ? MPI_Isend : MPI_Issend)(out, LONG, MPI_INT, NEXT, 6, WORLD, &request);
+        MPI_Mprobe(PREVIOUS, 6, WORLD, &message, IGNORE);
+        MPI_Barrier(WORLD);
+        MPI_Cancel(&request);
+        for (flag = 0; !flag && round < 3;) MPI_Test(&request, &flag, &status);
+        if (!flag) MPI_Wait(&request, &status);
+        MPI_Test_cancelled(&status, &flag);
+        CHECK(!flag);
+        out[LONG - 1] = -1;
+        MPI_Barrier(WORLD);
+        MPI_Mrecv(in, LONG, MPI_INT, &message, IGNORE);
+        CHECK(in[LONG - 1] == round);
+    }
+    MPI_Buffer_detach(&address, &flag);
+}
+
+CASE(ending_after_a_test_of_a_cancelled_buffered_send_to_a_stopped_rank) {
+    static int out[LONG];
+    int flag, peer = getpid();
+    MPI_Status status;
+    MPI_Request request;
+    MPI_Bcast(&peer, 1, MPI_INT, 1, WORLD);
+    if (rank == 0) {
+        MPI_Buffer_attach(malloc(2 * sizeof out), 2 * sizeof out);
+        MPI_Ibsend(out, LONG, MPI_INT, 1, 6, WORLD, &request);
+        MPI_Barrier(WORLD);
+        stop(peer);
+        MPI_Cancel(&request);
+        MPI_Test(&request, &flag, &status);
+        CHECK(!flag && kill(peer, SIGCONT) == 0);
+        MPI_Wait(&request, &status);
+        MPI_Test_cancelled(&status, &flag);
+        CHECK(flag);
+    } else {
+        MPI_Barrier(WORLD);
+    }
+}
+
+static void *cancel(void *request) {
+    MPI_Cancel(request);
+    return NULL;
+}
+
+CASE(a_buffered_send_that_one_thread_cancels_as_another_waits_arrives_unless_it_reads_as_cancelled) {
+    static int out[LONG / 8], in[LONG / 8];
+    static char room[2 * (sizeof out + MPI_BSEND_OVERHEAD)];
+    void *address;
+    int is_cancelled, is_there;
+    MPI_Status status;
+    MPI_Request request;
+    MPI_Buffer_attach(room, sizeof room);
+    MPI_Bsend_init(out, LONG / 8, MPI_INT, rank, 6, WORLD, &request);
+    for (int round = 0; round < 300; round++) {
+        pthread_t thread;
+        MPI_Request same = request;
+        MPI_Start(&request);
+        pthread_create(&thread, NULL, cancel, &same);
+        for (volatile int pause = 0; pause < 200 * round; pause++) continue;
+        MPI_Wait(&request, &status);
+        pthread_join(thread, NULL);
+        MPI_Test_cancelled(&status, &is_cancelled);
+        MPI_Iprobe(rank, 6, WORLD, &is_there, IGNORE);
+        CHECK(is_there != is_cancelled);
+        if (is_there) MPI_Recv(in, LONG / 8, MPI_INT, rank, 6, WORLD, IGNORE);
+    }
+    MPI_Request_free(&request);
+    MPI_Buffer_detach(&address, &is_there);
+}
+
+CASE(an_exchange_that_is_cancelled_in_one_half_alone_says_so) {
+    static int out[LONG] = {5};
+    int in = 0, flag;
+    MPI_Comm comm;
+    MPI_Status status;
+    MPI_Request request;
+    MPI_Comm_dup(WORLD, &comm);
+    MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+    MPI_Isendrecv(out, 1, MPI_INT, NEXT, 7, &in, 1, MPI_INT, PREVIOUS, 8, comm, &request);
+    MPI_Probe(PREVIOUS, 7, comm, IGNORE);
+    MPI_Barrier(WORLD);
+    MPI_Cancel(&request);
+    GIVES(MPI_ERR_REQUEST, MPI_Wait(&request, &status));
+    MPI_Test_cancelled(&status, &flag);
+    CHECK(!flag && in == 0);
+
+    MPI_Isendrecv(out, LONG, MPI_INT, NEXT, 9, &in, 1, MPI_INT, PREVIOUS, 7, comm, &request);
+    MPI_Cancel(&request);
+    GIVES(MPI_ERR_REQUEST, MPI_Wait(&request, &status));
+    MPI_Test_cancelled(&status, &flag);
+    CHECK(!flag && in == 5 && status.MPI_TAG == 7);
+    MPI_Barrier(WORLD);
+    MPI_Iprobe(PREVIOUS, MPI_ANY_TAG, comm, &flag, IGNORE);
+    CHECK(!flag);
+    MPI_Comm_free(&comm);
+}
+
 CASE(an_exchange_that_nothing_matches_can_be_cancelled) {
     static int out[LONG], in[LONG], both[LONG];
     int flag;
     MPI_Status status;
-    MPI_Request requests[2];
+    MPI_Request requests[4];
     MPI_Isendrecv(out, LONG, MPI_INT, NEXT, 7, in, LONG, MPI_INT, PREVIOUS, 8, WORLD, &requests[0]);
     MPI_Isendrecv_replace(both, LONG, MPI_INT, NEXT, 7, PREVIOUS, 8, WORLD, &requests[1]);
-    for (int i = 0; i < 2; i++) {
+    MPI_Isendrecv(out, 1, MPI_INT, MPI_PROC_NULL, 7, &flag, 1, MPI_INT, PREVIOUS, 8, WORLD, &requests[2]);
+    MPI_Isendrecv(out, LONG, MPI_INT, NEXT, 7, NULL, 0, MPI_INT, MPI_PROC_NULL, 8, WORLD, &requests[3]);
+    for (int i = 0; i < 4; i++) {
         MPI_Cancel(&requests[i]);
         MPI_Wait(&requests[i], &status);
         MPI_Test_cancelled(&status, &flag);
@@ -102,21 +218,28 @@ CASE(an_exchange_that_nothing_matches_can_be_cancelled) {
     }
 }
 
-static int late[4 * LONG];
+enum { LATE_COUNT = 300 };
+static int late[LATE_COUNT], late_and_spaced[4 * LONG];
 
 static void check_late(void) {
-    CHECK(late[0] == 1 && late[4 * LONG - 1] == 2);
+    for (int i = 0; i < LATE_COUNT; i++) CHECK(late[i] == i);
+    CHECK(late_and_spaced[0] == 1 && late_and_spaced[4 * LONG - 2] == 2);
 }
 
-CASE(ending_with_a_freed_receive_that_is_still_arriving) {
-    MPI_Request request;
+/* The last receive never gets a message. */
+CASE(ending_with_freed_receives_whose_messages_are_still_to_come) {
+    MPI_Request requests[LATE_COUNT + 2];
+    MPI_Datatype type = spaced_int();
     if (rank == 0) {
-        late[0] = 1, late[4 * LONG - 1] = 2;
-        MPI_Isend(late, 4 * LONG, MPI_INT, 1, 0, WORLD, &request);
+        late_and_spaced[0] = 1, late_and_spaced[4 * LONG - 2] = 2;
+        MPI_Isend(late_and_spaced, 2 * LONG, type, 1, 0, WORLD, &requests[LATE_COUNT]);
+        for (int i = 0; i < LATE_COUNT; i++) late[i] = i, MPI_Isend(&late[i], 1, MPI_INT, 1, 1, WORLD, &requests[i]);
     } else {
-        MPI_Irecv(late, 4 * LONG, MPI_INT, 0, 0, WORLD, &request);
+        MPI_Irecv(late_and_spaced, 2 * LONG, type, 0, 0, WORLD, &requests[LATE_COUNT]);
+        for (int i = 0; i < LATE_COUNT; i++) MPI_Irecv(&late[i], 1, MPI_INT, 0, 1, WORLD, &requests[i]);
     }
-    MPI_Request_free(&request);
+    MPI_Irecv(NULL, 0, MPI_INT, MPI_ANY_SOURCE, 2, WORLD, &requests[LATE_COUNT + 1]);
+    for (int i = 0; i < LATE_COUNT + 2; i++) MPI_Request_free(&requests[i]);
     atexit(check_late);
 }
 
@@ -155,7 +278,7 @@ int MPI_Iprobe(int source, int tag, MPI_Comm comm, int *flag, MPI_Status *status
 }
 
 CASE(a_profiler_takes_the_place_of_a_call) {
-    int flag = 1;
+    int flag = 1, before = probes;
     MPI_Iprobe(MPI_ANY_SOURCE, 77, WORLD, &flag, IGNORE);
-    CHECK(probes == 1 && !flag);
+    CHECK(probes == before + 1 && !flag);
 }

@@ -75,10 +75,17 @@ def test_a_job_that_a_full_budget_has_stopped_names_the_setting(cases):
     assert "RINGWAY_MEMORY_BUDGET" in line
 
 
-def test_a_freed_receive_gets_its_message_though_the_link_is_slow(cases):
+@pytest.mark.parametrize("budget", ["16MiB", "0"])
+def test_freed_receives_get_their_messages_though_the_link_is_slow(cases, budget):
     slow_link = [HERE.parents[2] / "benches/on-link", "--rate", "16mbit", "--"]
-    ranks = [RINGWAY, "run", "-n", 2, "--mpi", cases, "ending_with_a_freed_receive_that_is_still_arriving"]
-    assert run(*slow_link, *ranks, RINGWAY_SHARED_MEMORY="off").endswith("passed on 2 ranks\n")
+    ranks = [RINGWAY, "run", "-n", 2, "--mpi", cases, "ending_with_freed_receives_whose_messages_are_still_to_come"]
+    output = run(*slow_link, *ranks, RINGWAY_SHARED_MEMORY="off", RINGWAY_MEMORY_BUDGET=budget)
+    assert output.endswith("passed on 2 ranks\n")
+
+
+def test_a_test_does_not_wait_for_the_answer_to_a_cancel(cases):
+    output = job(2, cases, "ending_after_a_test_of_a_cancelled_buffered_send_to_a_stopped_rank")
+    assert output.endswith("passed on 2 ranks\n")
 
 
 def test_a_trace_is_written_as_for_any_program(cases, tmp_path):

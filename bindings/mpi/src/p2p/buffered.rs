@@ -1,12 +1,13 @@
 //! Buffered sends. Each message is copied to the heap, and the attached buffer only limits how much may be there at once.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Wake, Waker};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use ringway::raw::{RequestId, Requests, SendMode};
+use ringway::Status;
+use ringway::raw::{RequestId, Requests, SendMode, Unread};
 
 use crate::abi::{BSEND_OVERHEAD, BUFFER_AUTOMATIC, COMM_NULL};
 use crate::arguments::{Address, CountOut, Out};
@@ -64,8 +65,9 @@ struct Parcel {
 pub(crate) struct BufferedSend {
     requests: &'static Requests,
     id: RequestId,
-    is_cancelling: AtomicBool,
-    ended: OnceLock<Ended>,
+    /// Set by whichever comes first. A cancel puts here the request that stood for the send until then. The report of the end
+    /// puts `None`, and no later cancel takes back what was reported as sent.
+    replaced: OnceLock<Option<RequestId>>,
 }
 
 impl Attached {
@@ -170,31 +172,33 @@ impl BufferedSend {
         let id =
             unsafe { to.comm.isend(to.rank, to.tag, parcel.copy.bytes().pointer(), SendMode::Standard)? };
         requests.add_observer(id, &Waker::from(parcel))?;
-        Ok(Some(Self { requests, id, is_cancelling: AtomicBool::new(false), ended: OnceLock::new() }))
+        Ok(Some(Self { requests, id, replaced: OnceLock::new() }))
     }
 
-    pub(crate) fn cancel(&self) {
-        self.is_cancelling.store(true, Ordering::Relaxed);
+    /// Gives the request to wait for in the place of `current`, since the application must now learn who has won.
+    pub(crate) fn cancel(&self, current: RequestId) -> Option<RequestId> {
+        self.replaced.set(Some(current)).ok()?;
         let _ = self.requests.cancel(self.id);
+        Some(self.id)
     }
 
-    /// After a cancel, this waits to see who has won. That needs nothing of the peer's application, unless a matched probe
-    /// has taken the message.
-    pub(crate) fn ended(&self) -> Ended {
-        if !self.is_cancelling.load(Ordering::Relaxed) {
+    /// `result` is that of the request which the application has waited for.
+    pub(crate) fn ended(&self, result: ringway::Result<Status>) -> Ended {
+        if self.replaced.get_or_init(|| None).is_none() {
             return Ended::EMPTY;
         }
-        let wait = || {
-            self.requests.wait(self.id).map_err(ringway::Error::from).and_then(|done| done.result()).into()
-        };
-        self.ended.get_or_init(wait).clone()
+        // The send has been taken, and its id is stale, unless this thread began to wait before another cancelled.
+        let _ = self.requests.wait_until_done(self.id, None);
+        self.requests.peek(self.id).ok().flatten().map_or(result, |seen| seen.result).into()
     }
 }
 
 impl Drop for BufferedSend {
+    /// The application may have taken either request.
     fn drop(&mut self) {
-        if self.ended.get().is_none() {
-            let _ = orphans::adopt(self.requests, self.id);
+        let _ = orphans::adopt(self.requests, self.id);
+        if let Some(&Some(replaced)) = self.replaced.get() {
+            let _ = self.requests.detach(replaced, Unread::Stays, None);
         }
     }
 }

@@ -10,16 +10,17 @@ use crate::arguments::Out;
 use crate::comm::Comm;
 use crate::datatype::memory::Buffer;
 use crate::errors::Result;
-use crate::handles::{Handle, Kind, Object, Ref, Table};
+use crate::handles::{Handle, Held, Kind, Object, Ref, Table};
 use crate::job::Job;
 use crate::lock;
 use crate::plan::{Origin, Plan};
+use crate::requests::Request;
 use crate::requests::completion::answer;
 use crate::status::StatusOut;
 
 struct Message {
     claimed: Mutex<Option<raw::Message>>,
-    comm: Handle,
+    comm: Held<Comm>,
 }
 
 impl Object for Message {
@@ -81,34 +82,35 @@ pub(crate) fn improbe(
 
 pub(crate) fn mrecv(buffer: Buffer, message: Out<Handle>, status: StatusOut) -> Result<()> {
     let (plan, comm) = receiving(buffer, message)?;
-    plan.run(status).map_err(|error| error.on(comm))
+    plan.run(status).map_err(|error| error.on(comm.handle()).keeping(Some(comm)))
 }
 
 pub(crate) fn imrecv(buffer: Buffer, message: Out<Handle>, request: Out<Handle>) -> Result<()> {
     let (plan, comm) = receiving(buffer, message)?;
-    plan.start(comm, request)
+    plan.start(comm.handle(), request)?;
+    Request::get(request.get()).map(|request| request.keep_comm(comm))
 }
 
 fn publish(message: raw::Message, comm: &Comm, out: Out<Handle>, status: StatusOut) -> Result<()> {
     let found = message.status();
     out.set(MESSAGE_NO_PROC);
     if found.source != NULL_RANK {
-        Message { claimed: Mutex::new(Some(message)), comm: comm.handle() }.publish(out)?;
+        Message { claimed: Mutex::new(Some(message)), comm: Held::new(comm.handle())? }.publish(out)?;
     }
     status.write(found.into())
 }
 
 /// Gives the message's communicator too.
-fn receiving(buffer: Buffer, handle: Out<Handle>) -> Result<(Plan, Handle)> {
+fn receiving(buffer: Buffer, handle: Out<Handle>) -> Result<(Plan, Held<Comm>)> {
     let (origin, comm) = if handle.get() == MESSAGE_NO_PROC {
-        (Origin::Matching(Job::get()?.root().clone(), NULL_RANK.into(), Tag::Any), COMM_SELF)
+        (Origin::Matching(Job::get()?.root().clone(), NULL_RANK.into(), Tag::Any), Held::new(COMM_SELF)?)
     } else {
         let message = Message::get(handle.get())?;
         let claimed = lock(&message.claimed)
             .take()
             .ok_or_else(|| error!(ERR_REQUEST, "another thread has received it"))?;
         Message::free(handle)?;
-        (Origin::Claimed(Mutex::new(Some(claimed))), message.comm)
+        (Origin::Claimed(Mutex::new(Some(claimed))), message.comm.clone())
     };
     handle.set(MESSAGE_NULL);
     let mut plan = Plan::default();

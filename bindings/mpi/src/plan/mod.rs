@@ -5,6 +5,7 @@
 //! all ended. The engine's collectives must begin in the order of the calls, so they are always in the first.
 
 mod run;
+mod started;
 mod step;
 
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use std::sync::Arc;
 use ringway::raw::SendMode;
 use smallvec::SmallVec;
 
-pub(crate) use self::run::{Run, Started};
+pub(crate) use self::started::{Started, Work};
 pub(crate) use self::step::{CollectiveStep, Destination, Origin, Step};
 use crate::arguments::Out;
 use crate::datatype::memory::{Buffer, Bytes, Staging};

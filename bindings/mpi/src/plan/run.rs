@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::task::{Wake, Waker};
 
+use ringway::NULL_RANK;
 use ringway::raw::{RequestId, Requests};
 use smallvec::SmallVec;
 
@@ -10,26 +11,15 @@ use super::{Plan, Step};
 use crate::errors::{Error, Result};
 use crate::job::Job;
 use crate::lock;
-use crate::p2p::buffered::BufferedSend;
-use crate::status::Ended;
-
-/// A plan that is under way.
-pub(crate) struct Started {
-    /// It is done when the plan is.
-    pub(crate) id: RequestId,
-    /// `None` if that request is the plan's only transfer, and says how it has ended.
-    pub(crate) run: Option<Arc<Run>>,
-}
+use crate::status::{Ended, Outcome};
 
 /// A plan that advances by itself. It has a hook on one transfer at a time, so only one thread ever works on it.
 pub(crate) struct Run {
     plan: Arc<Plan>,
     requests: &'static Requests,
     id: RequestId,
-    /// Its one receive, if it has at most a send besides. That send is cancelled only once the receive has been, since the
-    /// status would not show that it alone was lost.
-    cancellable: Option<RequestId>,
-    buffered: Option<Arc<BufferedSend>>,
+    /// Its transfers, if it is one receive and at most a send besides. A collective has none to cancel.
+    cancellable: SmallVec<[RequestId; 2]>,
     progress: Mutex<Progress>,
 }
 
@@ -39,7 +29,9 @@ struct Progress {
     posted: SmallVec<[(RequestId, usize); 2]>,
     concluded: usize,
     ended: Ended,
-    buffered: Option<Arc<BufferedSend>>,
+    /// A transfer that has moved a message, and one that was cancelled.
+    moved: Option<&'static str>,
+    cancelled: Option<&'static str>,
 }
 
 /// It returns only once every transfer that it has posted is done.
@@ -52,8 +44,9 @@ pub(super) fn to_end(plan: &Plan) -> Result<Ended> {
     Ok(progress.ended)
 }
 
-impl Started {
-    pub(crate) fn new(plan: Arc<Plan>) -> Result<Started> {
+impl Run {
+    /// Gives a request that is done when the plan is. There is no run if that request is the plan's only transfer.
+    pub(super) fn start(plan: Arc<Plan>) -> Result<(RequestId, Option<Arc<Run>>)> {
         let (job, mut progress) = (Job::get()?, Progress::new());
         let requests = job.requests();
         progress.awaited(&plan, requests);
@@ -63,7 +56,7 @@ impl Started {
                 if !plan.staging.is_empty() {
                     requests.attach(id, Box::new(plan))?;
                 }
-                return Ok(Started { id, run: None });
+                return Ok((id, None));
             }
             _ => {}
         }
@@ -82,22 +75,30 @@ impl Started {
                 | [Step::Receive(..), Step::Send(..)]
                 | [Step::Pack(..), Step::Receive(..), Step::Send(..)]
         );
-        let (cancellable, buffered) =
-            (is_cancellable.then(|| progress.posted[0].0), progress.buffered.take());
-        let run = Arc::new(Run { plan, requests, id, cancellable, buffered, progress: Mutex::new(progress) });
+        let cancellable = progress.posted.iter().map(|&(id, _)| id).filter(|_| is_cancellable).collect();
+        let run = Arc::new(Run { plan, requests, id, cancellable, progress: Mutex::new(progress) });
         run.clone().wake();
-        Ok(Started { id, run: Some(run) })
-    }
-}
-
-impl Run {
-    /// For once its request is done.
-    pub(crate) fn ended(&self) -> Ended {
-        self.buffered.as_ref().map_or_else(|| lock(&self.progress).ended.clone(), |send| send.ended())
+        Ok((id, Some(run)))
     }
 
-    pub(crate) fn cancel(&self) {
-        self.buffered.iter().for_each(|send| send.cancel());
+    /// For once its request is done. A status can only say that all of it was cancelled, or none.
+    pub(super) fn ended(&self) -> Ended {
+        let progress = lock(&self.progress);
+        let Ended { outcome, error } = progress.ended.clone();
+        match (progress.cancelled, progress.moved) {
+            (None, _) => Ended { outcome, error },
+            (Some(_), None) => Ended { outcome: Outcome::CANCELLED, error },
+            (Some(cancelled), Some(moved)) => Ended {
+                outcome: if outcome == Outcome::CANCELLED { Outcome::EMPTY } else { outcome },
+                error: error.or(Some(error!(
+                    ERR_REQUEST,
+                    "the exchange's {cancelled} was cancelled, but it was too late for its {moved}"
+                ))),
+            },
+        }
+    }
+
+    pub(super) fn cancel(&self) {
         // One that has been concluded is stale.
         self.cancellable.iter().for_each(|&id| _ = self.requests.cancel(id));
     }
@@ -120,7 +121,8 @@ impl Wake for Run {
 
 impl Progress {
     fn new() -> Progress {
-        Progress { next_step: 0, posted: SmallVec::new(), concluded: 0, ended: Ended::EMPTY, buffered: None }
+        let (next_step, posted, concluded, moved, cancelled) = Default::default();
+        Progress { next_step, posted, concluded, ended: Ended::EMPTY, moved, cancelled }
     }
 
     fn finish(&mut self, plan: &Plan, requests: &Requests) {
@@ -137,7 +139,7 @@ impl Progress {
         {
             for step in &plan.steps[self.next_step..] {
                 self.next_step += 1;
-                match step.begin(&mut self.buffered) {
+                match step.begin() {
                     Ok(posted) => self.posted.extend(posted.map(|id| (id, self.next_step - 1))),
                     Err(error) => self.fail(error, requests),
                 }
@@ -155,8 +157,11 @@ impl Progress {
         self.concluded += 1;
         let result =
             requests.wait(id).map_err(ringway::Error::from).and_then(|completion| completion.result());
-        if matches!(result, Err(ringway::Error::Cancelled)) {
-            self.cancel_rest(requests);
+        let name = if matches!(step, Step::Receive(..)) { "receive" } else { "send" };
+        match result {
+            Ok(status) if status.source != NULL_RANK => self.moved = Some(name),
+            Err(ringway::Error::Cancelled) => self.cancelled = Some(name),
+            _ => {}
         }
         let Ended { outcome, error } = result.inspect(|&status| step.end(status)).into();
         if matches!(step, Step::Receive(..)) {
@@ -168,10 +173,6 @@ impl Progress {
     /// A step could not begin, so what has been posted may never be matched.
     fn fail(&mut self, error: Error, requests: &Requests) {
         self.ended.error.get_or_insert(error);
-        self.cancel_rest(requests);
-    }
-
-    fn cancel_rest(&self, requests: &Requests) {
         self.posted[self.concluded..].iter().for_each(|&(id, _)| _ = requests.cancel(id));
     }
 }

@@ -16,7 +16,7 @@ pub(crate) enum Step {
     Pack(Buffer, Bytes),
     Unpack(Bytes, Buffer),
     Send(Destination, Bytes, SendMode),
-    /// It copies the data into the attached buffer, and is then over.
+    /// It copies the data into the attached buffer, and is then over. It is its plan's only step.
     Buffered(Destination, Buffer, Arc<Comm>),
     /// With a buffer, what has arrived is then unpacked into that.
     Receive(Origin, Bytes, Option<Buffer>),
@@ -50,10 +50,9 @@ pub(crate) struct CollectiveStep {
 }
 
 impl Step {
-    /// Does it, or posts it if it is a transfer. The plan must then be kept until that request is done. A buffered send is
-    /// over at once, and is put into `buffered`.
+    /// Does it, or posts it if it is a transfer. The plan must then be kept until that request is done.
     #[inline]
-    pub(super) fn begin(&self, buffered: &mut Option<Arc<BufferedSend>>) -> Result<Option<RequestId>> {
+    pub(super) fn begin(&self) -> Result<Option<RequestId>> {
         // SAFETY: the application vouches for its buffers, and the caller keeps the plan's own.
         let posted = unsafe {
             match self {
@@ -66,8 +65,7 @@ impl Step {
                     return Ok(None);
                 }
                 Step::Buffered(to, buffer, comm) => {
-                    *buffered = BufferedSend::start(to, buffer, comm)?.map(Arc::new);
-                    return Ok(None);
+                    return BufferedSend::start(to, buffer, comm).map(|_| None);
                 }
                 Step::Fence => return Ok(None),
                 Step::Send(to, bytes, mode) => to.comm.isend(to.rank, to.tag, bytes.pointer(), *mode),

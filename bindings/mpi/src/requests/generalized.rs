@@ -59,7 +59,7 @@ pub(crate) fn grequest_start(
         Generalized { callbacks: RequestCallbacks::new([query, free, cancel], state), events: 0.into() };
     Request::make(COMM_NULL, out, |request| {
         // SAFETY: the id is given only to this engine.
-        request.activate(Started { id: unsafe { Job::get()?.root().begin_custom()? }, run: None });
+        request.activate(Started { id: unsafe { Job::get()?.root().begin_custom()? }, work: None });
         request.change_details(|details| details.generalized = Some(Arc::new(generalized)));
         Ok(())
     })

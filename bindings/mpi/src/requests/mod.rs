@@ -19,7 +19,7 @@ use crate::errors::Result;
 use crate::handles::{Handle, Held};
 use crate::job::Job;
 use crate::lock;
-use crate::plan::{Plan, Run, Started};
+use crate::plan::{Plan, Started, Work};
 use crate::status::Ended;
 
 /// A place in the table. The application orders its own uses of one request, so its fields need no ordering.
@@ -40,10 +40,10 @@ pub(crate) struct Request {
 #[derive(Clone, Default)]
 struct Details {
     persistent: Option<Arc<Plan>>,
-    run: Option<Arc<Run>>,
+    work: Option<Work>,
     generalized: Option<Arc<Generalized>>,
-    /// Its communicator, if the application has freed that.
-    freed_comm: Option<Held<Comm>>,
+    /// Its communicator, if the application may have freed that.
+    kept_comm: Option<Held<Comm>>,
 }
 
 impl Request {
@@ -86,10 +86,10 @@ impl Request {
     }
 
     #[inline(always)]
-    pub(crate) fn activate(&self, Started { id, run }: Started) {
+    pub(crate) fn activate(&self, Started { id, work }: Started) {
         self.id.store(id.to_bits(), Release);
-        if run.is_some() {
-            self.change_details(|details| details.run = run);
+        if work.is_some() {
+            self.change_details(|details| details.work = work);
         }
     }
 
@@ -97,8 +97,15 @@ impl Request {
         self.change_details(|details| details.persistent = Some(plan));
     }
 
+    /// Has its errors reach this communicator's handler, even if the application frees that.
+    pub(crate) fn keep_comm(&self, comm: Held<Comm>) {
+        // The one before is dropped with the lock free.
+        let mut kept = Some(comm);
+        self.change_details(|details| std::mem::swap(&mut details.kept_comm, &mut kept));
+    }
+
     #[inline(always)]
-    fn get(handle: Handle) -> Result<&'static Request> {
+    pub(crate) fn get(handle: Handle) -> Result<&'static Request> {
         let found =
             table::get(handle.index()).filter(|request| request.handle() == handle && handle.bits() != 0);
         found.ok_or_else(|| match handle {
@@ -145,11 +152,11 @@ impl Request {
     fn ended(&self, result: ringway::Result<ringway::Status>) -> Ended {
         let details = self.details();
         let Ended { outcome, error } = match &details {
-            Details { run: Some(run), .. } => run.ended(),
+            Details { work: Some(work), .. } => work.ended(result),
             Details { generalized: Some(generalized), .. } => generalized.query(),
             _ => result.into(),
         };
-        Ended { outcome, error: error.map(|error| error.on(self.comm()).keeping(details.freed_comm)) }
+        Ended { outcome, error: error.map(|error| error.on(self.comm()).keeping(details.kept_comm)) }
     }
 
     /// The same once the engine's request has been taken. It then becomes inactive, or is freed.
@@ -174,8 +181,8 @@ impl Request {
         let mut ended = self.ended(result);
         if lock(&self.details).persistent.is_some() {
             self.id.store(0, Relaxed);
-            let run = lock(&self.details).run.take();
-            drop(run);
+            let work = lock(&self.details).work.take();
+            drop(work);
         } else {
             ended.error = ended.error.or(self.release().err());
             handle.set(REQUEST_NULL);
@@ -204,8 +211,7 @@ pub(crate) fn keep_for_errors(comm: &Held<Comm>) {
     for request in
         table::all().filter(|request| request.comm() == comm.handle() && request.handle().bits() != 0)
     {
-        let mut kept = Some(comm.clone());
-        request.change_details(|details| std::mem::swap(&mut details.freed_comm, &mut kept));
+        request.keep_comm(comm.clone());
     }
 }
 
@@ -231,7 +237,12 @@ pub(crate) fn cancel(handle: Out<Handle>) -> Result<()> {
         // Another thread has completed it meanwhile, and the place may be another request's.
         _ if request.handle() != handle => {}
         (Details { generalized: Some(generalized), .. }, _) => return generalized.cancel(),
-        (Details { run: Some(run), .. }, _) => run.cancel(),
+        (Details { work: Some(work), .. }, Some(id)) => {
+            if let Some(next) = work.cancel(id) {
+                // This fails if another thread has completed it by now.
+                let _ = request.id.compare_exchange(id.to_bits(), next.to_bits(), Release, Relaxed);
+            }
+        }
         (_, Some(id)) => _ = Job::get()?.requests().cancel(id),
         (_, None) => {}
     }

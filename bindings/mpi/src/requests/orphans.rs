@@ -3,17 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Wake, Waker};
-use std::thread;
-use std::time::{Duration, Instant};
 
 use ringway::raw::{RequestId, Requests, Unread};
-use ringway::{Comm, RequestKind, WaitingFor};
+use ringway::{Comm, Op, Source};
 
 use crate::errors::Result;
-
-/// A rank that finalizes leaves them to be matched until nothing has arrived for this long. A receive that nothing was sent for
-/// costs all of it.
-const QUIET: Duration = Duration::from_secs(1);
 
 static PENDING_COUNT: AtomicUsize = AtomicUsize::new(0);
 
@@ -42,22 +36,24 @@ pub(crate) fn adopt(requests: &'static Requests, id: RequestId) -> Result<()> {
     Ok(())
 }
 
-/// For once every rank has made its last send, whose message may still be on its way.
-pub(crate) fn await_all(world: &Comm) {
-    let (mut arrived_bytes, mut pause) = (None, Duration::ZERO);
-    let mut since = Instant::now();
-    while PENDING_COUNT.load(Ordering::Acquire) > 0 && since.elapsed() < QUIET {
-        world.as_raw().requests().hand_over();
-        pause = (2 * pause).clamp(Duration::from_millis(1), QUIET / 20);
-        thread::sleep(pause);
-        let stats = world.stats();
-        let bytes = stats.received_direct_bytes + stats.received_staged_bytes + stats.shared_ring_bytes;
-        let mut receives =
-            stats.oldest_requests.iter().filter(|request| request.kind == RequestKind::Receive);
-        if arrived_bytes.replace(bytes) != Some(bytes)
-            || receives.any(|it| it.waiting_for == WaitingFor::Network)
-        {
-            since = Instant::now();
-        }
+/// A barrier, after which each of their receives has matched its message if one was sent. A close then finishes it.
+///
+/// Messages may still be on their way after a plain barrier. So if any rank has such requests, each sends an empty message after
+/// its last to every peer, and waits for those of the others.
+pub(crate) fn settle(world: &Comm) -> Result<()> {
+    let mut has_any = [u8::from(PENDING_COUNT.load(Ordering::Acquire) > 0)];
+    world.allreduce(&mut has_any, Op::Max)?;
+    if has_any == [0] {
+        return Ok(());
     }
+    let (mut counts, mut expected, mut sends) = (vec![0u32; world.size()], [0], Vec::new());
+    for peer in world.stats().peers.iter().filter(|peer| peer.sent_messages + peer.queued_send_messages > 0) {
+        counts[peer.rank] = 1;
+        sends.push(world.isend(peer.rank, 0, Vec::<u8>::new()));
+    }
+    world.reduce_scatter(&counts, &mut expected, Op::Sum)?;
+    for _ in 0..expected[0] {
+        world.recv::<u8>(Source::Any, 0, &mut [])?;
+    }
+    sends.into_iter().try_for_each(|send| send.wait().map(drop).map_err(|failed| failed.error.into()))
 }
