@@ -4,19 +4,21 @@ use std::ffi::{CStr, c_void};
 use std::slice;
 
 use pyo3::exceptions::PyTypeError;
-use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::IntoPyDict;
+use pyo3::{ffi, intern};
 
 use crate::error::invalid;
+use crate::tensor::{self, Pinned};
 
 /// Ordinary memory, and that which CUDA or ROCm has pinned.
 const HOST_DEVICES: [i32; 3] = [1, 3, 11];
 const READ_ONLY_FLAG: u64 = 1;
 
-/// An array in the host's memory. That stays valid for as long as the capsule lives.
+/// An array in the host's memory. That stays valid for as long as the capsule lives, and a tensor's pin.
 pub(crate) struct Array<'py> {
     pub(crate) capsule: Bound<'py, PyAny>,
+    pub(crate) pinned: Option<Pinned>,
     pub(crate) start: *mut c_void,
     pub(crate) lens: Vec<isize>,
     /// Empty for C order.
@@ -54,7 +56,10 @@ const _: () = assert!(size_of::<isize>() == 8, "DLPack's lengths have 64 bits");
 
 impl<'py> Array<'py> {
     pub(crate) fn of(owner: &Bound<'py, PyAny>) -> PyResult<Array<'py>> {
-        let capsule = capsule_of(owner)?;
+        check_on_host(owner)?;
+        let view = tensor::plain_view(owner)?;
+        let capsule = capsule_of(view.as_ref().unwrap_or(owner))?;
+        let pinned = view.as_ref().map(Pinned::new).transpose()?;
         let content = |name: &CStr| {
             // SAFETY: the object is alive, and the first call checks that it is a capsule with this name.
             unsafe {
@@ -93,37 +98,29 @@ impl<'py> Array<'py> {
             format: format_of(tensor),
             is_read_only: flags & READ_ONLY_FLAG != 0,
             capsule,
+            pinned,
         })
     }
 }
 
-fn capsule_of<'py>(owner: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-    let (py, (device, _)) = (owner.py(), owner.call_method0("__dlpack_device__")?.extract::<(i32, i64)>()?);
+fn check_on_host(owner: &Bound<'_, PyAny>) -> PyResult<()> {
+    let (device, _) =
+        owner.call_method0(intern!(owner.py(), "__dlpack_device__"))?.extract::<(i32, i64)>()?;
     if !HOST_DEVICES.contains(&device) {
         return Err(invalid(format!(
             "the array is on a GPU or another device (DLPack's type {device}), and Ringway moves only the host's memory: \
              copy it there, as with .cpu()"
         )));
     }
-    let owner = if owner.hasattr("is_neg")? { plain_tensor(owner)? } else { owner.clone() };
-    match owner.call_method("__dlpack__", (), Some(&[("max_version", (1, 0))].into_py_dict(py)?)) {
-        Err(error) if error.is_instance_of::<PyTypeError>(py) => owner.call_method0("__dlpack__"),
-        result => result,
-    }
+    Ok(())
 }
 
-/// PyTorch exports some tensors whose memory does not hold their values, and refuses one that has a gradient.
-fn plain_tensor<'py>(given: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-    // The result of a functional collective, which may not be there yet.
-    let tensor = given.getattr_opt("trigger_wait")?.map_or(Ok(given.clone()), |wait| wait.call0())?;
-    if tensor.call_method0("is_neg")?.is_truthy()? {
-        return Err(invalid("the tensor is a negated view of another: use its resolve_neg()"));
+fn capsule_of<'py>(owner: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    let (py, method) = (owner.py(), intern!(owner.py(), "__dlpack__"));
+    match owner.call_method(method, (), Some(&[(intern!(py, "max_version"), (1, 0))].into_py_dict(py)?)) {
+        Err(error) if error.is_instance_of::<PyTypeError>(py) => owner.call_method0(method),
+        result => result,
     }
-    if tensor.hasattr("__tensor_flatten__")? {
-        return Err(invalid("the tensor only wraps others, as a DTensor does: pass the local one"));
-    }
-    // A view of its own also keeps the memory if the program gives the tensor other data.
-    tensor.call_method0("detach")
 }
 
 fn format_of(tensor: &Tensor) -> &'static CStr {

@@ -11,6 +11,7 @@ use pyo3::prelude::*;
 use crate::dlpack;
 use crate::error::invalid;
 use crate::layout::{Axis, Layout};
+use crate::tensor::Pinned;
 
 /// Views that wait to be released under the GIL. It is a stack without a lock, so a fork cannot leave it locked.
 static FINISHED: AtomicPtr<View> = AtomicPtr::new(ptr::null_mut());
@@ -27,6 +28,7 @@ struct View {
     next_finished: *mut View,
     /// What `raw` points to, if it was made from DLPack.
     lens_and_strides: [Vec<isize>; 2],
+    pinned: Option<Pinned>,
 }
 
 // SAFETY: the view is only read until it is released, which happens under the GIL.
@@ -34,17 +36,17 @@ unsafe impl Send for Export {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Export {}
 
-/// Gives their buffers back to the owners of the exports that have been dropped. It may run Python code.
+/// Gives their buffers back to the owners of the exports that have been dropped. That may run Python code, and so other threads.
+/// It takes one view at a time, so that none of those threads returns from here with its own buffer still held.
 pub(crate) fn release_finished(_: Python<'_>) {
-    if FINISHED.load(Ordering::Relaxed).is_null() {
-        return;
-    }
-    let mut next = FINISHED.swap(ptr::null_mut(), Ordering::Acquire);
-    while !next.is_null() {
-        // SAFETY: the stack holds boxed views that nothing else points to, and this thread has the GIL.
+    // SAFETY: a view is freed only by the thread that has taken it off the stack, under the GIL, which this thread has.
+    let below = |top: *mut View| unsafe { top.as_ref() }.map(|view| view.next_finished);
+    while let Ok(view) = FINISHED.fetch_update(Ordering::Acquire, Ordering::Acquire, below) {
+        // SAFETY: the stack holds boxed views that nothing else points to.
         unsafe {
-            ffi::PyBuffer_Release(&raw mut (*next).raw);
-            next = Box::from_raw(next).next_finished;
+            (*view).pinned = None;
+            ffi::PyBuffer_Release(&raw mut (*view).raw);
+            drop(Box::from_raw(view));
         }
     }
 }
@@ -147,7 +149,7 @@ impl Export {
             )));
         }
         let (array, mut view) = (dlpack::Array::of(owner)?, View::empty());
-        view.lens_and_strides = [array.lens, array.strides_bytes];
+        (view.lens_and_strides, view.pinned) = ([array.lens, array.strides_bytes], array.pinned);
         let View { raw, lens_and_strides: [lens, strides], .. } = &mut *view;
         let len_bytes = lens.iter().try_fold(array.item_bytes, |product, &len| product.checked_mul(len));
         raw.len = len_bytes.ok_or_else(|| invalid("the array is larger than any memory"))?;
@@ -159,7 +161,12 @@ impl Export {
             (lens.as_mut_ptr(), if strides.is_empty() { ptr::null_mut() } else { strides.as_mut_ptr() });
         // SAFETY: the view is complete.
         let is_in_c_order = unsafe { ffi::PyBuffer_IsContiguous(raw, b'C' as _) } != 0;
-        Ok(Export { view: NonNull::from(Box::leak(view)), is_in_c_order })
+        let export = Export { view: NonNull::from(Box::leak(view)), is_in_c_order };
+        match export.view().pinned.iter().try_for_each(|pinned| pinned.check_covers(export.layout().extent()))
+        {
+            Ok(()) => Ok(export),
+            Err(error) => Err(export.refuse(owner.py(), error)),
+        }
     }
 
     /// Lets go at once, so that the caller's handler can close a mapping, say.
@@ -170,8 +177,12 @@ impl Export {
     }
 
     fn raw(&self) -> &ffi::Py_buffer {
+        &self.view().raw
+    }
+
+    fn view(&self) -> &View {
         // SAFETY: the view lives, unchanged, until this is dropped.
-        unsafe { &self.view.as_ref().raw }
+        unsafe { self.view.as_ref() }
     }
 }
 
@@ -181,6 +192,7 @@ impl View {
             raw: ffi::Py_buffer::new(),
             next_finished: ptr::null_mut(),
             lens_and_strides: Default::default(),
+            pinned: None,
         })
     }
 }

@@ -28,6 +28,7 @@ mod queue;
 mod request;
 mod status;
 mod task;
+mod tensor;
 mod wait;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -134,6 +134,61 @@ def tensors_need_no_conversion():
             world.allreduce(torch.ones(1, dtype=torch.complex64).conj().imag)
 
 
+def memory_in_flight_is_never_freed():
+    with ringway.init(rank=0, size=1) as world:
+        ramp = torch.arange(1 << 22, dtype=torch.float32)
+        sent, received = ramp.clone(), torch.zeros_like(ramp)
+        sends = [world.isend(half, 0, tag) for tag, half in enumerate(sent.chunk(2))]
+        for tag, half in reversed(list(enumerate(received.chunk(2)))):
+            with pytest.raises(RuntimeError, match="not resizable"):
+                sent.untyped_storage().resize_(0)
+            world.recv(half, 0, tag)
+            sends[tag].wait()
+        assert torch.equal(received, ramp)
+
+        receive = world.irecv(received, 0)
+        with pytest.raises(RuntimeError, match="not resizable"):
+            received[:].resize_(2 * len(ramp))
+        world.send(-ramp, 0)
+        receive.wait()
+        assert torch.equal(received, -ramp)
+        if not hasattr(torch.UntypedStorage, "_swap_data_ptr_"):
+            return
+        for each in sent, received:
+            assert torch.equal(each.resize_(2 * len(ramp))[: len(ramp)].abs(), ramp)
+
+        # This moves a storage too, and so does putting a tensor into a queue between processes.
+        for sent in ramp.clone(), torch.from_numpy(ramp.numpy().copy()):
+            send = world.isend(sent, 0)
+            sent.share_memory_()
+            world.recv(received[: len(ramp)].zero_(), 0)
+            send.wait()
+            assert sent.is_shared() and torch.equal(sent, ramp) and torch.equal(received[: len(ramp)], ramp)
+
+        received.untyped_storage().resize_(8)
+        with pytest.raises(ringway.InvalidArgument, match="beyond its storage"):
+            world.irecv(received, 0)
+        received.untyped_storage().resize_(0)
+
+
+def a_tensor_can_be_resized_once_its_operation_has_ended():
+    rank, size = dist.get_rank(), dist.get_world_size()
+    waits = [
+        lambda work: work.wait(),
+        lambda work: work.get_future().wait(),
+        lambda work: dist.barrier(),
+        lambda work: next(filter(None, iter(work.is_completed, None))),
+    ]
+    data = torch.empty(0)
+    for count, wait, op in itertools.product([3, 1 << 20], waits * 20, [ReduceOp.SUM, ReduceOp.AVG]):
+        data.resize_(2 * count).fill_(1)
+        view = data[::2] if rank else data[:count]
+        wait(dist.all_reduce(view, op, async_op=True))
+        assert view[-1] == (size if op == ReduceOp.SUM else 1)
+        data.untyped_storage().resize_(0)
+        data = data[:0]
+
+
 def trained(wrap, steps=5):
     torch.manual_seed(0)
     model = wrap(torch.nn.Sequential(torch.nn.Linear(9, 301), torch.nn.Tanh(), torch.nn.Linear(301, 9)))

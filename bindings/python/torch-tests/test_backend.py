@@ -34,6 +34,8 @@ def test_against_gloo(size, case):
     [
         "groups_objects_and_futures_work",
         "tensors_need_no_conversion",
+        "memory_in_flight_is_never_freed",
+        "a_tensor_can_be_resized_once_its_operation_has_ended",
         "a_wait_times_out",
         "a_refused_call_fails_on_every_rank_and_the_next_one_works",
     ],
