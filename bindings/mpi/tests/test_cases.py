@@ -78,9 +78,22 @@ def test_a_job_that_a_full_budget_has_stopped_names_the_setting(cases):
 @pytest.mark.parametrize("budget", ["16MiB", "0"])
 def test_freed_receives_get_their_messages_though_the_link_is_slow(cases, budget):
     slow_link = [HERE.parents[2] / "benches/on-link", "--rate", "16mbit", "--"]
-    ranks = [RINGWAY, "run", "-n", 2, "--mpi", cases, "ending_with_freed_receives_whose_messages_are_still_to_come"]
+    ranks = [
+        RINGWAY,
+        "run",
+        "-n",
+        2,
+        "--mpi",
+        cases,
+        "ending_with_freed_receives_whose_messages_are_still_to_come",
+    ]
     output = run(*slow_link, *ranks, RINGWAY_SHARED_MEMORY="off", RINGWAY_MEMORY_BUDGET=budget)
     assert output.endswith("passed on 2 ranks\n")
+
+
+def test_freed_receives_get_messages_that_are_held_for_lack_of_budget(cases):
+    for _ in range(10):
+        job(8, cases, "ending_with_freed_receives_from_any_source", RINGWAY_MEMORY_BUDGET="0")
 
 
 def test_a_test_does_not_wait_for_the_answer_to_a_cancel(cases):

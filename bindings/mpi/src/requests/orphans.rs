@@ -38,9 +38,11 @@ pub(crate) fn adopt(requests: &'static Requests, id: RequestId) -> Result<()> {
 
 /// A barrier, after which each of their receives has matched its message if one was sent. A close then finishes it.
 ///
-/// Messages may still be on their way after a plain barrier. So if any rank has such requests, each sends an empty message after
-/// its last to every peer, and waits for those of the others.
+/// Messages may still be on their way after a plain barrier. So if any rank has such requests, each sends two empty messages
+/// after its last to every peer, and waits for those of the others. Where messages are held for lack of budget, the first may
+/// overtake them. By then their sender knows of every receive, so the second cannot.
 pub(crate) fn settle(world: &Comm) -> Result<()> {
+    const TAGS: [u64; 2] = [0, 1];
     let mut has_any = [u8::from(PENDING_COUNT.load(Ordering::Acquire) > 0)];
     world.allreduce(&mut has_any, Op::Max)?;
     if has_any == [0] {
@@ -49,11 +51,11 @@ pub(crate) fn settle(world: &Comm) -> Result<()> {
     let (mut counts, mut expected, mut sends) = (vec![0u32; world.size()], [0], Vec::new());
     for peer in world.stats().peers.iter().filter(|peer| peer.sent_messages + peer.queued_send_messages > 0) {
         counts[peer.rank] = 1;
-        sends.push(world.isend(peer.rank, 0, Vec::<u8>::new()));
+        sends.extend(TAGS.map(|tag| world.isend(peer.rank, tag, Vec::<u8>::new())));
     }
     world.reduce_scatter(&counts, &mut expected, Op::Sum)?;
-    for _ in 0..expected[0] {
-        world.recv::<u8>(Source::Any, 0, &mut [])?;
+    for tag in TAGS.into_iter().flat_map(|tag| std::iter::repeat_n(tag, expected[0] as usize)) {
+        world.recv::<u8>(Source::Any, tag, &mut [])?;
     }
     sends.into_iter().try_for_each(|send| send.wait().map(drop).map_err(|failed| failed.error.into()))
 }
