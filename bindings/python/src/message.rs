@@ -7,7 +7,7 @@ use ringway::raw::{self, ForkGeneration};
 
 use crate::buffer::{Output, copying};
 use crate::error::{check_not_forked, exception, invalid};
-use crate::export::Export;
+use crate::export::{Export, release_finished};
 use crate::lock;
 use crate::object::{Comms, discarding_parts};
 use crate::operation::Operation;
@@ -35,13 +35,7 @@ impl Message {
     /// Starts to receive it into `buffer`.
     fn irecv(&self, buffer: &Bound<'_, PyAny>) -> PyResult<Request> {
         check_not_forked(self.generation)?;
-        let output = Output::new(Export::writable(buffer)?)?;
-        let unreceived = lock(&self.claimed.0).take();
-        let (message, comms) = unreceived.ok_or_else(|| invalid("the message has been received already"))?;
-        let post = |output| Posted::receive_claimed(message, output);
-        let operation =
-            copying(buffer.py(), output.0.len_bytes(), || Operation::receive(&comms, output, post));
-        operation.map(Request::from).map_err(exception)
+        self.post(buffer).inspect_err(|_| release_finished(buffer.py()))
     }
 
     /// Receives it into `buffer`.
@@ -54,6 +48,16 @@ impl Message {
     pub(crate) fn new(message: raw::Message, comms: Arc<Comms>) -> Message {
         let (status, generation) = (message.status().into(), ForkGeneration::current());
         Message { status, claimed: Arc::new(Claimed(Mutex::new(Some((message, comms))))), generation }
+    }
+
+    fn post(&self, buffer: &Bound<'_, PyAny>) -> PyResult<Request> {
+        let output = Output::new(Export::writable(buffer)?)?;
+        let unreceived = lock(&self.claimed.0).take();
+        let (message, comms) = unreceived.ok_or_else(|| invalid("the message has been received already"))?;
+        let post = |output| Posted::receive_claimed(message, output);
+        let operation =
+            copying(buffer.py(), output.0.len_bytes(), || Operation::receive(&comms, output, post));
+        operation.map(Request::from).map_err(exception)
     }
 }
 

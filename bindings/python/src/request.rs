@@ -59,7 +59,9 @@ impl Request {
         let is_done = is_done_within(self.target()?, Duration::ZERO);
         if is_done {
             // This frees the buffers. A failure, or a message that could be passed on, is left for a wait.
-            self.finish_if(|it| it.when_dropped() != WhenDropped::PassOn && it.has_succeeded())?;
+            self.finish_if(|it| {
+                it.when_dropped() != WhenDropped::PassOn && (it.has_succeeded() || it.is_cancelled())
+            })?;
         }
         release_finished(py);
         Ok(is_done)
@@ -295,9 +297,18 @@ impl Drop for Request {
             // A thread of the parent may have had one of their locks at the fork.
             return std::mem::forget((operation, place));
         }
+        let may_have_buffers = operation.is_some();
         match place {
             Some(place) if self.outcome.get().is_none() => place.leave(operation),
             _ => operation.into_iter().for_each(Operation::abandon),
+        }
+        if may_have_buffers {
+            Python::try_attach(|py| {
+                // An exception may be on its way up.
+                let raised = PyErr::take(py);
+                release_finished(py);
+                raised.into_iter().for_each(|error| error.restore(py));
+            });
         }
     }
 }

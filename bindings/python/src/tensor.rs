@@ -23,7 +23,7 @@ static LOANS: Mutex<BTreeMap<(usize, usize), Loan>> = Mutex::new(BTreeMap::new()
 /// Keeps the memory of a tensor's storage in place. It is dropped under the GIL.
 pub(crate) struct Pinned {
     memory: Range<usize>,
-    /// `None` if PyTorch itself never moves that memory.
+    /// `None` if there is nothing to undo.
     key: Option<(usize, usize)>,
 }
 
@@ -65,13 +65,13 @@ impl Pinned {
         let start: usize = data_ptr.call0()?.extract()?;
         let len_bytes: usize = storage.call_method0(intern!(py, "nbytes"))?.extract()?;
         let mut pinned = Pinned { memory: start..start + len_bytes, key: None };
-        if len_bytes == 0 || storage.call_method0(intern!(py, "is_shared"))?.is_truthy()? {
+        if len_bytes == 0 {
             return Ok(pinned);
         }
-        let Some(swap) = storage.getattr_opt(intern!(py, "_swap_data_ptr_"))? else {
-            // Older releases can only forbid resizing for good, which they do for a storage that NumPy has seen.
-            let bytes = py.import("torch")?.call_method0("ByteTensor")?;
-            return bytes.call_method1("set_", (storage,))?.call_method0("numpy").map(|_| pinned);
+        // Shared memory would no longer look shared once it was borrowed.
+        let is_shared = storage.call_method0(intern!(py, "is_shared"))?.is_truthy()?;
+        let Some(swap) = storage.getattr_opt(intern!(py, "_swap_data_ptr_"))?.filter(|_| !is_shared) else {
+            return forbid_resizing(&storage).map(|()| pinned);
         };
         let borrowing = BORROWING.import(py, "torch._C", "_construct_storage_from_data_pointer")?;
         let owner = PyTuple::new(
@@ -131,4 +131,13 @@ impl Loan {
         }
         Ok(())
     }
+}
+
+/// For a storage that cannot be lent, as in PyTorch's older releases. It lasts, as for any storage that NumPy has seen.
+fn forbid_resizing(storage: &Bound<'_, PyAny>) -> PyResult<()> {
+    if storage.call_method0(intern!(storage.py(), "resizable"))?.is_truthy()? {
+        let bytes = storage.py().import("torch")?.call_method0("ByteTensor")?;
+        bytes.call_method1("set_", (storage,))?.call_method0("numpy")?;
+    }
+    Ok(())
 }

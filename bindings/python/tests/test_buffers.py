@@ -96,6 +96,19 @@ def test_a_buffer_cannot_be_resized_in_flight_but_can_afterwards(world):
         incoming.append(0)
 
 
+def test_a_receive_that_is_given_up_lets_go_of_its_buffer(world):
+    incoming = bytearray(4)
+    with pytest.raises(ZeroDivisionError):
+        [world.irecv(incoming), 1 / 0]
+    incoming.append(0)
+    request = world.irecv(incoming)
+    request.cancel()
+    assert request.test()
+    incoming.append(0)
+    with pytest.raises(ringway.Cancelled):
+        request.wait()
+
+
 def test_a_failed_or_refused_call_lets_go_of_its_buffer(world):
     incoming = bytearray(1)
     world.send(b"too long", 0)
