@@ -5,12 +5,13 @@ import os
 import signal
 import sys
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
-from torch.distributed import ReduceOp
+from torch.distributed import ReduceOp, checkpoint
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import fully_shard
@@ -152,8 +153,14 @@ def memory_in_flight_is_never_freed():
         world.send(-ramp, 0)
         receive.wait()
         assert torch.equal(received, -ramp)
-        if not hasattr(torch.UntypedStorage, "_swap_data_ptr_"):
-            return
+        shared = ramp.clone().share_memory_()
+        send = world.isend(shared, 0)
+        with pytest.raises(RuntimeError, match="not resizable"):
+            shared.untyped_storage().resize_(0)
+        assert shared.is_shared() and len(world.recv_bytes(0)) == send.wait().bytes
+
+        with pytest.raises(ZeroDivisionError):
+            [world.irecv(received, 0), 1 / 0]
         for each in sent, received:
             assert torch.equal(each.resize_(2 * len(ramp))[: len(ramp)].abs(), ramp)
 
@@ -218,6 +225,51 @@ def models_learn_the_same_weights():
         ours, theirs = (trained(lambda model, wrap=wrap, group=group: wrap(model, group)) for group in groups)
         # A sum of more than two depends on its order.
         torch.testing.assert_close(ours, theirs, rtol=0, atol=0 if dist.get_world_size() <= 2 else 1e-6)
+
+
+def compiled_and_checkpointed_models_learn_the_same_weights():
+    def compiled(model, group):
+        # C++ broadcasts the buffers of this layer, from inside the compiled call.
+        model.append(torch.nn.BatchNorm1d(9))
+        return torch.compile(DistributedDataParallel(model, process_group=group), backend="aot_eager")
+
+    def restored(model, group):
+        fully_shard(model, mesh=DeviceMesh.from_group(group, "cpu"))
+        folder = Path(os.environ["SCRATCH"], dist.get_backend(group))
+        checkpoint.async_save(model.state_dict(), checkpoint_id=folder, process_group=group).result()
+        torch.nn.init.zeros_(model[0].weight)
+        checkpoint.load(model.state_dict(), checkpoint_id=folder, process_group=group)
+        assert model[0].weight.full_tensor().any()
+        return model
+
+    groups = dist.group.WORLD, dist.new_group(backend="gloo")
+    for wrap in compiled, restored:
+        ours, theirs = (trained(lambda model, wrap=wrap, group=group: wrap(model, group)) for group in groups)
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-5)
+
+
+def a_monitored_barrier_names_the_absent():
+    group, rank = dist.group.WORLD, dist.get_rank()
+    group.monitored_barrier(timedelta(seconds=100))
+    if rank != 1:
+        with pytest.raises(RuntimeError, match=r"ranks \[1(, 2)?\] did not reach"):
+            group.monitored_barrier(timedelta(seconds=2))
+    dist.barrier()
+    if rank == 1:
+        with pytest.raises(RuntimeError, match="did not reach"):
+            group.monitored_barrier()
+    group.monitored_barrier(timedelta(seconds=100))
+
+
+def a_group_splits():
+    rank, total = dist.get_rank(), torch.tensor([dist.get_rank() + 1])
+    part = dist.group.WORLD.split_group(
+        [2, 0], timeout=timedelta(seconds=100), group_name="a", group_desc=None
+    )
+    if rank != 1:
+        part.allreduce([total]).wait()
+        assert (part.rank(), total) == (1 - rank // 2, 4)
+    assert (part is None) == (rank == 1)
 
 
 def a_wait_times_out():

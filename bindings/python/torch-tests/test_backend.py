@@ -36,11 +36,15 @@ def test_against_gloo(size, case):
         "tensors_need_no_conversion",
         "memory_in_flight_is_never_freed",
         "a_tensor_can_be_resized_once_its_operation_has_ended",
+        "compiled_and_checkpointed_models_learn_the_same_weights",
+        "a_monitored_barrier_names_the_absent",
+        "a_group_splits",
         "a_wait_times_out",
         "a_refused_call_fails_on_every_rank_and_the_next_one_works",
     ],
 )
-def test_by_itself(case):
+def test_on_three_ranks(case, tmp_path, monkeypatch):
+    monkeypatch.setenv("SCRATCH", str(tmp_path))
     torchrun(3, RANKS, case)
 
 

@@ -7,7 +7,8 @@ torch.distributed.init_process_group("ringway")
 
 from torch.distributed import Backend
 
-from ._group import NAME, ProcessGroup, create
+from ._group import ProcessGroup, create
+from ._identity import NAME
 
 __all__ = ["ProcessGroup", "register"]
 

@@ -8,14 +8,19 @@ from collections import deque
 from contextlib import suppress
 from functools import wraps
 from inspect import signature
+from itertools import count
 from math import prod
-from typing import TYPE_CHECKING, Any, Final, ParamSpec
+from typing import TYPE_CHECKING, Any, Final, ParamSpec, TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch._C._distributed_c10d import PrefixStore, Store
 
 from .._world import World, init
+from ._eager import never_compiled
+from ._identity import Identity
+from ._monitored import call_the_roll
 from ._work import Work
 
 if TYPE_CHECKING:
@@ -26,9 +31,8 @@ if TYPE_CHECKING:
     from .._comm import Comm
     from .._ringway import Request
 
-NAME: Final = "ringway"
-
 _Arguments = ParamSpec("_Arguments")
+_Item = TypeVar("_Item")
 
 _OPS: Final[dict[object, Op]] = {
     dist.ReduceOp.SUM: "sum",
@@ -45,9 +49,9 @@ _OPS: Final[dict[object, Op]] = {
 def create(options: Any, _: object) -> ProcessGroup:
     """A group shares the default group's engine. If that is another back end's, it starts one of its own."""
     members: list[int] = list(options.global_ranks_in_group)
-    default = dist.group.WORLD
+    default, details = dist.group.WORLD, (members, str(options.group_id), options.store, options.timeout)
     if isinstance(default, ProcessGroup):
-        return ProcessGroup(default._comm.subgroup(members), members, options)
+        return ProcessGroup(default._comm.subgroup(members), *details)
     store, rank, size = options.store, options.group_rank, options.group_size
 
     def allgather(own: bytes) -> list[bytes]:
@@ -57,7 +61,7 @@ def create(options: Any, _: object) -> ProcessGroup:
         store.set(f"{place}/{rank}", own)
         return [store.get(f"{place}/{other}") for other in range(size)]
 
-    return ProcessGroup(init(allgather=allgather, rank=rank, size=size), members, options)
+    return ProcessGroup(init(allgather=allgather, rank=rank, size=size), *details)
 
 
 def _with_short_forms(method: Callable[..., Work]) -> Callable[..., Any]:
@@ -94,45 +98,32 @@ def _keeping_order(per_tensor_of: str | None = None) -> Callable[[Callable[..., 
     return decorate
 
 
-class ProcessGroup(dist.ProcessGroup):
+@never_compiled
+class ProcessGroup(Identity):
     """What ``init_process_group("ringway")`` and ``new_group`` make."""
 
-    supports_coalescing = supports_splitting = False
-
-    def __init__(self, comm: Comm, members: list[int], options: Any) -> None:
-        super().__init__(comm.rank, comm.size)  # type: ignore[call-arg]
-        self._comm, self._members = comm, members
-        self._timeout: timedelta = options.timeout
-        self._name, self._description = str(options.group_id), ""
+    def __init__(self, comm: Comm, members: list[int], name: str, store: Store, timeout: timedelta) -> None:
+        super().__init__(comm.rank, comm.size, name, store)
+        self._comm, self._members, self._timeout = comm, members, timeout
         # The collectives that may not have ended, oldest first. A barrier waits for them, as Gloo's does.
         self._earlier: deque[Work] = deque()
         self._lock = threading.Lock()
         self._posted = 0
+        # PyTorch's own tags have 31 bits.
+        self._own_tags = count(1 << 32)
 
-    def getBackendName(self) -> str:
-        return NAME
+    def split_group(  # type: ignore[override]
+        self, ranks: list[int], *, timeout: timedelta, group_name: str, group_desc: str | None, **_: Any
+    ) -> ProcessGroup | None:
+        if self._comm.rank not in ranks:
+            return None
+        store = PrefixStore(f"{group_name}/", self.get_group_store())
+        group = ProcessGroup(self._comm.subgroup(ranks), self._in_job(ranks), group_name, store, timeout)
+        group.setGroupDesc(group_desc or "")
+        return group
 
-    def getGroupName(self) -> str:
-        return self._name
-
-    def setGroupName(self, name: str) -> None:
-        self._name = name
-
-    def getGroupDesc(self) -> str:
-        return self._description
-
-    def setGroupDesc(self, description: str) -> None:
-        self._description = description
-
-    group_name = property(getGroupName)
-
-    @property
-    def _device_types(self) -> list[torch.device]:
-        return [torch.device("cpu")]
-
-    def _get_backend(self, device: torch.device) -> Any:
-        """PyTorch asks it only what it supports."""
-        return self
+    def _get_sequence_number_for_group(self) -> int:
+        return self._posted
 
     def set_timeout(self, timeout: timedelta) -> None:
         self._timeout = timeout
@@ -154,16 +145,29 @@ class ProcessGroup(dist.ProcessGroup):
         work.include(earlier)
         return work
 
+    def monitored_barrier(self, timeout: timedelta | None = None, wait_all_ranks: bool = False) -> None:
+        comm, tag = self._comm, next(self._own_tags)
+        if comm.rank != 0:
+            answer = comm.irecv_object(0, tag)
+            self._work([comm.isend(b"", 0, tag), answer], [], self._timeout).wait()
+            absent = answer.value
+        else:
+            absent = call_the_roll(comm, tag, (timeout or self._timeout).total_seconds())
+        if absent:
+            raise dist.DistBackendError(
+                f"ringway: ranks {self._in_job(absent)} did not reach the barrier in time"
+            )
+
     @_with_short_forms
     @_keeping_order()
     def broadcast(self, tensors: list[Tensor], opts: Any = None) -> Work:
-        (tensor,) = tensors
+        tensor = _only(tensors)
         return self._collective([self._post(self._comm.ibroadcast, tensor, _root(opts))], tensors, opts)
 
     @_with_short_forms
     @_keeping_order()
     def allreduce(self, tensors: list[Tensor], opts: Any = None) -> Work:
-        (tensor,) = tensors
+        tensor = _only(tensors)
         return self._collective([self._post(self._comm.iallreduce, tensor, _op(opts, tensor))], tensors, opts)
 
     @_keeping_order(per_tensor_of="tensors")
@@ -175,7 +179,7 @@ class ProcessGroup(dist.ProcessGroup):
     @_with_short_forms
     @_keeping_order()
     def reduce(self, tensors: list[Tensor], opts: Any = None) -> Work:
-        (tensor,) = tensors
+        tensor = _only(tensors)
         return self._collective(
             [self._post(self._comm.ireduce, tensor, _op(opts, tensor), _root(opts))], tensors, opts
         )
@@ -212,7 +216,7 @@ class ProcessGroup(dist.ProcessGroup):
     @_with_short_forms
     @_keeping_order()
     def gather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any = None) -> Work:
-        (own,), blocks = inputs, outputs[0] if outputs else []
+        own, blocks = _only(inputs), outputs[0] if outputs else []
         whole, copies = _room_for(blocks) if blocks else (None, [])
         return self._collective(
             [self._post(self._comm.igather, own, whole, _root(opts))], blocks, opts, copies
@@ -225,13 +229,13 @@ class ProcessGroup(dist.ProcessGroup):
     @_with_short_forms
     @_keeping_order()
     def scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any = None) -> Work:
-        (own,), whole = outputs, _joined(inputs[0]) if inputs and inputs[0] else None
+        own, whole = _only(outputs), _joined(inputs[0]) if inputs and inputs[0] else None
         return self._collective([self._post(self._comm.iscatter, whole, own, _root(opts))], outputs, opts)
 
     @_with_short_forms
     @_keeping_order()
     def reduce_scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any = None) -> Work:
-        (own,), (blocks,) = outputs, inputs
+        own, blocks = _only(outputs), _only(inputs)
         if len(set(_counts(blocks))) == 1:
             return self.reduce_scatter_single(own, _joined(blocks), opts)
         whole = _joined(blocks)
@@ -299,6 +303,10 @@ class ProcessGroup(dist.ProcessGroup):
         self._posted += 1
         return start(*arguments, **named)
 
+    def _in_job(self, ranks: list[int]) -> list[int]:
+        """The default group has no list of members."""
+        return [self._members[rank] for rank in ranks] if self._members else ranks
+
     def _take_earlier(self) -> list[Work]:
         with self._lock:
             earlier, self._earlier = self._earlier, deque()
@@ -331,6 +339,12 @@ class ProcessGroup(dist.ProcessGroup):
         return Work(requests, tensors, copies, timeout, self._members)
 
 
+def _only(given: list[_Item]) -> _Item:
+    if len(given) != 1:
+        raise ValueError(f"the back end ringway takes one tensor a rank in this call, not {len(given)}")
+    return given[0]
+
+
 def _root(opts: Any) -> int:
     return int(getattr(opts, "rootRank", 0))
 
@@ -339,7 +353,7 @@ def _op(opts: Any, tensor: Tensor) -> Op:
     given = getattr(opts, "reduceOp", opts or dist.ReduceOp.SUM)
     op = _OPS.get(getattr(given, "op", given))
     if op is None:
-        raise ValueError(f"the back end {NAME} has only these operations: {', '.join(map(str, _OPS))}")
+        raise ValueError(f"the back end ringway has only these operations: {', '.join(map(str, _OPS))}")
     return "or" if op == "sum" and tensor.dtype == torch.bool else op
 
 

@@ -11,6 +11,7 @@ import torch.distributed as dist
 
 from .._errors import Error
 from .._ringway import wait_all
+from ._eager import never_compiled
 from ._threads import run_soon
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from .._ringway import Request
 
 
+@never_compiled
 class Work(dist.Work):
     """Some requests, and what is to be copied into the caller's tensors once they have succeeded."""
 
