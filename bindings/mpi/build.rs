@@ -6,7 +6,7 @@ use std::{env, fs};
 use ringway_mpi_table::Abi;
 
 fn main() {
-    println!("cargo::rerun-if-changed=../build.rs");
+    println!("cargo::rerun-if-changed=build.rs");
     let abi = if env!("CARGO_PKG_NAME").ends_with("mpich") { Abi::Mpich } else { Abi::Standard };
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("Cargo sets it"));
     fs::write(out.join("constants.rs"), abi.rust_constants()).expect("Cargo's folder is writable");
