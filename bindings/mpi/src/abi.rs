@@ -34,6 +34,20 @@ mod own {
     pub(crate) const UNWEIGHTED: Address = Address::new(10);
     pub(crate) const WEIGHTS_EMPTY: Address = Address::new(11);
 
+    /// The wrappers of MPICH 4.0 for Fortran 2008 define two symbols, and leave it to `MPI_Init` to give them their values.
+    pub(crate) fn prepare_wrappers() {
+        for (name, value) in
+            [(c"MPIR_C_MPI_UNWEIGHTED", UNWEIGHTED), (c"MPIR_C_MPI_WEIGHTS_EMPTY", WEIGHTS_EMPTY)]
+        {
+            // SAFETY: a symbol of that name is a pointer, which no call can use before `MPI_Init`.
+            if let Some(symbol) =
+                unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()).cast::<Address>().as_mut() }
+            {
+                *symbol = value;
+            }
+        }
+    }
+
     macro_rules! export {
         ($($name:ident: $type:ty = $value:expr;)*) => {$(
             #[allow(non_upper_case_globals)]

@@ -3,7 +3,7 @@
 //! No lock is held while a callback runs, since callbacks call MPI.
 
 use std::any::TypeId;
-use std::sync::atomic::{AtomicI32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
 use std::sync::{Arc, Mutex};
 
 use crate::abi::*;
@@ -28,7 +28,7 @@ pub(crate) trait Cached: Object {
         let all = lock(&original.attributes().0).clone();
         for Attribute { key, kind, value } in all.iter().map(|attribute| &**attribute) {
             let (owner, number) = (original.own_handle(), to_int(key.handle()));
-            if let Some(copy) = key.callbacks.copy(owner, number, *kind, seen_by_c(*kind, value))? {
+            if let Some(copy) = key.callbacks.copy(owner, number, *kind, value)? {
                 // A function of C's may hand back the address that it was given.
                 let value = if copy == Address::of(value) { *value } else { copy };
                 lock(&self.attributes().0).push(Arc::new(Attribute { key: key.clone(), kind: *kind, value }));
@@ -58,6 +58,8 @@ pub(crate) struct Keyval {
     /// The kind of object that it is for.
     owner: TypeId,
     callbacks: AttributeCallbacks,
+    /// The application has let go of it. Attributes keep it valid, and some programs then free it again.
+    is_freed: AtomicBool,
 }
 
 impl Object for Keyval {
@@ -77,12 +79,16 @@ pub(crate) fn create_keyval<T: Cached>(
     out: Out<i32>,
     state: Address,
 ) -> Result<()> {
-    let keyval = Keyval { owner: TypeId::of::<T>(), callbacks: AttributeCallbacks::new(copy, delete, state) };
+    let callbacks = AttributeCallbacks::new(copy, delete, state);
+    let keyval = Keyval { owner: TypeId::of::<T>(), callbacks, is_freed: AtomicBool::new(false) };
     Keyval::table().insert(|_| Arc::new(keyval)).map(|handle| out.set(to_int(handle)))
 }
 
 pub(crate) fn free_keyval<T: Cached>(key: Out<i32>) -> Result<()> {
-    Keyval::table().release(keyval::<T>(key.get())?.handle());
+    let keyval = keyval::<T>(key.get())?;
+    if !keyval.is_freed.swap(true, Ordering::Relaxed) {
+        Keyval::table().release(keyval.handle());
+    }
     key.set(KEYVAL_INVALID);
     Ok(())
 }
@@ -178,11 +184,11 @@ fn find(object: &impl Cached, key: &Held<Keyval>) -> Option<Arc<Attribute>> {
 /// It stays if its callback fails.
 fn delete(object: &impl Cached, attribute: &Arc<Attribute>) -> Result<()> {
     let Attribute { key, kind, value } = &**attribute;
-    key.callbacks.delete(object.own_handle(), to_int(key.handle()), *kind, seen_by_c(*kind, value))?;
+    key.callbacks.delete(object.own_handle(), to_int(key.handle()), *kind, value)?;
     lock(&object.attributes().0).retain(|other| !Arc::ptr_eq(other, attribute));
     Ok(())
 }
 
-fn seen_by_c(kind: i32, value: &Address) -> Address {
+pub(crate) fn seen_by_c(kind: i32, value: &Address) -> Address {
     if kind == POINTER { *value } else { Address::of(value) }
 }

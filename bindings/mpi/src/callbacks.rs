@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::abi::{DUP_FN, SUCCESS, Status};
 use crate::arguments::Address;
+use crate::attributes::seen_by_c;
 use crate::errors::{Error, Result};
 use crate::handles::Handle;
 
@@ -148,33 +149,39 @@ impl AttributeCallbacks {
         let _ = self.proxies.set(proxies);
     }
 
-    /// Gives the value for a duplicate of `owner`, if it is to have one. `kind` is for a proxy.
-    pub(crate) fn copy(&self, owner: Handle, key: i32, kind: i32, value: Address) -> Result<Option<Address>> {
+    /// Gives the value for a duplicate of `owner`, if it is to have one. A proxy converts the value itself, by its `kind`.
+    pub(crate) fn copy(
+        &self,
+        owner: Handle,
+        key: i32,
+        kind: i32,
+        value: &Address,
+    ) -> Result<Option<Address>> {
         let (mut copy, mut flag, state) = (Address::NULL, 0, self.state);
         Error::check(match self.proxies.get() {
             _ if self.copy == Address::NULL => return Ok(None),
-            _ if Some(self.copy) == DUP_FN => return Ok(Some(value)),
+            _ if Some(self.copy) == DUP_FN => return Ok(Some(*value)),
             Some([proxy, _]) => call!(proxy, (
-                self.copy => Address, owner => Handle, key => i32, state => Address, kind => i32, value => Address,
+                self.copy => Address, owner => Handle, key => i32, state => Address, kind => i32, *value => Address,
                 &mut copy => *mut Address, &mut flag => *mut i32
             ) -> i32),
             None => call!(self.copy, (
-                owner => Handle, key => i32, state => Address, value => Address,
+                owner => Handle, key => i32, state => Address, seen_by_c(kind, value) => Address,
                 &mut copy => *mut Address, &mut flag => *mut i32
             ) -> i32),
         })?;
         Ok((flag != 0).then_some(copy))
     }
 
-    pub(crate) fn delete(&self, owner: Handle, key: i32, kind: i32, value: Address) -> Result<()> {
+    pub(crate) fn delete(&self, owner: Handle, key: i32, kind: i32, value: &Address) -> Result<()> {
         let state = self.state;
         Error::check(match self.proxies.get() {
             _ if self.delete == Address::NULL => SUCCESS,
             Some([_, proxy]) => call!(proxy, (
-                self.delete => Address, owner => Handle, key => i32, kind => i32, value => Address, state => Address
+                self.delete => Address, owner => Handle, key => i32, kind => i32, *value => Address, state => Address
             ) -> i32),
             None => {
-                call!(self.delete, (owner => Handle, key => i32, value => Address, state => Address) -> i32)
+                call!(self.delete, (owner => Handle, key => i32, seen_by_c(kind, value) => Address, state => Address) -> i32)
             }
         })
     }

@@ -5,8 +5,10 @@
     reason = "each rests on the contract of the call, which is MPI's"
 )]
 
+use std::collections::BTreeSet;
 use std::ffi::{CStr, c_char, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Mutex;
 
 use crate::abi::{COMM_NULL, SUCCESS, Status};
 use crate::arguments::FromC;
@@ -18,6 +20,7 @@ use crate::errors::handlers::raise;
 use crate::handles::Handle;
 use crate::p2p::Mode;
 use crate::plan::Form;
+use crate::{job, lock};
 
 include!(concat!(env!("OUT_DIR"), "/exports.rs"));
 
@@ -39,6 +42,13 @@ fn enter(name: &'static str, comm: Handle, call: impl FnOnce() -> Result<()>) ->
 
 #[cold]
 fn lack(name: &'static str, comm: Handle) -> i32 {
+    static NAMED: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
     let advice = "`ringway mpi --check PROGRAM` lists all such calls of a program";
-    raise(name, comm, error!(ERR_UNSUPPORTED_OPERATION, "Ringway does not have this call yet; {advice}"))
+    let error = error!(ERR_UNSUPPORTED_OPERATION, "Ringway does not have this call yet; {advice}");
+    let code = raise(name, comm, error.clone());
+    // A library that has its errors returned seldom shows their text.
+    if lock(&NAMED).insert(name) {
+        job::say(&format!("{name}: {error}"));
+    }
+    code
 }

@@ -100,6 +100,8 @@ pub(crate) fn init_thread(_: Unused, _: Unused, required: i32, provided: Out<i32
 
 fn begin(thread_level: i32) -> Result<()> {
     ensure!(!HAS_BEGUN.swap(true, Ordering::Relaxed), ERR_OTHER, "MPI has been initialised before");
+    #[cfg(mpich)]
+    crate::abi::prepare_wrappers();
     let _ = JOB.set(Job::start(thread_level)?);
     Ok(())
 }

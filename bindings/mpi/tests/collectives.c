@@ -24,6 +24,49 @@ CASE(ranks_may_describe_the_same_data_differently) {
     for (int i = 0; i < size; i++) CHECK(all[step * places[i]] == rank && (step == 1 || all[4 * i + 1] == -1));
 }
 
+/* Programs run rounds of messages from any source with one tag, and only make a communicator in between. */
+CASE(no_rank_leaves_a_constructor_before_all_have_entered_it) {
+    MPI_Group all;
+    MPI_Comm line;
+    MPI_Comm_group(WORLD, &all);
+    MPI_Cart_create(WORLD, 1, &size, (int[]){0}, 0, &line);
+    for (int way = 0; way < 8; way++) {
+        MPI_Comm made;
+        MPI_Request request;
+        int is_early = 0, none[MOST_RANKS] = {0};
+        if (rank == 0) usleep(20000), MPI_Iprobe(MPI_ANY_SOURCE, 9, WORLD, &is_early, IGNORE);
+        CHECK(!is_early);
+        if (way == 0) MPI_Comm_dup(WORLD, &made);
+        if (way == 1) MPI_Comm_idup(WORLD, &made, &request), MPI_Wait(&request, IGNORE);
+        if (way == 2) MPI_Comm_create(WORLD, all, &made);
+        if (way == 3) MPI_Comm_create_group(WORLD, all, 0, &made);
+        if (way == 4) MPI_Cart_create(WORLD, 1, &size, none, 0, &made);
+        if (way == 5) MPI_Cart_sub(line, none, &made);
+        if (way == 6) MPI_Graph_create(WORLD, size, none, none, 0, &made);
+        if (way == 7) MPI_Dist_graph_create_adjacent(WORLD, 0, none, none, 0, none, none, MPI_INFO_NULL, 0, &made);
+        if (rank > 0) MPI_Send(NULL, 0, MPI_INT, 0, 9, WORLD);
+        for (int other = 1; rank == 0 && other < size; other++) MPI_Recv(NULL, 0, MPI_INT, other, 9, WORLD, IGNORE);
+        MPI_Comm_free(&made);
+    }
+}
+
+CASE(blocks_that_are_received_may_overlap) {
+    int out[MOST_RANKS], in[2] = {-1, -1}, ones[MOST_RANKS], zeros[MOST_RANKS] = {0};
+    for (int i = 0; i < size; i++) out[i] = 5, ones[i] = 1;
+    MPI_Alltoallv(out, ones, zeros, MPI_INT, in, ones, zeros, MPI_INT, WORLD);
+    CHECK(in[0] == 5 && in[1] == -1);
+}
+
+CASE(a_root_whose_buffers_overlap_can_call_again) {
+    int all[MOST_RANKS] = {0};
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    if (rank == 0) GIVES(MPI_ERR_BUFFER, MPI_Gather(all, 1, MPI_INT, all, 1, MPI_INT, 0, WORLD));
+    GIVES(MPI_ERR_BUFFER, MPI_Reduce_local(all, all, 1, MPI_INT, MPI_SUM));
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
+    MPI_Gather(&rank, 1, MPI_INT, all, 1, MPI_INT, 0, WORLD);
+    CHECK(rank > 0 || all[size - 1] == size - 1);
+}
+
 /* Appends decimal digits, which does not commute. */
 typedef struct {
     char gap;

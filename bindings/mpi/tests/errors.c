@@ -78,6 +78,16 @@ CASE(a_matched_message_keeps_the_handler_of_a_communicator_that_is_freed) {
     }
 }
 
+CASE(a_key_that_is_freed_twice_keeps_its_attribute) {
+    int key, same, flag;
+    void *value;
+    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, MPI_COMM_NULL_DELETE_FN, &key, NULL);
+    MPI_Comm_set_attr(WORLD, key, &rank);
+    for (int i = 0; i < 2; i++) same = key, MPI_Comm_free_keyval(&same);
+    MPI_Comm_get_attr(WORLD, key, &value, &flag);
+    CHECK(flag && value == &rank);
+}
+
 CASE(ending_by_abort) {
     if (rank == 1) MPI_Abort(WORLD, 42);
     sleep(600);

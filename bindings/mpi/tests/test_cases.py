@@ -17,7 +17,9 @@ LAUNCHERS = {
 )
 def test_a_program_for_mpich_runs_unchanged(cases, ranks, sharing):
     output = job(ranks, cases, RINGWAY_SHARED_MEMORY=sharing)
-    assert output.startswith("Ringway ") and output.endswith(f"MPICH's ABI passed on {ranks} ranks\n")
+    last = output.splitlines()[-1]
+    assert last.startswith("Ringway ") and last.endswith(f"MPICH's ABI passed on {ranks} ranks")
+    assert output.count("MPI_Win_create: Ringway does not have this call") == ranks
 
 
 def test_a_program_for_the_standard_abi_runs_unchanged(build):

@@ -113,6 +113,7 @@ fn rooted(flow: Flow, own: Side, all: Side, root: i32, comm: &Comm, form: Form) 
     };
     let own = own.map_or(Ok(Bytes::EMPTY), |own| staged.buffer(own, own_access))?;
     let all = if role == Role::Root { staged.buffer(all.whole(comm.size())?, access)? } else { Bytes::EMPTY };
+    check_apart(own, all)?;
     let (pattern, buffers) = if flow == Flow::ToRoot {
         (Pattern::Gather { root }, [own, all])
     } else {
@@ -145,10 +146,19 @@ fn with_blocks(
     comm: &Comm,
     form: Form,
 ) -> Result<()> {
+    if input.displacements.is_none() && output.displacements.is_none() {
+        check_apart(input.memory, output.memory)?;
+    }
     let step = CollectiveStep::new(comm.channel(form)?, pattern, [input.memory, output.memory])
         .with_blocks([input.counts, output.counts], [input.displacements, output.displacements])
         .in_place_if(is_in_place);
     staged.around(step).perform(form, comm.handle())
+}
+
+/// The engine would refuse them too, but a call that it refuses fails on the other ranks as well.
+fn check_apart(one: Bytes, other: Bytes) -> Result<()> {
+    ensure!(!one.overlaps(other), ERR_BUFFER, "the two buffers overlap: give MPI_IN_PLACE for one of them");
+    Ok(())
 }
 
 fn numbered(side: Side, comm: &Comm) -> Result<impl Iterator<Item = (usize, Buffer)>> {

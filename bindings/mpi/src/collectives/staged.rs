@@ -44,12 +44,15 @@ impl Staged {
         self.plan.copy_of(buffer)
     }
 
-    /// `access` is given each block's number. They stay where they are if none needs packing.
+    /// `access` is given each block's number. They stay where they are unless one needs packing, or two that are written
+    /// overlap. MPI forbids that, but other libraries allow it.
     pub(super) fn blocks(&mut self, blocks: Vec<Buffer>, access: impl Fn(usize) -> Access) -> Result<Blocks> {
         let counts: Vec<usize> = blocks.iter().map(Buffer::len_bytes).collect();
         if let Some(pieces) = blocks.iter().map(Buffer::as_bytes).collect::<Option<Vec<_>>>() {
             let (memory, displacements) = Bytes::around(&pieces);
-            return Ok(Blocks { memory, counts, displacements: Some(displacements) });
+            if access(0) == Access::Reads || are_apart(&displacements, &counts) {
+                return Ok(Blocks { memory, counts, displacements: Some(displacements) });
+            }
         }
         let memory = self.plan.stage(counts.iter().fold(0, |sum: usize, &len| sum.saturating_add(len)))?;
         let mut start = 0;
@@ -78,4 +81,10 @@ impl Staged {
             self.results.push((bytes, buffer));
         }
     }
+}
+
+fn are_apart(starts: &[usize], lens: &[usize]) -> bool {
+    let mut blocks: SmallVec<[_; 16]> = starts.iter().zip(lens).filter(|&(_, &len)| len > 0).collect();
+    blocks.sort_unstable();
+    blocks.windows(2).all(|pair| pair[0].0 + pair[0].1 <= *pair[1].0)
 }

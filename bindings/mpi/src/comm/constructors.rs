@@ -1,4 +1,7 @@
-//! Communicators that are made from one other, or from a group. Only a split needs messages.
+//! Communicators that are made from one other, or from a group.
+//!
+//! Only a split needs messages. But the constructors of other libraries wait for every rank, and programs count on that to keep
+//! one round of their messages from the next. So each of these has a barrier.
 
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -9,13 +12,14 @@ use super::inter::Inter;
 use crate::abi::*;
 use crate::arguments::{Out, Text};
 use crate::attributes::Cached;
+use crate::collectives::moving::barrier;
 use crate::errors::Result;
 use crate::groups::Group;
 use crate::handles::{Handle, Held, Object, Ref};
 use crate::info::Info;
 use crate::job::Job;
 use crate::p2p::checked_tag;
-use crate::plan::Plan;
+use crate::plan::Form;
 use crate::topology::Topology;
 
 /// The tag of a subgroup that a collective call makes. The application's are lower.
@@ -31,7 +35,25 @@ impl Comm {
         topology: Option<Topology>,
         out: Out<Handle>,
     ) -> Result<()> {
+        self.synchronise()?;
         self.publish_tagged(ranks, COLLECTIVE_TAG, topology, out)
+    }
+
+    /// A barrier of all its ranks, in both groups if it has two.
+    pub(super) fn synchronise(&self) -> Result<()> {
+        Ok(ringway::Comm::from(self.everyone().clone()).barrier()?)
+    }
+
+    /// The same, as a step in making it.
+    pub(super) fn synchronised(self) -> Result<Comm> {
+        self.synchronise().map(|()| self)
+    }
+
+    fn duplicate(&self, out: Out<Handle>) -> Result<()> {
+        let inter = self.inter.as_ref().map(Inter::duplicate).transpose()?;
+        let copy = Comm::new(self.group.clone(), self.raw.dup()?, inter);
+        Comm { topology: self.topology.clone(), ..copy }.publish_with(self.errhandler(), out)?;
+        Comm::get(out.get())?.copy_attributes(self).inspect_err(|_| _ = super::comm_free(out))
     }
 
     fn publish_tagged(
@@ -62,7 +84,7 @@ impl Comm {
         let mut ranks: Vec<usize> = (0..all.len()).filter(|&rank| Some(all[rank][0]) == colour).collect();
         ranks.sort_by_key(|&rank| all[rank][1]);
         match &self.inter {
-            None => self.publish_part(&ranks, None, out),
+            None => self.publish_tagged(&ranks, COLLECTIVE_TAG, None, out),
             Some(inter) => {
                 out.set(COMM_NULL);
                 inter.part(&ranks)?.map_or(Ok(()), |part| part.publish_with(self.errhandler(), out))
@@ -72,13 +94,8 @@ impl Comm {
 }
 
 pub(crate) fn comm_dup(comm: Ref<Comm>, out: Out<Handle>) -> Result<()> {
-    let copy = Comm::new(
-        comm.group.clone(),
-        comm.raw.dup()?,
-        comm.inter.as_ref().map(Inter::duplicate).transpose()?,
-    );
-    Comm { topology: comm.topology.clone(), ..copy }.publish_with(comm.errhandler(), out)?;
-    Comm::get(out.get())?.copy_attributes(&comm).inspect_err(|_| _ = super::comm_free(out))
+    comm.synchronise()?;
+    comm.duplicate(out)
 }
 
 pub(crate) fn comm_dup_with_info(comm: Ref<Comm>, _: Hints, out: Out<Handle>) -> Result<()> {
@@ -86,8 +103,8 @@ pub(crate) fn comm_dup_with_info(comm: Ref<Comm>, _: Hints, out: Out<Handle>) ->
 }
 
 pub(crate) fn comm_idup(comm: Ref<Comm>, out: Out<Handle>, request: Out<Handle>) -> Result<()> {
-    comm_dup(comm.clone(), out)?;
-    Plan::default().start(comm.handle, request)
+    comm.duplicate(out)?;
+    barrier(comm, Form::Nonblocking(request))
 }
 
 pub(crate) fn comm_idup_with_info(
@@ -114,7 +131,8 @@ pub(crate) fn comm_create_group(
     out: Out<Handle>,
 ) -> Result<()> {
     comm.require_intra()?;
-    comm.publish_tagged(&comm.group.places_of(&group)?, checked_tag(tag)?, None, out)
+    comm.publish_tagged(&comm.group.places_of(&group)?, checked_tag(tag)?, None, out)?;
+    Comm::get(out.get()).map_or(Ok(()), |made| made.synchronise())
 }
 
 pub(crate) fn comm_create_from_group(
@@ -129,7 +147,9 @@ pub(crate) fn comm_create_from_group(
     if group.own_place().is_none() {
         return Ok(());
     }
-    Comm::intra(Job::get()?.root().subgroup(group.members(), tag)?)?.publish_with(Some(handler), out)
+    Comm::intra(Job::get()?.root().subgroup(group.members(), tag)?)?
+        .synchronised()?
+        .publish_with(Some(handler), out)
 }
 
 pub(crate) fn comm_split(comm: Ref<Comm>, colour: i32, key: i64, out: Out<Handle>) -> Result<()> {

@@ -130,7 +130,7 @@ fn join_groups(local: &Group, remote: &[usize], tag: u64) -> Result<Comm> {
         ERR_COMM,
         "the two groups have a rank in common"
     );
-    join(Job::get()?.root(), local.members(), remote, tag)
+    join(Job::get()?.root(), local.members(), remote, tag)?.synchronised()
 }
 
 /// From two lists of the parent's ranks.

@@ -272,8 +272,7 @@ pub(crate) fn comm_free(handle: Out<Handle>) -> Result<()> {
 }
 
 pub(crate) fn comm_disconnect(handle: Out<Handle>) -> Result<()> {
-    let comm = freeable(handle.get())?;
-    ringway::Comm::from(comm.everyone().clone()).barrier()?;
+    freeable(handle.get())?.synchronise()?;
     comm_free(handle)
 }
 

@@ -156,6 +156,11 @@ impl Bytes {
         self.len
     }
 
+    pub(crate) fn overlaps(self, other: Bytes) -> bool {
+        let [one, other] = [self, other].map(|bytes| bytes.address.bits()..bytes.address.bits() + bytes.len);
+        one.start.max(other.start) < one.end.min(other.end)
+    }
+
     #[inline]
     pub(crate) fn part(self, start: usize, len: usize) -> Bytes {
         assert!(start <= self.len && len <= self.len - start);

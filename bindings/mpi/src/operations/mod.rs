@@ -102,6 +102,7 @@ pub(crate) fn reduce_local(
     let datatype = Datatype::committed(handle)?;
     let (source, target) =
         (Buffer::new(left, count, datatype.clone())?, Buffer::new(right, count, datatype.clone())?);
+    ensure!(left != right || source.len_bytes() == 0, ERR_BUFFER, "the two buffers are the same");
     let reduction = match &**op {
         Operation::User { callback, .. } => {
             user::call(callback, [left, right], source.count(), &datatype);

@@ -15,6 +15,14 @@ use crate::status::{Ended, Outcome, StatusOut};
 
 const ONCE: Option<Duration> = Some(Duration::ZERO);
 
+/// A program that tests between short pieces of work would spend its time switching if every test that failed were to yield.
+const TESTS_PER_YIELD: u32 = 16;
+
+thread_local! {
+    /// Since the last that succeeded or yielded.
+    static FAILED_TESTS: Cell<u32> = const { Cell::new(0) };
+}
+
 /// The active requests of a list.
 struct Active {
     engine: &'static Requests,
@@ -146,11 +154,12 @@ impl Statuses {
     }
 }
 
-/// Gives the result of a test. A program that is told to wait will probably ask again at once, and may have the core of the
-/// rank that it waits for.
+/// Gives the result of a test. A program that is told to wait again and again may have the core of the rank that it waits for.
 pub(crate) fn answer(flag: &Cell<i32>, is_ready: bool) -> Result<()> {
     flag.set(is_ready.into());
-    if !is_ready {
+    let failed_count = if is_ready { 0 } else { FAILED_TESTS.get() + 1 };
+    FAILED_TESTS.set(failed_count % TESTS_PER_YIELD);
+    if failed_count == TESTS_PER_YIELD {
         Job::get()?.requests().yield_if_crowded();
     }
     Ok(())

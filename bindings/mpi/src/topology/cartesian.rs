@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use super::{Topology, first_ranks, map};
-use crate::abi::PROC_NULL;
+use crate::abi::{COMM_NULL, PROC_NULL};
 use crate::arguments::{List, ListOut, Out, length};
 use crate::comm::Comm;
 use crate::errors::Result;
@@ -97,6 +97,7 @@ pub(crate) fn cart_create(
     _may_reorder: bool,
     out: Out<Handle>,
 ) -> Result<()> {
+    out.set(COMM_NULL);
     let grid = Grid::new(dimensions, sizes, periods)?;
     comm.publish_part(&first_ranks(&comm, grid.size())?, Some(Topology::Cartesian(grid)), out)
 }
