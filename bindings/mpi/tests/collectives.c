@@ -58,9 +58,14 @@ CASE(blocks_that_are_received_may_overlap) {
 }
 
 CASE(a_root_whose_buffers_overlap_can_call_again) {
-    int all[MOST_RANKS] = {0};
+    int all[MOST_RANKS] = {0}, ones[MOST_RANKS], places[MOST_RANKS];
+    for (int i = 0; i < size; i++) ones[i] = 1, places[i] = i;
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
     if (rank == 0) GIVES(MPI_ERR_BUFFER, MPI_Gather(all, 1, MPI_INT, all, 1, MPI_INT, 0, WORLD));
+    if (rank == 0) GIVES(MPI_ERR_BUFFER, MPI_Scatterv(all, ones, places, MPI_INT, all, 1, MPI_INT, 0, WORLD));
+    GIVES(MPI_ERR_BUFFER, MPI_Allgatherv(all + rank, 1, MPI_INT, all, ones, places, MPI_INT, WORLD));
+    GIVES(MPI_ERR_BUFFER, MPI_Alltoallv(all, ones, places, MPI_INT, all, ones, places, MPI_INT, WORLD));
+    GIVES(MPI_ERR_BUFFER, MPI_Exscan(all, all, 1, MPI_INT, MPI_SUM, WORLD));
     GIVES(MPI_ERR_BUFFER, MPI_Reduce_local(all, all, 1, MPI_INT, MPI_SUM));
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
     MPI_Gather(&rank, 1, MPI_INT, all, 1, MPI_INT, 0, WORLD);

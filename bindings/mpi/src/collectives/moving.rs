@@ -98,7 +98,14 @@ fn rooted(flow: Flow, own: Side, all: Side, root: i32, comm: &Comm, form: Form) 
     // With counts, each block is a message of its own anyway. Programs often give such a receive more room than it needs.
     if comm.is_inter() || !all.is_even() {
         let others = (role == Role::Root).then(|| numbered(all, comm)).transpose()?.into_iter().flatten();
-        let others = others.filter(|&(rank, _)| has_own || comm.is_inter() || rank != comm.rank()).collect();
+        let others: Vec<_> =
+            others.filter(|&(rank, _)| has_own || comm.is_inter() || rank != comm.rank()).collect();
+        if let Some(own) = own.as_ref().and_then(Buffer::as_bytes) {
+            others
+                .iter()
+                .filter_map(|(_, block)| block.as_bytes())
+                .try_for_each(|block| check_apart(own, block))?;
+        }
         let own = own.into_iter().map(|own| (root as usize, own)).collect();
         let [incoming, outgoing]: [Vec<_>; 2] =
             if flow == Flow::ToRoot { [others, own] } else { [own, others] };
@@ -146,16 +153,14 @@ fn with_blocks(
     comm: &Comm,
     form: Form,
 ) -> Result<()> {
-    if input.displacements.is_none() && output.displacements.is_none() {
-        check_apart(input.memory, output.memory)?;
-    }
+    (0..output.counts.len().max(1)).try_for_each(|rank| check_apart(input.of(rank), output.of(rank)))?;
     let step = CollectiveStep::new(comm.channel(form)?, pattern, [input.memory, output.memory])
         .with_blocks([input.counts, output.counts], [input.displacements, output.displacements])
         .in_place_if(is_in_place);
     staged.around(step).perform(form, comm.handle())
 }
 
-/// The engine would refuse them too, but a call that it refuses fails on the other ranks as well.
+/// A call that is refused here takes no place among the collectives, so the program can make it again.
 fn check_apart(one: Bytes, other: Bytes) -> Result<()> {
     ensure!(!one.overlaps(other), ERR_BUFFER, "the two buffers overlap: give MPI_IN_PLACE for one of them");
     Ok(())

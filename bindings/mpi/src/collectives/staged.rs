@@ -30,6 +30,17 @@ pub(super) enum Access {
     Both,
 }
 
+impl Blocks {
+    /// The block of this rank, or all of them if they have no displacements.
+    pub(super) fn of(&self, rank: usize) -> Bytes {
+        match &self.displacements {
+            Some(_) if self.counts[rank] == 0 => Bytes::EMPTY,
+            Some(starts) => self.memory.part(starts[rank], self.counts[rank]),
+            None => self.memory,
+        }
+    }
+}
+
 impl Staged {
     #[inline]
     pub(super) fn buffer(&mut self, buffer: Buffer, access: Access) -> Result<Bytes> {

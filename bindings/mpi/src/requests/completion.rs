@@ -16,7 +16,7 @@ use crate::status::{Ended, Outcome, StatusOut};
 const ONCE: Option<Duration> = Some(Duration::ZERO);
 
 /// A program that tests between short pieces of work would spend its time switching if every test that failed were to yield.
-const TESTS_PER_YIELD: u32 = 16;
+const TESTS_PER_YIELD: u32 = 8;
 
 thread_local! {
     /// Since the last that succeeded or yielded.
