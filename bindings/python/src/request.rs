@@ -130,6 +130,14 @@ impl Request {
         }
     }
 
+    /// Waits for the end and leaves all the work to the progress threads, for a thread that has no core of its own.
+    fn _sleep(&self, py: Python<'_>, timeout: f64) -> PyResult<()> {
+        let target @ (requests, id) = self.target()?;
+        let poll = |_| Ok((!matches!(requests.peek(id), Ok(None))).then_some(()));
+        wait_for(py, Deadline::after(Some(timeout))?, poll, |waker| watch(&[target], waker))?
+            .ok_or_else(timed_out)
+    }
+
     /// `wait_any` or a queue is giving it to the caller, so its message counts as received. A failure does not count
     /// as reported.
     fn _hand_out(&self, py: Python<'_>) -> PyResult<()> {

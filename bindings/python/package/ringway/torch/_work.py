@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from datetime import timedelta
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -15,9 +16,11 @@ from ._eager import never_compiled
 from ._threads import run_soon
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
 
     from .._ringway import Request
+
+    _Wait = Callable[[Sequence[Request], float], object]
 
 
 @never_compiled
@@ -40,12 +43,16 @@ class Work(dist.Work):
         self._future: torch.futures.Future[Any] | None = None
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        seconds = (timeout or self._timeout).total_seconds()
+        self._finish(timeout or self._timeout, wait_all)
+        return True
+
+    def _finish(self, timeout: timedelta, wait: _Wait) -> None:
+        seconds = timeout.total_seconds()
         for work in self._earlier:
-            work.wait(timeout or self._timeout)
+            work._finish(timeout, wait)
         self._earlier = ()
         try:
-            wait_all(self._requests, seconds)
+            wait(self._requests, seconds)
         except TimeoutError:
             raise dist.DistBackendError(
                 f"ringway: timed out after {seconds:g} s; `ringway stats PID` shows which rank it waits for"
@@ -59,7 +66,6 @@ class Work(dist.Work):
                 for target, source in self._copies:
                     target.copy_(source.view(target.shape))
                 self._copies = ()
-        return True
 
     def include(self, earlier: Sequence[Work]) -> None:
         """Has it end only after these too."""
@@ -97,15 +103,24 @@ class Work(dist.Work):
             run_soon(lambda: self._complete(ended))
         return self._future
 
-    def _failure(self) -> Exception | None:
+    def _failure(self, wait: _Wait = wait_all) -> Exception | None:
         try:
-            self.wait()
+            self._finish(self._timeout, wait)
         except Exception as error:
             return error
         return None
 
     def _complete(self, future: torch.futures.Future[Any]) -> None:
-        if (error := self._failure()) is None:
+        if (error := self._failure(_sleep_until_all_end)) is None:
             future.set_result(self._tensors)
         else:
             future.set_exception(error)
+
+
+def _sleep_until_all_end(requests: Sequence[Request], seconds: float) -> None:
+    """For the thread of a future. The engine takes a caller that waits in it for a free core, and gives it
+    copies to make, but the program is computing on that core."""
+    deadline = monotonic() + seconds
+    for request in requests:
+        request._sleep(deadline - monotonic())
+    wait_all(requests)
