@@ -243,23 +243,21 @@ CASE(ending_with_freed_receives_whose_messages_are_still_to_come) {
     atexit(check_late);
 }
 
-static void check_few(void) {
-    for (int i = 0; i < 20; i++) CHECK(late[i] == 7);
-}
-
-/* These ranks have not met before. */
+/* These ranks have not met before, and no barrier gives them time to. */
 CASE(ending_with_freed_receives_from_any_source) {
     static int seven = 7;
     MPI_Comm comm;
     MPI_Request request;
     MPI_Comm_dup(WORLD, &comm);
     for (int i = 0; i < 40; i++) {
-        if (i == 20) MPI_Barrier(WORLD);
+        if (i == 20) MPI_Barrier(WORLD), MPI_Barrier(WORLD);
         if (i < 20) MPI_Irecv(&late[i], 1, MPI_INT, MPI_ANY_SOURCE, 0, comm, &request);
         else MPI_Isend(&seven, 1, MPI_INT, (rank + 3) % size, 0, comm, &request);
         MPI_Request_free(&request);
     }
-    atexit(check_few);
+    MPI_Finalize();
+    for (int i = 0; i < 20; i++) CHECK(late[i] == 7);
+    exit(0);
 }
 
 static void *converse(void *argument) {

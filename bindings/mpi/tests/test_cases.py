@@ -94,7 +94,7 @@ def test_freed_receives_get_their_messages_though_the_link_is_slow(cases, budget
 
 
 def test_freed_receives_get_messages_that_are_held_for_lack_of_budget(cases):
-    for _ in range(10):
+    for _ in range(25):
         job(8, cases, "ending_with_freed_receives_from_any_source", RINGWAY_MEMORY_BUDGET="0")
 
 
