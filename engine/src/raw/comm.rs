@@ -255,7 +255,10 @@ impl Comm {
     fn catch_up(&self) -> Result<()> {
         let runtime = self.0.requests.runtime()?;
         if runtime.neighbourhood().is_some() {
-            runtime.receivers().catch_up(&mut runtime.lock());
+            let read_rings = || runtime.receivers().catch_up(&mut runtime.lock());
+            #[cfg(test)]
+            let read_rings = || crate::simulation::threads::before_effect(read_rings);
+            read_rings();
         }
         Ok(())
     }

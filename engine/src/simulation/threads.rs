@@ -185,6 +185,16 @@ pub(super) fn at_next_lock(note: impl FnOnce() + 'static) {
     with(|scheduler| scheduler.current().at_next_lock = Some(Box::new(note)));
 }
 
+/// For the part of a call that takes the lock before the call takes effect.
+pub(crate) fn before_effect<T>(prepare: impl FnOnce() -> T) -> T {
+    if !is_simulated() {
+        return prepare();
+    }
+    let (note, result) = (with(|scheduler| scheduler.current().at_next_lock.take()), prepare());
+    with(|scheduler| scheduler.current().at_next_lock = note);
+    result
+}
+
 pub(super) fn handle_locked() {
     if let Some(note) = with(|scheduler| scheduler.current().at_next_lock.take()) {
         note();

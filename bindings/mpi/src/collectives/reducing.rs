@@ -52,9 +52,7 @@ rootless! {
     };
     scan: |call, len| call.comm.require_intra().and_then(|()| call.whole(Pattern::Scan { op: call.op() }, len, true));
     exscan: |call, len| {
-        // Rank 0 gets no result, but would otherwise be the only one to go on with such buffers.
-        call.comm.require_intra().and(call.check_apart(len))?;
-        call.whole(Pattern::Exscan { op: call.op() }, len, call.comm.rank() > 0)
+        call.comm.require_intra().and_then(|()| call.whole(Pattern::Exscan { op: call.op() }, len, call.comm.rank() > 0))
     };
     reduce_scatter_block: |call, len| {
         let total = multiply(count(len)? as i64, call.comm.size() as i64)?;
