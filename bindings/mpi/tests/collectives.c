@@ -50,6 +50,30 @@ CASE(no_rank_leaves_a_constructor_before_all_have_entered_it) {
     }
 }
 
+CASE(the_first_rank_of_an_exclusive_scan_may_give_any_buffer_for_the_result) {
+    int own = 1, sum = 0;
+    MPI_Exscan(&own, rank ? &sum : &own, 1, MPI_INT, MPI_SUM, WORLD);
+    CHECK(own == 1 && sum == rank);
+}
+
+static int refuse_on_rank_0(MPI_Comm comm, int key, void *state, void *value, void *copy, int *flag) {
+    (void)comm, (void)key, (void)state, (void)value, (void)copy, *flag = 0;
+    return rank == 0 ? MPI_ERR_OTHER : MPI_SUCCESS;
+}
+
+CASE(a_duplicate_that_fails_on_one_rank_keeps_the_order_of_collectives) {
+    int key, sum = 1;
+    MPI_Comm comm, copy;
+    MPI_Request requests[2];
+    MPI_Comm_dup(WORLD, &comm);
+    MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+    MPI_Comm_create_keyval(refuse_on_rank_0, MPI_COMM_NULL_DELETE_FN, &key, NULL);
+    MPI_Comm_set_attr(comm, key, NULL);
+    GIVES(rank == 0 ? MPI_ERR_OTHER : MPI_SUCCESS, MPI_Comm_idup(comm, &copy, &requests[0]));
+    MPI_Iallreduce(MPI_IN_PLACE, &sum, 1, MPI_INT, MPI_SUM, comm, &requests[1]);
+    CHECK(MPI_Wait(&requests[0], IGNORE) == MPI_SUCCESS && MPI_Wait(&requests[1], IGNORE) == MPI_SUCCESS && sum == size);
+}
+
 CASE(blocks_that_are_received_may_overlap) {
     int out[MOST_RANKS], in[2] = {-1, -1}, ones[MOST_RANKS], zeros[MOST_RANKS] = {0};
     for (int i = 0; i < size; i++) out[i] = 5, ones[i] = 1;
@@ -65,7 +89,6 @@ CASE(a_root_whose_buffers_overlap_can_call_again) {
     if (rank == 0) GIVES(MPI_ERR_BUFFER, MPI_Scatterv(all, ones, places, MPI_INT, all, 1, MPI_INT, 0, WORLD));
     GIVES(MPI_ERR_BUFFER, MPI_Allgatherv(all + rank, 1, MPI_INT, all, ones, places, MPI_INT, WORLD));
     GIVES(MPI_ERR_BUFFER, MPI_Alltoallv(all, ones, places, MPI_INT, all, ones, places, MPI_INT, WORLD));
-    GIVES(MPI_ERR_BUFFER, MPI_Exscan(all, all, 1, MPI_INT, MPI_SUM, WORLD));
     GIVES(MPI_ERR_BUFFER, MPI_Reduce_local(all, all, 1, MPI_INT, MPI_SUM));
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
     MPI_Gather(&rank, 1, MPI_INT, all, 1, MPI_INT, 0, WORLD);

@@ -20,6 +20,7 @@ use crate::info::Info;
 use crate::job::Job;
 use crate::p2p::checked_tag;
 use crate::plan::Form;
+use crate::requests::request_free;
 use crate::topology::Topology;
 
 /// The tag of a subgroup that a collective call makes. The application's are lower.
@@ -103,8 +104,9 @@ pub(crate) fn comm_dup_with_info(comm: Ref<Comm>, _: Hints, out: Out<Handle>) ->
 }
 
 pub(crate) fn comm_idup(comm: Ref<Comm>, out: Out<Handle>, request: Out<Handle>) -> Result<()> {
-    comm.duplicate(out)?;
-    barrier(comm, Form::Nonblocking(request))
+    // The barrier comes first, since a callback may fail on one rank alone.
+    barrier(comm.clone(), Form::Nonblocking(request))?;
+    comm.duplicate(out).inspect_err(|_| _ = request_free(request))
 }
 
 pub(crate) fn comm_idup_with_info(
@@ -132,7 +134,7 @@ pub(crate) fn comm_create_group(
 ) -> Result<()> {
     comm.require_intra()?;
     comm.publish_tagged(&comm.group.places_of(&group)?, checked_tag(tag)?, None, out)?;
-    Comm::get(out.get()).map_or(Ok(()), |made| made.synchronise())
+    Comm::get(out.get()).map_or(Ok(()), |made| made.synchronise()).inspect_err(|_| _ = Comm::free(out))
 }
 
 pub(crate) fn comm_create_from_group(

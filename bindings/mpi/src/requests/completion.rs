@@ -19,7 +19,7 @@ const ONCE: Option<Duration> = Some(Duration::ZERO);
 const TESTS_PER_YIELD: u32 = 8;
 
 thread_local! {
-    /// Since the last that succeeded or yielded.
+    /// Since the last yield. Those that succeed say nothing: a loop may test null requests too.
     static FAILED_TESTS: Cell<u32> = const { Cell::new(0) };
 }
 
@@ -157,10 +157,11 @@ impl Statuses {
 /// Gives the result of a test. A program that is told to wait again and again may have the core of the rank that it waits for.
 pub(crate) fn answer(flag: &Cell<i32>, is_ready: bool) -> Result<()> {
     flag.set(is_ready.into());
-    let failed_count = if is_ready { 0 } else { FAILED_TESTS.get() + 1 };
-    FAILED_TESTS.set(failed_count % TESTS_PER_YIELD);
-    if failed_count == TESTS_PER_YIELD {
-        Job::get()?.requests().yield_if_crowded();
+    if !is_ready {
+        FAILED_TESTS.set((FAILED_TESTS.get() + 1) % TESTS_PER_YIELD);
+        if FAILED_TESTS.get() == 0 {
+            Job::get()?.requests().yield_if_crowded();
+        }
     }
     Ok(())
 }
