@@ -252,7 +252,7 @@ def a_monitored_barrier_names_the_absent():
     group, rank = dist.group.WORLD, dist.get_rank()
     group.monitored_barrier(timedelta(seconds=100))
     if rank != 1:
-        with pytest.raises(RuntimeError, match=r"ranks \[1(, 2)?\] did not reach"):
+        with pytest.raises(RuntimeError, match=r"ranks \[1\] did not reach"):
             group.monitored_barrier(timedelta(seconds=2))
     dist.barrier()
     if rank == 1:

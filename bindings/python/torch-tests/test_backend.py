@@ -48,6 +48,11 @@ def test_on_three_ranks(case, tmp_path, monkeypatch):
     torchrun(3, RANKS, case)
 
 
+def test_a_monitored_barrier_needs_no_budget(monkeypatch):
+    monkeypatch.setenv("RINGWAY_MEMORY_BUDGET", "0")
+    torchrun(3, RANKS, "a_monitored_barrier_names_the_absent")
+
+
 def test_a_dead_rank_is_named_in_the_others():
     """torchrun would end them first."""
     rank = f'RANK=$RINGWAY_RANK exec "$0" "{RANKS}" a_dead_rank_is_named'

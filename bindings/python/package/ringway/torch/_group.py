@@ -146,13 +146,15 @@ class ProcessGroup(Identity):
         return work
 
     def monitored_barrier(self, timeout: timedelta | None = None, wait_all_ranks: bool = False) -> None:
-        comm, tag = self._comm, next(self._own_tags)
+        comm, tag, timeout = self._comm, next(self._own_tags), timeout or self._timeout
         if comm.rank != 0:
-            answer = comm.irecv_object(0, tag)
-            self._work([comm.isend(b"", 0, tag), answer], [], self._timeout).wait()
+            answer, call = comm.irecv_object(0, tag), comm.isend(b"", 0, tag)
+            # Rank 0 may come late, and then wait for others. It no longer listens once it has answered.
+            self._work([answer], [], self._timeout + timeout).wait()
+            call.cancel()
             absent = answer.value
         else:
-            absent = call_the_roll(comm, tag, (timeout or self._timeout).total_seconds())
+            absent = call_the_roll(comm, tag, timeout.total_seconds())
         if absent:
             raise dist.DistBackendError(
                 f"ringway: ranks {self._in_job(absent)} did not reach the barrier in time"

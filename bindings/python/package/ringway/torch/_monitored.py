@@ -14,9 +14,9 @@ if TYPE_CHECKING:
 def call_the_roll(comm: Comm, tag: int, seconds: float) -> list[int]:
     """Rank 0's part: hears from each other rank, and tells them all whom it has not heard from in time."""
     others, deadline, absent = range(1, comm.size), monotonic() + seconds, []
-    for rank in others:
+    for rank, call in [(rank, comm.irecv_bytes(rank, tag)) for rank in others]:
         try:
-            comm.recv_bytes(rank, tag, timeout=deadline - monotonic())
+            call.wait(deadline - monotonic())
         except (TimeoutError, Error):
             absent.append(rank)
     for rank in others:
