@@ -81,7 +81,8 @@ fn a_message_that_is_still_arriving_goes_to_the_next_receive_and_is_not_overtake
 
 #[test]
 fn a_cancel_loses_to_a_claim_and_its_send_ends_before_that_is_received() {
-    let uses: [fn(&Comm, usize, usize, Request<Option<Message>>); 4] = [
+    type Claim = Request<Option<Message>>;
+    let uses: [fn(&Comm, usize, usize, Claim); 4] = [
         |_, _, len, claim| {
             let received = claim.wait().unwrap().buffer.unwrap().irecv(vec![0u8; len]);
             assert_pattern(&received.wait().unwrap().buffer, len, 1);

@@ -40,9 +40,8 @@ mod own {
             [(c"MPIR_C_MPI_UNWEIGHTED", UNWEIGHTED), (c"MPIR_C_MPI_WEIGHTS_EMPTY", WEIGHTS_EMPTY)]
         {
             // SAFETY: a symbol of that name is a pointer, which no call can use before `MPI_Init`.
-            if let Some(symbol) =
-                unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()).cast::<Address>().as_mut() }
-            {
+            let symbol = unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()).cast::<Address>().as_mut() };
+            if let Some(symbol) = symbol {
                 *symbol = value;
             }
         }
