@@ -132,8 +132,8 @@ impl Request {
 
     /// Waits for the end and leaves all the work to the progress threads, for a thread that has no core of its own.
     fn _sleep(&self, py: Python<'_>, timeout: f64) -> PyResult<()> {
-        let target @ (requests, id) = self.target()?;
-        let poll = |_| Ok((!matches!(requests.peek(id), Ok(None))).then_some(()));
+        let target = self.target()?;
+        let poll = |_| Ok(has_ended(target).then_some(()));
         wait_for(py, Deadline::after(Some(timeout))?, poll, |waker| watch(&[target], waker))?
             .ok_or_else(timed_out)
     }
@@ -324,7 +324,7 @@ impl Drop for Request {
 /// Waits for all of these, and gives `None` at the deadline. An error is a signal handler's.
 fn await_all(py: Python<'_>, targets: &[Target<'_>], deadline: Deadline) -> PyResult<Option<()>> {
     // The last tends to end last, so by going backwards the caller is woken once and not for each.
-    let last_pending = targets.iter().rposition(|(requests, id)| matches!(requests.peek(*id), Ok(None)));
+    let last_pending = targets.iter().rposition(|&it| !has_ended(it));
     let Some(last) = last_pending.map(Cell::new) else { return Ok(Some(())) };
     let poll = |timeout| -> PyResult<_> {
         let (rest, end) = (&targets[..=last.get()], Deadline::within(timeout));
@@ -339,13 +339,17 @@ fn await_all(py: Python<'_>, targets: &[Target<'_>], deadline: Deadline) -> PyRe
             return Ok(Some(()));
         }
         py.check_signals()?;
-        let is_done = |(requests, id): &&Target<'_>| !matches!(requests.peek(*id), Ok(None));
-        first += targets[first..last.get()].iter().take_while(is_done).count();
+        first += targets[first..last.get()].iter().take_while(|&&it| has_ended(it)).count();
         if (first, last.get()) == before {
             break;
         }
     }
     wait_for(py, deadline, poll, |waker| watch(&[targets[last.get()]], waker))
+}
+
+/// It polls no lane.
+fn has_ended((requests, id): Target<'_>) -> bool {
+    !matches!(requests.peek(id), Ok(None))
 }
 
 /// Polls the lanes at least once, unless the request is done already.

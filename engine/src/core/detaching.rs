@@ -60,12 +60,12 @@ impl<'a> Detaching<'a> {
     }
 
     /// Throws a claimed message away. `if_kept` is called if a receive keeps its payload.
-    pub(super) fn discard_claimed(&mut self, claim: ClaimId, mut if_kept: Option<DiscardHook>) {
-        if let Some(keeper) = self.endpoint.keeper(&claim) {
-            let own = self.effects.requests.slot(keeper).extras().discard_hook();
-            *own = own.take().or_else(|| if_kept.take());
-        }
-        if_kept.into_iter().for_each(|unused| self.effects.work.push(Chore::Drop(Box::new(unused))));
+    pub(super) fn discard_claimed(&mut self, claim: ClaimId, if_kept: Option<DiscardHook>) {
+        let spare = match self.endpoint.keeper(&claim) {
+            Some(keeper) => self.offer_hook(keeper, if_kept),
+            None => if_kept,
+        };
+        spare.into_iter().for_each(|spare| self.effects.work.push(Chore::Drop(Box::new(spare))));
         self.endpoint.receive_claimed(claim, None, self.effects);
     }
 
@@ -87,14 +87,19 @@ impl<'a> Detaching<'a> {
         let keeper = slot.existing_extras().and_then(|extras| extras.predecessor().take()).unwrap_or(id);
         if keeper != id {
             let hook = slot.extras().discard_hook().take();
-            // One that is not needed is dropped with the lock free, as this receive's.
-            let kept = self.effects.requests.slot(keeper).extras().discard_hook();
-            let spare = if kept.is_none() { std::mem::replace(kept, hook) } else { hook };
+            // One that is not needed is dropped with this receive.
+            let spare = self.offer_hook(keeper, hook);
             *self.effects.requests.slot(id).extras().discard_hook() = spare;
             self.effects.requests.fail(id, Failure::Cancelled);
         }
         self.effects.requests.slot(keeper).set_owner(Owner::Keeper);
         self.endpoint.pass_on(keeper, message, self.effects);
+    }
+
+    /// A keeper has one hook. If it has that already, this one comes back, to be dropped with the lock free.
+    fn offer_hook(&mut self, keeper: RequestId, hook: Option<DiscardHook>) -> Option<DiscardHook> {
+        let kept = self.effects.requests.slot(keeper).extras().discard_hook();
+        if kept.is_none() { std::mem::replace(kept, hook) } else { hook }
     }
 
     /// Gives the endpoint back a claim, or the news of a loss, that the request had got.

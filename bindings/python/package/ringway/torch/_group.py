@@ -19,7 +19,7 @@ from torch._C._distributed_c10d import PrefixStore, Store
 
 from .._world import World, init
 from ._eager import never_compiled
-from ._identity import Identity
+from ._identity import NAME, Identity
 from ._monitored import call_the_roll
 from ._work import Work
 
@@ -343,7 +343,7 @@ class ProcessGroup(Identity):
 
 def _only(given: list[_Item]) -> _Item:
     if len(given) != 1:
-        raise ValueError(f"the back end ringway takes one tensor a rank in this call, not {len(given)}")
+        raise ValueError(f"the back end {NAME} takes one tensor a rank in this call, not {len(given)}")
     return given[0]
 
 
@@ -355,7 +355,7 @@ def _op(opts: Any, tensor: Tensor) -> Op:
     given = getattr(opts, "reduceOp", opts or dist.ReduceOp.SUM)
     op = _OPS.get(getattr(given, "op", given))
     if op is None:
-        raise ValueError(f"the back end ringway has only these operations: {', '.join(map(str, _OPS))}")
+        raise ValueError(f"the back end {NAME} has only these operations: {', '.join(map(str, _OPS))}")
     return "or" if op == "sum" and tensor.dtype == torch.bool else op
 
 
